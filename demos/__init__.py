@@ -1,0 +1,1 @@
+"""Small real graphs, each runnable alone and through `pausepoint demo`."""

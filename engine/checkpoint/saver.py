@@ -1,0 +1,189 @@
+"""All that the engine and the console ask of a saver.
+
+`pausepoint.storage.BaseCheckpointSaver` supplies everything here from the four basic methods.
+Every call blocks and may come from any thread. Reading never changes the database.
+"""
+
+from __future__ import annotations
+
+import builtins
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+from pausepoint.engine.checkpoint.records import (
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    HistoryEntry,
+    TaskResult,
+    Write,
+    checkpoint_config,
+)
+from pausepoint.engine.checkpoint.session import Session
+from pausepoint.engine.checkpoint.tasks import PendingTask, pending_tasks
+from pausepoint.engine.checkpoint.threads import (
+    Decision,
+    Pause,
+    Pruned,
+    Status,
+    Thread,
+    ThreadQuery,
+    ThreadRow,
+)
+from pausepoint.engine.constants import Config
+
+
+class Reader(ABC):
+    """What it takes to browse threads without their graph's code."""
+
+    @abstractmethod
+    def inspect(self, config: Config) -> CheckpointTuple | None:
+        """A checkpoint for display. It imports nothing: instances come as `StoredObject`."""
+
+    @abstractmethod
+    def get_thread(self, thread_id: str) -> Thread | None: ...
+
+    @abstractmethod
+    def list_threads(
+        self, query: ThreadQuery | None = None, *, limit: int | None = None, offset: int = 0
+    ) -> list[ThreadRow]:
+        """A page of the inbox: by status in `INBOX_ORDER`, then the latest change first."""
+
+    @abstractmethod
+    def count_threads(self, query: ThreadQuery | None = None) -> dict[Status, int]: ...
+
+    @abstractmethod
+    def list_history(
+        self,
+        thread_id: str,
+        *,
+        ns: str | None = "",
+        before: str | None = None,
+        limit: int | None = None,
+    ) -> list[HistoryEntry]:
+        """Checkpoints with ids below `before`, newest first; of all namespaces if `ns` is None."""
+
+    @abstractmethod
+    def list_decisions(
+        self,
+        thread_id: str | None = None,
+        *,
+        before: int | None = None,
+        limit: int | None = None,
+        values: bool = True,
+    ) -> list[Decision]:
+        """The log, newest first. Without `values`, `before` and `after` map each key to None."""
+
+    @abstractmethod
+    def change_token(self) -> Hashable:
+        """A cheap value that differs after any process has changed anything."""
+
+    def get_tasks(self, saved: CheckpointTuple) -> list[PendingTask]:
+        """The tasks that start from a checkpoint, with their progress."""
+        return pending_tasks(saved.checkpoint, saved.pending_writes or ())
+
+    def get_pause(
+        self, thread_id: str, read: Callable[[Config], CheckpointTuple | None] | None = None
+    ) -> Pause | None:
+        """What a thread waits for. Values are read with `read`, by default with `inspect`."""
+        read = read or self.inspect
+        while (thread := self.get_thread(thread_id)) and (gate := thread.gate):
+            head = read(checkpoint_config(thread_id, "", thread.checkpoint_id))
+            output = None
+            if gate.reason == "after":
+                held = read(checkpoint_config(thread_id, gate.ns)) if gate.ns else head
+                # An edit since the pause moved the head past the node's own checkpoint.
+                while held and held.parent_config and held.metadata["source"] != "loop":
+                    held = read(held.parent_config)
+                wrote = held.writes if held else {}
+                outputs = {node: wrote.get(node) for node in gate.nodes}
+                output = outputs if len(outputs) > 1 else outputs[gate.nodes[0]]
+            tasks = self.get_tasks(head) if head else []
+            # These are several reads: a revision must never go out with another's questions.
+            if (again := self.get_thread(thread_id)) and again.revision == thread.revision:
+                asked = tuple(q.interrupt for task in tasks for q in task.progress.open)
+                return Pause(gate.reason, gate.nodes, asked, output, thread.revision, gate.ns)
+        return None
+
+
+class Saver(Reader):
+    """A store that graphs run on. The head of a namespace is its greatest checkpoint id."""
+
+    @abstractmethod
+    def get_tuple(self, config: Config) -> CheckpointTuple | None:
+        """The checkpoint that `config` names, or the head of its namespace."""
+
+    @abstractmethod
+    def put(
+        self,
+        config: Config,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: dict[str, int],
+    ) -> Config:
+        """Store a child of the checkpoint that `config` names, and return the child's config."""
+
+    @abstractmethod
+    def put_writes(
+        self, config: Config, writes: Sequence[Write], task_id: str, task_path: str = ""
+    ) -> None:
+        """Store a task's writes among the `pending_writes` of a checkpoint."""
+
+    @abstractmethod
+    def list(
+        self,
+        config: Config | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Checkpoints, newest first, whose metadata has every item of `filter`."""
+
+    @abstractmethod
+    def read(self, config: Config) -> CheckpointTuple | None:
+        """`get_tuple` as the engine stored it, without a basic saver's bookkeeping writes."""
+
+    @abstractmethod
+    def read_history(
+        self,
+        config: Config,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """`list` as the engine stored it. It holds no lock or cursor between items."""
+
+    @abstractmethod
+    def read_outcome(self, config: Config) -> builtins.list[TaskResult] | None:
+        """The results of the `"loop"` step that followed a checkpoint, if one did."""
+
+    @abstractmethod
+    def claim(self, thread_id: str) -> Session:
+        """Take a thread, or raise `ThreadBusyError` without waiting for its holder.
+
+        This proves that the database can be written. A new id leaves no trace unless something is
+        committed.
+        """
+
+    @abstractmethod
+    def delete_thread(self, thread_id: str, *, reviewer: str | None = None) -> None:
+        """Remove a thread that nobody holds. Its log entries stay, without their values."""
+
+    @abstractmethod
+    def prune(
+        self,
+        *,
+        older_than: timedelta | None = None,
+        keep_last: int | None = None,
+        dry_run: bool = False,
+        reviewer: str | None = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Pruned:
+        """Free the space of `done` and `rejected` threads last changed before `older_than`.
+
+        With `keep_last` they are cut to that many root checkpoints; without it they are deleted.
+        """

@@ -1,0 +1,184 @@
+"""What is stored about a thread as a whole: its status, its pause and the decisions on it."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
+
+from pausepoint.engine.primitives import Interrupt
+
+Status: TypeAlias = Literal[
+    "running", "paused", "failed", "crashed", "cancelled", "done", "rejected", "unfinished"
+]
+"""A saver reports `crashed` for a thread stored as `running` whose claim is dead.
+
+`unfinished` appears only in LangGraph's files.
+"""
+
+INBOX_ORDER: tuple[Status, ...] = (
+    "paused", "failed", "crashed", "running", "unfinished", "cancelled", "rejected", "done",
+)  # fmt: skip
+
+Reason: TypeAlias = Literal["before", "after", "question"]
+Breakpoints: TypeAlias = Literal["*"] | tuple[str, ...]
+Action: TypeAlias = Literal[
+    "approve", "answer", "reject", "edit", "skip", "retry", "replay", "fork", "supersede",
+    "breakpoints", "prune", "delete",
+]  # fmt: skip
+
+
+class Gate(NamedTuple):
+    """Why a run waits, and in which namespace."""
+
+    reason: Reason
+    nodes: tuple[str, ...]
+    ns: str = ""
+
+
+class Failure(NamedTuple):
+    """What stopped a run. `node` is `None` where no single node is to blame."""
+
+    node: str | None
+    type: str
+    message: str
+    traceback: str
+
+
+class Settings(NamedTuple):
+    """How the thread was last run, so that the console can resume it in the same way."""
+
+    interrupt_before: Breakpoints = ()
+    interrupt_after: Breakpoints = ()
+    recursion_limit: int | None = None
+    configurable: tuple[tuple[str, Any], ...] = ()
+    """The scalar values that were stored."""
+    withheld: tuple[str, ...] = ()
+    """Names in `configurable` whose values were not stored: secrets and objects."""
+    context: tuple[str, ...] = ()
+    """Names in the run's `context`, whose values are never stored."""
+
+
+class Shape(TypedDict):
+    """A graph without its code, in plain JSON types. One graph always gives the same object."""
+
+    nodes: list[str]
+    edges: list[list[Any]]
+    """`[source, target, conditional, label or None]`; `START` and `END` appear here only."""
+    channels: dict[str, list[str | None]]
+    """Per key of the state: `[kind of channel, reducer's name or None, declared type]`."""
+    subgraphs: dict[str, Shape]
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """A thread's stored record.
+
+    It is written at decisions, pauses and ends, not at every step: for one stored as `running`, a
+    saver takes `checkpoint_id`, `step`, `next` and `updated_at` from the newest root checkpoint.
+    """
+
+    thread_id: str
+    status: Status
+    checkpoint_id: str
+    step: int
+    next: tuple[str, ...]
+    created_at: float
+    updated_at: float
+    serial: int = 0
+    """Counts the writes of this record."""
+    graph: str | None = None
+    summary: str = ""
+    gate: Gate | None = None
+    failure: Failure | None = None
+    settings: Settings = field(default_factory=Settings)
+    shape: Shape | None = None
+
+    @property
+    def revision(self) -> str:
+        return revision_of(self.checkpoint_id, self.serial)
+
+
+class ThreadRow(NamedTuple):
+    """One line of the inbox. Listing these decodes no state."""
+
+    thread_id: str
+    graph: str | None
+    status: Status
+    next: tuple[str, ...]
+    summary: str
+    updated_at: float
+    revision: str
+    damaged: bool = False
+
+
+class ThreadQuery(NamedTuple):
+    """A filter on the inbox. A thread must match every part that is given."""
+
+    statuses: tuple[Status, ...] = ()
+    graph: str | None = None
+    node: str | None = None
+    """One of the pending nodes."""
+    text: str | None = None
+    """Literal text in the id or the summary, in any letter case."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    """What a paused thread waits for."""
+
+    reason: Reason
+    nodes: tuple[str, ...]
+    """The nodes with the breakpoint, or those that ask."""
+    interrupts: tuple[Interrupt, ...]
+    output: Any
+    """For `"after"`, what the node wrote; by node where there are several."""
+    revision: str
+    ns: str = ""
+    """The subgraph that holds the breakpoint."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """One entry of the append-only log.
+
+    For an edit, `before` and `after` hold the edited keys. For an answer they hold the questions
+    and their answers, by question id.
+    """
+
+    thread_id: str
+    action: Action
+    reviewer: str
+    at: float
+    revision: str
+    """The revision that was decided on."""
+    checkpoint_id: str
+    nodes: tuple[str, ...] = ()
+    note: str | None = None
+    before: dict[str, Any] = field(default_factory=dict)
+    after: dict[str, Any] = field(default_factory=dict)
+    number: int = 0
+    """Its place in the database's log, which the saver assigns."""
+
+
+class Pruned(NamedTuple):
+    """What `prune` removed or, in a dry run, would remove."""
+
+    deleted: tuple[str, ...]
+    trimmed: tuple[str, ...]
+    checkpoints: int
+
+
+def revision_of(checkpoint_id: str, serial: int) -> str:
+    """A short token that changes with every checkpoint and every decision."""
+    return f"{serial}-{zlib.crc32(checkpoint_id.encode()):08x}"
+
+
+def login_name() -> str:
+    """The reviewer of a decision that names none."""
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user id often has no name.
+        return "unknown"

@@ -1,0 +1,38 @@
+"""Reserved names, spelled as LangGraph programs expect them."""
+
+from typing import Any, Final, TypeAlias
+
+START: Final = "__start__"
+END: Final = "__end__"
+COPY: Final = "__copy__"
+INPUT: Final = "__input__"
+INTERRUPT: Final = "__interrupt__"
+ROOT: Final = "__root__"
+"""The one channel of a state that is a single value."""
+
+PULL: Final = "__pregel_pull"
+PUSH: Final = "__pregel_push"
+EDGE_PREFIX: Final = "branch:to:"
+JOIN_PREFIX: Final = "join:"
+
+NS_SEPARATOR: Final = "|"
+"""A namespace is `node:task_id` for each level of subgraph, joined by this."""
+
+Config: TypeAlias = dict[str, Any]
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "MISSING"
+
+    def __reduce__(self) -> str:
+        return "MISSING"
+
+
+MISSING: Final[Any] = _Missing()
+"""No value at all, where `None` is a value."""
+
+
+def is_internal(channel: str) -> bool:
+    """Whether a channel schedules nodes, as opposed to holding a key of the state."""
+    return channel == START or channel.startswith((EDGE_PREFIX, JOIN_PREFIX))

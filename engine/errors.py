@@ -1,0 +1,137 @@
+"""Every error that the engine and the savers raise on purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pausepoint.engine.checkpoint.threads import Gate
+    from pausepoint.engine.primitives import Command, Interrupt
+
+
+class PausepointError(Exception):
+    """Its message is written for a person: what happened, and what to do."""
+
+
+class InvalidUpdateError(PausepointError):
+    """A write or an edit that the state cannot take."""
+
+
+class EmptyChannelError(PausepointError):
+    """A read of a channel that holds no value."""
+
+
+class EmptyInputError(PausepointError):
+    """A run with neither input nor anything to continue."""
+
+
+class GraphRecursionError(PausepointError, RecursionError):
+    """A run that used up its `recursion_limit`."""
+
+
+class UnsupportedFeatureError(PausepointError, NotImplementedError):
+    """A LangGraph feature that Pausepoint does not have."""
+
+
+class ConflictError(PausepointError):
+    """Someone else got there first. Nothing ran and nothing was changed."""
+
+
+class ThreadBusyError(ConflictError):
+    """Another run or edit holds the thread."""
+
+
+class StaleRevisionError(ConflictError):
+    """The thread is no longer at the revision given as `expect=`."""
+
+
+class ClaimLostError(ConflictError):
+    """The run no longer holds its thread, so it may store nothing more."""
+
+
+class UnknownThreadError(EmptyInputError, LookupError):
+    """No thread has this id."""
+
+
+class UnknownCheckpointError(EmptyInputError, LookupError):
+    """The thread has no checkpoint with this id."""
+
+
+class NotPausedError(PausepointError, RuntimeError):
+    """A decision on a thread that is not waiting for one of that kind."""
+
+
+class UnknownInterruptError(PausepointError):
+    """An answer to a question that is not open."""
+
+
+class AmbiguousAnswerError(PausepointError, RuntimeError):
+    """An answer without an id, while several questions are open."""
+
+
+class InvalidAnswerError(PausepointError, ValueError):
+    """An answer that does not fit its question's `response_schema`."""
+
+
+class GraphMismatchError(PausepointError):
+    """The thread waits on a node that this graph does not have."""
+
+
+class StorageError(PausepointError):
+    """The database cannot be used: locked, full, read-only, unreachable, foreign or too new."""
+
+
+class DamagedDataError(StorageError):
+    """Stored bytes are not what was written."""
+
+
+class UnstorableValueError(PausepointError, TypeError):
+    """A value that would not come back equal and of the same type."""
+
+
+class MissingClassError(PausepointError):
+    """A node would run on a stored value whose class is not loaded."""
+
+
+class GraphBubbleUp(Exception):
+    """Control flow that passes through a node. Code that catches it must raise it again."""
+
+
+class GraphInterrupt(GraphBubbleUp):
+    """A pause on its way out of the run: open questions, breakpoints, or both."""
+
+    def __init__(self, interrupts: Sequence[Interrupt] = (), gates: Sequence[Gate] = ()) -> None:
+        super().__init__(tuple(interrupts))
+        self.interrupts = tuple(interrupts)
+        self.gates = tuple(gates)
+
+
+class ParentCommand(GraphBubbleUp):
+    """Commands on their way from a subgraph to the node that runs it."""
+
+    def __init__(self, *commands: Command[Any]) -> None:
+        super().__init__(*commands)
+        self.commands = commands
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    import difflib
+
+    names = list(known)
+    by_folded = {candidate.casefold(): candidate for candidate in names}
+    if close := difflib.get_close_matches(str(name).casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+    return f"The choices are {listed}." if names else "There are none."
+
+
+def refuse_unsupported(**arguments: object) -> None:
+    """Raise for the first of these LangGraph arguments that was given."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise UnsupportedFeatureError(
+                f"Pausepoint does not have LangGraph's `{name}`. Remove it, or keep this graph on "
+                "LangGraph: the console reviews those too."
+            )

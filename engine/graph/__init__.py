@@ -1,0 +1,1 @@
+"""What a graph is: its schema, its builder and its compiled form."""
