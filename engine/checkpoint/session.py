@@ -59,7 +59,7 @@ class Lane(ABC):
     """A position in one namespace of a claimed thread. One thread of control uses it at a time."""
 
     unloaded: Mapping[str, str]
-    """After `load`: each channel, Send or pending write that holds a `StoredObject`, and its class."""
+    """After `load`: the class of a `StoredObject`, by each channel, Send or write that has one."""
 
     @abstractmethod
     def load(self, checkpoint_id: str | None = None) -> CheckpointTuple | None:
