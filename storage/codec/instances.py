@@ -1,0 +1,232 @@
+"""Users' data classes, stored as `[class name, fields, ...]` and rebuilt without their `__init__`.
+
+No validator or `__post_init__` runs on loading: the stored fields are what those produced. If the
+class has changed since, a new field takes its default and a removed one is left out.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from enum import Enum, Flag
+from functools import cached_property
+from types import MemberDescriptorType
+from typing import Any, Final, TypeAlias
+
+from pausepoint.storage.codec import classes
+from pausepoint.storage.codec.kinds import Attribute, Refusal, Unavailable
+from pausepoint.storage.codec.limits import SCALARS
+
+Dump: TypeAlias = Callable[[Any], list[Any]]
+
+DATACLASS: Final = 100
+MODEL: Final = 101
+ENUM: Final = 102
+NAMED_TUPLE: Final = 103
+REGISTERED: Final = 104
+
+registered: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
+
+_set = object.__setattr__
+
+
+def dumper(cls: type) -> tuple[int, Dump] | None:
+    """The extension code for this class, and what gives the parts of an instance."""
+    for code, (fits, make_dump, _) in _FAMILIES.items():
+        if fits(cls):
+            return code, make_dump(cls, classes.name_of(cls))
+    return None
+
+
+def load(code: int, cls: type | None, parts: list[Any]) -> Any:
+    fits, _, build = _FAMILIES[code]
+    if cls is None or not fits(cls):
+        raise Unavailable
+    return build(cls, *parts)
+
+
+def locate(value: Any, path: list[Any]) -> list[Any]:
+    return [*map(Attribute, path[1:2]), *path[2:]]
+
+
+def _caches(cls: type) -> set[str]:
+    """Names in an instance's `__dict__` that are no part of its value."""
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    return {name for name, member in members if type(member) is cached_property} | {
+        "__orig_class__"
+    }
+
+
+def _without(fields: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    if names.isdisjoint(fields):
+        return fields
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def _dump_dataclass(cls: type, name: str) -> Dump:
+    caches = _caches(cls)
+    slots = [
+        slot
+        for base in reversed(cls.__mro__)
+        for slot, member in vars(base).items()
+        if type(member) is MemberDescriptorType
+    ]
+    built_on = [base.__name__ for base in cls.__mro__[:-1] if _holds_its_own_data(base)]
+
+    def dump(value: Any) -> list[Any]:
+        if built_on:
+            raise Refusal(value, f"it is also a {built_on[0]}, whose contents are not fields")
+        fields = _without(getattr(value, "__dict__", {}), caches)
+        if slots:
+            fields = {slot: getattr(value, slot) for slot in slots if hasattr(value, slot)} | fields
+        return [name, fields]
+
+    return dump
+
+
+def _holds_its_own_data(base: type) -> bool:
+    constructor = vars(base).get("__new__")
+    return constructor is not None and not isinstance(constructor, staticmethod)
+
+
+def _build_dataclass(cls: Any, fields: dict[str, Any]) -> Any:
+    value = object.__new__(cls)
+    for name, item in fields.items():
+        if type(getattr(cls, name, None)) is MemberDescriptorType:
+            _set(value, name, item)
+        elif hasattr(value, "__dict__"):
+            value.__dict__[name] = item
+    if not fields.keys() >= cls.__dataclass_fields__.keys():
+        for field in dataclasses.fields(cls):
+            if field.name in fields or hasattr(value, field.name):
+                continue
+            if field.default_factory is not dataclasses.MISSING:
+                _set(value, field.name, field.default_factory())
+            elif field.default is not dataclasses.MISSING:
+                _set(value, field.name, field.default)
+            elif field.init:
+                raise Unavailable
+    return value
+
+
+def _is_model(cls: type) -> bool:
+    pydantic = sys.modules.get("pydantic.main")
+    return pydantic is not None and pydantic.BaseModel in cls.__mro__
+
+
+def _dump_model(cls: Any, name: str) -> Dump:
+    caches = _caches(cls)
+    generic = cls.__pydantic_generic_metadata__
+    arguments = None
+    # `Box[int]` exists only once some code has asked for it, so it is stored as `Box` and `int`.
+    if generic["origin"] and all(isinstance(each, type) for each in generic["args"]):
+        name = classes.name_of(generic["origin"])
+        arguments = [classes.name_of(each) for each in generic["args"]]
+
+    def dump(value: Any) -> list[Any]:
+        fields = _without(value.__dict__, caches)
+        extra = value.__pydantic_extra__
+        if extra:
+            fields = fields | extra
+        # Usually every field is set, so the difference is the short thing to store.
+        unset = sorted(value.__pydantic_fields_set__.symmetric_difference(fields))
+        extras = None if extra is None else list(extra)
+        return [name, fields, unset, extras, value.__pydantic_private__, arguments]
+
+    return dump
+
+
+def build_model(
+    cls: Any,
+    fields: dict[str, Any],
+    unset: list[str],
+    extras: list[str] | None,
+    private: dict[str, Any] | None,
+    arguments: list[str] | None,
+) -> Any:
+    if arguments:
+        found = tuple(map(classes.find, arguments))
+        if None in found:
+            raise Unavailable
+        cls = cls[found]
+    given = fields.keys() ^ _exact_list(unset)
+    declared = cls.__pydantic_fields__
+    extra = None if extras is None else {n: fields[n] for n in extras if n not in declared}
+    own = fields
+    if fields.keys() != declared.keys():
+        own = {name: item for name, item in fields.items() if name in declared}
+        given &= own.keys() | (extra or {}).keys()
+        for name, field in declared.items():
+            if name not in own:
+                if field.is_required():
+                    raise Unavailable
+                own[name] = field.get_default(call_default_factory=True, validated_data=own)
+    value = object.__new__(cls)
+    _set(value, "__dict__", own)
+    _set(value, "__pydantic_fields_set__", given)
+    if not cls.__pydantic_root_model__:
+        _set(value, "__pydantic_extra__", extra)
+    if not cls.__pydantic_root_model__ or private is not None:
+        _set(value, "__pydantic_private__", private)
+    return value
+
+
+def _exact_list(names: Any) -> list[str]:
+    if type(names) is not list:
+        raise ValueError("not a list of names")
+    return names
+
+
+def _dump_enum(cls: type, name: str) -> Dump:
+    def dump(member: Any) -> list[Any]:
+        if (
+            not isinstance(member, Flag)
+            and vars(cls)["_member_map_"].get(member._name_) is not member
+        ):
+            raise Refusal(member, "it is not one of its enum's members")
+        if type(member._value_) in SCALARS:
+            return [name, {"name": member._name_, "value": member._value_}]
+        return [name, {"name": member._name_}]
+
+    return dump
+
+
+def _build_enum(cls: Any, fields: dict[str, Any]) -> Any:
+    return cls(fields["value"]) if issubclass(cls, Flag) else cls[fields["name"]]
+
+
+def _dump_named_tuple(cls: Any, name: str) -> Dump:
+    def dump(value: Any) -> list[Any]:
+        if getattr(value, "__dict__", None):
+            raise Refusal(value, "it has attributes besides its fields")
+        return [name, dict(zip(cls._fields, value, strict=True))]
+
+    return dump
+
+
+def _build_named_tuple(cls: Any, fields: dict[str, Any]) -> Any:
+    known = cls._field_defaults | fields
+    return tuple.__new__(cls, [known[name] for name in cls._fields])
+
+
+def _dump_registered(cls: type, name: str) -> Dump:
+    return lambda value: [name, {"value": registered[cls][0](value)}]
+
+
+_FAMILIES: Final[
+    dict[int, tuple[Callable[[type], bool], Callable[[type, str], Dump], Callable[..., Any]]]
+] = {
+    REGISTERED: (
+        registered.__contains__,
+        _dump_registered,
+        lambda cls, fields: registered[cls][1](fields["value"]),
+    ),
+    ENUM: (lambda cls: issubclass(cls, Enum), _dump_enum, _build_enum),
+    MODEL: (_is_model, _dump_model, build_model),
+    DATACLASS: (dataclasses.is_dataclass, _dump_dataclass, _build_dataclass),
+    NAMED_TUPLE: (
+        lambda cls: issubclass(cls, tuple) and hasattr(cls, "_field_defaults"),
+        _dump_named_tuple,
+        _build_named_tuple,
+    ),
+}
+CODES: Final = frozenset(_FAMILIES)
