@@ -1,0 +1,122 @@
+"""Review logic with no screen. The console and the commands reach data only through this."""
+
+from pausepoint.console.desk.desk import Desk, Plan
+from pausepoint.console.desk.diff import Change, Difference, diff_states, word_diff
+from pausepoint.console.desk.edits import Draft
+from pausepoint.console.desk.engines import Engine
+from pausepoint.console.desk.errors import (
+    AnswerNeededError,
+    ConfirmationNeededError,
+    DeskError,
+    FieldError,
+    NoGraphError,
+    ReadOnlyError,
+)
+from pausepoint.console.desk.forms import Field, Form
+from pausepoint.console.desk.graphs import LoadGraphs
+from pausepoint.console.desk.history import HistoryRow
+from pausepoint.console.desk.inbox import parse_filter, parse_status
+from pausepoint.console.desk.log import describe
+from pausepoint.console.desk.questions import Ask, Choice, ToolCall, Verdict
+from pausepoint.console.desk.review import Background, Channel, Frame, Review, node_path
+from pausepoint.console.desk.runs import Event, Run, current_run, run_async
+from pausepoint.console.desk.values import (
+    Path,
+    as_message,
+    brief,
+    fields_of,
+    items_of,
+    parse_json,
+    path_text,
+    size_of,
+    to_json,
+    type_name,
+    value_at,
+)
+from pausepoint.engine.checkpoint.records import HistoryEntry, iso_time
+from pausepoint.engine.checkpoint.threads import (
+    INBOX_ORDER,
+    Breakpoints,
+    Decision,
+    Pruned,
+    Shape,
+    Status,
+    Thread,
+    ThreadQuery,
+    ThreadRow,
+)
+from pausepoint.engine.constants import END, MISSING, START
+from pausepoint.engine.errors import (
+    ConflictError,
+    PausepointError,
+    StaleRevisionError,
+    StorageError,
+    UnknownThreadError,
+)
+
+__all__ = [
+    "END",
+    "INBOX_ORDER",
+    "MISSING",
+    "START",
+    "AnswerNeededError",
+    "Ask",
+    "Background",
+    "Breakpoints",
+    "Change",
+    "Channel",
+    "Choice",
+    "ConfirmationNeededError",
+    "ConflictError",
+    "Decision",
+    "Desk",
+    "DeskError",
+    "Difference",
+    "Draft",
+    "Engine",
+    "Event",
+    "Field",
+    "FieldError",
+    "Form",
+    "Frame",
+    "HistoryEntry",
+    "HistoryRow",
+    "LoadGraphs",
+    "NoGraphError",
+    "Path",
+    "PausepointError",
+    "Plan",
+    "Pruned",
+    "ReadOnlyError",
+    "Review",
+    "Run",
+    "Shape",
+    "StaleRevisionError",
+    "Status",
+    "StorageError",
+    "Thread",
+    "ThreadQuery",
+    "ThreadRow",
+    "ToolCall",
+    "UnknownThreadError",
+    "Verdict",
+    "as_message",
+    "brief",
+    "current_run",
+    "describe",
+    "diff_states",
+    "fields_of",
+    "iso_time",
+    "items_of",
+    "node_path",
+    "parse_filter",
+    "parse_json",
+    "parse_status",
+    "path_text",
+    "run_async",
+    "size_of",
+    "to_json",
+    "type_name",
+    "value_at",
+    "word_diff",
+]

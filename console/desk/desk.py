@@ -1,0 +1,461 @@
+"""The desk: all that a reviewer can read and decide, with no screen."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Final, NamedTuple
+
+from pausepoint.console.desk import history
+from pausepoint.console.desk.diff import Change, diff_states
+from pausepoint.console.desk.edits import Draft, edited, holds_text, typed_as
+from pausepoint.console.desk.engines import Act, Edit, Engine, Indexing, Launch
+from pausepoint.console.desk.errors import (
+    AnswerNeededError,
+    ConfirmationNeededError,
+    DeskError,
+    ReadOnlyError,
+)
+from pausepoint.console.desk.graphs import Graphs, LoadGraphs
+from pausepoint.console.desk.log import describe
+from pausepoint.console.desk.questions import Ask
+from pausepoint.console.desk.review import (
+    Background,
+    Frame,
+    Review,
+    read_background,
+    read_frame,
+    read_review,
+    read_thread,
+)
+from pausepoint.console.desk.runs import Run
+from pausepoint.console.desk.values import Path, value_at
+from pausepoint.console.text import age, count
+from pausepoint.engine.checkpoint.saver import Reader, Saver
+from pausepoint.engine.checkpoint.threads import Breakpoints, Pruned, Shape, login_name
+from pausepoint.engine.constants import END, MISSING, ROOT, Config
+from pausepoint.engine.errors import (
+    AmbiguousAnswerError,
+    NotPausedError,
+    StaleRevisionError,
+    ThreadBusyError,
+    UnknownInterruptError,
+    suggest,
+)
+
+_CONFIG_KEYS: Final = ("recursion_limit", "max_concurrency", "tags", "metadata", "run_name")
+_KEPT_RUNS: Final = 50
+
+
+class Plan(NamedTuple):
+    """An edit or a skip that has been checked and not yet stored."""
+
+    review: Review
+    edit: Edit
+    changes: list[Change]
+    pending: tuple[str, ...]
+    next: tuple[str, ...]
+    """What is pending after it."""
+
+    @property
+    def empty(self) -> bool:
+        return not self.changes and self.edit.as_node is None
+
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        gone = (node for node in self.pending if node == self.edit.as_node or node not in self.next)
+        return tuple(dict.fromkeys(gone))
+
+
+class Desk:
+    """Reading needs only `reader`. Acting imports the graphs, and goes by a `Review`: if the
+    thread has moved on since that was read, it is refused."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        load_graphs: LoadGraphs | None = None,
+        *,
+        reviewer: str | None = None,
+        read_only: bool = False,
+        config: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        label: str = "",
+    ) -> None:
+        self.reader = reader
+        self.graphs = Graphs(load_graphs, reader)
+        self.reviewer = reviewer or login_name()
+        self.read_only = read_only
+        self.has_graphs = load_graphs is not None
+        self.label = label
+        """Names the database on screen, so it holds no password."""
+        self.runs: dict[str, Run] = {}
+        """By thread, the latest runs that this desk started."""
+        self._config = _as_config(config or {})
+        self._context = context
+
+    # Reading
+
+    def catch_up(self, seconds: float) -> tuple[int, int] | None:
+        """From the first call on, a reader that finds statuses slowly lists what it has so far."""
+        return self.reader.catch_up(seconds) if isinstance(self.reader, Indexing) else None
+
+    def review(self, thread_id: str, expect: str | None = None) -> Review:
+        review = read_review(self.reader, thread_id)
+        if expect is not None and expect != review.revision:
+            raise self._stale(thread_id)
+        return review
+
+    def background(self, review: Review) -> Background:
+        return read_background(self.reader, review)
+
+    def frame(self, review: Review, ns: str = "", checkpoint_id: str | None = None) -> Frame:
+        """A checkpoint by its full id, or the head of a namespace."""
+        if not ns and checkpoint_id in (None, review.head.id):
+            return review.head
+        return read_frame(self.reader, review.thread, ns, checkpoint_id)
+
+    def find_frame(self, review: Review, prefix: str) -> Frame:
+        entry = history.find_checkpoint(self.reader, review.thread_id, prefix)
+        return self.frame(review, entry.ns, entry.id)
+
+    def history(self, thread_id: str) -> Iterator[history.HistoryRow]:
+        read_thread(self.reader, thread_id)
+        return history.tree(history.entries(self.reader, thread_id))
+
+    def search(self, thread_id: str, query: str) -> Iterator[history.HistoryRow | None]:
+        return history.search(self.reader, thread_id, query)
+
+    def written_steps(self, review: Review, frame: Frame) -> dict[str, int]:
+        return history.written_steps(self.reader, review.thread_id, frame)
+
+    def diff(self, review: Review, after: Frame, before: Frame | None = None) -> list[Change]:
+        """From `before`, by default the parent, to `after`."""
+        if before is None and (parent := after.parent_id):
+            known = self.reader.list_history(
+                review.thread_id, ns=after.ns, before=after.id, limit=1
+            )
+            before = self.frame(review, after.ns, parent) if known else None
+        return diff_states(before.values if before else {}, after.values)
+
+    def engine(self, review: Review) -> Engine:
+        return self.graphs.owning(review.thread, review.nodes)
+
+    def shape(self, review: Review) -> Shape:
+        return review.thread.shape or self.engine(review).shape
+
+    # Running
+
+    def start(
+        self,
+        given: Any,
+        *,
+        name: str | None = None,
+        thread_id: str | None = None,
+        before: Sequence[str] = (),
+        after: Sequence[str] = (),
+        note: str | None = None,
+        expect: str | None = "",
+    ) -> Run:
+        """Start a run on a new thread or, with `expect` None or a revision, on one that may exist.
+
+        `before` and `after` add to the breakpoints in force.
+        """
+        self._require_writable()
+        engine = self.graphs.named(name) if name or not thread_id else None
+        if thread_id is not None and not thread_id.strip():
+            raise DeskError("A thread id cannot be blank. Nothing was run.")
+        thread = self.reader.get_thread(thread_id) if thread_id else None
+        if thread and expect == "":
+            raise DeskError(f"There is already a thread {thread_id!r}. Choose another id.")
+        if expect and expect != (thread and thread.revision):
+            raise self._stale(thread_id or "")
+        if engine is None:
+            engine = (
+                self.engine(self.review(thread.thread_id)) if thread else self.graphs.named(None)
+            )
+        types = engine.types("")
+        if ROOT in types:
+            given = typed_as(given, types[ROOT])
+        elif isinstance(given, dict):
+            given = {key: typed_as(part, types.get(key, Any)) for key, part in given.items()}
+        else:
+            raise DeskError("The input must be a JSON object with keys of the state.")
+        in_force = engine.breakpoints(thread)
+        gates = _with_nodes(engine, in_force[0], before), _with_nodes(engine, in_force[1], after)
+        thread_id = thread_id or f"{engine.name}-{os.urandom(3).hex()}"
+        act = Act(thread_id, thread, self.reviewer, note, self._config, self._context)
+        return self._launch(engine, act, Launch(given, breakpoints=gates))
+
+    def approve(
+        self,
+        review: Review,
+        question: str | None = None,
+        *,
+        note: str | None = None,
+        confirmed: bool = False,
+    ) -> Run:
+        """Pass a breakpoint, retry a run, or accept the actions that questions propose."""
+        gate = review.thread.gate
+        if question is None and not (review.open and gate and gate.reason == "question"):
+            return self._resume(review, Launch(), note, confirmed)
+        asks = [self._open_question(review, question)] if question else review.open
+        answers = {ask.id: ask.unanimous("approve") for ask in asks}
+        if any(answer is MISSING for answer in answers.values()):
+            raise AnswerNeededError(
+                f"Thread {review.thread_id!r} asks a question that needs an answer, not an "
+                "approval. Nothing was changed."
+            )
+        return self._resume(review, Launch(answers=answers), note, confirmed)
+
+    def answer(
+        self, review: Review, value: Any, question: str | None = None, *, note: str | None = None
+    ) -> Run:
+        """Answer one question, named by its id or the start of it, or several with an id map."""
+        answers = {question: value}
+        if question is None and isinstance(value, dict) and value and all(map(_is_id, value)):
+            answers = value
+        asked = [(self._open_question(review, name), given) for name, given in answers.items()]
+        for ask, given in asked:
+            ask.check(given)
+        launch = Launch(answers={ask.id: given for ask, given in asked})
+        return self._resume(review, launch, note, confirmed=False)
+
+    def rejection(self, review: Review, note: str, question: str | None = None) -> dict[str, Any]:
+        """The questions' own reject answers by id. If there are none, rejecting ends the run."""
+        asks = [self._open_question(review, question)] if question else review.open
+        answers = {ask.id: ask.unanimous("reject", note) for ask in asks}
+        waiting = review.thread.status == "paused"
+        return answers if waiting and all(each is not MISSING for each in answers.values()) else {}
+
+    def reject(self, review: Review, note: str, question: str | None = None) -> Run | None:
+        """Give the questions their own reject answer and run on, or else end the run."""
+        if not note.strip():
+            raise DeskError("A rejection needs a reason. Nothing was changed.")
+        if answers := self.rejection(review, note, question):
+            return self._resume(review, Launch(answers=answers), note, confirmed=False)
+        engine, act = self._acting(review, note)
+        engine.reject(act)
+        return None
+
+    def step(self, review: Review, *, note: str | None = None, confirmed: bool = False) -> Run:
+        """Run one superstep."""
+        if review.thread.gate and review.thread.gate.reason == "question":
+            raise AnswerNeededError(f"Thread {review.thread_id!r} waits for an answer first.")
+        return self._resume(review, Launch(single_step=True), note, confirmed)
+
+    def replay(
+        self, review: Review, frame: Frame, *, note: str | None = None, confirmed: bool = False
+    ) -> Run:
+        """Run again from a checkpoint, as a new branch."""
+        if not frame.tasks:
+            raise DeskError("Nothing comes after this checkpoint. Choose an earlier one.")
+        return self._resume(review, Launch(checkpoint_id=frame.id, ns=frame.ns), note, confirmed)
+
+    # Changing
+
+    def holds_text(self, review: Review, key: str, frame: Frame | None = None) -> bool:
+        """Whether a value typed for `key` is the text itself, as opposed to JSON."""
+        frame = frame or review.head
+        declared = self.engine(review).types(frame.ns).get(key, Any)
+        return holds_text(frame.values.get(key, MISSING), declared)
+
+    def draft(self, review: Review, path: Path, frame: Frame | None = None) -> Draft:
+        """The value at `path`, for an editor."""
+        frame = frame or review.head
+        engine, act = self._acting(review)
+        value = value_at(engine.values(act, frame.ns, frame.id), path)
+        return Draft.of(value, engine.types(frame.ns).get(path[0], Any) if len(path) == 1 else Any)
+
+    def plan_edit(
+        self,
+        review: Review,
+        typed: Mapping[Path, Any],
+        frame: Frame | None = None,
+        *,
+        as_node: str | None = None,
+        output: Any = None,
+    ) -> Plan:
+        """Check an edit: JSON values by path. At an older `frame` it makes a branch.
+
+        With `as_node` it is a skip, and `output` is what that node is taken to have returned.
+        """
+        frame = frame or review.head
+        engine, act = self._acting(review)
+        values, types = engine.values(act, frame.ns, frame.id), engine.types(frame.ns)
+        if ROOT in types and output is not None:
+            output = {ROOT: output}
+        if not isinstance(output, dict | None):
+            raise DeskError("A node's output must be a JSON object with keys of the state.")
+        known = [key for key in {**types, **values} if key[:2] != "__" or key == ROOT]
+        for key in (*(path[0] for path in typed), *(output or ())):
+            if types and key not in known:
+                raise DeskError(
+                    f"Thread {review.thread_id!r} has no key {key!r}. {suggest(key, known)} "
+                    "Nothing was changed."
+                )
+        new = dict(values)
+        for path, part in typed.items():
+            new[path[0]] = edited(new.get(path[0], MISSING), path, part, types.get(path[0], Any))
+        replaced = {key: part for key, part in new.items() if part is not values.get(key, MISSING)}
+        written = {key: typed_as(part, types.get(key, Any)) for key, part in (output or {}).items()}
+        older = None if frame.id == self.frame(review, frame.ns).id else frame.id
+        edit = Edit(replaced, written, END if as_node == "END" else as_node, frame.ns, older)
+        pending = tuple(task.node for task in frame.tasks) if older else frame.next
+        if not replaced and as_node is None:
+            return Plan(review, edit, [], pending, pending)
+        outcome = engine.preview(act, edit)
+        touched = [*replaced, *written]
+        before = {key: values[key] for key in touched if key in values}
+        after = {key: outcome.values[key] for key in touched if key in outcome.values}
+        return Plan(review, edit, diff_states(before, after), pending, outcome.next)
+
+    def apply(self, plan: Plan, *, note: str | None = None) -> None:
+        """Store a plan, unless it changes nothing. This never resumes the run."""
+        if not plan.empty:
+            engine, act = self._acting(plan.review, note)
+            engine.update(act, plan.edit)
+
+    def fork(
+        self, review: Review, frame: Frame, to: str | None = None, *, note: str | None = None
+    ) -> str:
+        """Copy a checkpoint and its past to a new thread, and return that thread's id."""
+        if frame.ns:
+            raise DeskError("A subgraph's checkpoint cannot start a thread. Choose an outer one.")
+        to = to or f"{review.thread_id}-fork-{os.urandom(2).hex()}"
+        if not to.strip() or self.reader.get_thread(to):
+            raise DeskError(f"The id {to!r} is blank or taken. Nothing was changed.")
+        engine, act = self._acting(review, note)
+        engine.fork(act, frame.id, to)
+        return to
+
+    def breakpoints(self, review: Review) -> tuple[Breakpoints, Breakpoints]:
+        if isinstance(self.reader, Saver):
+            return review.thread.settings[:2]
+        return self.engine(review).breakpoints(review.thread)
+
+    def set_breakpoints(self, review: Review, before: Sequence[str], after: Sequence[str]) -> None:
+        engine, act = self._acting(review)
+        engine.set_breakpoints(act, _with_nodes(engine, (), before), _with_nodes(engine, (), after))
+
+    def diagnose(self, review: Review) -> str | None:
+        return self.engine(review).diagnose(review.thread)
+
+    def repair(self, review: Review, *, note: str | None = None) -> None:
+        engine, act = self._acting(review, note)
+        if engine.diagnose(review.thread) is None:
+            raise DeskError(f"Thread {review.thread_id!r} needs no repair.")
+        engine.repair(act)
+
+    def delete(self, thread_id: str) -> None:
+        saver = self._saver()
+        read_thread(saver, thread_id)
+        saver.delete_thread(thread_id, reviewer=self.reviewer)
+
+    def prune(
+        self,
+        *,
+        older_than: timedelta | None = None,
+        keep_last: int | None = None,
+        dry_run: bool = False,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Pruned:
+        return self._saver().prune(
+            older_than=older_than,
+            keep_last=keep_last,
+            dry_run=dry_run,
+            reviewer=self.reviewer,
+            progress=progress,
+        )
+
+    def _resume(self, review: Review, launch: Launch, note: str | None, confirmed: bool) -> Run:
+        engine, act = self._acting(review, note)
+        status = review.thread.status
+        if status in ("done", "rejected") and launch.checkpoint_id is None:
+            raise NotPausedError(f"Thread {review.thread_id!r} is {status}: nothing is pending.")
+        if not confirmed and not launch.answers and (caution := engine.caution(review.thread)):
+            raise ConfirmationNeededError(caution)
+        return self._launch(engine, act, launch)
+
+    def _launch(self, engine: Engine, act: Act, launch: Launch) -> Run:
+        run = Run(act.thread_id, engine.run(act, launch))
+        earlier = self.runs.get(act.thread_id)
+        if earlier is None or earlier.finished:
+            kept = [each for each in self.runs.values() if each is not earlier]
+            dropped = [each for each in kept if each.finished][:-_KEPT_RUNS]
+            self.runs = {each.thread_id: each for each in (*kept, run) if each not in dropped}
+        return run
+
+    def _acting(self, review: Review, note: str | None = None) -> tuple[Engine, Act]:
+        self._require_writable()
+        engine = self.engine(review)
+        if (run := self.runs.get(review.thread_id)) and review.thread.status != "running":
+            run.settle()
+        thread = read_thread(self.reader, review.thread_id)
+        if thread.status == "running":
+            raise ThreadBusyError(f"Thread {review.thread_id!r} is running. Nothing was changed.")
+        if thread.revision != review.revision:
+            raise self._stale(review.thread_id)
+        act = Act(review.thread_id, thread, self.reviewer, note, self._config, self._context)
+        return engine, act
+
+    def _open_question(self, review: Review, name: str | None) -> Ask:
+        thread = f"Thread {review.thread_id!r}"
+        if not review.open:
+            raise NotPausedError(
+                f"{thread} has no open question, so it takes no answer. Nothing was changed."
+            )
+        fitting = [ask for ask in review.open if ask.id.startswith(name or "")]
+        if len(fitting) == 1:
+            return fitting[0]
+        ids = ", ".join(ask.id for ask in (fitting or review.open)[:5])
+        if fitting:
+            raise AmbiguousAnswerError(
+                f"{thread} has {count(len(fitting), 'open question')}. Nothing was changed. Name "
+                f"one with --interrupt: {ids}."
+            )
+        raise UnknownInterruptError(
+            f"{thread} has no open question {name!r}. Nothing was changed. Open: {ids}."
+        )
+
+    def _stale(self, thread_id: str) -> StaleRevisionError:
+        cause = ""
+        for last in self.reader.list_decisions(thread_id, limit=1, values=False):
+            cause = f": {last.reviewer} {describe(last)} {age(time.time() - last.at)} ago"
+        return StaleRevisionError(
+            f"Thread {thread_id!r} changed after you opened it{cause}. Review it again."
+        )
+
+    def _require_writable(self) -> None:
+        if self.read_only:
+            raise ReadOnlyError("This database was opened with --read-only. Nothing was changed.")
+
+    def _saver(self) -> Saver:
+        self._require_writable()
+        if not isinstance(self.reader, Saver):
+            raise ReadOnlyError("Pausepoint removes nothing from a LangGraph database.")
+        return self.reader
+
+
+def _as_config(given: Mapping[str, Any]) -> Config:
+    """A run's config, from one or from bare `configurable` values."""
+    named = {key: part for key, part in given.items() if key not in _CONFIG_KEYS}
+    nested = named.pop("configurable", {})
+    if not isinstance(nested, Mapping):
+        raise DeskError('"configurable" in --config must be a JSON object.')
+    outer = {key: given[key] for key in _CONFIG_KEYS if key in given}
+    return {**outer, "configurable": {**named, **nested}}
+
+
+def _with_nodes(engine: Engine, gates: Breakpoints, nodes: Sequence[str]) -> Breakpoints:
+    known = engine.shape["nodes"]
+    for node in nodes:
+        if node != "*" and node not in known:
+            raise DeskError(f"Graph {engine.name!r} has no node {node!r}. {suggest(node, known)}")
+    return "*" if gates == "*" or "*" in nodes else tuple(dict.fromkeys((*gates, *nodes)))
+
+
+def _is_id(key: Any) -> bool:
+    return isinstance(key, str) and len(key) == 32 and not key.strip("0123456789abcdef")

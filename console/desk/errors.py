@@ -1,0 +1,31 @@
+"""Why the desk refuses. In each case nothing ran and nothing was changed."""
+
+from pausepoint.engine.errors import PausepointError
+
+
+class DeskError(PausepointError):
+    """A request that makes no sense as it stands."""
+
+
+class ReadOnlyError(DeskError):
+    """The desk was opened for browsing only."""
+
+
+class NoGraphError(DeskError):
+    """No loaded graph, or more than one, fits the thread."""
+
+
+class AnswerNeededError(DeskError):
+    """A question that proposes nothing, so there is nothing to approve."""
+
+
+class ConfirmationNeededError(DeskError):
+    """The message is a question for the reviewer. On a yes, call again with `confirmed=True`."""
+
+
+class FieldError(DeskError):
+    """A value that does not fit its schema, at `path` within it."""
+
+    def __init__(self, path: tuple[str | int, ...], problem: str) -> None:
+        super().__init__(f"{'.'.join(map(str, path))}: {problem}" if path else problem)
+        self.path = path

@@ -1,0 +1,139 @@
+"""Acting on a thread through Pausepoint's own engine."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from pausepoint.console.desk.engines import (
+    STREAM_MODES,
+    UNNAMED,
+    Act,
+    Chunk,
+    Edit,
+    Engine,
+    Launch,
+    Outcome,
+)
+from pausepoint.console.desk.errors import DeskError, NoGraphError
+from pausepoint.console.desk.review import node_path
+from pausepoint.engine import Command, Overwrite, StateGraph
+from pausepoint.engine.checkpoint.saver import Reader, Saver
+from pausepoint.engine.checkpoint.threads import Breakpoints, Settings, Shape, Thread
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR, ROOT, Config
+
+
+class NativeEngine(Engine):
+    def __init__(self, label: str, graph: Any, reader: Reader) -> None:
+        if not isinstance(reader, Saver):
+            raise NoGraphError(
+                f"{label!r} is a Pausepoint graph, but this database is LangGraph's. Load the "
+                "LangGraph graph that wrote it, or choose another database."
+            )
+        compiled = graph.compile() if isinstance(graph, StateGraph) else graph
+        self.name = label if compiled.name == UNNAMED else compiled.name
+        self._graph: Any = compiled.copy({"checkpointer": reader, "name": self.name})
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = self._graph.shape
+        return shape
+
+    def input_schema(self) -> dict[str, Any]:
+        return dict(self._graph.get_input_jsonschema())
+
+    def breakpoints(self, thread: Thread | None) -> tuple[Breakpoints, Breakpoints]:
+        if thread is not None:
+            return thread.settings.interrupt_before, thread.settings.interrupt_after
+        before, after = self._graph.interrupt_before_nodes, self._graph.interrupt_after_nodes
+        return "*" if before == "*" else tuple(before), "*" if after == "*" else tuple(after)
+
+    def set_breakpoints(self, act: Act, before: Breakpoints, after: Breakpoints) -> None:
+        self._graph.set_breakpoints(
+            _config(act), before, after, expect=act.expect, reviewer=act.reviewer
+        )
+
+    def values(self, act: Act, ns: str, checkpoint_id: str) -> Mapping[str, Any]:
+        return self._by_key(self._graph.get_state(_config(act, ns, checkpoint_id)).values, ns)
+
+    def types(self, ns: str) -> Mapping[str, Any]:
+        graph = self._graph
+        if ns:
+            graph = dict(graph.get_subgraphs(recurse=True)).get(NS_SEPARATOR.join(node_path(ns)))
+        return {key: channel.typ for key, channel in graph.channels.items()} if graph else {}
+
+    def preview(self, act: Act, edit: Edit) -> Outcome:
+        config = _config(act, edit.ns, edit.checkpoint_id)
+        after = self._graph.preview_update(config, _writes(edit), edit.as_node)
+        return Outcome(self._by_key(after.values, edit.ns), after.next)
+
+    def update(self, act: Act, edit: Edit) -> None:
+        config = _config(act, edit.ns, edit.checkpoint_id)
+        self._graph.update_state(config, _writes(edit), edit.as_node, **_signed(act))
+
+    def reject(self, act: Act) -> None:
+        self._graph.reject(_config(act), act.note, expect=act.expect, reviewer=act.reviewer)
+
+    def fork(self, act: Act, checkpoint_id: str, new_thread_id: str) -> None:
+        config = _config(act, "", checkpoint_id)
+        self._graph.fork(config, new_thread_id, reviewer=act.reviewer, note=act.note)
+
+    async def run(self, act: Act, launch: Launch) -> AsyncGenerator[Chunk, None]:
+        if launch.input is MISSING:
+            _require_withheld(act)
+            given = Command(resume=dict(launch.answers)) if launch.answers else None
+        else:
+            given = launch.input
+        before, after = launch.breakpoints or self.breakpoints(act.thread)
+        stream = self._graph.astream(
+            given,
+            _config(act, launch.ns, launch.checkpoint_id),
+            context=act.context,
+            stream_mode=list(STREAM_MODES),
+            subgraphs=True,
+            interrupt_before=before,
+            interrupt_after=after,
+            single_step=launch.single_step,
+            **_signed(act),
+        )
+        async with aclosing(stream):
+            async for chunk in stream:
+                yield chunk
+
+    def _by_key(self, values: Any, ns: str) -> Mapping[str, Any]:
+        return {ROOT: values} if ROOT in self.types(ns) else dict(values)
+
+
+def _config(act: Act, ns: str = "", checkpoint_id: str | None = None) -> Config:
+    """The thread's remembered settings, under what the reviewer supplied."""
+    settings = act.thread.settings if act.thread else Settings()
+    limit = {"recursion_limit": settings.recursion_limit} if settings.recursion_limit else {}
+    named = {**dict(settings.configurable), **act.config.get("configurable", {})}
+    named.update(thread_id=act.thread_id, checkpoint_ns=ns)
+    if checkpoint_id is not None:
+        named["checkpoint_id"] = checkpoint_id
+    return {**limit, **act.config, "configurable": named}
+
+
+def _signed(act: Act) -> dict[str, Any]:
+    return {"expect": act.expect, "reviewer": act.reviewer, "note": act.note}
+
+
+def _writes(edit: Edit) -> Any:
+    writes = {**edit.output, **{key: Overwrite(value) for key, value in edit.replace.items()}}
+    return writes.get(ROOT, writes or None)
+
+
+def _require_withheld(act: Act) -> None:
+    settings = act.thread.settings if act.thread else Settings()
+    for option, needed, given in (
+        ("--config", settings.withheld, act.config.get("configurable", {})),
+        ("--context", settings.context, act.context or {}),
+    ):
+        if lacking := [name for name in needed if name not in given]:
+            example = ", ".join(f'"{name}": ...' for name in lacking)
+            raise DeskError(
+                f"Thread {act.thread_id!r} was run with {', '.join(map(repr, lacking))}, which is "
+                f"never stored. Nothing was run. Supply it with {option} '{{{example}}}'."
+            )

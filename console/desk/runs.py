@@ -1,0 +1,166 @@
+"""Runs in the background, where no node can block or take down the program that started them."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Coroutine
+from contextlib import aclosing, suppress
+from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeAlias, TypeVar
+
+from pausepoint.console.desk.engines import Chunk
+from pausepoint.console.desk.review import node_path
+from pausepoint.console.desk.values import as_message, brief
+from pausepoint.engine.errors import PausepointError
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+EventKind: TypeAlias = Literal["start", "finish", "token", "custom", "print", "error"]
+
+_MAX_EVENTS: Final = 2_000
+_MAX_EVENT_TEXT: Final = 20_000
+
+current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
+"""Inside a node, the run that it belongs to."""
+
+
+class Event(NamedTuple):
+    at: float
+    kind: EventKind
+    node: str
+    text: str
+
+
+class Run:
+    """A run that this process started. It may be watched and cancelled from any thread."""
+
+    def __init__(self, thread_id: str, stream: AsyncGenerator[Chunk, None]) -> None:
+        self.thread_id = thread_id
+        self.error: BaseException | None = None
+        """Why the graph failed."""
+        self.cancelled = False
+        self.version = 0
+        """Grows with every event."""
+        self._events: deque[Event] = deque(maxlen=_MAX_EVENTS)
+        self._lock = threading.Lock()
+        self._refusal: PausepointError | None = None
+        self._accepted = threading.Event()
+        self._finished = threading.Event()
+        self._loop = _event_loop()
+        self._loop.call_soon_threadsafe(self._begin, stream)
+
+    @property
+    def finished(self) -> bool:
+        return self._finished.is_set()
+
+    @property
+    def events(self) -> list[Event]:
+        """The latest events. Tokens and prints that follow each other are joined."""
+        with self._lock:
+            return list(self._events)
+
+    def accepted(self) -> Run:
+        """Block until the decision is stored. If it was refused, raise the reason."""
+        self._accepted.wait()
+        if self._refusal:
+            raise self._refusal
+        return self
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Block until the run stops, and say whether it has. A refusal is raised."""
+        return self._finished.wait(timeout) and self.accepted().finished
+
+    def settle(self) -> None:
+        """Give a run that has stored its last step a moment to let go of its thread."""
+        self._finished.wait(1)
+
+    def cancel(self) -> None:
+        """Stop the run. A sync node cannot be stopped, and holds the thread until it returns."""
+        if not self.cancelled and not self.finished:
+            self.cancelled = True
+            self._loop.call_soon_threadsafe(lambda: self._loop.call_soon(self._task.cancel))
+
+    def record(self, kind: EventKind, node: str, text: str) -> None:
+        with self._lock:
+            last = self._events[-1] if self._events else None
+            flowing = last and kind in ("token", "print") and (last.kind, last.node) == (kind, node)
+            if last and flowing and len(last.text) < _MAX_EVENT_TEXT:
+                self._events[-1] = last._replace(text=last.text + text[:_MAX_EVENT_TEXT])
+            else:
+                self._events.append(Event(time.time(), kind, node, text[-_MAX_EVENT_TEXT:]))
+            self.version += 1
+
+    def _begin(self, stream: AsyncGenerator[Chunk, None]) -> None:
+        self._task = self._loop.create_task(self._follow(stream))
+
+    async def _follow(self, stream: AsyncGenerator[Chunk, None]) -> None:
+        import asyncio
+        import traceback
+
+        current_run.set(self)
+        try:
+            async with aclosing(stream):
+                async for chunk in stream:
+                    self._accepted.set()
+                    self._take(*chunk)
+        except asyncio.CancelledError:
+            self.cancelled = True
+        except BaseException as error:  # A node may call `sys.exit`.
+            if isinstance(error, PausepointError) and not self._accepted.is_set():
+                self._refusal = error
+            else:
+                self.error = error
+                self.record("error", "", "".join(traceback.format_exception(error)))
+        finally:
+            self._finished.set()
+            self._accepted.set()
+
+    def _take(self, ns: tuple[str, ...], mode: str, data: Any) -> None:
+        def inside(node: object) -> str:
+            return " › ".join((*node_path("|".join(ns)), *([str(node)] if node else ())))
+
+        if mode == "custom":
+            self.record("custom", inside(None), brief(data, 2_000))
+        elif mode == "messages":
+            if (message := as_message(data[0])) and message.role == "ai" and message.content:
+                self.record("token", inside(data[1].get("langgraph_node")), message.text)
+        elif "result" not in data:
+            self.record("start", inside(data["name"]), "")
+        elif not data.get("error"):
+            said = "waits for an answer" if data.get("interrupts") else brief(data["result"], 400)
+            self.record("finish", inside(data["name"]), said)
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    """Block on a coroutine, on the loop that runs use. Async clients are bound to one loop."""
+    import asyncio
+
+    return asyncio.run_coroutine_threadsafe(work, _event_loop()).result()
+
+
+_starting = threading.Lock()
+
+
+def _event_loop() -> asyncio.AbstractEventLoop:
+    with _starting:
+        return _start_event_loop()
+
+
+@cache
+def _start_event_loop() -> asyncio.AbstractEventLoop:
+    import asyncio
+
+    def serve() -> None:
+        while True:
+            # asyncio lets these two out of the loop, after it has also handed them to their task.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=serve, name="pausepoint-runs", daemon=True).start()
+    return loop

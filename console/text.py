@@ -1,0 +1,36 @@
+"""Stored text is untrusted: nothing in it may steer the terminal or hide from a reviewer."""
+
+import json
+import re
+
+# Controls, bidi marks, characters of no width, lone surrogates and Unicode tags. The two joiners
+# stay, since emoji and several scripts are spelled with them.
+_HIDDEN = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u180e\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
+    "\ud800-\udfff\ufeff\ufff9-\ufffb\U000e0000-\U000e007f]"
+)
+
+
+def visible(text: str, *, one_line: bool = False) -> str:
+    """`text` with each hidden character spelled out. With `one_line`, so are newlines and tabs."""
+    text = _HIDDEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return text.replace("\n", "\\n").replace("\t", "\\t") if one_line else text
+
+
+def visible_json(value: object, *, indent: int | None = None) -> str:
+    """JSON that is safe to print, and that still parses to `value`."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    return _HIDDEN.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text)
+
+
+def count(number: int, noun: str) -> str:
+    """As in "1 message" and "2,000 messages"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def age(seconds: float) -> str:
+    """A length of time in its largest whole unit, as in "4m"."""
+    for size, unit in ((31_536_000, "y"), (86_400, "d"), (3_600, "h"), (60, "m")):
+        if seconds >= size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(0, int(seconds))}s"
