@@ -1,0 +1,1 @@
+"""Conversations, tools and a ready-made agent. These need the `agents` extra."""
