@@ -1,7 +1,7 @@
 """How a class is named in stored data, and found again among the modules already imported.
 
-A name is `module:qualname`. A script's module is `__main__/<its file's stem>`. A class that its
-qualname does not lead to, such as one defined in a function, has `#<number>` at the end.
+A name is `module:qualname`. A script's module is `__main__/<its name if imported>`. A class that
+its qualname does not lead to, such as one defined in a function, has `#<number>` at the end.
 """
 
 import os
@@ -29,7 +29,7 @@ def name_of(cls: type) -> str:
     module = cls.__module__
     home = sys.modules.get(module)
     if home is not None and home is sys.modules.get(_MAIN):
-        module = f"{_MAIN}/{_stem(home)}"
+        module = f"{_MAIN}/{home.__spec__.name if home.__spec__ else _stem(home)}"
     name = f"{module}:{cls.__qualname__}"
     if _member(home, cls.__qualname__) is cls:
         return name
@@ -62,15 +62,12 @@ def find(name: str) -> type | None:
 
 def _homes(module: str) -> list[ModuleType]:
     """The modules that a stored module name may mean here, the likeliest first."""
-    imported, is_script, stem = module.partition("/")
-    if not is_script:
-        if imported in sys.modules:
-            return [sys.modules[imported]]
-        stem = imported.rpartition(".")[2]
+    is_script, _, imported = module.rpartition("/")
+    homes = [sys.modules[imported]] if imported in sys.modules else []
+    if homes and not is_script:
+        return homes
     scripts = [sys.modules[_MAIN], *_scripts.values()]
-    homes = [script for script in scripts if _stem(script) == stem]
-    if is_script and stem in sys.modules:
-        homes.append(sys.modules[stem])
+    homes[:0] = (script for script in scripts if _stem(script) == imported.rpartition(".")[2])
     # A script that was renamed is still the script.
     return homes or (scripts if is_script else [])
 
@@ -95,7 +92,8 @@ def _newest(modules: set[str], qualname: str) -> type | None:
     for cls in classes:
         if cls.__qualname__ == qualname and cls.__module__ in modules:
             found = cls
-        for subclass in type.__subclasses__(cls):
+        subclasses: list[type] = type.__subclasses__(cls)
+        for subclass in subclasses:
             if id(subclass) not in seen:
                 seen.add(id(subclass))
                 classes.append(subclass)

@@ -115,6 +115,7 @@ def _is_model(cls: type) -> bool:
 
 def _dump_model(cls: Any, name: str) -> Dump:
     caches = _caches(cls)
+    declared = set(cls.__pydantic_fields__)
     generic = cls.__pydantic_generic_metadata__
     arguments = None
     # `Box[int]` exists only once some code has asked for it, so it is stored as `Box` and `int`.
@@ -125,7 +126,11 @@ def _dump_model(cls: Any, name: str) -> Dump:
     def dump(value: Any) -> list[Any]:
         fields = _without(value.__dict__, caches)
         extra = value.__pydantic_extra__
+        if not fields.keys() >= declared:
+            raise Refusal(value, f"it lacks the field {min(declared - fields.keys())!r}")
         if extra:
+            if clashes := fields.keys() & extra:
+                raise Refusal(value, f"{min(clashes)!r} is both a field and an extra")
             fields = fields | extra
         # Usually every field is set, so the difference is the short thing to store.
         unset = sorted(value.__pydantic_fields_set__.symmetric_difference(fields))
@@ -153,13 +158,23 @@ def build_model(
     extra = None if extras is None else {n: fields[n] for n in extras if n not in declared}
     own = fields
     if fields.keys() != declared.keys():
-        own = {name: item for name, item in fields.items() if name in declared}
+        # A name with an underscore is an attribute that was set on the instance, never a field.
+        own = {
+            name: item
+            for name, item in fields.items()
+            if name in declared or (name.startswith("_") and name not in (extra or ()))
+        }
         given &= own.keys() | (extra or {}).keys()
         for name, field in declared.items():
             if name not in own:
                 if field.is_required():
                     raise Unavailable
                 own[name] = field.get_default(call_default_factory=True, validated_data=own)
+    for name, attribute in cls.__private_attributes__.items():
+        if name not in (private or ()):
+            default = (attribute.default_factory or attribute.get_default)()
+            if default is not sys.modules["pydantic_core"].PydanticUndefined:
+                private = {**(private or {}), name: default}
     value = object.__new__(cls)
     _set(value, "__dict__", own)
     _set(value, "__pydantic_fields_set__", given)
@@ -183,15 +198,14 @@ def _dump_enum(cls: type, name: str) -> Dump:
             and vars(cls)["_member_map_"].get(member._name_) is not member
         ):
             raise Refusal(member, "it is not one of its enum's members")
-        if type(member._value_) in SCALARS:
-            return [name, {"name": member._name_, "value": member._value_}]
-        return [name, {"name": member._name_}]
+        shown = member._value_ if type(member._value_) in SCALARS else member._name_
+        return [name, {"value": shown}, member._name_]
 
     return dump
 
 
-def _build_enum(cls: Any, fields: dict[str, Any]) -> Any:
-    return cls(fields["value"]) if issubclass(cls, Flag) else cls[fields["name"]]
+def _build_enum(cls: Any, fields: dict[str, Any], name: str | None) -> Any:
+    return cls(fields["value"]) if issubclass(cls, Flag) else cls[name]
 
 
 def _dump_named_tuple(cls: Any, name: str) -> Dump:

@@ -8,19 +8,22 @@ MAX_DEPTH: Final = 100
 SCALARS: Final = frozenset({str, int, float, bool, type(None), bytes})
 PLAIN: Final = SCALARS | {list, dict}
 
+_ITEM: Final = 64
 
-def is_plain(container: Any, levels: int, weight: int = 2**20) -> bool:
+
+def is_plain(container: Any, levels: int, weight: int = 2**22) -> bool:
     """Whether a list or dict holds only msgpack's own types, within these levels and this weight.
 
     ormsgpack cannot be left to find out: it writes a bytearray as bytes, and writes a cyclic value
-    255 times over before it gives up. The weight counts items and characters, which stops a cycle
-    or a much-shared part early.
+    255 times over before it gives up. The weight counts characters and nested items, which stops
+    a cycle or a much-shared part early.
     """
     level = [container]
+    weight += _ITEM * len(container)
     while levels > 0:
         below = []
         for holder in level:
-            weight -= len(holder)
+            weight -= _ITEM * len(holder)
             if weight < 0:
                 return False
             for item in holder.values() if type(holder) is dict else holder:

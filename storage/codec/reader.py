@@ -1,5 +1,6 @@
 """Bytes to a value. The bytes are not trusted: they choose among known kinds, and nothing more."""
 
+import sys
 from functools import cache
 from importlib import import_module
 from typing import Any, Final
@@ -10,7 +11,7 @@ from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage.codec import classes, instances, messages, standard
 from pausepoint.storage.codec.kinds import Origin, Unavailable
-from pausepoint.storage.codec.limits import MAX_BYTES, MAX_DEPTH, is_plain
+from pausepoint.storage.codec.limits import MAX_DEPTH, is_plain
 
 # ormsgpack ignores bytes after the first value. Read as a pair with this mark, they show.
 _MARK: Final = 0xC1C1C1C1
@@ -75,7 +76,7 @@ class _Reader:
     def _check_depth(self, payload: bytes) -> None:
         """ormsgpack limits the depth of each call, but nested calls could fill the C stack."""
         outline = unpackb(payload, ext_hook=lambda code, payload: None)
-        if not is_plain([outline], MAX_DEPTH + 3 - self.depth, 2 * MAX_BYTES):
+        if not is_plain([outline], MAX_DEPTH + 3 - self.depth, sys.maxsize):
             raise ValueError("nested too deeply")
 
     def _message(

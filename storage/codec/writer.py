@@ -37,6 +37,9 @@ def encode(value: Any) -> bytes:
             raise _too_large(value)
     except Refusal as refusal:
         raise UnstorableValueError(_explain(refusal)) from refusal.__cause__
+    except RecursionError:
+        reason = "it is nested too deeply for what is left of Python's stack"
+        raise UnstorableValueError(_explain(Refusal(value, reason))) from None
     return data
 
 
@@ -60,7 +63,7 @@ class _Writer:
         self.large: dict[int, tuple[Any, int, bytes]] = {}
 
     def write(self, value: Any, room: int) -> bytes:
-        cls = type(value)
+        cls: type = type(value)
         if cls in SCALARS:
             try:
                 return packb(value)
