@@ -3,7 +3,7 @@
 from pausepoint.console.desk.desk import Desk, Plan
 from pausepoint.console.desk.diff import Change, Difference, diff_states, word_diff
 from pausepoint.console.desk.edits import Draft
-from pausepoint.console.desk.engines import Engine
+from pausepoint.console.desk.engines import Engine, Indexing
 from pausepoint.console.desk.errors import (
     AnswerNeededError,
     ConfirmationNeededError,
@@ -26,6 +26,7 @@ from pausepoint.console.desk.values import (
     brief,
     fields_of,
     items_of,
+    json_keys,
     parse_json,
     path_text,
     size_of,
@@ -52,6 +53,7 @@ from pausepoint.engine.errors import (
     StaleRevisionError,
     StorageError,
     UnknownThreadError,
+    suggest,
 )
 
 __all__ = [
@@ -81,6 +83,7 @@ __all__ = [
     "Frame",
     "HistoryEntry",
     "HistoryRow",
+    "Indexing",
     "LoadGraphs",
     "NoGraphError",
     "Path",
@@ -108,6 +111,7 @@ __all__ = [
     "fields_of",
     "iso_time",
     "items_of",
+    "json_keys",
     "node_path",
     "parse_filter",
     "parse_json",
@@ -115,6 +119,7 @@ __all__ = [
     "path_text",
     "run_async",
     "size_of",
+    "suggest",
     "to_json",
     "type_name",
     "value_at",
