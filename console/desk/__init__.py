@@ -1,7 +1,8 @@
 """Review logic with no screen. The console and the commands reach data only through this."""
 
 from pausepoint.console.desk.desk import Desk, Plan
-from pausepoint.console.desk.diff import Change, Difference, diff_states, word_diff
+from pausepoint.console.desk.diff import Change, Difference, Span, diff_states, hunks, word_diff
+from pausepoint.console.desk.drawing import Drawing, draw_graph, node_name
 from pausepoint.console.desk.edits import Draft
 from pausepoint.console.desk.engines import Engine, Indexing
 from pausepoint.console.desk.errors import (
@@ -29,6 +30,7 @@ from pausepoint.console.desk.values import (
     json_keys,
     parse_json,
     path_text,
+    same,
     size_of,
     to_json,
     type_name,
@@ -75,6 +77,7 @@ __all__ = [
     "DeskError",
     "Difference",
     "Draft",
+    "Drawing",
     "Engine",
     "Event",
     "Field",
@@ -94,6 +97,7 @@ __all__ = [
     "Review",
     "Run",
     "Shape",
+    "Span",
     "StaleRevisionError",
     "Status",
     "StorageError",
@@ -108,16 +112,20 @@ __all__ = [
     "current_run",
     "describe",
     "diff_states",
+    "draw_graph",
     "fields_of",
+    "hunks",
     "iso_time",
     "items_of",
     "json_keys",
+    "node_name",
     "node_path",
     "parse_filter",
     "parse_json",
     "parse_status",
     "path_text",
     "run_async",
+    "same",
     "size_of",
     "suggest",
     "to_json",

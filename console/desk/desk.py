@@ -19,6 +19,7 @@ from pausepoint.console.desk.errors import (
     ReadOnlyError,
 )
 from pausepoint.console.desk.graphs import Graphs, LoadGraphs
+from pausepoint.console.desk.history import HistoryRow
 from pausepoint.console.desk.log import describe
 from pausepoint.console.desk.questions import Ask
 from pausepoint.console.desk.review import (
@@ -33,6 +34,7 @@ from pausepoint.console.desk.review import (
 from pausepoint.console.desk.runs import Run
 from pausepoint.console.desk.values import Path, value_at
 from pausepoint.console.text import age, count
+from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Pruned, Shape, login_name
 from pausepoint.engine.constants import END, MISSING, ROOT, Config
@@ -121,15 +123,21 @@ class Desk:
         entry = history.find_checkpoint(self.reader, review.thread_id, prefix)
         return self.frame(review, entry.ns, entry.id)
 
-    def history(self, thread_id: str) -> Iterator[history.HistoryRow]:
+    def history(self, thread_id: str) -> Iterator[HistoryRow]:
         read_thread(self.reader, thread_id)
         return history.tree(history.entries(self.reader, thread_id))
 
-    def search(self, thread_id: str, query: str) -> Iterator[history.HistoryRow | None]:
+    def search(self, thread_id: str, query: str) -> Iterator[HistoryRow | None]:
         return history.search(self.reader, thread_id, query)
 
     def written_steps(self, review: Review, frame: Frame) -> dict[str, int]:
         return history.written_steps(self.reader, review.thread_id, frame)
+
+    def ancestry(self, review: Review, frame: Frame) -> Iterator[HistoryEntry]:
+        return history.ancestry(self.reader, review.thread_id, frame)
+
+    def versions_read(self, review: Review, frame: Frame, node: str) -> dict[str, Any]:
+        return history.versions_read(self.reader, review.thread_id, frame, node)
 
     def diff(self, review: Review, after: Frame, before: Frame | None = None) -> list[Change]:
         """From `before`, by default the parent, to `after`."""

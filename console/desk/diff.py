@@ -24,6 +24,7 @@ Span: TypeAlias = tuple[Literal["same", "removed", "added"], str]
 
 _MAX_PAIRS: Final = 1_000_000
 """Matching takes quadratic time. A longer stretch is compared position by position."""
+_MAX_COUNTED: Final = 200_000
 _WORDS: Final = re.compile(r"[\u2e80-\ud7ff]|[^\W\u2e80-\ud7ff]+|\s+|.", re.DOTALL)
 
 
@@ -59,6 +60,8 @@ class Change(NamedTuple):
         if self.before is MISSING:
             return f"set to {brief(self.after, 60)}"
         if isinstance(self.before, str) and isinstance(self.after, str):
+            if len(self.before) + len(self.after) > _MAX_COUNTED:
+                return f"{len(self.before):,} → {count(len(self.after), 'character')}"
             spans = word_diff(self.before, self.after)
             added, removed = (
                 sum(len(text.split()) for kind, text in spans if kind == wanted)
@@ -92,12 +95,16 @@ def align(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[int | None, 
 
 def word_diff(before: str, after: str) -> list[Span]:
     """Spans that spell `before` without the added ones, and `after` without the removed ones."""
-    spans: list[Span] = []
+    return [span for hunk in hunks(before, after) for span in hunk]
+
+
+def hunks(before: str, after: str) -> Iterator[list[Span]]:
+    """The spans of each run of whole lines. Lines that are the same make a hunk of one span."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     for equal, start, end, new_start, new_end in _stretches(old, new, str.__eq__, str):
         was, now = "".join(old[start:end]), "".join(new[new_start:new_end])
-        spans += [("same", was)] if equal else _by_word(was, now)
-    return [span for span in spans if span[1]]
+        if was or now:
+            yield [("same", was)] if equal else [span for span in _by_word(was, now) if span[1]]
 
 
 def _by_word(before: str, after: str) -> Iterator[Span]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Final, Literal, TypeAlias
 
@@ -151,7 +151,7 @@ def _fields(
     parts = schema.get("properties")
     if parts and len(every) == 1 and required and len(path) < _MAX_DEPTH:
         for name, part in parts.items():
-            part = part if isinstance(part, Mapping) else {}
+            part = part if isinstance(part, dict) else {}
             yield from _fields(part, root, (*path, name), name in schema.get("required", ()))
         return
     choices = _choices(options)
@@ -161,7 +161,7 @@ def _fields(
     label = {"json": f"JSON {named}".strip(), "integer": "whole number", "number": "number"}
     hint = ", ".join(filter(None, [label.get(kind), *bounds]))
     default = schema.get("default", choices[0] if len(choices) == 1 and required else MISSING)
-    empty = {"array": [], "object": {}}.get(named, MISSING) if path else MISSING
+    empty: Any = {"array": [], "object": {}}.get(named, MISSING) if path else MISSING
     about = str(schema.get("description", "")) if path else ""
     blank = None if nullable else empty
     yield Field(path, kind, required, about, hint, choices, default, blank)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, Final, NamedTuple
 
 from pausepoint.console.desk.errors import DeskError
@@ -11,6 +12,7 @@ from pausepoint.console.desk.review import Frame
 from pausepoint.console.desk.values import brief, fields_of, items_of, to_json
 from pausepoint.engine.checkpoint.records import HistoryEntry, checkpoint_config
 from pausepoint.engine.checkpoint.saver import Reader, Saver
+from pausepoint.engine.constants import is_internal
 from pausepoint.engine.errors import UnknownCheckpointError
 
 _FIRST_PAGE: Final = 100
@@ -99,7 +101,8 @@ def search(reader: Reader, thread_id: str, query: str) -> Iterator[HistoryRow | 
 
 def find_checkpoint(reader: Reader, thread_id: str, prefix: str) -> HistoryEntry:
     """The one checkpoint whose id starts with `prefix`."""
-    wanted, found = prefix.strip().lower(), []
+    wanted = prefix.strip().lower()
+    found: list[HistoryEntry] = []
     if not wanted:
         raise DeskError("A checkpoint id cannot be empty.")
     # Ids sort in time, so all that start alike lie together, just below this bound.
@@ -139,6 +142,21 @@ def ancestry(reader: Reader, thread_id: str, frame: Frame) -> Iterator[HistoryEn
             yield entry
             if (awaited := entry.parent_id) is None:
                 return
+
+
+def versions_read(reader: Reader, thread_id: str, frame: Frame, node: str) -> dict[str, Any]:
+    """The version of each channel that `node` saw when it last ran, if that was lately."""
+    if node not in frame.seen:
+        return {}
+    for entry in islice(ancestry(reader, thread_id, frame), _FIRST_PAGE):
+        if entry.source == "loop" and node in entry.nodes and entry.parent_id:
+            if saved := reader.inspect(checkpoint_config(thread_id, frame.ns, entry.parent_id)):
+                held = saved.checkpoint["channel_versions"]
+                return {key: held[key] for key in held if not is_internal(key)} | {
+                    **frame.seen[node]
+                }
+            break
+    return dict(frame.seen[node])
 
 
 def _nested(inner: list[HistoryEntry], lanes: list[str | None], current: bool) -> list[HistoryRow]:

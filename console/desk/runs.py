@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
-from functools import cache
 from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeAlias, TypeVar
 
 from pausepoint.console.desk.engines import Chunk
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 EventKind: TypeAlias = Literal["start", "finish", "token", "custom", "print", "error"]
 
+_BLOCKED_AFTER: Final = 2.0
 _MAX_EVENTS: Final = 2_000
 _MAX_EVENT_TEXT: Final = 20_000
 
@@ -66,7 +66,9 @@ class Run:
 
     def accepted(self) -> Run:
         """Block until the decision is stored. If it was refused, raise the reason."""
-        self._accepted.wait()
+        # A node that blocks the loop holds back the first chunk, but it has started.
+        while not self._accepted.wait(0.5) and _responds(self._loop):
+            pass
         if self._refusal:
             raise self._refusal
         return self
@@ -143,24 +145,33 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
     return asyncio.run_coroutine_threadsafe(work, _event_loop()).result()
 
 
+_loops: list[asyncio.AbstractEventLoop] = []
 _starting = threading.Lock()
 
 
 def _event_loop() -> asyncio.AbstractEventLoop:
-    with _starting:
-        return _start_event_loop()
-
-
-@cache
-def _start_event_loop() -> asyncio.AbstractEventLoop:
+    """The shared loop, or a new one if an async node is blocking that."""
     import asyncio
+    from concurrent.futures import ThreadPoolExecutor
 
-    def serve() -> None:
-        while True:
-            # asyncio lets these two out of the loop, after it has also handed them to their task.
-            with suppress(SystemExit, KeyboardInterrupt):
-                loop.run_forever()
+    with _starting:
+        if not _loops or not _responds(_loops[-1]):
+            loop = asyncio.new_event_loop()
+            # Nodes that hang keep their threads, and must not use up those of later runs.
+            loop.set_default_executor(ThreadPoolExecutor(max_workers=512))
+            threading.Thread(target=_serve, args=(loop,), name="runs", daemon=True).start()
+            _loops.append(loop)
+        return _loops[-1]
 
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=serve, name="pausepoint-runs", daemon=True).start()
-    return loop
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # asyncio lets these two out of the loop, after it has also handed them to their task.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
+def _responds(loop: asyncio.AbstractEventLoop) -> bool:
+    answered = threading.Event()
+    loop.call_soon_threadsafe(answered.set)
+    return answered.wait(_BLOCKED_AFTER)
