@@ -1,1 +1,54 @@
 """Where checkpoints live."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pausepoint.engine.checkpoint.records import Checkpoint, CheckpointMetadata, CheckpointTuple
+from pausepoint.storage.base import BaseCheckpointSaver
+from pausepoint.storage.codec import register_type
+from pausepoint.storage.errors import DisconnectedError, LangGraphFileError
+from pausepoint.storage.location import open_saver
+from pausepoint.storage.memory import InMemorySaver
+from pausepoint.storage.sql.sqlite import SqliteSaver
+
+if TYPE_CHECKING:
+    from pausepoint.storage.redis import RedisSaver as RedisSaver
+    from pausepoint.storage.sql.postgres import AsyncPostgresSaver as AsyncPostgresSaver
+    from pausepoint.storage.sql.postgres import PostgresSaver as PostgresSaver
+
+MemorySaver = InMemorySaver
+AsyncSqliteSaver = SqliteSaver
+
+# The savers that need an extra are left out, so that `import *` works without it.
+__all__ = [
+    "AsyncSqliteSaver",
+    "BaseCheckpointSaver",
+    "Checkpoint",
+    "CheckpointMetadata",
+    "CheckpointTuple",
+    "DisconnectedError",
+    "InMemorySaver",
+    "LangGraphFileError",
+    "MemorySaver",
+    "SqliteSaver",
+    "open_saver",
+    "register_type",
+]
+
+_EXTRAS = {
+    "PostgresSaver": ("sql.postgres", "postgres"),
+    "AsyncPostgresSaver": ("sql.postgres", "postgres"),
+    "RedisSaver": ("redis", "redis"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXTRAS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module, extra = _EXTRAS[name]
+    try:
+        return getattr(import_module(f"{__name__}.{module}"), name)
+    except ImportError as error:
+        raise ImportError(
+            f"{name} needs the `{extra}` extra: pip install 'pausepoint[{extra}]'"
+        ) from error

@@ -1,0 +1,106 @@
+"""Reading back the records that ride among a basic saver's pending writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Final, cast
+
+from pausepoint.engine.checkpoint.records import Checkpoint, CheckpointTuple, PendingWrite
+from pausepoint.engine.checkpoint.threads import Decision, Thread
+from pausepoint.storage.codec import decode, encode
+from pausepoint.storage.ledger import at_head, decision_from, implied_thread, thread_from
+from pausepoint.storage.lineage import history_entry
+
+THREAD: Final = "__thread__"
+DECISION: Final = "__decision__"
+NOTHING: Final = "__nothing__"
+"""Stands for a task's writes where it has none."""
+
+
+def record_id(name: str, number: int) -> str:
+    return f"{name}#{number:020}"
+
+
+def records(saved: CheckpointTuple) -> dict[str, dict[int, list[tuple[str, Any]]]]:
+    """A checkpoint's pending writes, by name and number."""
+    found: dict[str, dict[int, list[tuple[str, Any]]]] = {}
+    for task, channel, value in saved.pending_writes or ():
+        name, _, number = task.rpartition("#")
+        if not (len(number) == 20 and number.isdecimal()):
+            name, number = task, "0"
+        found.setdefault(name, {}).setdefault(int(number), []).append((channel, value))
+    return found
+
+
+def as_stored(
+    saved: CheckpointTuple, build: bool = True, unloaded: dict[str, str] | None = None
+) -> CheckpointTuple:
+    """A copy of a checkpoint, with each task's latest writes and no bookkeeping."""
+
+    def copy(value: Any, owner: str | None = None) -> Any:
+        missing: list[str] = []
+        copied = decode(encode(value), build=build, unloaded=missing)
+        if missing and owner and unloaded is not None:
+            unloaded[owner] = missing[0]
+        return copied
+
+    pending: list[PendingWrite] = [
+        (task, channel, copy(value, channel))
+        for task, versions in sorted(records(saved).items())
+        if task not in (THREAD, DECISION)
+        for channel, value in versions[max(versions)]
+        if channel != NOTHING
+    ]
+    return saved._replace(
+        checkpoint=copy_checkpoint(saved.checkpoint, copy),
+        metadata=copy(dict(saved.metadata)),
+        pending_writes=pending,
+    )
+
+
+def copy_checkpoint(checkpoint: Checkpoint, copy: Any) -> Checkpoint:
+    """`copy(value, owner)` copies one value."""
+    values, sends = checkpoint["channel_values"], checkpoint.get("pending_sends", ())
+    copied = {
+        **checkpoint,
+        "channel_values": {name: copy(value, name) for name, value in values.items()},
+        "channel_versions": dict(checkpoint["channel_versions"]),
+        "versions_seen": {node: dict(seen) for node, seen in checkpoint["versions_seen"].items()},
+        "pending_sends": [type(send)(send.node, copy(send.arg, "Send")) for send in sends],
+        "triggered": list(checkpoint.get("triggered", ())),
+        "results": [
+            (key, node, [(name, copy(value, None)) for name, value in writes])
+            for key, node, writes in checkpoint.get("results", ())
+        ],
+        "notes": copy(checkpoint.get("notes", {}), None),
+    }
+    return cast(Checkpoint, copied)
+
+
+def thread_of(thread_id: str, history: Iterable[CheckpointTuple], held: bool) -> Thread | None:
+    """A thread's record, from its root checkpoints, newest first."""
+    head = None
+    for saved in history:
+        head = head or history_entry(saved)
+        if versions := records(saved).get(THREAD):
+            thread = thread_from(*decode(encode(versions[max(versions)][0][1])))
+            # A checkpoint and its record take two calls, and the process may have died between.
+            if thread.status != "running" and thread.checkpoint_id >= head.id:
+                return thread
+            thread = replace(thread, gate=None)
+            return at_head(thread, "running" if held else "crashed", head)
+    return head and implied_thread(thread_id, head)
+
+
+def decisions_of(history: Iterable[CheckpointTuple], values: bool) -> list[Decision]:
+    """The log entries among some checkpoints, newest first."""
+    log = []
+    for saved in history:
+        for number, ((_, (fields, before, after)), *_) in records(saved).get(DECISION, {}).items():
+            decision = decision_from(fields, number)
+            if values:
+                decision.before.update(decode(encode(before)))
+                decision.after.update(decode(encode(after)))
+            log.append(decision)
+    return sorted(log, key=lambda decision: decision.number, reverse=True)

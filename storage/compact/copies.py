@@ -1,0 +1,115 @@
+"""Selecting part of a thread's history: to copy it for a fork, or to drop the rest."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import accumulate
+
+from pausepoint.engine.constants import NS_SEPARATOR
+from pausepoint.storage.compact.backend import Backend, Change, Entry
+from pausepoint.storage.compact.chain import Chain
+from pausepoint.storage.compact.ropes import ranges
+from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, Row, pack, unpack
+from pausepoint.storage.lineage import past_of
+
+Rows = dict[tuple[str, str], Row]
+
+
+def read_rows(chain: Chain) -> Rows:
+    """Every row of a thread, newest first."""
+    return {
+        (ns, checkpoint_id): Row.read(ns, checkpoint_id, sealed)
+        for page in chain.pages(None, size=1024)
+        for ns, checkpoint_id, sealed in page
+    }
+
+
+class _Used:
+    """The bytes of strands that some values spell."""
+
+    def __init__(self, refs: Iterable[Ref | None]) -> None:
+        found: dict[int, list[tuple[int, int]]] = {}
+        for strand, start, stop in ranges(refs):
+            found.setdefault(strand, []).append((start, stop))
+        self.strands: dict[int, tuple[list[int], list[int]]] = {}
+        """The starts in order, and the furthest stop up to each."""
+        for strand, spans in found.items():
+            starts, stops = zip(*sorted(spans), strict=True)
+            self.strands[strand] = list(starts), list(accumulate(stops, max))
+
+    def needs(self, strand: int, start: int, sealed_size: int) -> bool:
+        starts, stops = self.strands.get(strand, ([], []))
+        earlier = bisect_left(starts, start + sealed_size - SEAL_SIZE)
+        return earlier > 0 and stops[earlier - 1] > start
+
+
+def copy_past(backend: Backend, source: Entry, checkpoint_id: str) -> list[Change]:
+    chain = Chain(backend, source.thread_id, source.key)
+    rows = read_rows(chain)
+    history = [row.entry(*name) for name, row in rows.items()]
+    past = {
+        (e.ns, e.id): rows[e.ns, e.id] for e in past_of(history, source.thread_id, checkpoint_id)
+    }
+    changes: list[Change] = []
+    used = _Used(ref for row in past.values() for ref in row.refs())
+    for strand, (starts, stops) in used.strands.items():
+        for start, sealed in backend.pieces(source.key, strand, starts[0], stops[-1]):
+            if used.needs(strand, start, len(sealed)):
+                changes.append(("piece", (strand, start, sealed)))
+    spans: dict[str, tuple[str, str]] = {}
+    for (ns, name), row in past.items():
+        changes.append(("checkpoint", (ns, name, pack(ns + name, tuple(row)))))
+        spans[ns] = spans.get(ns, (name,))[0], name
+    for ns, (low, high) in spans.items():
+        writes = backend.writes(source.key, ns, low, high)
+        changes += [("write", (ns, *write)) for write in writes if (ns, write[0]) in past]
+    # The source is not claimed. Pruning drops rows along with their pieces, so this notices it.
+    if not all(chain.find("", name) for name in spans[""]):
+        return copy_past(backend, source, checkpoint_id)
+    return changes
+
+
+def last_rows(rows: Rows, count: int) -> Rows:
+    """The newest root rows, and the subgraph rows that they can still resume or show."""
+    roots = [name for ns, name in rows if not ns][:count]
+    tasks = {task for name in roots for task in rows["", name].notes.get("task_ids", {}).values()}
+    kept_roots, namespaces, kept = set(roots), set(), {}
+    for (ns, name), row in rows.items():
+        if not ns:
+            keep = name in kept_roots
+        else:
+            _, colon, task = ns.partition(NS_SEPARATOR)[0].rpartition(":")
+            # A subgraph with its own memory has no task in its name, and goes on from its newest.
+            remembered = not colon and ns not in namespaces
+            keep = remembered or task in tasks or (row.parents or {}).get("") in kept_roots
+            namespaces.add(ns)
+        if keep:
+            kept[ns, name] = row
+    return kept
+
+
+def keep_only(chain: Chain, rows: Rows, kept: Rows) -> list[Change]:
+    """Drop all other rows. One that loses its parent becomes a keyframe."""
+    changes: list[Change] = []
+    refs: list[Ref | None] = []
+    for (ns, name), row in rows.items():
+        if (ns, name) not in kept:
+            changes += [("drop_checkpoint", (ns, name)), ("drop_writes", (ns, name))]
+            continue
+        if row.parent and (ns, row.parent) not in kept:
+            frame = chain.frame((ns, name, row))
+            changed = list(row.channels) if row.changed is None else row.changed
+            row = row._replace(parent=None, depth=0, changed=changed, **frame._asdict())
+            changes.append(("drop_checkpoint", (ns, name)))
+            changes.append(("checkpoint", (ns, name, pack(ns + name, tuple(row)))))
+        refs += row.refs()
+    for number, _, sealed in chain.backend.decisions(chain.thread_id, None, None, values=True):
+        if sealed is not None:
+            before, after = unpack("values", sealed, f"Log entry {number}")
+            refs += before + after
+    used = _Used(refs)
+    for strand, start, size in chain.backend.piece_sizes(chain.key):
+        if not used.needs(strand, start, size):
+            changes.append(("drop_piece", (strand, start)))
+    return changes

@@ -1,0 +1,71 @@
+"""Thread records as stored, with the shapes that they share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from hashlib import blake2b
+
+from pausepoint.engine.checkpoint.threads import Shape, Status, Thread
+from pausepoint.storage.codec import decode, encode
+from pausepoint.storage.compact.backend import Backend, Change, Entry, node_list, plain_text
+from pausepoint.storage.compact.rows import Row, pack, unpack
+from pausepoint.storage.ledger import at_head, searchable, thread_fields, thread_from
+
+_CACHED = 64
+
+
+def read_record(thread_id: str, record: object) -> tuple[Thread, bytes | None]:
+    """A record without its shape, and the shape's digest."""
+    fields, digest = unpack(thread_id, record, f"The record of thread {thread_id!r}")
+    return thread_from(decode(fields)), digest
+
+
+class Records:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._by_digest: dict[bytes, Shape] = {}
+        self._by_identity: dict[int, tuple[Shape, bytes, bytes]] = {}
+
+    def read(self, entry: Entry, status: Status) -> Thread:
+        """The whole record. `status` is what to call it if it was stored as `running`."""
+        thread, digest = read_record(entry.thread_id, entry.record)
+        if digest:
+            thread = replace(thread, shape=self._shape(digest))
+        if thread.status != "running":
+            return thread
+        rows = self._backend.checkpoints(entry.key, "", None, 1)
+        return at_head(thread, status, Row.read(*rows[0]).entry(*rows[0][:2]) if rows else None)
+
+    def _shape(self, digest: bytes) -> Shape:
+        shape = self._by_digest.get(digest)
+        if shape is None:
+            if len(self._by_digest) > _CACHED:
+                self._by_digest.clear()
+            data = unpack(digest.hex(), self._backend.shape(digest), "The shape of a graph")
+            shape = self._by_digest[digest] = decode(data)
+        return shape
+
+    def changes(self, thread: Thread) -> list[Change]:
+        changes: list[Change] = []
+        digest = None
+        if thread.shape is not None:
+            known = self._by_identity.get(id(thread.shape))
+            if known is None:
+                if len(self._by_identity) > _CACHED:
+                    self._by_identity.clear()
+                data = encode(thread.shape)
+                digest = blake2b(data, digest_size=16).digest()
+                # Keeping the shape keeps its id from being used again.
+                known = thread.shape, digest, pack(digest.hex(), data)
+                self._by_identity[id(thread.shape)] = known
+            digest = known[1]
+            changes.append(("shape", known[1:]))
+        columns = (
+            thread.status,
+            thread.updated_at,
+            thread.graph and plain_text(thread.graph),
+            node_list(*dict.fromkeys(thread.next)),
+            plain_text(searchable(thread.thread_id, thread.summary)),
+            pack(thread.thread_id, (encode(thread_fields(thread)), digest)),
+        )
+        return [*changes, ("thread", columns)]

@@ -1,0 +1,188 @@
+"""Spelling new bytes with bytes that are already stored."""
+
+from __future__ import annotations
+
+import os
+from _thread import allocate_lock
+from collections.abc import Iterable, Iterator
+from typing import Any, Final
+
+from pausepoint.storage.compact.backend import Change
+from pausepoint.storage.compact.rows import Ref, Segment, seal
+
+INLINE: Final = 200
+"""A value of up to this many bytes stays in its checkpoint's row."""
+
+_LITERAL: Final = 64
+_SEGMENTS: Final = 24
+_MATCHES: Final = 8
+_PIECE: Final = 2**20
+
+
+class Stored:
+    """The bytes of a large value, and the rope that spells them."""
+
+    __slots__ = ("_bytes", "rope", "size")
+
+    def __init__(self, data: bytes | tuple[Any, ...], size: int, rope: list[Segment]) -> None:
+        self._bytes: Any = data
+        self.size = size
+        self.rope = rope
+
+    def grown(self, header: bytes, old_header: int, tail: bytes) -> Stored:
+        """These bytes with a new header and a tail. The old bytes are not copied until read."""
+        rope = [header, *cut(self.rope, old_header, self.size), tail]
+        size = len(header) + self.size - old_header + len(tail)
+        return Stored((header, old_header, self._bytes, tail), size, rope)
+
+    def bytes(self) -> Any:
+        data = self._bytes
+        if type(data) is tuple:
+            header, skip, tails = data[0], 0, []
+            oldest: Any = data
+            while type(oldest) is tuple:
+                _, skip, oldest, tail = oldest
+                tails.append(tail)
+            data = self._bytes = b"".join([header, memoryview(oldest)[skip:], *reversed(tails)])
+        return data
+
+
+def length(segment: Segment) -> int:
+    return len(segment) if isinstance(segment, bytes) else segment[2] - segment[1]
+
+
+def cut(rope: list[Segment], start: int, stop: int) -> list[Segment]:
+    """The segments that spell a range of a rope."""
+    found: list[Segment] = []
+    for segment in rope:
+        size = length(segment)
+        if start < size:
+            low, high = max(start, 0), min(stop, size)
+            if low >= high:
+                break
+            if isinstance(segment, bytes):
+                found.append(segment[low:high])
+            else:
+                found.append([segment[0], segment[1] + low, segment[1] + high])
+        start -= size
+        stop -= size
+    return found
+
+
+def ranges(refs: Iterable[Ref | None]) -> Iterator[list[int]]:
+    for ref in refs:
+        if isinstance(ref, list):
+            yield from (segment for segment in ref if isinstance(segment, list))
+
+
+def _agree(old: bytes, at: int, new: memoryview, position: int, room: int, ahead: bool) -> int:
+    """For how many bytes, up to `room`, the two agree after their positions or before them."""
+    agreed, stride = 0, room
+    while stride:
+        if ahead:
+            same = old.startswith(new[position + agreed : position + agreed + stride], at + agreed)
+        else:
+            same = old.endswith(new[position - agreed - stride : position - agreed], 0, at - agreed)
+        if same:
+            agreed += stride
+            stride = min(stride, room - agreed)
+        else:
+            room = agreed + stride - 1
+            stride //= 2
+    return agreed
+
+
+def respell(data: bytes, base: Stored) -> list[Segment]:
+    """A rope for `data` that uses the long runs it shares with `base`; the rest is literal.
+
+    After a miss the search leaps ever further, so unrelated bytes cost a few scans of the base.
+    """
+    old, view, size = base.bytes(), memoryview(data), len(data)
+    width = max(_LITERAL, min(size // 8, 512))
+    rope: list[Segment] = []
+    done = shift = matches = 0
+    leap = 8
+    while matches < _MATCHES and size - done >= width:
+        position = min(done + leap, size - width)
+        probe = data[position : position + width]
+        at = position + shift
+        if at < 0 or not old.startswith(probe, at):
+            at = old.find(probe)
+        if at < 0:
+            if position == size - width:
+                break
+            leap *= 4
+            continue
+        back = _agree(old, at, view, position, min(at, position - done), ahead=False)
+        ahead = _agree(old, at, view, position, min(len(old) - at, size - position), ahead=True)
+        rope += [data[done : position - back], *cut(base.rope, at - back, at + ahead)]
+        done, shift, leap = position + ahead, at - position, 8
+        matches += 1
+    return [*rope, data[done:]]
+
+
+def _joined(rope: list[Segment]) -> list[Segment]:
+    joined: list[Any] = []
+    last: Any = None
+    for segment in rope:
+        if isinstance(segment, bytes):
+            if type(last) is bytes:
+                last = joined[-1] = last + segment
+                continue
+        elif type(last) is list and last[0] == segment[0] and last[2] == segment[1]:
+            last = joined[-1] = [last[0], last[1], segment[2]]
+            continue
+        if segment:
+            last = segment
+            joined.append(segment)
+    return joined
+
+
+class Strands:
+    """Where the strands of a claimed thread end. Only one namespace may extend each."""
+
+    def __init__(self) -> None:
+        self._ends: dict[int, tuple[str, int]] = {}
+        self._next = 0
+        self._lock = allocate_lock()
+
+    def adopt(self, ns: str, strand: int, end: int) -> None:
+        self._ends.setdefault(strand, (ns, end))
+
+    def settle(self, ns: str, stored: Stored, changes: list[Change]) -> Stored:
+        """Move the long literals of a rope into strands, and keep the rope short."""
+        rope = _joined(stored.rope)
+        if len(rope) > _SEGMENTS:
+            rope = _merged(rope, stored.bytes())
+        for index, segment in enumerate(rope):
+            if isinstance(segment, bytes) and len(segment) > _LITERAL:
+                rope[index] = self._append(ns, rope[index - 1] if index else b"", segment, changes)
+        stored.rope = _joined(rope)
+        return stored
+
+    def _append(self, ns: str, after: Segment, data: bytes, changes: list[Change]) -> list[int]:
+        with self._lock:
+            if isinstance(after, list) and self._ends.get(after[0]) == (ns, after[2]):
+                strand, _, start = after
+            else:
+                # A random start spares asking the database which numbers are taken.
+                strand = self._next = (self._next or int.from_bytes(os.urandom(8)) >> 2) + 1
+                start = 0
+            self._ends[strand] = ns, start + len(data)
+        for done in range(0, len(data), _PIECE):
+            piece = seal(f"{strand}+{start + done}", data[done : done + _PIECE])
+            changes.append(("piece", (strand, start + done, piece)))
+        return [strand, start, start + len(data)]
+
+
+def _merged(rope: list[Segment], data: bytes) -> list[Segment]:
+    """Join segments until each is under half of the one before: a byte is copied log n times."""
+    runs: list[tuple[int, int, Segment | None]] = []
+    stop = 0
+    for segment in rope:
+        start, stop, kept = stop, stop + length(segment), True
+        # The first segment is a header that changes with every append: it stays on its own.
+        while len(runs) > 1 and runs[-1][1] - runs[-1][0] <= 2 * (stop - start):
+            start, kept = runs.pop()[0], False
+        runs.append((start, stop, segment if kept else None))
+    return [data[start:stop] if whole is None else whole for start, stop, whole in runs]

@@ -1,0 +1,142 @@
+"""Claiming a thread, and committing under that claim."""
+
+from __future__ import annotations
+
+import os
+from _thread import allocate_lock
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Final
+
+from pausepoint.engine.checkpoint.session import Session
+from pausepoint.engine.checkpoint.threads import Decision, Thread
+from pausepoint.engine.errors import PausepointError, StorageError
+from pausepoint.storage.compact.backend import Backend, Change, Claim, Entry, plain_text
+from pausepoint.storage.compact.copies import copy_past
+from pausepoint.storage.compact.lane import CompactLane, Part, log_entry
+from pausepoint.storage.compact.records import Records
+from pausepoint.storage.compact.ropes import Stored, Strands
+from pausepoint.storage.errors import busy, claim_lost, no_checkpoint
+
+MAX_THREAD_ID: Final = 500
+
+
+def is_thread_id(thread_id: str) -> bool:
+    return len(thread_id) <= MAX_THREAD_ID and plain_text(thread_id) == thread_id
+
+
+def find_entry(backend: Backend, thread_id: str) -> Entry | None:
+    return backend.entry(thread_id) if is_thread_id(thread_id) else None
+
+
+class CompactSession(Session):
+    """A claim is a random token in the thread's row, which counts while its holder keeps it alive.
+
+    Every commit checks the token, so a holder that was taken for dead can store nothing more.
+    """
+
+    def __init__(self, backend: Backend, records: Records, thread_id: str) -> None:
+        if not is_thread_id(thread_id):
+            raise StorageError(
+                f"A thread id is text of at most {MAX_THREAD_ID} characters, without NUL or lone "
+                f"surrogates. {thread_id[:40]!r} is not. Nothing was changed."
+            )
+        backend.setup()
+        seen = backend.entry(thread_id)
+        if seen and not backend.dead([seen.token]):
+            raise busy(thread_id)
+        token = int.from_bytes(os.urandom(8)) >> 2
+        backend.hold(token)
+        try:
+            # Read again: the last holder may have committed once more before it let go.
+            taken = backend.take(thread_id, seen.token if seen else None, token)
+            entry = backend.entry(thread_id) if taken else None
+            if entry is None or entry.token != token:
+                raise busy(thread_id)
+        except BaseException:
+            backend.let_go(token)
+            raise
+        self.backend = backend
+        self.entry = entry
+        self.claim = Claim(thread_id, entry.key, token)
+        self.thread = None
+        self.is_new = seen is None
+        self.strands = Strands()
+        self.recent: dict[str, Stored] = {}
+        """The last committed large value of each name, which any lane may refer to."""
+        self._records = records
+        self._lock = allocate_lock()
+        self._released = False
+
+    def lane(self, ns: str) -> CompactLane:
+        return CompactLane(self, ns)
+
+    def prepare_thread(self, thread: Thread) -> Part:
+        return Part(self._records.changes(thread))
+
+    def prepare_decision(self, decision: Decision) -> Part:
+        return Part([log_entry(decision)])
+
+    def prepare_copy(self, source_thread_id: str, checkpoint_id: str) -> Part:
+        source = find_entry(self.backend, source_thread_id)
+        if source is None:
+            raise no_checkpoint(source_thread_id, checkpoint_id)
+        return Part(copy_past(self.backend, source, checkpoint_id))
+
+    def commit(self, parts: Sequence[Part], durable: bool = False) -> None:
+        with self._lock:
+            if changes := self._changes(parts):
+                # A commit whose answer is lost may still have happened.
+                self.is_new = False
+                self.backend.commit(self.claim, changes, durable)
+                self._committed(parts)
+
+    def try_commit(self, parts: Sequence[Part]) -> bool:
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            if changes := self._changes(parts):
+                if not self.backend.try_commit(self.claim, changes):
+                    return False
+                self._committed(parts)
+            return True
+        finally:
+            self._lock.release()
+
+    def _changes(self, parts: Sequence[Part]) -> list[Change]:
+        if self._released:
+            raise claim_lost(self.claim.thread_id)
+        changes: list[Change] = []
+        turns: dict[CompactLane, int] = {}
+        for part in parts:
+            if lane := part.lane:
+                # A row without its parent could never be read.
+                if part.turn != turns.get(lane, lane.committed) + 1:
+                    raise StorageError(
+                        f"An earlier step of thread {self.claim.thread_id!r} was not stored, so "
+                        "this one cannot be. Retry the thread."
+                    )
+                turns[lane] = part.turn
+            changes += part.changes
+        return changes
+
+    def _committed(self, parts: Sequence[Part]) -> None:
+        self.claim.commits += 1
+        self.is_new = False
+        for part in parts:
+            if part.lane:
+                part.lane.committed = part.turn
+                if part.large:
+                    self.recent.update(part.large)
+
+    def release(self) -> None:
+        with self._lock:
+            if self._released:
+                return
+            self._released = True
+            try:
+                if self.is_new:
+                    with suppress(PausepointError):
+                        self.backend.commit(self.claim, [("drop_thread", ())], durable=False)
+            finally:
+                self.backend.let_go(self.claim.token)

@@ -1,0 +1,60 @@
+"""From a path or a URL to its saver, and to text that is safe to show."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from pausepoint.engine.errors import StorageError
+
+if TYPE_CHECKING:
+    from pausepoint.storage.compact.saver import CompactSaver
+
+_SAVERS = {
+    "postgresql": "PostgresSaver",
+    "postgres": "PostgresSaver",
+    "redis": "RedisSaver",
+    "rediss": "RedisSaver",
+}
+
+
+def open_saver(location: str, *, create: bool, read_only: bool = False) -> CompactSaver:
+    """Open a SQLite path, or a `postgresql://` or `redis://` URL.
+
+    With `create`, a missing database is set up; without it, that is a `StorageError`.
+    """
+    from pausepoint import storage
+
+    name = "SqliteSaver"
+    if url := re.fullmatch(r"\s*([A-Za-z][\w+.-]+)://(.*?)\s*", location, re.DOTALL):
+        scheme = url[1].lower()
+        if scheme not in _SAVERS:
+            raise StorageError(
+                f"Pausepoint has no saver for {scheme}:// URLs. Give the path of a SQLite file, "
+                "or a postgresql:// or redis:// URL."
+            )
+        name, location = _SAVERS[scheme], f"{scheme}://{url[2]}"
+    try:
+        saver: CompactSaver = getattr(storage, name)(location, read_only=read_only)
+    except ImportError as error:
+        raise StorageError(str(error)) from error
+    try:
+        if create and not read_only:
+            saver.setup()
+        else:
+            saver.require_database()
+    except BaseException:
+        saver.close()
+        raise
+    return saver
+
+
+def check_url(url: str) -> None:
+    """Refuse a URL in which a driver would take part of the password for a host or a name."""
+    rest = url.partition("://")[2]
+    login = rest.rpartition("@")[0]
+    if ":" in login and re.search(r"[@/?#]", login):
+        raise StorageError(
+            "The database URL is ambiguous: it has @, /, ? or # before its last @. In a password "
+            "or an option, write them as %40, %2F, %3F and %23."
+        )
