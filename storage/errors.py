@@ -66,5 +66,16 @@ def no_database(location: str) -> StorageError:
     )
 
 
+def disconnected(location: str, reason: object) -> DisconnectedError:
+    return DisconnectedError(
+        f"Cannot reach {location}: {str(reason).rstrip('.')}. Check the server and try again. "
+        "A run that was cut off shows as crashed, and can be retried."
+    )
+
+
+def closed(location: str) -> StorageError:
+    return StorageError(f"The saver for {location} is closed. Open a new one.")
+
+
 def opened_read_only(location: str) -> StorageError:
     return StorageError(f"{location} was opened read-only. Nothing ran and nothing was changed.")

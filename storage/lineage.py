@@ -27,17 +27,17 @@ def history_entry(saved: CheckpointTuple) -> HistoryEntry:
     from datetime import datetime
 
     checkpoint, metadata = saved.checkpoint, saved.metadata
-    step = metadata.get("step", 0)
     sent = [send.node for send in checkpoint.get("pending_sends", ())]
-    written = (key for key, at in checkpoint["channel_versions"].items() if at == step + 2)
+    results = checkpoint.get("results", ())
+    written = once_each(key for _, _, writes in results for key, _ in writes)
     return HistoryEntry(
         address(saved.config)[1],
         saved.id,
         address(saved.parent_config)[2] if saved.parent_config else None,
         datetime.fromisoformat(checkpoint["ts"]).timestamp(),
         metadata.get("source", "update"),
-        step,
-        once_each(node for _, node, _ in checkpoint.get("results", ())),
+        metadata.get("step", 0),
+        once_each(node for _, node, _ in results),
         tuple(key for key in written if not is_internal(key)),
         once_each([*sent, *checkpoint.get("triggered", ())]),
         metadata.get("parents", {}),

@@ -14,7 +14,7 @@ from weakref import WeakSet
 from pausepoint.engine.errors import StorageError, refuse_unsupported
 from pausepoint.storage.compact.backend import Change, Claim
 from pausepoint.storage.compact.saver import CompactSaver
-from pausepoint.storage.errors import claim_lost, opened_read_only
+from pausepoint.storage.errors import claim_lost, closed, opened_read_only
 from pausepoint.storage.sql import files, locks
 from pausepoint.storage.sql.tables import CHANGES, SqlBackend
 
@@ -94,7 +94,7 @@ class SqliteBackend(SqlBackend):
             self._disconnect()
         if self._connection is None:
             if self._closed or self._path is None:
-                raise StorageError(f"The saver for {self.location} is closed. Open a new one.")
+                raise closed(self.location)
             if opened := files.open_existing(self._path, self.location):
                 self._connection, snapshot = opened
                 self._snapshot = self._stamp() if snapshot else None
@@ -198,6 +198,9 @@ class SqliteBackend(SqlBackend):
     def _commit(self, claim: Claim, changes: Sequence[Change], durable: bool) -> None:
         connection = self._connection or self._writer()
         execute, key = connection.execute, claim.key
+        if connection.in_transaction:
+            # The collector closed an abandoned stream in the middle of another run's commit.
+            raise StorageError(f"The end of thread {claim.thread_id!r} was not stored. Retry it.")
         if len(changes) == 1 and changes[0][0] == "checkpoint" and not durable:
             if not execute(_STEP, (key, claim.token, *changes[0][1])).rowcount:
                 raise claim_lost(claim.thread_id)
