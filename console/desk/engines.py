@@ -7,8 +7,9 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
+from pausepoint.console.desk.errors import DeskError
 from pausepoint.engine.checkpoint.saver import Reader
-from pausepoint.engine.checkpoint.threads import Breakpoints, Shape, Thread
+from pausepoint.engine.checkpoint.threads import Breakpoints, Settings, Shape, Thread
 from pausepoint.engine.constants import MISSING, Config
 
 UNNAMED: Final = "LangGraph"
@@ -35,6 +36,30 @@ class Act:
     @property
     def expect(self) -> str:
         return self.thread.revision if self.thread else ""
+
+    def run_config(self, ns: str = "", checkpoint_id: str | None = None) -> Config:
+        """The thread's remembered settings, under what the reviewer supplied."""
+        settings = self.thread.settings if self.thread else Settings()
+        limit = {"recursion_limit": settings.recursion_limit} if settings.recursion_limit else {}
+        named = {**dict(settings.configurable), **self.config.get("configurable", {})}
+        named.update(thread_id=self.thread_id, checkpoint_ns=ns)
+        if checkpoint_id is not None:
+            named["checkpoint_id"] = checkpoint_id
+        return {**limit, **self.config, "configurable": named}
+
+    def require_withheld(self) -> None:
+        settings = self.thread.settings if self.thread else Settings()
+        for option, needed, given in (
+            ("--config", settings.withheld, self.config.get("configurable", {})),
+            ("--context", settings.context, self.context or {}),
+        ):
+            if lacking := [name for name in needed if name not in given]:
+                example = ", ".join(f'"{name}": ...' for name in lacking)
+                raise DeskError(
+                    f"Thread {self.thread_id!r} was run with {', '.join(map(repr, lacking))}, "
+                    f"which is never stored. Nothing was run. Supply it with {option} "
+                    f"'{{{example}}}'."
+                )
 
 
 class Launch(NamedTuple):

@@ -1,0 +1,100 @@
+"""Which classes LangGraph may build while the console uses it.
+
+Left alone it imports and calls whatever the data names, and turns an object whose class is gone
+into a dict, which the next checkpoint makes permanent.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import sys
+from contextlib import suppress
+from enum import Enum
+from typing import Any, Final
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from pausepoint.engine.errors import MissingClassError
+from pausepoint.storage.langgraph.values import named_classes
+
+_MAIN: Final = "__main__"
+_STANDARD: Final = {
+    "builtins": ("set", "frozenset"),
+    "collections": ("deque",),
+    "datetime": ("date", "datetime", "time", "timedelta", "timezone"),
+    "decimal": ("Decimal",),
+    "ipaddress": tuple(
+        f"IPv{v}{kind}" for v in "46" for kind in ("Address", "Interface", "Network")
+    ),
+    "langgraph.constants": ("Send",),
+    "langgraph.store.base": ("Item", "SearchItem"),
+    "langgraph.types": ("Send",),
+    "pathlib": ("Path", "PosixPath", "WindowsPath"),
+    "pathlib._local": ("Path", "PosixPath", "WindowsPath"),
+    "re": ("compile",),
+    "uuid": ("UUID",),
+    "zoneinfo": ("ZoneInfo",),
+}
+
+
+class CheckedSerializer:
+    """A serializer that loads only standard types, and data classes that are already imported."""
+
+    def __init__(self, own: Any, graph: Any) -> None:
+        self._own = own
+        self._graph = graph
+        self._passed: set[tuple[str, str]] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._own, name)
+
+    def allow(self, classes: Any) -> None:
+        self._own = BaseCheckpointSaver(serde=self._own).with_allowlist(classes).serde
+
+    def dumps_typed(self, value: Any) -> tuple[str, bytes]:
+        stored: tuple[str, bytes] = self._own.dumps_typed(value)
+        return stored
+
+    def loads_typed(self, stored: tuple[str, bytes]) -> Any:
+        tag, _, cipher = stored[0].partition("+")
+        encrypted = cipher and hasattr(self._own, "cipher")
+        data = self._own.cipher.decrypt(cipher, stored[1]) if encrypted else stored[1]
+        for module, name in named_classes(tag, data) - self._passed:
+            if name not in _STANDARD.get(module, ()) and not _is_data(self._find(module, name)):
+                raise MissingClassError(
+                    f"The thread holds a {module}.{name}, which is not a data class that the graph "
+                    "has imported. Nothing was changed. Import it in the graph's module."
+                )
+            self._passed.add((module, name))
+        return self._own.loads_typed(stored)
+
+    def _find(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] in ("langchain_core", "langgraph") and _MAIN not in module:
+            with suppress(ImportError):  # They import their own parts only when they are used.
+                importlib.import_module(module)
+        if module == _MAIN and not hasattr(sys.modules[_MAIN], name):
+            # The app ran as a script, and the console has imported that script as a module.
+            for script in _modules_of(self._graph):
+                if _is_data(found := getattr(sys.modules.get(script), name, None)):
+                    setattr(sys.modules[_MAIN], name, found)
+        return getattr(sys.modules.get(module), "__dict__", {}).get(name)
+
+
+def _is_data(kind: Any) -> bool:
+    marks = ("model_fields", "__fields__", "_fields", "get_secret_value")
+    return isinstance(kind, type) and (
+        dataclasses.is_dataclass(kind)
+        or issubclass(kind, Enum)
+        or any(hasattr(kind, mark) for mark in marks)
+    )
+
+
+def _modules_of(graph: Any) -> set[str]:
+    if not (builder := getattr(graph, "builder", None)):
+        return set()
+    actions = (node.runnable for node in builder.nodes.values())
+    functions = [getattr(each, name, None) for each in actions for name in ("func", "afunc")]
+    return {str(getattr(each, "__module__", "")) for each in (*builder.schemas, *functions)}

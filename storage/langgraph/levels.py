@@ -1,0 +1,215 @@
+"""How far a step has come, in the graph and in each subgraph that its tasks are running.
+
+The root's own record can mislead. It keeps a copy of a subgraph's question after that has been
+answered, and a task's last error after it has been retried. The innermost record is the true one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Final
+
+from pausepoint.engine.checkpoint.tasks import Progress, Question, Target
+from pausepoint.engine.checkpoint.threads import Breakpoints, Gate
+from pausepoint.engine.constants import EDGE_PREFIX, END, INPUT, MISSING, NS_SEPARATOR, START
+from pausepoint.engine.errors import DamagedDataError
+from pausepoint.engine.primitives import Send
+from pausepoint.storage.langgraph.graphs import KnownGraph
+from pausepoint.storage.langgraph.source import Source, Stored
+from pausepoint.storage.langgraph.tasks import (
+    Task,
+    question_id,
+    task_ns,
+    tasks_of,
+    without_task_ids,
+)
+
+MAX_SUBGRAPH_DEPTH: Final = 64
+_MAX_EDITS: Final = 100
+_SAMPLE: Final = 50
+
+
+@dataclass(slots=True)
+class Level:
+    """A checkpoint with its tasks. The mappings are by task id."""
+
+    stored: Stored
+    tasks: list[Task]
+    progress: dict[str, Progress] = field(default_factory=dict)
+    inner: dict[str, list[Level]] = field(default_factory=dict)
+    """The head of each subgraph that an unfinished task has started."""
+    gate: Gate | None = None
+    """The breakpoint that explains why none of the tasks has started."""
+
+    @property
+    def unfinished(self) -> list[Task]:
+        return [task for task in self.tasks if not task.output]
+
+    def ns_of(self, task: Task) -> str:
+        return task_ns(self.stored.ns, task.node, task.id)
+
+    def walk(self, met: set[str] | None = None) -> Iterator[Level]:
+        """This level and those within it, each once."""
+        met = set() if met is None else met
+        met.add(self.stored.ns)
+        yield self
+        for levels in self.inner.values():
+            for level in levels:
+                if level.stored.ns not in met:
+                    yield from level.walk(met)
+
+
+class Survey:
+    """Reads the levels of one thread."""
+
+    def __init__(self, source: Source, graph: KnownGraph | None) -> None:
+        self._source = source
+        self._graph = graph
+        self._heads: dict[str, Level | None] = {}
+
+    def level(self, stored: Stored) -> Level:
+        if stored.ns.count(NS_SEPARATOR) > MAX_SUBGRAPH_DEPTH:
+            raise DamagedDataError(
+                f"Thread {stored.thread_id!r} nests more than {MAX_SUBGRAPH_DEPTH} subgraphs."
+            )
+        level = Level(stored, self.tasks(stored))
+        for task in level.tasks:
+            if not task.output and (inner := list(self._subgraphs(level, task))):
+                level.inner[task.id] = inner
+            level.progress[task.id] = _progress(level, task)
+        started = any(task.output or task.asked or task.error for task in level.tasks)
+        if level.tasks and not started and not level.inner:
+            level.gate = self._gate(level)
+        return level
+
+    def tasks(self, stored: Stored) -> list[Task]:
+        graph = self._graph_at(stored.ns)
+        return tasks_of(stored, graph.joins if graph else (), self._inferred(stored, graph))
+
+    def last_step(self, stored: Stored) -> tuple[str, ...]:
+        """The nodes whose output led to a checkpoint, looking past the edits since."""
+        for _ in range(_MAX_EDITS):
+            if "after" in stored.note:
+                return tuple(stored.note["after"])
+            if stored.source == "input" or not (parent := self.parent(stored)):
+                break
+            if stored.source == "loop":
+                nodes = (task.node for task in self.tasks(parent) if task.node != INPUT)
+                return tuple(dict.fromkeys(nodes))
+            stored = parent
+        return ()
+
+    def parent(self, stored: Stored, *, outline: bool = True) -> Stored | None:
+        if stored.parent_id is None:
+            return None
+        return self._source.load(stored.thread_id, stored.ns, stored.parent_id, outline=outline)
+
+    def _graph_at(self, ns: str) -> KnownGraph | None:
+        return self._graph.at(ns) if self._graph else None
+
+    def _subgraphs(self, level: Level, task: Task) -> Iterator[Level]:
+        thread_id, first = level.stored.thread_id, level.ns_of(task)
+        for call in count():
+            head = self._head(thread_id, f"{first}{NS_SEPARATOR}{call}" if call else first)
+            if head is None:
+                break
+            yield head
+        # This history outlives the task. If nothing is pending in it, it is an earlier task's.
+        if not call and (head := self._head(thread_id, without_task_ids(first))) and head.tasks:
+            yield head
+
+    def _head(self, thread_id: str, ns: str) -> Level | None:
+        if ns not in self._heads:
+            self._heads[ns] = None
+            if stored := self._source.load(thread_id, ns, outline=True):
+                self._heads[ns] = self.level(stored)
+        return self._heads[ns]
+
+    def _gate(self, level: Level) -> Gate | None:
+        ns = level.stored.ns
+        if not (graph := self._graph_at(ns)):
+            return None
+        if graph.after and (nodes := _among(self.last_step(level.stored), graph.after)):
+            return Gate("after", nodes, ns)
+        nodes = _among(tuple(task.node for task in level.tasks), graph.before)
+        return Gate("before", nodes, ns) if nodes else None
+
+    def _inferred(self, stored: Stored, graph: KnownGraph | None) -> Mapping[str, str]:
+        """Pending nodes that a checkpoint does not name, each with its trigger."""
+        if stored.sealed:
+            parent = self.parent(stored)
+            written = [write.channel for write in parent.writes] if parent else []
+            edges = (name for name in written if name.startswith(EDGE_PREFIX))
+            return {name.removeprefix(EDGE_PREFIX): name for name in edges}
+        if stored.format >= 3:
+            return {}
+        # Early formats say which nodes have just run, and leave their edges to the graph.
+        ran = stored.nodes_run.intersection(stored.values)
+        if graph:
+            plain = (edge for edge in graph.shape["edges"] if not edge[2] and edge[1] != END)
+            return {target: source for source, target, *_ in plain if source in ran}
+        if tasks_of(stored):
+            return {}
+        return {node: via for node, via in self._edges_taken(stored) if via in ran}
+
+    def _edges_taken(self, stored: Stored) -> Iterator[tuple[str, str]]:
+        """Each node with a trigger that it has seen, in threads that went at least as far."""
+        heads = [stored]
+        for thread_id in () if stored.ns else self._source.recent_threads()[:_SAMPLE]:
+            try:
+                heads.append(self._source.load(thread_id, "", outline=True) or stored)
+            except DamagedDataError:
+                continue
+        for head in heads:
+            if head.nodes_run >= stored.nodes_run:
+                yield from ((node, via) for node in head.nodes_run for via in head.seen[node])
+
+
+def _among(nodes: tuple[str, ...], breakpoints: Breakpoints) -> tuple[str, ...]:
+    chosen = (
+        node for node in nodes if node != START and (breakpoints == "*" or node in breakpoints)
+    )
+    return tuple(dict.fromkeys(chosen))
+
+
+def _progress(level: Level, task: Task) -> Progress:
+    stored, ns = level.stored, level.ns_of(task)
+    progress = Progress()
+    inner = level.inner.get(task.id, [])
+    waiting = any(each.tasks for each in inner)
+    failed_inside = False
+    for each in inner:
+        for part in each.progress.values():
+            progress.questions.update(part.questions)
+            progress.gates = list(dict.fromkeys((*progress.gates, *part.gates)))
+            failed_inside = failed_inside or part.error is not None
+        progress.gates += [each.gate] if each.gate else []
+    answered = {question_id(ns, index) for index in range(len(task.answers))}
+    asking = question_id(ns, len(task.answers))
+    edited = stored.note.get("asked_before", ())
+    for asked in task.asked:
+        own = asked.id == asking or asked.id in answered
+        if not own and (asked.id in progress.questions or waiting or (inner and task.error)):
+            continue
+        # Before LangGraph numbered a task's questions they shared one id, so an id that has its
+        # answer proves nothing unless the task went on to finish or to fail.
+        done = task.output or (task.error and asked.id in answered)
+        answer = (task.answers[-1] if task.answers else None) if done else MISSING
+        progress.questions[asked.id] = Question(asked, ns, answer=answer, edited=asked.id in edited)
+    if task.output:
+        progress.writes = [write for write in task.output if stored.is_key(write[0])]
+        progress.routed = targets(task.output)
+    elif failed_inside or not (progress.open or progress.gates):
+        progress.error = task.error
+    return progress
+
+
+def targets(writes: list[tuple[str, object]]) -> list[Target]:
+    """The nodes and the Sends that a task's writes choose."""
+    return [
+        value if isinstance(value, Send) else channel.removeprefix(EDGE_PREFIX)
+        for channel, value in writes
+        if isinstance(value, Send) or channel.startswith(EDGE_PREFIX)
+    ]

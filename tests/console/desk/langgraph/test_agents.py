@@ -1,0 +1,141 @@
+import pytest
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.tools import tool
+from langgraph.types import Command
+
+from pausepoint.console.desk.errors import DeskError
+from pausepoint.console.desk.questions import Verdict
+from pausepoint.engine.errors import GraphMismatchError
+from tests.console.desk.langgraph.apps import (
+    REQUEST,
+    agent,
+    approve,
+    build,
+    finish,
+    ran,
+    refund,
+    status,
+)
+
+both_modes = pytest.mark.parametrize("mode", ["batched", "per_call"])
+
+
+def reply(app):
+    return app.state().values["messages"][-1].content
+
+
+@both_modes
+def test_approved_calls_run_once(app, mode):
+    app.start(agent(mode), REQUEST)
+    desk = app.desk()
+    assert "refund A-17 120" in desk.review("t").thread.summary
+    approve(desk)
+    assert (sorted(ran), reply(app)) == (["email", "refund 120"], "refunded 120 / sent")
+
+
+@both_modes
+def test_rejected_calls_do_not_run_and_the_model_is_told_why(app, mode):
+    app.start(agent(mode), REQUEST)
+    desk = app.desk()
+    finish(desk.reject(desk.review("t"), "too much"))
+    assert (ran, status(desk)) == ([], "done")
+    assert "too much" in reply(app)
+
+
+def test_each_call_of_a_batch_gets_its_own_decision(app):
+    app.start(agent(), REQUEST)
+    desk = app.desk()
+    review = desk.review("t")
+    verdicts = [Verdict("edit", {"order": "A-17", "amount": 50}), Verdict("reject", "no")]
+    finish(desk.answer(review, review.open[0].answer_from(verdicts)))
+    assert ran == ["refund 50"]
+
+
+def test_one_call_is_approved_while_the_app_decides_the_other(app):
+    app.start(agent("per_call"), REQUEST)
+    desk = app.desk()
+    approve(desk, question=desk.review("t").open[0].id)
+    (left,) = app.state().interrupts
+    assert (ran, left.value["name"]) == (["refund 120"], "email")
+    app.invoke(Command(resume={left.id: {"type": "approve"}}))
+    assert ran == ["refund 120", "email"]
+
+
+def test_a_malformed_batch_is_refused_before_it_can_be_stored(app):
+    app.start(agent(), REQUEST)
+    desk, before = app.desk(), app.rows()
+    with pytest.raises(DeskError, match="2 decisions"):
+        desk.answer(desk.review("t"), {"decisions": [{"type": "approve"}]})
+    assert app.rows() == before
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("by", ["app", "console"])
+def test_a_thread_stuck_on_a_malformed_answer_is_repaired(app, nested, by):
+    from langgraph.graph import MessagesState
+
+    graph = build("agent", state=MessagesState, agent=agent()).compile() if nested else agent()
+    app.start(graph, REQUEST)
+    good = Command(resume={"decisions": [{"type": "approve"}] * 2})
+    for attempt in (Command(resume={"decisions": []}), good):
+        with pytest.raises(ValueError, match="decisions"):
+            app.invoke(attempt)
+    desk = app.desk()
+    assert status(desk) == "failed"
+    assert "takes the answer back" in desk.diagnose(desk.review("t"))
+    desk.repair(desk.review("t"))
+    assert (status(desk), ran) == ("paused", [])
+    app.invoke(good) if by == "app" else approve(desk)
+    assert reply(app) == "refunded 120 / sent"
+
+
+@both_modes
+def test_an_edited_message_keeps_its_class_and_id_and_the_calls_still_wait(app, mode):
+    app.start(agent(mode), REQUEST)
+    desk, old = app.desk(), app.state().values["messages"]
+    desk.apply(desk.plan_edit(desk.review("t"), {("messages", 0, "content"): "Refund it"}))
+    new = app.state().values["messages"]
+    assert [(type(each), each.id) for each in new] == [(type(each), each.id) for each in old]
+    assert (new[0].content, ran) == ("Refund it", [])
+    assert desk.review("t").open
+    approve(desk)
+    assert reply(app) == "refunded 120 / sent"
+
+
+@wrap_model_call
+def sync_only(request, handler):
+    ran.append("middleware")
+    return handler(request)
+
+
+@wrap_model_call
+async def async_only(request, handler):
+    ran.append("middleware")
+    return await handler(request)
+
+
+@pytest.mark.parametrize("middleware", [sync_only, async_only])
+def test_middleware_runs_in_the_only_way_that_it_can(app, middleware):
+    app.start(agent(), REQUEST)
+    approve(app.desk(agent(middleware=[middleware])))
+    assert ran[-1] == "middleware"
+
+
+@both_modes
+def test_an_async_tool_runs(app, mode):
+    @tool
+    async def email(to: str) -> str:
+        """Send an email."""
+        return "awaited"
+
+    app.start(agent(mode), REQUEST)
+    approve(app.desk(agent(mode, tools=(refund, email))))
+    assert reply(app) == "awaited / refunded 120"
+
+
+def test_another_agent_with_the_same_nodes_is_refused(app):
+    app.start(agent(name="billing"), REQUEST)
+    with pytest.raises(GraphMismatchError, match="billing"):
+        approve(app.desk(agent(name="support")))
+    approve(app.desk())
+    assert status(app.desk()) == "done"
