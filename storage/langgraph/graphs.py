@@ -68,5 +68,7 @@ def owner(graphs: Sequence[KnownGraph], stored: Stored, record: Thread | None) -
     fitting = [graph for graph in graphs if not graph.misfit(stored)]
     if len(fitting) > 1:
         name = stored_name(stored) or (record.graph if record else None)
-        fitting = [graph for graph in fitting if name and name in (graph.name, graph.agent_name)]
+        agent = stored.metadata.get(AGENT_NAME)
+        named = [graph for graph in fitting if name == graph.name]
+        fitting = named or [graph for graph in fitting if graph.agent_name == agent]
     return fitting[0] if len(fitting) == 1 else None

@@ -6,8 +6,10 @@ answered, and a task's last error after it has been retried. The innermost recor
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import count
 from typing import Final
 
@@ -19,6 +21,7 @@ from pausepoint.engine.primitives import Send
 from pausepoint.storage.langgraph.graphs import KnownGraph
 from pausepoint.storage.langgraph.source import Source, Stored
 from pausepoint.storage.langgraph.tasks import (
+    UNKNOWN_NODE,
     Task,
     question_id,
     task_ns,
@@ -150,21 +153,27 @@ class Survey:
         if graph:
             plain = (edge for edge in graph.shape["edges"] if not edge[2] and edge[1] != END)
             return {target: source for source, target, *_ in plain if source in ran}
-        if tasks_of(stored):
+        if any(task.node != UNKNOWN_NODE for task in tasks_of(stored)):
             return {}
         return {node: via for node, via in self._edges_taken(stored) if via in ran}
 
     def _edges_taken(self, stored: Stored) -> Iterator[tuple[str, str]]:
         """Each node with a trigger that it has seen, in threads that went at least as far."""
-        heads = [stored]
-        for thread_id in () if stored.ns else self._source.recent_threads()[:_SAMPLE]:
-            try:
-                heads.append(self._source.load(thread_id, "", outline=True) or stored)
-            except DamagedDataError:
-                continue
-        for head in heads:
-            if head.nodes_run >= stored.nodes_run:
-                yield from ((node, via) for node in head.nodes_run for via in head.seen[node])
+        others = [] if stored.ns else _recently_seen(self._source, self._source.change_token())
+        for seen in (stored.seen, *others):
+            if seen.keys() >= stored.nodes_run:
+                nodes = (node for node in seen if not node.startswith("__"))
+                yield from ((node, via) for node in nodes for via in seen[node])
+
+
+@lru_cache(maxsize=1)
+def _recently_seen(source: Source, _token: Hashable) -> list[dict[str, dict[str, int]]]:
+    found = []
+    for thread_id in source.recent_threads()[:_SAMPLE]:
+        with suppress(DamagedDataError):
+            if head := source.load(thread_id, "", outline=True):
+                found.append(head.seen)
+    return found
 
 
 def _among(nodes: tuple[str, ...], breakpoints: Breakpoints) -> tuple[str, ...]:

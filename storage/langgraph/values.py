@@ -20,8 +20,8 @@ from pausepoint.engine.checkpoint.records import StoredObject, Unreadable
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.engine.primitives import Interrupt, Overwrite, Send
 
-MAX_OBJECT_DEPTH: Final = 24
-"""Objects within objects. Each is a msgpack document of its own, parsed on the C stack."""
+MAX_OBJECT_DEPTH: Final = 100
+_NESTED_PARSERS: Final = 3
 
 Decrypt: TypeAlias = Callable[[str, bytes], bytes]
 """Takes a cipher's name and the ciphertext."""
@@ -99,7 +99,13 @@ class _Unpacker:
             raise ValueError("objects are nested too deeply")
         self._depth += 1
         try:
-            return ormsgpack.unpackb(data, ext_hook=self._object, option=ormsgpack.OPT_NON_STR_KEYS)
+            if self._depth <= _NESTED_PARSERS:
+                return _parse(data, self._object)
+            # Each object is a document of its own, and parsers within parsers fill the C stack.
+            inner: list[tuple[int, bytes]] = []
+            _parse(data, lambda *each: inner.append(each))
+            objects = iter([self._object(*each) for each in inner])
+            return _parse(data, lambda *_: next(objects))
         finally:
             self._depth -= 1
 
@@ -129,6 +135,10 @@ class _Unpacker:
         if not isinstance(given, dict):  # A pydantic root model.
             return StoredObject(module, name, {"root": given})
         return _instance(module, name, [], given)
+
+
+def _parse(data: bytes, build: Callable[..., Any]) -> Any:
+    return ormsgpack.unpackb(data, ext_hook=build, option=ormsgpack.OPT_NON_STR_KEYS)
 
 
 def _from_envelope(value: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 from pausepoint.console.desk.engines import Act
 from pausepoint.console.desk.values import to_json
+from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.checkpoint.session import Session
 from pausepoint.engine.checkpoint.threads import (
     Action,
@@ -88,8 +89,8 @@ class Claim:
             thread.checkpoint_id if thread else "",
             tuple(dict.fromkeys((thread.next if thread else ()) if nodes is None else nodes)),
             act.note,
-            {key: to_json(value) for key, value in (before or {}).items()},
-            {key: to_json(value) for key, value in (after or {}).items()},
+            self._logged(before or {}),
+            self._logged(after or {}),
         )
 
     def recheck(self) -> None:
@@ -120,6 +121,7 @@ class Claim:
         decision: Decision | None = None,
     ) -> None:
         """Record how the thread is left. Without a `status`, whatever is pending waits."""
+        failure = None if self.confidential else failure
         if standing is None:
             self._store(decision, status="failed", failure=failure)
             return
@@ -133,6 +135,17 @@ class Claim:
             gate=gate,
             failure=failure,
         )
+
+    @property
+    def confidential(self) -> bool:
+        """The app encrypts its state and the ledger does not, so none of it may go there."""
+        return self._reader.source.decrypt is not None
+
+    def _logged(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        hidden = Unreadable("encrypted", "not logged")
+        return {
+            key: to_json(hidden if self.confidential else value) for key, value in values.items()
+        }
 
     def _store(self, decision: Decision | None, **changes: Any) -> None:
         self._record = replace(

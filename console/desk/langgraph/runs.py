@@ -23,6 +23,7 @@ from pausepoint.engine.graph.schema import defaults_of, field_types
 from pausepoint.storage.langgraph.graphs import joined
 from pausepoint.storage.langgraph.standing import Standing
 
+_CUT_SHORT: Final = ("crashed", "cancelled")
 _MAX_RETRIES: Final = 100
 
 
@@ -120,7 +121,7 @@ def _require_context(binding: Binding, act: Act) -> None:
 
 def _lost_answers(binding: Binding, claim: Claim, standing: Standing) -> Mapping[str, Any]:
     """Answers that are in the log only: LangGraph stores one when its node has finished."""
-    if not claim.thread or claim.thread.status not in ("crashed", "cancelled"):
+    if claim.confidential or not claim.thread or claim.thread.status not in _CUT_SHORT:
         return {}
     waiting = {question.interrupt.id for question in standing.open}
     for decision in binding.reader.list_decisions(claim.act.thread_id, limit=_MAX_RETRIES):

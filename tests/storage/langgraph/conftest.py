@@ -1,0 +1,3 @@
+from tests.console.desk.langgraph.conftest import app
+
+__all__ = ["app"]
