@@ -1,1 +1,190 @@
-"""What a graph is and how it runs."""
+"""The graph engine: what a graph is and how it runs. It knows no database and no terminal."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pausepoint.engine.channels.base import BaseChannel
+from pausepoint.engine.channels.kinds import (
+    BinaryOperatorAggregate,
+    Context,
+    EphemeralValue,
+    LastValue,
+    Topic,
+    UntrackedValue,
+)
+from pausepoint.engine.channels.reducers import accumulate_if_relevant, deduplicate, sliding_window
+from pausepoint.engine.checkpoint.records import StoredObject
+from pausepoint.engine.checkpoint.threads import Decision, Pause, Thread
+from pausepoint.engine.constants import END, MISSING, START
+from pausepoint.engine.errors import (
+    AmbiguousAnswerError,
+    ClaimLostError,
+    ConflictError,
+    DamagedDataError,
+    EmptyChannelError,
+    EmptyInputError,
+    GraphBubbleUp,
+    GraphInterrupt,
+    GraphMismatchError,
+    GraphRecursionError,
+    InvalidAnswerError,
+    InvalidUpdateError,
+    MissingClassError,
+    NotPausedError,
+    ParentCommand,
+    PausepointError,
+    StaleRevisionError,
+    StorageError,
+    ThreadBusyError,
+    UnknownCheckpointError,
+    UnknownInterruptError,
+    UnknownThreadError,
+    UnstorableValueError,
+    UnsupportedFeatureError,
+    missing_extra,
+)
+from pausepoint.engine.graph.branches import BranchSpec
+from pausepoint.engine.graph.builder import StateGraph
+from pausepoint.engine.graph.compiled import CompiledStateGraph
+from pausepoint.engine.graph.retry import RetryPolicy
+from pausepoint.engine.primitives import (
+    Command,
+    Durability,
+    Interrupt,
+    Overwrite,
+    PregelTask,
+    Send,
+    StateSnapshot,
+    StateUpdate,
+    StreamMode,
+    StreamWriter,
+)
+from pausepoint.engine.runtime.calls import GraphOutput
+from pausepoint.engine.runtime.questions import interrupt
+from pausepoint.engine.runtime.scope import (
+    Runtime,
+    get_config,
+    get_runtime,
+    get_stream_writer,
+    remaining_steps,
+)
+
+if TYPE_CHECKING:
+    from pausepoint.engine.agents.injection import InjectedState as InjectedState
+    from pausepoint.engine.agents.injection import ToolCallRequest as ToolCallRequest
+    from pausepoint.engine.agents.injection import ToolRuntime as ToolRuntime
+    from pausepoint.engine.agents.messages import REMOVE_ALL_MESSAGES as REMOVE_ALL_MESSAGES
+    from pausepoint.engine.agents.messages import MessagesState as MessagesState
+    from pausepoint.engine.agents.messages import add_messages as add_messages
+    from pausepoint.engine.agents.react import AgentState as AgentState
+    from pausepoint.engine.agents.react import create_react_agent as create_react_agent
+    from pausepoint.engine.agents.tools import ToolNode as ToolNode
+    from pausepoint.engine.agents.tools import tools_condition as tools_condition
+
+__all__ = [
+    "END",
+    "MISSING",
+    "START",
+    "AmbiguousAnswerError",
+    "BaseChannel",
+    "BinaryOperatorAggregate",
+    "BranchSpec",
+    "ClaimLostError",
+    "Command",
+    "CompiledStateGraph",
+    "ConflictError",
+    "Context",
+    "DamagedDataError",
+    "Decision",
+    "Durability",
+    "EmptyChannelError",
+    "EmptyInputError",
+    "EphemeralValue",
+    "GraphBubbleUp",
+    "GraphInterrupt",
+    "GraphMismatchError",
+    "GraphOutput",
+    "GraphRecursionError",
+    "Interrupt",
+    "InvalidAnswerError",
+    "InvalidUpdateError",
+    "LastValue",
+    "MissingClassError",
+    "NotPausedError",
+    "Overwrite",
+    "ParentCommand",
+    "Pause",
+    "PausepointError",
+    "PregelTask",
+    "RetryPolicy",
+    "Runtime",
+    "Send",
+    "StaleRevisionError",
+    "StateGraph",
+    "StateSnapshot",
+    "StateUpdate",
+    "StorageError",
+    "StoredObject",
+    "StreamMode",
+    "StreamWriter",
+    "Thread",
+    "ThreadBusyError",
+    "Topic",
+    "UnknownCheckpointError",
+    "UnknownInterruptError",
+    "UnknownThreadError",
+    "UnstorableValueError",
+    "UnsupportedFeatureError",
+    "UntrackedValue",
+    "accumulate_if_relevant",
+    "deduplicate",
+    "get_config",
+    "get_runtime",
+    "get_stream_writer",
+    "interrupt",
+    "remaining_steps",
+    "sliding_window",
+]
+
+# These need langchain-core, which takes ten times as long to import as all the rest.
+_AGENTS = {
+    "AgentState": "react",
+    "InjectedState": "injection",
+    "MessagesState": "messages",
+    "REMOVE_ALL_MESSAGES": "messages",
+    "ToolCallRequest": "injection",
+    "ToolNode": "tools",
+    "ToolRuntime": "injection",
+    "add_messages": "messages",
+    "create_react_agent": "react",
+    "tools_condition": "tools",
+}
+_LACKING = {
+    "entrypoint": "functional API",
+    "task": "functional API",
+    "BaseStore": "store",
+    "InMemoryStore": "store",
+    "InjectedStore": "store",
+    "get_store": "store",
+    "CachePolicy": "node cache",
+    "InMemoryCache": "node cache",
+    "DeltaChannel": "DeltaChannel, since every list is stored compactly",
+    "IsLastStep": "managed values; call remaining_steps()",
+    "RemainingSteps": "managed values; call remaining_steps()",
+    "TimeoutPolicy": "node timeouts; set the graph's step_timeout",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LACKING:
+        raise UnsupportedFeatureError(f"Pausepoint does not have LangGraph's {_LACKING[name]}.")
+    if name not in _AGENTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        module = import_module(f"{__name__}.agents.{_AGENTS[name]}")
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != "langchain_core":
+            raise
+        raise missing_extra(name, "agents") from error
+    globals()[name] = getattr(module, name)
+    return globals()[name]

@@ -18,6 +18,25 @@ class InvalidUpdateError(PausepointError):
     """A write or an edit that the state cannot take."""
 
 
+class ConcurrentWriteError(InvalidUpdateError):
+    """Several writes in one step to a key that takes one."""
+
+    def __init__(self, key: str, nodes: Sequence[str] = (), overwrites: bool = False) -> None:
+        super().__init__(key, nodes, overwrites)
+        self.key, self.nodes, self.overwrites = key, nodes, overwrites
+
+    def __str__(self) -> str:
+        names = " and ".join(map(repr, self.nodes[:4])) + (" and more" if self.nodes[4:] else "")
+        by = f", by {names}" if names else ""
+        if self.overwrites:
+            return f"Key {self.key!r} got more than one Overwrite in one step{by}. Keep only one."
+        return (
+            f"Key {self.key!r} was written more than once in one step{by}, and holds one value. "
+            f"Give it a reducer, as in `{self.key}: Annotated[list, operator.add]`, or write it "
+            "from one node only."
+        )
+
+
 class EmptyChannelError(PausepointError):
     """A read of a channel that holds no value."""
 
@@ -28,6 +47,9 @@ class EmptyInputError(PausepointError):
 
 class GraphRecursionError(PausepointError, RecursionError):
     """A run that used up its `recursion_limit`."""
+
+    gate: Gate | None = None
+    """The breakpoint that it had just reached, at which the thread now waits."""
 
 
 class UnsupportedFeatureError(PausepointError, NotImplementedError):
@@ -135,3 +157,10 @@ def refuse_unsupported(**arguments: object) -> None:
                 f"Pausepoint does not have LangGraph's `{name}`. Remove it, or keep this graph on "
                 "LangGraph: the console reviews those too."
             )
+
+
+def missing_extra(feature: str, extra: str) -> ImportError:
+    return ImportError(
+        f"{feature} needs Pausepoint's `{extra}` extra. In a clone of the project, run: "
+        f"pip install '.[{extra}]'"
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
 
 from pausepoint.engine.constants import Config
@@ -23,10 +23,7 @@ TaskResult: TypeAlias = tuple[TaskKey, str, list[Write]]
 
 
 class Checkpoint(TypedDict):
-    """The channels between two supersteps.
-
-    A channel written in step `n` has version `n + 2`, so a version names the step that wrote it.
-    """
+    """The channels between two supersteps. Those written together get the same version."""
 
     v: int
     id: str
@@ -100,7 +97,7 @@ class StoredObject:
 
     module: str
     name: str
-    fields: dict[str, Any]
+    fields: dict[str, Any] = field(hash=False)
     origin: Any = None
     """What the codec needs to store it again."""
 

@@ -27,9 +27,15 @@ class Question:
     interrupt: Interrupt
     ns: str
     """The namespace of the task that asked: `node:task_id` at each level of subgraph."""
+    slot: str = ""
+    """Which of that task's `interrupt()` calls it was."""
+    answer_type: str | None = None
+    """The name of the Python type behind its `response_schema`, if that was given as a type."""
     answer: Any = MISSING
     edited: bool = False
     """The state was edited after the question was asked or, if it has an answer, answered."""
+    replayed: bool = False
+    """Answered in another branch: the answer waits for this branch to ask the same."""
 
 
 @dataclass(slots=True)
@@ -43,13 +49,17 @@ class Progress:
     routed: list[Target] = field(default_factory=list)
     """What its conditional edges chose."""
     questions: dict[str, Question] = field(default_factory=dict)
+    latest: list[str] = field(default_factory=list)
+    """The ids of the questions that it last stopped on."""
     gates: list[Gate] = field(default_factory=list)
     """Breakpoints at which its subgraphs wait."""
     passed: list[str] = field(default_factory=list)
-    """Namespaces whose breakpoint a reviewer has approved."""
+    """Checkpoints of its subgraphs whose breakpoint a reviewer has approved."""
     ready: bool = False
     """A decision was made for it, so it runs even though something in it still waits."""
     error: str | None = None
+    memo: dict[str, Any] = field(default_factory=dict)
+    """What the node noted for its next start, such as the tool calls that it has already made."""
 
     @property
     def open(self) -> list[Question]:
@@ -69,14 +79,15 @@ class Progress:
             writes.append((_ERROR, self.error))
         if self.questions:
             writes.append((INTERRUPT, [question.interrupt for question in self.questions.values()]))
-        if self.questions or self.gates or self.passed:
+        memo = self.memo if self.writes is None else {}
+        if self.questions or self.gates or self.passed or memo:
             asked = [
-                [question.ns, question.edited]
-                + ([] if question.answer is MISSING else [question.answer])
-                for question in self.questions.values()
+                [q.ns, q.slot, q.answer_type, q.edited, q.replayed]
+                + ([] if q.answer is MISSING else [q.answer])
+                for q in self.questions.values()
             ]
-            gates = [[gate.reason, list(gate.nodes), gate.ns] for gate in self.gates]
-            writes.append((_PROGRESS, [asked, gates, self.passed, self.ready]))
+            gates = [[reason, list(nodes), *place] for reason, nodes, *place in self.gates]
+            writes.append((_PROGRESS, [asked, self.latest, gates, self.passed, self.ready, memo]))
         lasting = self.writes is None or self.questions or self.error
         return TaskWrites(task_id, writes, transient=not lasting)
 
@@ -89,11 +100,14 @@ class Progress:
             progress.writes = [write for write in writes if write[0] not in special]
             progress.goto, progress.routed = found[_ROUTES]
         if _PROGRESS in found:
-            asked, gates, progress.passed, progress.ready = found[_PROGRESS]
-            progress.gates = [Gate(reason, tuple(nodes), ns) for reason, nodes, ns in gates]
-            for item, (ns, edited, *answer) in zip(found.get(INTERRUPT, ()), asked, strict=True):
-                given = answer[0] if answer else MISSING
-                progress.questions[item.id] = Question(item, ns, given, edited)
+            asked, progress.latest, gates, *rest = found[_PROGRESS]
+            progress.passed, progress.ready, progress.memo = rest
+            progress.gates = [Gate(why, tuple(nodes), *place) for why, nodes, *place in gates]
+            for item, details in zip(found.get(INTERRUPT, ()), asked, strict=True):
+                ns, slot, kind, edited, replayed, *answer = details
+                progress.questions[item.id] = Question(
+                    item, ns, slot, kind, answer[0] if answer else MISSING, edited, replayed
+                )
         return progress
 
 

@@ -34,6 +34,8 @@ class Gate(NamedTuple):
     reason: Reason
     nodes: tuple[str, ...]
     ns: str = ""
+    checkpoint_id: str = ""
+    """For a subgraph's breakpoint, the checkpoint that an approval lets through."""
 
 
 class Failure(NamedTuple):

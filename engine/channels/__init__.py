@@ -1,0 +1,1 @@
+"""The channel contract, its kinds, and ready-made reducers."""

@@ -1,0 +1,270 @@
+"""`CompiledStateGraph`: a graph that is ready to run."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Mapping, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
+
+from typing_extensions import TypeVar
+
+from pausepoint.engine.checkpoint.saver import Saver
+from pausepoint.engine.checkpoint.threads import Shape
+from pausepoint.engine.constants import Config
+from pausepoint.engine.errors import UnsupportedFeatureError, suggest
+from pausepoint.engine.graph.plan import Plan
+from pausepoint.engine.graph.review import ReviewCalls
+from pausepoint.engine.graph.schema import Channel
+from pausepoint.engine.primitives import StreamMode
+from pausepoint.engine.runtime import calls, driver
+from pausepoint.engine.runtime.calls import RunOptions
+from pausepoint.engine.runtime.config import merge_configs
+from pausepoint.engine.runtime.effects import Driver, Steps
+from pausepoint.engine.runtime.run import Options
+from pausepoint.engine.runtime.task import Task
+
+if TYPE_CHECKING:
+    from pausepoint.engine.graph.builder import StateGraph
+    from pausepoint.engine.graph.drawing import Drawing
+
+StateT = TypeVar("StateT", default=Any)
+ContextT = TypeVar("ContextT", default=Any)
+InputT = TypeVar("InputT", default=Any)
+OutputT = TypeVar("OutputT", default=Any)
+
+AnyConfig = Mapping[str, Any] | None
+
+_DEFAULT_NAME = "LangGraph"
+_SETTABLE = (
+    "checkpointer", "config", "debug", "interrupt_after_nodes", "interrupt_before_nodes", "name",
+    "step_timeout", "stream_mode",
+)  # fmt: skip
+
+
+class CompiledStateGraph(ReviewCalls, Generic[StateT, ContextT, InputT, OutputT]):
+    is_pausepoint_graph = True
+    stream_mode: StreamMode | Sequence[StreamMode] = "updates"
+    step_timeout: float | None = None
+    """The seconds that one superstep may take."""
+
+    def __init__(
+        self,
+        builder: StateGraph[StateT, ContextT, InputT, OutputT],
+        plan: Plan,
+        checkpointer: Saver | bool | None,
+        interrupt_before: str | Sequence[str] | None,
+        interrupt_after: str | Sequence[str] | None,
+        debug: bool,
+        name: str | None,
+    ) -> None:
+        self.builder = builder
+        self.plan = plan
+        self.checkpointer = checkpointer
+        before, after = plan.breakpoints(interrupt_before), plan.breakpoints(interrupt_after)
+        self.interrupt_before_nodes: str | Sequence[str] = before if before == "*" else [*before]
+        self.interrupt_after_nodes: str | Sequence[str] = after if after == "*" else [*after]
+        self.debug = debug
+        self.name = name or _DEFAULT_NAME
+        self.config: Config = {}
+        _ = self.saver
+
+    @property
+    def saver(self) -> Saver | None:
+        checkpointer = self.checkpointer
+        if checkpointer is None or isinstance(checkpointer, bool):
+            return None
+        if not isinstance(checkpointer, Saver):
+            kind = type(checkpointer)
+            raise TypeError(
+                f"The checkpointer must be a saver from pausepoint.storage, True, False or None, "
+                f"but is a {kind.__module__}.{kind.__name__}."
+            )
+        return checkpointer
+
+    def require_saver(self) -> Saver:
+        if (saver := self.saver) is None:
+            raise ValueError("This needs stored threads: compile the graph with a checkpointer.")
+        return saver
+
+    @property
+    def given_name(self) -> str | None:
+        return None if self.name == _DEFAULT_NAME else self.name
+
+    def get_name(self) -> str:
+        return self.name
+
+    @property
+    def channels(self) -> dict[str, Channel]:
+        return self.plan.channels
+
+    @property
+    def nodes(self) -> Mapping[str, Any]:
+        return self.plan.sources
+
+    @property
+    def shape(self) -> Shape:
+        return self.plan.shape
+
+    def default_options(self) -> Options:
+        before, after = self.interrupt_before_nodes, self.interrupt_after_nodes
+        return Options(None, self.plan.breakpoints(before), self.plan.breakpoints(after))
+
+    def copy(self, update: Mapping[str, Any] | None = None) -> Self:
+        """The same graph with other settings, such as `{"checkpointer": saver}`."""
+        twin = copy.copy(self)
+        for name, value in (update or {}).items():
+            if name not in _SETTABLE:
+                raise TypeError(f"A graph has no setting {name!r}. {suggest(name, _SETTABLE)}")
+            setattr(twin, name, value)
+        return twin
+
+    def with_config(self, config: AnyConfig = None, **more: Any) -> Self:
+        """The same graph with defaults for the config of each call."""
+        return self.copy({"config": merge_configs(self.config, config, more)})
+
+    def invoke(self, input: Any, config: AnyConfig = None, **options: Unpack[RunOptions]) -> Any:
+        """Run to the end or to a pause, and return the state. Input of `None` resumes."""
+        if options.get("stream_mode", "values") != "values":
+            return list(self.stream(input, config, **options))
+        run = calls.new_run(self, config, False, **options)
+        pause = driver.drive(calls.steps_of(run, input, driver.SYNC))
+        return calls.result_of(run, pause, options.get("version") == "v2")
+
+    async def ainvoke(
+        self, input: Any, config: AnyConfig = None, **options: Unpack[RunOptions]
+    ) -> Any:
+        from pausepoint.engine.runtime import asyncio_driver
+
+        if options.get("stream_mode", "values") != "values":
+            return [event async for event in self.astream(input, config, **options)]
+        run = calls.new_run(self, config, False, **options)
+        pause = await asyncio_driver.complete(run, partial(calls.steps_of, run, input))
+        return calls.result_of(run, pause, options.get("version") == "v2")
+
+    def stream(
+        self, input: Any, config: AnyConfig = None, **options: Unpack[RunOptions]
+    ) -> Generator[Any, None, None]:
+        """Run, yielding the events of `stream_mode`. Closing the stream cancels the run."""
+        run = calls.new_run(self, config, True, **options)
+        yield from driver.stream(calls.steps_of(run, input, driver.SYNC))
+
+    def astream(
+        self, input: Any, config: AnyConfig = None, **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[Any, None]:
+        from pausepoint.engine.runtime import asyncio_driver
+
+        def steps(on_loop: Driver) -> Steps[Any]:
+            return calls.steps_of(calls.new_run(self, config, True, **options), input, on_loop)
+
+        return asyncio_driver.stream(steps)
+
+    async def astream_events(
+        self, input: Any, config: AnyConfig = None, *, version: str = "v2", **options: Any
+    ) -> AsyncIterator[Any]:
+        """LangChain's events for the run, its nodes, and the models and tools inside them."""
+        if version != "v2":
+            raise UnsupportedFeatureError(f"astream_events has version 'v2' only, not {version!r}.")
+        events = self.as_runnable().astream_events(input, config, version="v2", **options)
+        async with aclosing(events):
+            async for event in events:
+                yield event
+
+    def as_runnable(self) -> Any:
+        """The graph as a LangChain runnable, for `|`, `batch`, `with_retry` and the like."""
+        from pausepoint.engine.runtime.tracing import GraphRunnable
+
+        return GraphRunnable(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _RUNNABLE_CALLS:
+            return getattr(self.as_runnable(), name)
+        if name in ("store", "cache", "clear_cache", "aclear_cache", "stream_events"):
+            raise _MissingFeatureError(f"Pausepoint does not have LangGraph's `{name}`.")
+        raise AttributeError(f"A compiled graph has no attribute {name!r}.")
+
+    def run_as_node(self, task: Task, on: Driver) -> Steps[Any]:
+        return calls.run_as_node(self, task, on)
+
+    def subgraph_at(self, node: str) -> CompiledStateGraph:
+        if (graph := self.plan.nodes[node].subgraph) is None:
+            raise ValueError(
+                f"The graph that node {node!r} calls cannot be found from its code. Add it as a "
+                "node, or refer to it by a global or enclosing name."
+            )
+        return graph
+
+    def get_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> Iterator[tuple[str, CompiledStateGraph]]:
+        """Each node that is or calls a graph, with that graph; paths are joined by `|`."""
+        found = self._subgraphs((self.plan,) if recurse else None)
+        return (each for each in found if namespace in (None, each[0]))
+
+    def _subgraphs(
+        self, above: tuple[Plan, ...] | None
+    ) -> Iterator[tuple[str, CompiledStateGraph]]:
+        for name, node in self.plan.nodes.items():
+            if (graph := node.subgraph) is not None:
+                yield name, graph
+                if above is not None and graph.plan not in above:
+                    inner = graph._subgraphs((*above, graph.plan))
+                    yield from ((f"{name}|{path}", each) for path, each in inner)
+
+    async def aget_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> AsyncIterator[tuple[str, CompiledStateGraph]]:
+        for found in self.get_subgraphs(namespace=namespace, recurse=recurse):
+            yield found
+
+    def get_graph(self, config: AnyConfig = None, *, xray: int | bool = False) -> Drawing:
+        """Nodes and edges, to draw; `xray` opens subgraphs. No config changes a graph's shape."""
+        from pausepoint.engine.graph.drawing import draw
+
+        metadata = {}
+        watched = {"before": self.interrupt_before_nodes, "after": self.interrupt_after_nodes}
+        for name, node in self.plan.nodes.items():
+            stops = ",".join(
+                side for side, nodes in watched.items() if nodes != "*" and name in nodes
+            )
+            metadata[name] = {
+                **(node.spec.metadata or {}),
+                **({"__interrupt": stops} if stops else {}),
+            }
+        return draw(self.shape, xray, {name: each for name, each in metadata.items() if each})
+
+    async def aget_graph(self, config: AnyConfig = None, *, xray: int | bool = False) -> Drawing:
+        return self.get_graph(config, xray=xray)
+
+    def get_input_jsonschema(self, config: AnyConfig = None) -> dict[str, Any]:
+        return self._json_schema(self.plan.input_schema, "Input")
+
+    def get_output_jsonschema(self, config: AnyConfig = None) -> dict[str, Any]:
+        return self._json_schema(self.plan.output_schema, "Output")
+
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        schema = self.plan.context_schema
+        return None if schema is None else self._json_schema(schema, "Context")
+
+    def _json_schema(self, schema: Any, role: str) -> dict[str, Any]:
+        from pausepoint.engine.graph.typecheck import json_schema
+
+        described = json_schema(schema, self.name + role)
+        if role != "Context":
+            # These keys come from the run's context, not from its input.
+            for key in self.plan.context_keys:
+                described.get("properties", {}).pop(key, None)
+                if key in described.get("required", ()):
+                    described["required"].remove(key)
+        return described
+
+
+class _MissingFeatureError(UnsupportedFeatureError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` answers no."""
+
+
+_RUNNABLE_CALLS = frozenset((
+    "abatch", "abatch_as_completed", "as_tool", "assign", "batch", "batch_as_completed", "bind",
+    "map", "pick", "pipe", "with_fallbacks", "with_listeners", "with_retry",
+))  # fmt: skip

@@ -1,0 +1,226 @@
+"""A graph compiled to tables, so that a step looks up only what it touches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pausepoint.engine.channels.kinds import (
+    BinaryOperatorAggregate,
+    Context,
+    LastValue,
+    UntrackedValue,
+    keeps_old_items,
+    reducer_of,
+)
+from pausepoint.engine.checkpoint.threads import Breakpoints, Shape
+from pausepoint.engine.constants import EDGE_PREFIX, END, JOIN_PREFIX, ROOT, START
+from pausepoint.engine.errors import suggest
+from pausepoint.engine.graph.actions import Action, name_of
+from pausepoint.engine.graph.branches import BranchSpec
+from pausepoint.engine.graph.retry import RetryPolicy
+from pausepoint.engine.graph.schema import Values, defaults_of, reader_of
+
+if TYPE_CHECKING:
+    from pausepoint.engine.graph.builder import StateGraph
+    from pausepoint.engine.graph.compiled import CompiledStateGraph
+
+
+class NodeSpec(NamedTuple):
+    """A node as it was added to a builder."""
+
+    action: Action
+    input_schema: Any
+    retry_policy: tuple[RetryPolicy, ...] = ()
+    defer: bool = False
+    metadata: dict[str, Any] | None = None
+    ends: dict[str, str | None] = {}  # noqa: RUF012
+    """Where its Commands may go, with a label for the drawing."""
+
+
+class Router(NamedTuple):
+    action: Action
+    read: Callable[[Values], Any]
+    branch: BranchSpec
+
+
+class Join(NamedTuple):
+    """A barrier: its channel lists the sources that have run, and fires when it has them all."""
+
+    channel: str
+    sources: frozenset[str]
+    target: Node
+
+
+class Node:
+    def __init__(self, name: str, spec: NodeSpec, read: Callable[[Values], Any]) -> None:
+        self.name = name
+        self.spec = spec
+        self.action = spec.action
+        self.read = read
+        self.retries = spec.retry_policy
+        self.defer = spec.defer
+        self.trigger = START if name == START else EDGE_PREFIX + name
+        self.triggers = [self.trigger]
+        self.successors: list[Node] = []
+        self.joins: list[Join] = []
+        self.routers: list[Router] = []
+        source = spec.action.source
+        self.graph: CompiledStateGraph | None = source if _is_graph(source) else None
+        """The compiled graph that this node is."""
+
+    @cached_property
+    def subgraph(self) -> CompiledStateGraph | None:
+        """The graph that this node is or, as far as its code shows, calls."""
+        return next(filter(_is_graph, self.action.references()), None)
+
+    @cached_property
+    def is_sync(self) -> bool:
+        """Whether it has nothing to await, so that under asyncio all of it runs on a thread."""
+        own = self.graph.plan.is_sync if self.graph else self.action.coroutine is None
+        return own and all(router.action.coroutine is None for router in self.routers)
+
+    @cached_property
+    def asks(self) -> bool:
+        return self.action.mentions("interrupt")
+
+
+class Plan:
+    def __init__(self, builder: StateGraph) -> None:
+        self.state_schema = builder.state_schema
+        self.input_schema = builder.input_schema
+        self.output_schema = builder.output_schema
+        self.context_schema = builder.context_schema
+        self._sort_channels(builder)
+        readers = {
+            schema: reader_of(schema, keys, len(self.channels))
+            for schema, keys in builder.schemas.items()
+        }
+        self.read_state = readers[builder.state_schema]
+        self.read_output = readers[builder.output_schema]
+        entry = NodeSpec(Action(_pass_on), builder.input_schema)
+        self.start = Node(START, entry, readers[builder.input_schema])
+        self.nodes: dict[str, Node] = {}
+        for name, spec in builder.nodes.items():
+            node = self.nodes[name] = Node(name, spec, readers[spec.input_schema])
+            node.retries = node.retries or builder.default_retries
+        self.sources = {START: self.start, **self.nodes}
+        self.rank = {name: rank for rank, name in enumerate(self.sources)}
+        self.triggered = {node.trigger: node for node in self.sources.values()}
+        """The node that each trigger channel runs."""
+        self.joins: dict[str, Join] = {}
+        self._edges: list[list[Any]] = []
+        self._connect(builder, readers)
+
+    def _sort_channels(self, builder: StateGraph) -> None:
+        channels = self.channels = dict(builder.channels)
+        self.is_root = list(channels) == [ROOT]
+        self.plain = frozenset(key for key, each in channels.items() if type(each) is LastValue)
+        """Keys so simple that a run keeps just their values."""
+        self.special = {key: each for key, each in channels.items() if key not in self.plain}
+        inert = (BinaryOperatorAggregate, UntrackedValue, Context)
+        self.ticking = [key for key, each in self.special.items() if type(each) not in inert]
+        """Keys that may change in a step that does not write them."""
+        self.trusted = frozenset(
+            key for key, each in channels.items() if reducer_of(each) and keeps_old_items(each)
+        )
+        self.context_keys = [key for key, each in channels.items() if isinstance(each, Context)]
+        self.untracked = frozenset(
+            key for key, each in channels.items() if isinstance(each, UntrackedValue)
+        )
+        self.defaults = {
+            key: make
+            for key, make in defaults_of(builder.state_schema).items()
+            if reducer_of(channels[key])
+        }
+        self.state_keys, self.input_keys, self.output_keys = (
+            dict.fromkeys(key for key in keys if key not in self.context_keys)
+            for keys in (
+                channels,
+                builder.schemas[builder.input_schema],
+                builder.schemas[builder.output_schema],
+            )
+        )
+
+    def _connect(self, builder: StateGraph, readers: dict[Any, Callable[[Values], Any]]) -> None:
+        for start, end in sorted(builder.edges):
+            self._edges.append([start, end, False, None])
+            if end != END:
+                self.sources[start].successors.append(self.nodes[end])
+        for starts, end in sorted(builder.waiting_edges):
+            self._edges += [[start, end, False, None] for start in starts]
+            if end != END:
+                channel = f"{JOIN_PREFIX}{'+'.join(starts)}:{end}"
+                join = self.joins[channel] = Join(channel, frozenset(starts), self.nodes[end])
+                self.triggered[channel] = join.target
+                join.target.triggers.append(channel)
+                for start in join.sources:
+                    self.sources[start].joins.append(join)
+        for start, branches in builder.branches.items():
+            node = self.sources[start]
+            own = builder.state_schema if start == START else node.spec.input_schema
+            for branch in branches.values():
+                read = readers[branch.input_schema or own]
+                node.routers.append(Router(Action(branch.path), read, branch))
+                for label, end in (branch.ends or {}).items():
+                    self._edges.append([start, end, True, None if label == end else str(label)])
+        for name, node in self.nodes.items():
+            self._edges += [[name, end, True, label] for end, label in node.spec.ends.items()]
+
+    @cached_property
+    def is_sync(self) -> bool:
+        return all(node.is_sync for node in self.sources.values())
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self._shape(())
+
+    def _shape(self, enclosing: tuple[Plan, ...]) -> Shape:
+        leaving = {edge[0] for edge in self._edges}
+        dead_ends = [[name, END, False, None] for name in self.sources if name not in leaving]
+        enclosing += (self,)
+        return {
+            "nodes": list(self.nodes),
+            "edges": self._edges + dead_ends,
+            "channels": {
+                key: [
+                    type(channel).__name__,
+                    name_of(reducer) if (reducer := reducer_of(channel)) else None,
+                    _type_name(channel.typ),
+                ]
+                for key, channel in self.channels.items()
+            },
+            "subgraphs": {
+                name: node.subgraph.plan._shape(enclosing)
+                for name, node in self.nodes.items()
+                if node.subgraph and node.subgraph.plan not in enclosing
+            },
+        }
+
+    def breakpoints(self, names: str | Sequence[str] | None) -> Breakpoints:
+        """Check breakpoints: a mistyped one would let a run through that should have waited."""
+        listed = (names,) if isinstance(names, str) else tuple(names or ())
+        if "*" in listed:
+            return "*"
+        for name in listed:
+            if name not in self.nodes:
+                raise ValueError(
+                    f"A breakpoint names {name!r}, which is not a node. {suggest(name, self.nodes)}"
+                )
+        return listed
+
+
+def _pass_on(value: Any) -> Any:
+    return value
+
+
+def _is_graph(value: Any) -> bool:
+    return getattr(type(value), "is_pausepoint_graph", False) is True
+
+
+def _type_name(typ: Any) -> str:
+    import re
+
+    text = typ.__name__ if type(typ) is type else str(typ).removeprefix("<class '").strip("'>")
+    return re.sub(r"\b(?:[A-Za-z_]\w*\.|<locals>\.)+(?=[\w<])|<locals>\.", "", text)[:120]

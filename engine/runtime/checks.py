@@ -1,0 +1,60 @@
+"""Whether a graph can take up a stored thread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pausepoint.engine.constants import END, PARENT
+from pausepoint.engine.errors import GraphMismatchError, MissingClassError, suggest
+from pausepoint.engine.primitives import Send
+from pausepoint.engine.runtime.task import node_path
+
+if TYPE_CHECKING:
+    from pausepoint.engine.graph.plan import Plan
+    from pausepoint.engine.runtime.run import Run
+
+
+def require_nodes(run: Run) -> None:
+    """Without this, a thread whose pending node was renamed would look finished."""
+    for path in _pending_paths(run):
+        plan: Plan | None = run.plan
+        for name in path:
+            if plan is None or name in (END, PARENT):
+                break
+            if name not in plan.sources:
+                raise GraphMismatchError(
+                    f"Thread {run.thread_id!r} waits on node {name!r}, which this graph does not "
+                    f"have. {suggest(name, plan.nodes)} Nothing was changed."
+                )
+            graph = plan.sources[name].graph
+            plan = graph.plan if graph else None
+
+
+def _pending_paths(run: Run) -> Iterator[list[str]]:
+    if run.loaded is None:
+        return
+    checkpoint = run.loaded.checkpoint
+    yield from ([name] for name in checkpoint.get("triggered", ()))
+    yield from ([name] for name in {send.node for send in checkpoint.get("pending_sends", ())})
+    depth = len(node_path(run.ns))
+    for task in run.tasks:
+        yield from ([each.node] for each in (*task.goto, *task.routed) if isinstance(each, Send))
+        if progress := task.progress:
+            yield from (node_path(question.ns)[depth:] for question in progress.open)
+            for gate in progress.gates:
+                names = gate.nodes if gate.reason == "before" else ()
+                yield from ([*node_path(gate.ns)[depth:], name] for name in names)
+
+
+def require_classes(run: Run) -> None:
+    if run.lane is None or run.loaded is None:
+        return
+    stored = run.loaded.checkpoint["channel_values"]
+    for where, name in run.lane.unloaded.items():
+        is_retired = where in stored and where not in run.plan.channels | run.plan.triggered
+        if not is_retired:
+            raise MissingClassError(
+                f"Thread {run.thread_id!r} holds a {name} in {where!r}, and that class is not "
+                "loaded. Import it before the run, or replace the value. Nothing was changed."
+            )

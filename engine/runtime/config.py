@@ -1,0 +1,101 @@
+"""A run's config: merging it, and deciding which of its values may be stored."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, Final
+
+from pausepoint.engine.constants import Config
+
+DEFAULT_RECURSION_LIMIT: Final = 10_007
+TASK_KEY: Final = "__pausepoint_task"
+"""In a node's `configurable`: lets a subgraph find its task from a thread with no context."""
+
+_TOP_LEVEL = {"callbacks", "max_concurrency", "recursion_limit", "run_id", "run_name"}
+_POSITION = {"thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map"}
+_SECRET_NAME = r"(?i)key(?!word)|(?<!max_)token|secret|passw|credential|auth(?!ors?(?![a-z]))"
+_URL_PASSWORD = r"://[^/@\s]*:[^/@\s]*@"
+
+
+def merge_configs(*configs: Mapping[str, Any] | None) -> Config:
+    """Later values win; tags and lists of callbacks add up. Unknown keys go in `configurable`."""
+    merged: Config = {"configurable": {}, "metadata": {}, "tags": []}
+    for config in configs:
+        for key, value in config.items() if config else ():
+            if value is None:
+                continue
+            if key in ("configurable", "metadata"):
+                merged[key].update(value)
+            elif key == "tags":
+                merged[key] += [tag for tag in value if tag not in merged[key]]
+            elif key == "callbacks" and key in merged:
+                merged[key] = _joined_callbacks(merged[key], value)
+            elif key in _TOP_LEVEL:
+                merged[key] = value
+            else:
+                merged["configurable"][key] = value
+    return merged
+
+
+def _joined_callbacks(first: Any, second: Any) -> Any:
+    """Each is a list of LangChain handlers or a manager, which also knows the parent run."""
+    if isinstance(first, list) and isinstance(second, list):
+        return first + [handler for handler in second if handler not in first]
+    manager, other = (first, second) if isinstance(second, list) else (second, first)
+    manager = manager.copy()
+    for handler in other if isinstance(other, list) else other.inheritable_handlers:
+        manager.add_handler(handler, inherit=True)
+    return manager
+
+
+def thread_id_of(config: Config) -> str:
+    thread_id = config.get("configurable", {}).get("thread_id", config.get("thread_id"))
+    if thread_id is None:
+        raise ValueError(
+            "A graph with a checkpointer needs a thread: pass "
+            "`{'configurable': {'thread_id': ...}}` as the config."
+        )
+    return str(thread_id)
+
+
+def split_configurable(config: Config) -> tuple[dict[str, Any], list[str]]:
+    """The user's values that may be stored, and the names of those that may not."""
+    storable, withheld = {}, []
+    for name, value in config["configurable"].items():
+        if name in _POSITION or name.startswith("__") or value is None:
+            continue
+        if _is_scalar(value) and not re.search(_SECRET_NAME, name) and not _has_password(value):
+            storable[name] = value
+        else:
+            withheld.append(name)
+    return storable, withheld
+
+
+def stored_metadata(config: Config) -> dict[str, Any]:
+    """What a run adds to the metadata of each of its checkpoints."""
+    own = {name: value for name, value in config["metadata"].items() if _is_scalar(value)}
+    merged = {**split_configurable(config)[0], **own}
+    reserved = {"source", "step", "parents", *_POSITION}
+    return {
+        name: value
+        for name, value in merged.items()
+        if name not in reserved and not name.startswith("langgraph_")
+    }
+
+
+def _is_scalar(value: Any) -> bool:
+    return type(value) in (str, int, float, bool)
+
+
+def _has_password(value: Any) -> bool:
+    return isinstance(value, str) and re.search(_URL_PASSWORD, value) is not None
+
+
+def context_values(context: Any) -> Mapping[str, Any]:
+    """A run's `context` by name, whether it is a mapping or an object."""
+    if context is None or isinstance(context, Mapping):
+        return context or {}
+    from pausepoint.engine.graph.schema import values_of
+
+    return values_of(context) or getattr(context, "__dict__", {})

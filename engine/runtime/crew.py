@@ -1,0 +1,155 @@
+"""Runs a step's tasks side by side, on workers that drain one queue."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from itertools import count
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from pausepoint.engine.errors import GraphInterrupt
+from pausepoint.engine.runtime.driver import SYNC
+from pausepoint.engine.runtime.effects import Await, Driver, Io, Steps, Wait
+from pausepoint.engine.runtime.perform import perform
+
+if TYPE_CHECKING:
+    from pausepoint.engine.runtime.run import Run
+    from pausepoint.engine.runtime.task import Task
+
+MAX_THREADS = 32
+"""How many sync tasks of one step run at once, unless `max_concurrency` says otherwise."""
+
+
+class Crew:
+    """A worker hires the next only when there is work left, so quick tasks share a few workers."""
+
+    def __init__(self, run: Run, tasks: Sequence[Task], driver: Driver) -> None:
+        self.run = run
+        self.alone = len(run.tasks) == 1
+        on_loop = sum(not task.node.is_sync for task in tasks) if driver.is_async else 0
+        self.driver = driver if on_loop or run.tracer else SYNC
+        self.limit = run.config.get("max_concurrency") or MAX_THREADS + on_loop
+        self.bell = run.bell(driver)
+        self.queue = deque(tasks)
+        self.finished: deque[Task] = deque()
+        self.spare = len(tasks) - self.limit
+        """After a failure, this many are left unstarted: those that had to wait for a worker."""
+        self.failed = self.disbanded = self.hiring = False
+        self.workers = 0
+        self.handles: list[Any] = []
+        self.lock = threading.Lock()
+        self.countdown = count(len(tasks) - 1, -1)
+        self.unsaved: deque[Task] = deque()
+        self.saving = threading.Lock()
+
+    def finish(self) -> Steps[None]:
+        """Return once every task has an outcome, or one has failed and the rest have stopped."""
+        run = self.run
+        timeout = run.graph.step_timeout
+        deadline = None if timeout is None else monotonic() + timeout
+        try:
+            self._hire()
+            while True:
+                idle = not self.workers
+                while self.finished:
+                    run.events.task_ended(self.finished.popleft())
+                if idle or (self.failed and self.driver.is_async and not self._has_work()):
+                    break
+                if run.sink and run.sink.buffer:
+                    yield from run.sink.flush()
+                left = None if deadline is None else deadline - monotonic()
+                if left is not None and left <= 0:
+                    run.cancelled = True
+                    raise TimeoutError(f"The step took longer than step_timeout, {timeout} s.")
+                yield Wait(self.bell, left)
+        except GeneratorExit:
+            self.disbanded = True
+            raise
+        except BaseException:
+            yield from self._disband()
+            raise
+        yield from self._disband()
+
+    def _disband(self) -> Steps[None]:
+        self.disbanded = True
+        if running := [handle for handle in self.handles if handle and not handle.done()]:
+            import asyncio
+
+            for handle in running:
+                handle.cancel()
+            yield Await(asyncio.wait(running))
+
+    def _has_work(self) -> bool:
+        return not self.disbanded and len(self.queue) > (max(self.spare, 0) if self.failed else 0)
+
+    def _hire(self) -> None:
+        with self.lock:
+            if self.hiring or self.workers >= self.limit:
+                return
+            self.hiring = True
+            self.workers += 1
+        self.handles.append(self.driver.spawn(self._work(), self.run.jobs))
+
+    def _work(self) -> Steps[None]:
+        run, queue, driver = self.run, self.queue, self.driver
+        saves = run.lane is not None and not run.saves_at_exit
+        self.hiring = False
+        try:
+            while self._has_work() and not run.is_cancelled():
+                try:
+                    task = queue.popleft()
+                except IndexError:  # Another worker took the last one.
+                    break
+                if queue and not self.hiring:
+                    self._hire()
+                try:
+                    yield from perform(task, driver, self.alone)
+                    # The last to finish is stored with the step. The others are stored before
+                    # their worker goes on, so that a kill repeats only what was running.
+                    if next(self.countdown) and saves:
+                        self.unsaved.append(task)
+                        yield Io(self._save, self._try_to_save)
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    if self.disbanded and not isinstance(error, Exception):
+                        break
+                    task.stop(error)
+                    self.failed = self.failed or not isinstance(error, GraphInterrupt)
+                self.finished.append(task)
+                if run.modes or self.failed:
+                    self.bell.ring()
+        finally:
+            with self.lock:
+                self.workers -= 1
+            if not self.workers or self.failed:
+                self.bell.ring()
+
+    def _save(self) -> None:
+        with self.saving:
+            self._commit(wait=True)
+
+    def _try_to_save(self) -> bool:
+        if not self.saving.acquire(blocking=False):
+            return False
+        try:
+            return self._commit(wait=False)
+        finally:
+            self.saving.release()
+
+    def _commit(self, wait: bool) -> bool:
+        """One commit for all that finished while the last one was being made."""
+        lane, ledger = self.run.lane, self.run.ledger
+        assert lane is not None and ledger is not None
+        if batch := [self.unsaved.popleft() for _ in range(len(self.unsaved))]:
+            parts = [lane.prepare_writes([task.stored() for task in batch])]
+            if wait:
+                ledger.commit(parts)
+            elif not ledger.try_commit(parts):
+                self.unsaved.extend(batch)
+                return False
+            for task in batch:
+                task.is_saved = True
+        return True

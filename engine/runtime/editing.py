@@ -1,0 +1,164 @@
+"""One superstep of edits: new values, and what becomes of the pending work."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from pausepoint.engine.checkpoint.records import TaskKey, TaskResult, Write
+from pausepoint.engine.checkpoint.tasks import Target
+from pausepoint.engine.constants import END
+from pausepoint.engine.graph.plan import Node
+from pausepoint.engine.runtime.effects import Driver, Steps
+from pausepoint.engine.runtime.perform import enter, route
+from pausepoint.engine.runtime.revision import mark_edited, match_sends, state_after_edit
+from pausepoint.engine.runtime.run import Run
+from pausepoint.engine.runtime.state import State, same
+from pausepoint.engine.runtime.task import Task
+
+
+class Edit(NamedTuple):
+    """An edit, read and checked. `author` is the node that it stands in for, or a reserved name."""
+
+    author: str
+    writes: list[Write]
+    goto: Sequence[Target] = ()
+    task_id: str | None = None
+
+
+class Revised(NamedTuple):
+    results: list[TaskResult]
+    kept: dict[TaskKey, Task]
+    """The tasks that go on, by their key at the new checkpoint."""
+    skipped: bool
+    """Whether the edit took the place of pending work."""
+
+
+def revise(run: Run, edits: Sequence[Edit], driver: Driver) -> Steps[Revised]:
+    """Change the frame. An edit's author decides how:
+
+    - nobody: all pending work stays, and the last step's routers choose again;
+    - a node of the last step: its own choices are made again, and the others' stay;
+    - a pending node: that task is finished, and the step ends once all its tasks are;
+    - any other node, or END: all pending work is dropped, and the run goes on after that node.
+    """
+    frame, tasks = run.frame, run.tasks
+    by_node = {edit.author: edit for edit in edits if edit.author in run.plan.sources}
+    writes = [write for edit in edits for write in edit.writes]
+    replaced = [
+        task
+        for task in tasks
+        if (edit := by_node.get(task.node.name)) and _names(edit, task, tasks)
+    ]
+    pending = {task.node.name for task in replaced}
+    is_jump = edits[0].author == END or any(
+        n not in pending and n not in frame.causes for n in by_node
+    )
+    others_done = all(task.writes is not None for task in {*tasks} - {*replaced})
+    ends_step = is_jump or (bool(replaced) and others_done)
+
+    finished = {task: task.writes for task in tasks if task.writes is not None}
+    before = frame.state
+    state = state_after_edit(run, writes, ends_step)
+    results: list[TaskResult] = [
+        (task.key, task.node.name, taken)
+        for task, all_writes in finished.items()
+        if (taken := [w for w in all_writes if not any(w is rest for rest in task.writes or ())])
+    ]
+    results += [(edit.author, edit.author, edit.writes) for edit in edits]
+
+    standing = {}
+    for name, edit in by_node.items():
+        task = standing[name] = Task(run, run.mark, run.plan.sources[name], name)
+        task.goto, task.routed = edit.goto, (yield from route(task, state, enter(task), driver))
+    for task in replaced:
+        # Several Sends to one node are replaced by one output, which is followed once.
+        stand_in = standing.pop(task.node.name, None)
+        task.goto, task.routed = (stand_in.goto, stand_in.routed) if stand_in else ((), ())
+        task.writes, task.progress = task.writes or [], None
+
+    if ends_step:
+        if is_jump:
+            dropped = frame.armed.values() if edits[0].author == END else (t.node for t in tasks)
+            _disarm(run, {*dropped} - {task.node for task in replaced})
+        frame.advance([*(replaced if is_jump else tasks), *standing.values()], state)
+        return Revised(results, {}, bool(tasks))
+
+    frame.adopt(state)
+    choices = {name: (task.goto, task.routed) for name, task in standing.items()}
+    if not by_node:
+        choices = yield from _choose_again(run, before, state, driver)
+    if writes:
+        mark_edited(tasks)
+    return Revised(results, _redirect(run, choices, dict(writes)), bool(replaced))
+
+
+def _names(edit: Edit, task: Task, tasks: Sequence[Task]) -> bool:
+    """A `task_id` picks one of a node's several tasks."""
+    return edit.task_id in (None, task.id) or all(edit.task_id != other.id for other in tasks)
+
+
+def _disarm(run: Run, nodes: Collection[Node]) -> None:
+    frame = run.frame
+    for channel in [channel for channel, node in frame.armed.items() if node in nodes]:
+        frame.clear(channel)
+
+
+Choices = dict[str, tuple[Sequence[Target], Sequence[Target]]]
+"""By node of the last step: where its Commands lead, and where its routers do."""
+
+
+def _standing_choices(run: Run) -> Choices:
+    sends = run.frame.sends
+
+    def targets(keys: list[TaskKey]) -> list[Target]:
+        return [sends[key] if isinstance(key, int) else key for key in keys]
+
+    return {
+        name: (targets(goto), targets(routed)) for name, (goto, routed) in run.frame.causes.items()
+    }
+
+
+def _choose_again(run: Run, before: State, after: State, driver: Driver) -> Steps[Choices]:
+    choices: Choices = {}
+    for name, (goto, _) in _standing_choices(run).items():
+        if (node := run.plan.sources.get(name)) is None or not node.routers:
+            continue
+        task = Task(run, run.mark, node, name)
+        routed = yield from route(task, after, enter(task), driver)
+        if run.frame.was_wide:
+            # These routers each saw only their own task's writes, which cannot be shown to them
+            # again. So their choices stand unless the edit itself makes a difference.
+            with suppress(Exception):
+                if same(routed, (yield from route(task, before, enter(task), driver))):
+                    continue
+        choices[name] = (goto, routed)
+    return choices
+
+
+def _redirect(run: Run, new: Choices, edited: Collection[str]) -> dict[TaskKey, Task]:
+    """Put new choices in place of the old, and return the tasks that go on."""
+    frame, plan, old = run.frame, run.plan, _standing_choices(run)
+    new = {
+        name: ([t for t in goto if t != END], [t for t in routed if t != END])
+        for name, (goto, routed) in new.items()
+    }
+    if all(same(choice, old[name]) for name, choice in new.items()):
+        return {task.key: task for task in run.tasks}
+    certain = {task.node for task in run.tasks if task.writes is not None}
+    certain.update(
+        node for name in old if name in plan.sources for node in plan.sources[name].successors
+    )
+    for goto, routed in old.values():
+        for target in (*goto, *routed):
+            if isinstance(target, str) and (node := plan.nodes.get(target)) and node not in certain:
+                frame.clear(node.trigger)
+    frame.sends, frame.causes = [], {}
+    for name, (goto, routed) in (old | new).items():
+        chosen = frame.causes[name] = [[], []]
+        frame.send_to(goto, chosen[0])
+        frame.send_to(routed, chosen[1])
+    due = {node.name for node in frame.due()}
+    kept: dict[TaskKey, Task] = {task.key: task for task in run.tasks if task.key in due}
+    return kept | match_sends(run.tasks, frame.sends, edited)

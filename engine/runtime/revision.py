@@ -1,0 +1,133 @@
+"""What an edit does to the state, and to the work that was under way on it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, get_origin
+
+from pausepoint.engine.checkpoint.records import StoredObject, TaskKey, Write
+from pausepoint.engine.constants import MISSING, PARENT
+from pausepoint.engine.errors import InvalidUpdateError
+from pausepoint.engine.graph.schema import is_model
+from pausepoint.engine.primitives import Send
+from pausepoint.engine.runtime.state import State, same
+
+if TYPE_CHECKING:
+    from pausepoint.engine.runtime.run import Run
+    from pausepoint.engine.runtime.task import Task
+
+
+def with_finished(state: State, writes: Iterable[Write]) -> State:
+    """The state with the writes of tasks that finished in an open step, as a reviewer sees it."""
+    writes = [write for write in writes if write[0] in state.plan.channels]
+    try:
+        return state.after(writes, isolate=True, tick=False)
+    except Exception:
+        # The step failed on these very writes. Show those that can be applied, one at a time.
+        changed: dict[str, None] = {}
+        for write in writes:
+            with suppress(Exception):
+                state = state.after([write], isolate=True, tick=False)
+                changed[write[0]] = None
+        return State(state.plan, state.values, state.channels, changed)
+
+
+def state_after_edit(run: Run, writes: list[Write], ends_step: bool = False) -> State:
+    """Apply an edit on top of what the reviewer saw, or refuse it.
+
+    That includes the writes of finished tasks. They are taken from those tasks, for the edited
+    keys or with `ends_step` for all, so that they cannot undo the edit later.
+    """
+    edited = dict(writes)
+    taken: list[Write] = []
+    for task in run.tasks:
+        if task.writes:
+            now = [w for w in task.writes if w[0] != PARENT and (ends_step or w[0] in edited)]
+            task.writes = [w for w in task.writes if not (ends_step or w[0] in edited)]
+            taken += now
+    ticked = run.frame.state.after((), tick=ends_step)
+    seen = with_finished(ticked, taken)
+    try:
+        state = seen.after(writes, isolate=True, tick=False)
+    except (TypeError, AttributeError) as error:
+        raise InvalidUpdateError(
+            f"The reducer of {', '.join(map(repr, edited))} cannot take this value: {error}. "
+            "Nothing was changed."
+        ) from error
+    _check_types(seen, state, edited)
+    state.changed = dict.fromkeys((*ticked.changed, *seen.changed, *state.changed))
+    return state
+
+
+def _check_types(before: State, after: State, keys: Collection[str]) -> None:
+    plan = after.plan
+    is_validated = is_model(plan.state_schema)
+    problems = _model_misfits(before, after, keys) if is_validated and keys else {}
+    for key in keys:
+        if key in after.values and not (is_validated and key in plan.state_schema.model_fields):
+            typ = plan.channels[key].ValueType
+            problem = _misfit(typ, after.values[key])
+            if problem and not _misfit(typ, before.values.get(key, MISSING)):
+                problems[key] = problem
+    for key, problem in problems.items():
+        what = f"key {key!r} ({plan.shape['channels'][key][2]})" if key else "the state"
+        raise InvalidUpdateError(f"The edit does not fit {what}: {problem}. Nothing was changed.")
+
+
+def _model_misfits(before: State, after: State, keys: Collection[str]) -> dict[str, str]:
+    from pausepoint.engine.graph.typecheck import model_misfits
+
+    model = after.plan.state_schema
+    found = {k: why for k, why in model_misfits(model, after.values).items() if k in keys or not k}
+    old = model_misfits(model, before.values) if found else {}
+    return {key: why for key, why in found.items() if key not in old or _is_lost(before, key)}
+
+
+def _is_lost(state: State, key: str) -> bool:
+    return isinstance(state.values.get(key), StoredObject)
+
+
+def _misfit(typ: Any, value: Any) -> str | None:
+    is_plain = get_origin(typ) is None and type(value) is typ
+    if value is MISSING or typ is Any or is_plain or isinstance(value, StoredObject):
+        return None
+    from pausepoint.engine.graph.typecheck import misfit
+
+    return misfit(typ, value)
+
+
+def mark_edited(tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        if task.progress is not None and task.writes is None:
+            task.progress.error = None
+            for question in task.progress.questions.values():
+                question.edited = True
+
+
+def match_sends(
+    old: Sequence[Task], sends: Sequence[Send], edited: Collection[str]
+) -> dict[TaskKey, Task]:
+    """Which old task each Send continues, after the routers have made the Sends anew.
+
+    One whose argument changed continues an unfinished task of its node. It does not continue a
+    finished one, since that is other work, unless all that changed is an edited key passed along.
+    """
+
+    def essence(arg: Any) -> Any:
+        return {k: v for k, v in arg.items() if k not in edited} if isinstance(arg, dict) else arg
+
+    kept: dict[TaskKey, Task] = {}
+    left = [task for task in old if isinstance(task.key, int)]
+    for fits in (
+        lambda task, send: same(task.arg, send.arg),
+        lambda task, send: same(essence(task.arg), essence(send.arg)),
+        lambda task, send: task.writes is None,
+    ):
+        for index, send in enumerate(sends):
+            if index not in kept:
+                found = (t for t in left if t.node.name == send.node and fits(t, send))  # type: ignore[no-untyped-call]
+                if (task := next(found, None)) is not None:
+                    kept[index] = task
+                    left.remove(task)
+    return kept

@@ -1,0 +1,143 @@
+"""The state at one moment, and how writes lead to the next."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from pausepoint.engine.channels.kinds import keeps_old_items, reducer_of
+from pausepoint.engine.checkpoint.records import Write
+from pausepoint.engine.constants import MISSING, ROOT
+from pausepoint.engine.errors import ConcurrentWriteError, EmptyChannelError
+from pausepoint.engine.graph.schema import Channel, Values
+from pausepoint.engine.primitives import Overwrite
+
+if TYPE_CHECKING:
+    from pausepoint.engine.graph.plan import Plan
+
+_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+class State:
+    """Never changed once made, so that a step that fails leaves it as it was."""
+
+    __slots__ = ("changed", "channels", "plan", "values")
+
+    def __init__(
+        self, plan: Plan, values: Values, channels: dict[str, Channel], changed: Iterable[str] = ()
+    ) -> None:
+        self.plan = plan
+        self.values = values
+        """What each key that has a value reads as, in the schema's order."""
+        self.channels = channels
+        """The channels of all but the plain keys."""
+        self.changed = changed
+        """The keys that differ from the state it came from."""
+
+    @classmethod
+    def restore(cls, plan: Plan, stored: Mapping[str, Any]) -> State:
+        channels = {
+            key: template.from_checkpoint(stored.get(key, MISSING))
+            for key, template in plan.special.items()
+        }
+        values = {}
+        for key in plan.channels:
+            value = _read(channels[key]) if key in channels else stored.get(key, MISSING)
+            if value is not MISSING:
+                values[key] = value
+        return cls(plan, values, channels)
+
+    def after(self, writes: Iterable[Write], isolate: bool = False, tick: bool = True) -> State:
+        """The state after one step's writes.
+
+        With `isolate`, a reducer that works in place gets a copy, so this state stays usable.
+        Without `tick` no step passes, so ephemeral keys keep their values.
+        """
+        plan = self.plan
+        plain = plan.plain
+        values = self.values.copy()
+        changed: dict[str, None] = {}
+        batches: dict[str, list[Any]] = {}
+        for key, value in writes:
+            if key not in plain:
+                batches.setdefault(key, []).append(value)
+            elif key in changed:
+                raise ConcurrentWriteError(key)
+            else:
+                values[key] = value.value if type(value) is Overwrite else value
+                changed[key] = None
+        channels = self.channels
+        if tick:
+            for key in plan.ticking:
+                if key in values:
+                    batches.setdefault(key, [])
+        reorder = len(values) != len(self.values)
+        if batches:
+            channels = channels.copy()
+            for key, batch in batches.items():
+                if (channel := _updated(channels[key], batch, isolate)) is not None:
+                    channels[key] = channel
+                    changed[key] = None
+                    reorder = reorder or key not in values
+                    values[key] = _read(channel)
+                    if values[key] is MISSING:
+                        del values[key]
+        if reorder:
+            values = {key: values[key] for key in plan.channels if key in values}
+        return State(plan, values, channels, changed)
+
+    def checkpoint(self, key: str) -> Any:
+        """What is stored for a key, or `MISSING`."""
+        channel = self.channels.get(key)
+        return self.values.get(key, MISSING) if channel is None else channel.checkpoint()
+
+    def select(self, keys: str | Iterable[str]) -> Any:
+        """The state as a caller sees it: one key's value, or a dict of those that have one."""
+        if isinstance(keys, str):
+            return self.values.get(keys)
+        if self.plan.is_root:
+            return self.values.get(ROOT)
+        values = self.values
+        if keys is self.plan.state_keys and not self.plan.context_keys:
+            return values.copy()
+        return {key: values[key] for key in keys if key in values}
+
+
+def _read(channel: Channel) -> Any:
+    try:
+        return channel.get()
+    except EmptyChannelError:
+        return MISSING
+
+
+def _updated(channel: Channel, batch: list[Any], isolate: bool) -> Channel | None:
+    if not reducer_of(channel) and len(batch) == 1 and type(batch[0]) is Overwrite:
+        channel, batch = channel.from_checkpoint(MISSING), [batch[0].value]
+        channel.update(batch)
+        return channel
+    if isolate and not keeps_old_items(channel):
+        channel = channel.from_checkpoint(detached(channel.checkpoint()))
+    else:
+        channel = channel.copy()
+    return channel if channel.update(batch) else None
+
+
+def detached(value: Any) -> Any:
+    """A copy that can be changed freely, or the value itself where it cannot be copied."""
+    if value is MISSING or type(value) in _ATOMS:
+        return value
+    if type(value) in (list, set) and _ATOMS.issuperset(map(type, value)):
+        return value.copy()
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # It holds a lock, a socket or the like.
+        return copy.copy(value) if type(value) in (list, dict, set) else value
+
+
+def same(one: Any, other: Any) -> bool:
+    """Equality that also answers for arrays and other values that refuse to be one bool."""
+    try:
+        return one is other or bool(one == other)
+    except (TypeError, ValueError):
+        return False

@@ -1,0 +1,271 @@
+"""`update_state`: claims a thread, makes each superstep of edits a checkpoint, and stores them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pausepoint.engine.channels.kinds import reducer_of
+from pausepoint.engine.checkpoint.records import Write
+from pausepoint.engine.checkpoint.threads import Action, Gate, Status
+from pausepoint.engine.constants import COPY, EDIT, END, INPUT, MISSING, PARENT, START, Config
+from pausepoint.engine.errors import InvalidUpdateError, suggest
+from pausepoint.engine.primitives import Overwrite, StateUpdate
+from pausepoint.engine.runtime import checks, entry, travel
+from pausepoint.engine.runtime.config import thread_id_of
+from pausepoint.engine.runtime.editing import Edit, revise
+from pausepoint.engine.runtime.effects import Driver, Io, Steps
+from pausepoint.engine.runtime.ledger import Ledger
+from pausepoint.engine.runtime.outputs import read_output
+from pausepoint.engine.runtime.run import Options, Run
+from pausepoint.engine.runtime.stopping import description, position, waiting_details
+from pausepoint.engine.runtime.subgraph import namespace_of
+from pausepoint.engine.runtime.task import Task, is_within
+
+if TYPE_CHECKING:
+    from pausepoint.engine.graph.compiled import CompiledStateGraph
+
+T = TypeVar("T")
+
+
+class _AnyKey:
+    def __contains__(self, _key: object) -> bool:
+        return True
+
+
+def update(
+    graph: CompiledStateGraph,
+    config: Config,
+    supersteps: Sequence[Sequence[Sequence[Any]]],
+    options: Options,
+    driver: Driver,
+    finish: Callable[[Run, Run], T],
+) -> Steps[T]:
+    """Prepare the edits, then call `finish` with the root's run and the edited graph's."""
+    if not supersteps or not all(supersteps):
+        raise ValueError("There is nothing to update: every superstep needs at least one edit.")
+    root = Run(graph, config, options)
+    try:
+        run = yield Io(partial(_open, root))
+        for updates in supersteps:
+            yield from _superstep(run, [StateUpdate(*each) for each in updates], driver)
+        result: T = yield Io(partial(_finish, root, run, finish))
+        return result
+    finally:
+        if root.ledger is not None:
+            root.ledger.session.release()
+
+
+def _finish(root: Run, run: Run, finish: Callable[[Run, Run], T]) -> T:
+    result = finish(root, run)
+    assert root.ledger is not None
+    root.ledger.session.release()
+    return result
+
+
+def store(root: Run, run: Run) -> Config:
+    """Commit the edits, with the pause that the thread is now at."""
+    ledger = root.ledger
+    assert ledger is not None
+    root.save_progress()
+    found = ledger.found
+    gate = found.gate if found and found.gate and found.gate.reason == "after" else None
+    if gate and (gate.ns or not set(gate.nodes) <= set(root.frame.causes)):
+        gate = None
+    status: Status = "paused"
+    details: dict[str, Any] = {}
+    if root.tasks or gate:
+        details = waiting_details(root, gate)
+    elif found and found.status == "rejected":
+        status, details = "rejected", {"summary": found.summary}
+    else:
+        status = "done"
+    details |= description(root) if found is None else {}
+    root.parts.append(ledger.record(status, **position(root), **details))
+    root.commit(durable=True)
+    return run.events.config_of(run.mark.id)
+
+
+def _open(root: Run) -> Run:
+    """Stand at the checkpoint that the config names, in whichever graph that is."""
+    saver = root.graph.require_saver()
+    ledger = root.ledger = Ledger(saver, thread_id_of(root.config), root.options.signature)
+    ledger.check_revision()
+    levels = travel.locate(ledger, root.config)
+    is_current = travel.is_current(levels)
+    if not is_current:
+        root.parts += travel.rewind(levels, include_last=False)
+    run = root
+    for level, inner in zip(levels, [*levels[1:], None], strict=True):
+        run.open_lane(level.lane)
+        run.restore(level.saved, with_progress=is_current or inner is not None)
+        run.clock.stay_above(level.head_id or "")
+        run.keeps_tasks = is_current
+        if level.saved is not None:
+            inherited = {
+                k: v for k, v in level.saved.metadata.items() if k not in ("source", "step")
+            }
+            run.metadata = inherited | run.metadata
+        if inner is not None and level.task is not None:
+            checks.require_nodes(run)
+            task = next(task for task in run.tasks if task.key == level.task.key)
+            run = _inner_run(task, run.graph.subgraph_at(task.node.name), inner.ns)
+            run.owner = inner.require().checkpoint.get("notes", {}).get("owner")
+    return run
+
+
+def _inner_run(task: Task, graph: CompiledStateGraph, ns: str) -> Run:
+    run = Run(graph, task.config, Options(), task, ns)
+    run.parts = task.run.parts
+    return run
+
+
+def _superstep(run: Run, updates: list[StateUpdate], driver: Driver) -> Steps[None]:
+    special = [each for each in updates if each.as_node in (END, COPY, INPUT)]
+    if special and len(updates) > 1:
+        raise InvalidUpdateError(f"An update as {special[0].as_node} needs a superstep of its own.")
+    if updates[0].as_node == COPY:
+        yield Io(partial(_copy, run))
+        if follow_up := updates[0].values:
+            yield from _superstep(run, [StateUpdate(*each) for each in follow_up], driver)
+    elif updates[0].as_node == INPUT:
+        entry.take_input(run, updates[0].values)
+        _conclude(run, "input", "edit", [], [])
+    else:
+        if len(updates) > 1 and any(each.as_node is None for each in updates):
+            raise InvalidUpdateError("Several updates in one superstep each need an `as_node`.")
+        edits = [_read(run, each) for each in updates]
+        if edits[0].author == EDIT:
+            checks.require_nodes(run)
+        if run.stored_mark is None:
+            writes = [write for edit in edits for write in edit.writes]
+            run.frame.adopt(run.frame.state.after(entry.defaults(run, writes)))
+        yield from apply(run, edits, driver)
+    run.keeps_tasks = True
+
+
+def _read(run: Run, update: StateUpdate) -> Edit:
+    plan, author = run.plan, update.as_node
+    if author not in (None, END) and author not in plan.sources:
+        raise InvalidUpdateError(
+            f"There is no node {author!r} to update as. {suggest(author, plan.nodes)} "
+            "Nothing was changed."
+        )
+    writes, goto = read_output(plan, update.values, _AnyKey(), "the edit")
+    for key, _ in writes:
+        if key not in plan.channels:
+            raise InvalidUpdateError(
+                f"Thread {run.thread_id!r} has no key {key!r}. {suggest(key, plan.state_keys)} "
+                "Nothing was changed."
+            )
+        if key in plan.untracked:
+            raise InvalidUpdateError(
+                f"Key {key!r} is never stored, so an edit of it would be lost. Nothing was changed."
+            )
+    awaits_input = START in run.frame.armed
+    if author is None and (run.stored_mark is None or awaits_input):
+        author = START
+        if awaits_input and run.keeps_tasks:
+            given, _ = read_output(plan, run.frame.stored[START], plan.state_keys, "the input")
+            writes = [write for write in given if write[0] not in dict(writes)] + writes
+    if author is None and goto:
+        raise InvalidUpdateError("An edit with `goto` needs the `as_node` that it goes on from.")
+    return Edit(author or EDIT, writes, goto, update.task_id)
+
+
+def apply(run: Run, edits: list[Edit], driver: Driver, action: Action | None = None) -> Steps[None]:
+    """Make one checkpoint of these edits."""
+    revised = yield from revise(run, edits, driver)
+    writes = [write for edit in edits for write in edit.writes]
+    step = max(run.mark.step + 1, 0)
+    old_gate = run.mark.notes.get("gate")
+    pending = [task.node.name for task in run.tasks if task.writes is None]
+    run.tasks = run.move_on(step, revised.kept if run.keeps_tasks else None)
+    if old_gate and revised.kept:
+        run.mark.notes["gate"] = old_gate
+    authors = [edit.author for edit in edits if edit.author not in (EDIT, PARENT)]
+    action = action or ("skip" if revised.skipped else "edit")
+    nodes = pending if action == "reject" else authors
+    is_own = edits[0].author != PARENT
+    _conclude(run, "update", action if is_own else None, nodes, revised.results, dict(writes))
+    for task in run.tasks if writes and run.keeps_tasks else ():
+        if task.key in revised.kept and task.writes is None and task.arg is MISSING:
+            yield from _pass_down(task, writes, driver)
+    run.save_progress()
+
+
+def _conclude(
+    run: Run,
+    source: Any,
+    action: Action | None,
+    nodes: list[str],
+    results: list[Any],
+    edited: Any = (),
+) -> None:
+    assert run.ledger is not None
+    if run.parent is not None:
+        _tell_root(run)
+    decision = run.ledger.decision(action, nodes) if action else None
+    run.checkpoint(source, run.tasks, results, exact=True, decision=decision, edited=edited)
+
+
+def _pass_down(task: Task, writes: list[Write], driver: Driver) -> Steps[None]:
+    """A subgraph that is under way has its own copy of the keys that it shares with its parent."""
+    if (graph := task.node.graph) is None or graph.checkpointer is False:
+        return
+    outer = task.run
+    shared = [
+        (key, value)
+        if reducer_of(outer.plan.channels[key]) and reducer_of(graph.plan.channels[key])
+        else (key, Overwrite(outer.frame.state.values.get(key)))
+        for key, value in writes
+        if key in graph.plan.input_keys
+    ]
+    if not shared:
+        return
+    ns, owner = namespace_of(task, graph, "0")
+    run = _inner_run(task, graph, ns)
+    saved = yield Io(run.open_lane().load)
+    if saved is not None and saved.checkpoint.get("notes", {}).get("owner") == owner:
+        run.owner, run.keeps_tasks = owner, True
+        run.restore(saved)
+        yield from apply(run, [Edit(PARENT, shared)], driver)
+
+
+def _tell_root(run: Run) -> None:
+    """After an edit in a subgraph, bring up to date what its root task is waiting for."""
+    assert run.parent is not None
+    top = run.parent.top
+    progress = top.track()
+    going_on = [task for task in run.tasks if task.writes is None and task.progress]
+
+    def survives(ns: str) -> bool:
+        return not is_within(ns, run.ns) or any(is_within(ns, task.ns) for task in going_on)
+
+    progress.questions = {k: q for k, q in progress.questions.items() if survives(q.ns)}
+    progress.gates = [gate for gate in progress.gates if survives(gate.ns)]
+    for question in progress.questions.values():
+        question.edited = question.edited or is_within(question.ns, run.ns)
+    places = [question.ns for question in progress.open] + [gate.ns for gate in progress.gates]
+    if not any(is_within(ns, run.ns) for ns in places):
+        names = tuple(dict.fromkeys(t.node.name for t in run.tasks if t.writes is None)) or (END,)
+        run.mark.notes["gate"] = ["before", list(names), run.mark.id]
+        progress.gates.append(Gate("before", names, run.ns, run.mark.id))
+    progress.ready, progress.error, top.is_saved = False, None, False
+
+
+def _copy(run: Run) -> None:
+    """Make the checkpoint again, beside itself, with tasks that start afresh."""
+    if run.stored_mark is None or run.ledger is None:
+        raise InvalidUpdateError(f"Thread {run.thread_id!r} has no checkpoint to copy.")
+    frame, results = run.frame, []
+    if run.loaded is not None and run.loaded.id == run.mark.id:
+        run.lane = run.ledger.session.lane(run.ns)
+        parent = run.lane.load(run.parent_id) if run.parent_id else None
+        frame.changed = dict.fromkeys((*frame.versions, *frame.stored))
+        frame.seen_changed = dict.fromkeys(frame.seen)
+        run.stored_mark.known_id = parent.id if parent else None
+        results = run.loaded.checkpoint.get("results", [])
+    run.tasks = run.move_on(run.mark.step + 1)
+    _conclude(run, "fork", "fork", [], results)

@@ -1,0 +1,63 @@
+"""Keeps untracked and context values out of everything that is stored."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Final
+
+from pausepoint.engine.checkpoint.records import Write
+from pausepoint.engine.checkpoint.tasks import Target
+from pausepoint.engine.constants import MISSING
+from pausepoint.engine.graph.schema import values_of
+from pausepoint.engine.primitives import Command, Send
+
+if TYPE_CHECKING:
+    from pausepoint.engine.graph.plan import Plan
+
+_WITHHELD: Final = "__withheld__"
+
+
+class Veil:
+    def __init__(self, plan: Plan) -> None:
+        self.keys = plan.untracked
+
+    def writes(self, writes: list[Write]) -> list[Write]:
+        return [write for write in writes if write[0] not in self.keys] if self.keys else writes
+
+    def input(self, given: Any) -> Any:
+        if isinstance(given, Command):
+            goto: Any = given.goto
+            return Command(update=self.writes(given.update), goto=self.targets(goto))
+        return dict(self.writes([*given.items()])) if isinstance(given, dict) else given
+
+    def targets(self, targets: Iterable[Target]) -> list[Any]:
+        """`Send(node, state)` is common, and carries every key of the state."""
+        if not self.keys:
+            return list(targets)
+        return [
+            Send(each.node, self._swap(each.arg, lambda key, value: _WITHHELD))
+            if isinstance(each, Send)
+            else each
+            for each in targets
+        ]
+
+    def lift(self, arg: Any, values: dict[str, Any]) -> Any:
+        """A stored Send's argument, with the values of this run in place of the withheld ones."""
+
+        def restore(key: str, value: Any) -> Any:
+            withheld = isinstance(value, str) and value == _WITHHELD
+            return values.get(key, MISSING) if withheld else value
+
+        return self._swap(arg, restore)
+
+    def _swap(self, arg: Any, replace: Callable[[str, Any], Any]) -> Any:
+        if isinstance(arg, dict):
+            swapped = {k: replace(k, v) if k in self.keys else v for k, v in arg.items()}
+            return {key: value for key, value in swapped.items() if value is not MISSING}
+        if held := [key for key in self.keys if key in (values_of(arg) or ())]:
+            arg = copy.copy(arg)
+            for key in held:
+                value = replace(key, getattr(arg, key))
+                object.__setattr__(arg, key, None if value is MISSING else value)
+        return arg
