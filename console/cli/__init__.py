@@ -1,0 +1,5 @@
+"""The `pausepoint` command."""
+
+from pausepoint.console.cli.program import main
+
+__all__ = ["main"]

@@ -1,0 +1,136 @@
+"""What people type after a command, and the options that several commands take."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path as File
+from typing import Any, Final, NamedTuple
+
+import click
+
+from pausepoint.console.desk import DeskError, Path, Verdict
+from pausepoint.console.project import read_file, read_json, read_stream
+
+_STEP: Final = re.compile(r'\.([^.\[\]=]+)|\[(-?\d{1,18}|"(?:[^"\\]|\\.)*")\]')
+_DURATION: Final = re.compile(r"(\d{1,6})\s*(s|m|h|d|w|(?:second|minute|hour|day|week)s?)")
+_SECONDS: Final = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+
+
+class Given(NamedTuple):
+    """A value that is not yet known to be text or JSON."""
+
+    text: str
+    origin: str
+    from_file: bool
+
+    def json(self) -> Any:
+        return read_json(self.text, self.origin)
+
+
+def read_given(text: str, origin: str) -> Given:
+    """`@FILE` is that file, `@-` is stdin, and `@@` starts a text whose first letter is `@`."""
+    if text.startswith("@@"):
+        return Given(text[1:], origin, False)
+    if text == "@-":
+        return Given(read_stream(sys.stdin.buffer, "stdin"), "stdin", True)
+    if text.startswith("@"):
+        return Given(read_file(File(text[1:]).expanduser()), text[1:], True)
+    return Given(text, origin, False)
+
+
+def split_path(text: str) -> tuple[Path, str]:
+    """The path that `text` starts with, as in `messages[-1].content`, and what follows it."""
+    rest = text if text.startswith("[") else f".{text}"
+    steps = []
+    while found := _STEP.match(rest):
+        steps.append(read_json(found[2], found[2]) if found[2] else found[1].strip())
+        rest = rest[found.end() :]
+    return tuple(steps), rest
+
+
+class _Type(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
+    def __init__(self, name: str, parse: Callable[[str, str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if ctx and ctx.resilient_parsing:  # Completing a word must not wait on stdin.
+            return None
+        return self._parse(value, param.opts[0] if param else self.name)
+
+
+def _given(text: str, option: str) -> Given:
+    return read_given("@-" if text == "-" else text, option)
+
+
+def _object(text: str, option: str) -> dict[str, Any]:
+    value = _given(text, option).json()
+    if not isinstance(value, dict):
+        raise DeskError(f'{option} should be a JSON object, such as {{"name": "value"}}.')
+    return value
+
+
+def _name(text: str, option: str) -> str:
+    # An unset shell variable must not turn a check such as --expect into no check.
+    if not text.strip():
+        raise DeskError(f"{option} is empty. Give it a value, or leave it out.")
+    return text.strip()
+
+
+def _path(text: str, option: str) -> Path:
+    path, rest = split_path(text)
+    if rest or not path:
+        raise DeskError(f"{option} should be like draft or messages[0].content, not {text!r}.")
+    return path
+
+
+def _assignment(text: str, option: str) -> tuple[Path, Given]:
+    path, rest = split_path(text)
+    if not path or not rest.startswith("="):
+        raise DeskError(f"{option} should be like draft=TEXT or items[0].price=5, not {text!r}.")
+    return path, read_given(rest[1:], f"The value of {text.removesuffix(rest)}")
+
+
+def _verdict(text: str, option: str) -> Verdict:
+    choice, equals, rest = text.partition("=")
+    detail = read_given(rest, f"{option} {choice}")
+    match choice.strip().lower(), bool(equals):
+        case "approve", False:
+            return Verdict("approve")
+        case "edit", True:
+            return Verdict("edit", detail.json())
+        case "reject", _:
+            return Verdict("reject", detail.text.strip() or None)
+        case "respond", True:
+            return Verdict("respond", detail.text.strip())
+    raise DeskError(
+        f"{option} should be approve, edit=JSON, reject=REASON or respond=TEXT, not {text!r}."
+    )
+
+
+def _duration(text: str, option: str) -> timedelta:
+    if not (found := _DURATION.fullmatch(text.strip().lower())):
+        raise DeskError(f"{option} should be like 90m, 12h, 30d or 2w, not {text!r}.")
+    return timedelta(seconds=int(found[1]) * _SECONDS[found[2][0]])
+
+
+JSON: Final = _Type("json|@file", _given)
+JSON_OBJECT: Final = _Type("json|@file", _object)
+NAME: Final = _Type("name", _name)
+PATH: Final = _Type("key", _path)
+ASSIGNMENT: Final = _Type("key=value", _assignment)
+VERDICT: Final = _Type("decision", _verdict)
+DURATION: Final = _Type("age", _duration)
+COUNT: Final = click.IntRange(1, 10**12)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+limit_option = click.option("--limit", type=COUNT, metavar="N", help="List at most this many.")
+expect_option = click.option(
+    "--expect", type=NAME, metavar="REVISION", help="Refuse if the thread has changed since."
+)
+note_option = click.option("--note", metavar="TEXT", help="A remark for the log.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Preview, and change nothing.")

@@ -1,0 +1,1 @@
+from tests.console.project.home import home  # noqa: F401
