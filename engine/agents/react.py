@@ -1,0 +1,299 @@
+"""A ready-made agent: a model that calls tools until it has an answer."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, make_dataclass
+from typing import Annotated, Any, Literal, NotRequired, get_type_hints
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import (
+    Runnable,
+    RunnableBinding,
+    RunnableConfig,
+    RunnableLambda,
+    RunnableSequence,
+)
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel, create_model
+from typing_extensions import TypedDict
+
+from pausepoint.engine import END, CompiledStateGraph, Send, StateGraph
+from pausepoint.engine.agents.injection import key_of
+from pausepoint.engine.agents.messages import add_messages
+from pausepoint.engine.agents.plans import Call, Plan, PlannedNode, invoking
+from pausepoint.engine.agents.tools import ToolNode
+from pausepoint.engine.errors import refuse_unsupported
+from pausepoint.engine.runtime import scope
+
+_OUT_OF_STEPS = "Sorry, need more steps to process this request."
+
+
+class AgentState(TypedDict):
+    messages: Annotated[list[AnyMessage], add_messages]
+
+
+class _StructuredState(AgentState):
+    structured_response: NotRequired[Any]
+
+
+class _Model:
+    """Gives the model for a step: a fixed one, or the one that the user's function picks."""
+
+    def __init__(self, model: Any, tools: list[Any]) -> None:
+        if isinstance(model, str):
+            model = _by_name(model)
+        if not isinstance(model, Runnable) and not callable(model):
+            raise TypeError(f"The model is a chat model, its name or a function, not {model!r}.")
+        self._model = _with_tools(model, tools) if isinstance(model, Runnable) else model
+
+    def choose(self, state: Any) -> Plan[Any]:
+        model = self._model
+        if isinstance(model, Runnable):
+            return model
+        runtime = scope.get_runtime()
+
+        def blocking() -> Any:
+            if inspect.iscoroutinefunction(model):
+                raise RuntimeError("An async function picks this agent's model: use ainvoke.")
+            return model(state, runtime)
+
+        async def awaitable() -> Any:
+            chosen = model(state, runtime)
+            return await chosen if inspect.isawaitable(chosen) else chosen
+
+        return (yield Call(blocking, awaitable))
+
+
+@dataclass
+class _CallModel(PlannedNode):
+    model: _Model
+    prompt: Any
+    speaker: str | None
+    direct: set[str]
+
+    def plan(self, value: Any, config: RunnableConfig) -> Plan[Any]:
+        messages = key_of(value, "llm_input_messages") or key_of(value, "messages")
+        if messages is None:
+            raise ValueError("The agent has no `messages` to give its model.")
+        _check_answered(messages)
+        if isinstance(self.prompt, Runnable):
+            messages = yield invoking(self.prompt, _with_messages(value, messages), config)
+        elif self.prompt is not None:
+            messages = [self.prompt, *messages]
+        reply = yield invoking((yield from self.model.choose(value)), messages, config)
+        reply.name = self.speaker
+        calls = getattr(reply, "tool_calls", None)
+        needed = 1 if calls and all(call["name"] in self.direct for call in calls) else 2
+        if calls and scope.remaining_steps() < needed:
+            reply = AIMessage(_OUT_OF_STEPS, id=reply.id)
+        return {"messages": [reply]}
+
+
+@dataclass
+class _Structure(PlannedNode):
+    model: _Model
+    response_format: Any
+
+    def plan(self, value: Any, config: RunnableConfig) -> Plan[Any]:
+        messages, schema = key_of(value, "messages"), self.response_format
+        if isinstance(schema, tuple):
+            messages, schema = [SystemMessage(schema[0]), *messages], schema[1]
+        model = _chat_model((yield from self.model.choose(value)))
+        while isinstance(model, RunnableBinding):
+            model = model.bound
+        response = yield invoking(model.with_structured_output(schema), messages, config)
+        return {"structured_response": response}
+
+
+def create_react_agent(
+    model: Any,
+    tools: Sequence[BaseTool | Callable[..., Any] | dict[str, Any]] | ToolNode,
+    *,
+    prompt: Any = None,
+    response_format: Any = None,
+    pre_model_hook: Any = None,
+    post_model_hook: Any = None,
+    state_schema: type | None = None,
+    context_schema: type | None = None,
+    checkpointer: Any = None,
+    store: None = None,
+    interrupt_before: list[str] | None = None,
+    interrupt_after: list[str] | None = None,
+    debug: bool = False,
+    version: Literal["v1", "v2"] = "v2",
+    name: str | None = None,
+) -> CompiledStateGraph:
+    """A graph that goes between the nodes `agent` and `tools` until the model calls no tool.
+
+    With `version="v2"` each tool call is a task of its own; with `"v1"` one task runs them all.
+    """
+    refuse_unsupported(store=store)
+    if version not in ("v1", "v2"):
+        raise ValueError(f"The version is 'v1' or 'v2', not {version!r}.")
+    if post_model_hook is not None and version == "v1":
+        raise ValueError("post_model_hook needs version='v2'.")
+    structured = response_format is not None
+    schema = state_schema or (_StructuredState if structured else AgentState)
+    needed = {"messages", "structured_response"} if structured else {"messages"}
+    if lacking := sorted(needed - get_type_hints(schema).keys()):
+        raise ValueError(
+            f"An agent's state needs the key {lacking[0]!r}: add it to {schema.__name__}."
+        )
+
+    # A dict describes a tool that the model's provider runs.
+    hosted = [] if isinstance(tools, ToolNode) else [t for t in tools if isinstance(t, dict)]
+    if not isinstance(tools, ToolNode):
+        tools = ToolNode([tool for tool in tools if not isinstance(tool, dict)])
+    own = list(tools.tools_by_name.values())
+    direct = {tool.name for tool in own if tool.return_direct}
+    chooser = _Model(model, [*own, *hosted])
+
+    builder = StateGraph(schema, context_schema=context_schema)
+    builder.add_node(
+        "agent",
+        _CallModel(chooser, _as_prompt(prompt), name, direct),
+        input_schema=schema if pre_model_hook is None else _with_model_input(schema),
+    )
+    if own:
+        builder.add_node("tools", tools)
+    first, last, finish = "agent", "agent", END
+    if pre_model_hook is not None:
+        first = "pre_model_hook"
+        builder.add_node(first, pre_model_hook).add_edge(first, "agent")
+    if post_model_hook is not None:
+        last = "post_model_hook"
+        builder.add_node(last, post_model_hook).add_edge("agent", last)
+    if structured:
+        finish = "generate_structured_response"
+        builder.add_node(finish, _Structure(chooser, response_format))
+    builder.set_entry_point(first)
+
+    def after_model(state: Any) -> Any:
+        reply, answers = _last_turn(key_of(state, "messages"))
+        answered = {answer.tool_call_id for answer in answers}
+        calls = [c for c in getattr(reply, "tool_calls", ()) if c["id"] not in answered]
+        if not calls:
+            return first if answers and post_model_hook is not None else finish
+        if version == "v1":
+            return "tools"
+        return [Send("tools", tools.argument_for(call, state)) for call in calls]
+
+    def after_tools(state: Any) -> str:
+        reply, answers = _last_turn(key_of(state, "messages"))
+        names = [answer.name for answer in answers]
+        names += [call["name"] for call in getattr(reply, "tool_calls", ())]
+        return first if direct.isdisjoint(names) else END
+
+    if not own:
+        builder.add_edge(last, finish)
+    else:
+        again = [] if post_model_hook is None else [first]
+        builder.add_conditional_edges(last, after_model, [*again, "tools", finish])
+        if direct:
+            builder.add_conditional_edges("tools", after_tools, [first, END])
+        else:
+            builder.add_edge("tools", first)
+    return builder.compile(
+        checkpointer=checkpointer,
+        interrupt_before=interrupt_before,
+        interrupt_after=interrupt_after,
+        debug=debug,
+        name=name,
+    )
+
+
+def _last_turn(messages: list[Any]) -> tuple[Any, list[ToolMessage]]:
+    """The model's latest message, and the tools' answers since."""
+    answers: list[ToolMessage] = []
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return message, answers
+        if isinstance(message, ToolMessage):
+            answers.append(message)
+    return None, answers
+
+
+def _check_answered(messages: list[Any]) -> None:
+    waiting: dict[str, Any] = {}
+    for message in messages:
+        kind = getattr(message, "type", None)
+        if kind == "ai":
+            waiting.update((call["id"], call) for call in message.tool_calls)
+        elif kind == "tool":
+            waiting.pop(message.tool_call_id, None)
+    if waiting:
+        calls = ", ".join(f"{call['name']} ({call['id']})" for call in list(waiting.values())[:3])
+        raise ValueError(
+            f"The conversation has tool calls with no ToolMessage: {calls}. Providers refuse that. "
+            "Resume the run so that they are made, or add a ToolMessage for each."
+        )
+
+
+def _as_prompt(prompt: Any) -> Any:
+    if isinstance(prompt, str):
+        return SystemMessage(prompt)
+    if prompt is None or isinstance(prompt, BaseMessage | Runnable):
+        return prompt
+    if not callable(prompt):
+        raise ValueError(
+            f"A prompt is a text, a message, a function or a Runnable, not {prompt!r}."
+        )
+    return RunnableLambda(prompt, name="Prompt")
+
+
+def _with_messages(state: Any, messages: list[Any]) -> Any:
+    if isinstance(state, dict):
+        return {**state, "messages": messages}
+    state = copy.copy(state)
+    object.__setattr__(state, "messages", messages)
+    return state
+
+
+def _with_model_input(schema: Any) -> Any:
+    """The state, with the key in which `pre_model_hook` may hand the model other messages."""
+    if issubclass(schema, BaseModel):
+        return create_model("ModelInput", __base__=schema, llm_input_messages=(list[Any], []))
+    if options := getattr(schema, "__dataclass_params__", None):
+        key: Any = ("llm_input_messages", list[Any], field(default_factory=list, kw_only=True))
+        return make_dataclass("ModelInput", [key], bases=(schema,), frozen=options.frozen)
+
+    class ModelInput(schema):  # type: ignore[misc]
+        llm_input_messages: list[Any]
+
+    return ModelInput
+
+
+def _by_name(name: str) -> Any:
+    try:
+        from langchain.chat_models import init_chat_model
+    except ImportError:
+        raise ImportError(
+            f"Naming a model as {name!r} needs langchain: pip install langchain. "
+            "Or pass the model itself."
+        ) from None
+    return init_chat_model(name)
+
+
+def _chat_model(model: Any) -> Any:
+    """The model in a chain such as `prompt | model`."""
+    if isinstance(model, RunnableSequence):
+        models = (s for s in model.steps if isinstance(s, RunnableBinding | BaseChatModel))
+        return next(models, model)
+    return model
+
+
+def _with_tools(model: Any, tools: list[Any]) -> Any:
+    inner = _chat_model(model)
+    bound = inner.kwargs.get("tools") if isinstance(inner, RunnableBinding) else None
+    if bound is None:
+        return model.bind_tools(tools) if tools else model
+    named = {key_of(key_of(tool, "function", tool), "name") for tool in bound}
+    lacking = {tool.name for tool in tools if isinstance(tool, BaseTool)} - named
+    if lacking or len(bound) != len(tools):
+        raise ValueError(
+            f"The model is bound to the tools {sorted(map(str, named))}, which are not the ones "
+            "given to the agent. Pass the model without bind_tools(), or the same tools to both."
+        )
+    return model

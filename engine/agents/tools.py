@@ -1,0 +1,249 @@
+"""The node that runs the tools that a model asked for."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Final, Literal
+
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage, convert_to_messages
+from langchain_core.messages.tool import ToolOutputMixin
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langchain_core.tools import BaseTool
+from langchain_core.tools import tool as make_tool
+from pydantic import ValidationError
+
+from pausepoint.engine.agents import tool_errors
+from pausepoint.engine.agents.injection import Injection, ToolCallRequest, ToolRuntime, key_of
+from pausepoint.engine.agents.messages import REMOVE_ALL_MESSAGES
+from pausepoint.engine.agents.plans import (
+    Call,
+    Plan,
+    PlannedNode,
+    afollow,
+    follow,
+    invoking,
+    together,
+)
+from pausepoint.engine.errors import GraphBubbleUp, GraphInterrupt
+from pausepoint.engine.primitives import Command
+from pausepoint.engine.runtime import scope
+
+# langchain turns whatever a tool returns into text, unless it has this base class. `Command`
+# cannot name it where it is defined, because the engine must load without langchain.
+Command.__bases__ += (ToolOutputMixin,)
+
+_SENT: Final = "tool_call_with_context"
+
+
+class ToolNode(PlannedNode):
+    """Runs the tool calls of the last `AIMessage`, all at the same time.
+
+    Its input is a state, a list of messages, or a list of tool calls.
+    """
+
+    name: str
+
+    def __init__(
+        self,
+        tools: Sequence[BaseTool | Callable[..., Any]],
+        *,
+        name: str = "tools",
+        tags: list[str] | None = None,
+        handle_tool_errors: tool_errors.Handling = tool_errors.report_bad_arguments,
+        messages_key: str = "messages",
+        wrap_tool_call: Callable[..., Any] | None = None,
+        awrap_tool_call: Callable[..., Awaitable[Any]] | None = None,
+    ) -> None:
+        made = [tool if isinstance(tool, BaseTool) else make_tool(tool) for tool in tools]
+        self.name = name
+        self.tags = tags
+        self.tools_by_name = {tool.name: tool for tool in made}
+        self._injections = {tool.name: Injection(tool) for tool in made}
+        self._caught, self._describe = tool_errors.handler(handle_tool_errors)
+        self._messages_key = messages_key
+        self._wrap = wrap_tool_call
+        self._awrap = awrap_tool_call
+
+    def argument_for(self, call: ToolCall, state: Any) -> dict[str, Any]:
+        """What to `Send` to this node to run one call."""
+        sent = {"__type": _SENT, "tool_call": call}
+        # A Send is stored whole, so a copy of the state in each would grow with the square of it.
+        injection = self._injections.get(call["name"])
+        if (injection and injection.sources) or self._wrap or self._awrap:
+            return {**sent, "state": state}
+        return sent
+
+    def plan(self, value: Any, config: RunnableConfig) -> Plan[Any]:
+        if self.tags:
+            config = merge_configs(config, {"tags": self.tags})
+        calls, state, as_list = self._read(value)
+        results = yield from self._run_all(calls, state, config)
+
+        def update(messages: list[Any]) -> Any:
+            return messages if as_list else {self._messages_key: messages}
+
+        if any(isinstance(result, Command) for result in results):
+            return [each if isinstance(each, Command) else update([each]) for each in results]
+        return update(results)
+
+    def _read(self, value: Any) -> tuple[list[ToolCall], Any, bool]:
+        """The calls, the state, and whether the state is a bare list of messages."""
+        if isinstance(value, dict) and value.get("__type") == _SENT:
+            state = value.get("state")
+            return [value["tool_call"]], state, isinstance(state, list)
+        if isinstance(value, list) and value and key_of(value[-1], "type") == "tool_call":
+            return value, value, False
+        for message in reversed(_messages(value, self._messages_key)):
+            if isinstance(message, AIMessage):
+                return message.tool_calls, value, isinstance(value, list)
+        raise ValueError(f"The node {self.name!r} found no AIMessage to take tool calls from.")
+
+    def _run_all(
+        self, calls: list[ToolCall], state: Any, config: RunnableConfig
+    ) -> Plan[list[Any]]:
+        in_graph = scope.CURRENT_TASK.get() is not None
+        run = scope.get_runtime() if in_graph else scope.Runtime()
+        # One call's question or error makes this node start again. The others must not act twice.
+        finished = scope.task_memo() if in_graph else {}
+        tools = list(self.tools_by_name.values())
+
+        def once(key: str, call: ToolCall) -> Plan[Any]:
+            asked = [call["name"], call["args"]]
+            if key not in finished or finished[key][0] != asked:
+                runtime = ToolRuntime(
+                    state,
+                    run.context,
+                    config,
+                    run.stream_writer,
+                    call["id"],
+                    tools,
+                    run.execution_info,
+                )
+                request = ToolCallRequest(
+                    call, self.tools_by_name.get(call["name"]), state, runtime
+                )
+                with scope.question_scope(key):
+                    finished[key] = [asked, (yield from self._run(request, config))]
+
+        keys = [f"tool:{place}:{call['id']}" for place, call in enumerate(calls)]
+        if errors := (yield together(list(map(once, keys, calls)), config)):
+            raise _foremost(errors)
+        return [result for key in keys for result in finished.pop(key)[1]]
+
+    def _run(self, request: ToolCallRequest, config: RunnableConfig) -> Plan[list[Any]]:
+        if self._wrap or self._awrap:
+            result = yield from self._guarded(request, self._wrapped(request, config))
+        else:
+            result = yield from self._execute(request, config)
+        results = result if isinstance(result, list) else [result]
+        self._check(request.tool_call, results)
+        return results
+
+    def _wrapped(self, request: ToolCallRequest, config: RunnableConfig) -> Plan[Any]:
+        def blocking() -> Any:
+            if self._wrap is None:
+                raise TypeError("This ToolNode has only awrap_tool_call: use ainvoke or astream.")
+            return self._wrap(request, lambda changed: follow(self._execute(changed, config)))
+
+        def awaitable() -> Awaitable[Any]:
+            if self._awrap is None:
+                return asyncio.to_thread(blocking)
+            return self._awrap(request, lambda changed: afollow(self._execute(changed, config)))
+
+        return (yield Call(blocking, awaitable))
+
+    def _execute(self, request: ToolCallRequest, config: RunnableConfig) -> Plan[Any]:
+        call = request.tool_call
+        if request.tool is None:
+            known = ", ".join(self.tools_by_name)
+            return _failure(
+                call, f"Error: no tool is named {call['name']!r}. The tools are: {known}."
+            )
+        return (yield from self._guarded(request, self._invoke(request.tool, request, config)))
+
+    def _invoke(
+        self, tool: BaseTool, request: ToolCallRequest, config: RunnableConfig
+    ) -> Plan[Any]:
+        call = request.tool_call
+        known = tool is self.tools_by_name.get(tool.name)
+        injection = self._injections[tool.name] if known else Injection(tool)
+        arguments = injection.arguments(request)
+        try:
+            return (yield invoking(tool, {**call, "args": arguments, "type": "tool_call"}, config))
+        except ValidationError as error:
+            faults = [
+                f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+                for fault in error.errors()
+                if not fault["loc"] or fault["loc"][0] not in injection.names
+            ]
+            if not faults:  # Only injected arguments are wrong, which the model cannot correct.
+                raise
+            raise tool_errors.ToolInvocationError(
+                f"Error: the arguments {call['args']!r} do not fit the tool {tool.name!r}. "
+                f"{'; '.join(faults)}. Correct them and call it again."
+            ) from error
+
+    def _guarded(self, request: ToolCallRequest, plan: Plan[Any]) -> Plan[Any]:
+        try:
+            return (yield from plan)
+        except GraphBubbleUp:
+            raise
+        except self._caught as error:
+            return _failure(request.tool_call, self._describe(error))
+
+    def _check(self, call: ToolCall, results: list[Any]) -> None:
+        """A model's provider refuses a conversation in which a call has no answer."""
+        written: list[Any] = []
+        for result in results:
+            if isinstance(result, ToolMessage):
+                written.append(result)
+            elif not isinstance(result, Command):
+                raise TypeError(
+                    f"The tool {call['name']!r} gave a {type(result).__module__}."
+                    f"{type(result).__name__}, not a ToolMessage or a pausepoint.engine.Command."
+                )
+            elif result.graph is not None or result.update is None:
+                return
+            else:
+                update = result.update
+                added = (
+                    update if isinstance(update, list) else key_of(update, self._messages_key, [])
+                )
+                written += convert_to_messages(added if isinstance(added, list) else [added])
+        answers = [each for each in written if key_of(each, "tool_call_id") == call["id"]]
+        if answers and results[0] is not answers[0]:
+            answers[0].name = answers[0].name or call["name"]
+        if not answers and all(each.id != REMOVE_ALL_MESSAGES for each in written):
+            raise ValueError(
+                f"The tool {call['name']!r} left its call unanswered. Return Command(update="
+                f"{{{self._messages_key!r}: [ToolMessage('Done', tool_call_id=...)]}})."
+            )
+
+
+def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
+    """A router: to the node `tools` if the last message calls any, and otherwise to the end."""
+    return "tools" if getattr(_messages(state, messages_key)[-1], "tool_calls", None) else "__end__"
+
+
+def _messages(state: Any, key: str) -> list[Any]:
+    messages: list[Any] = state if isinstance(state, list) else key_of(state, key)
+    if not messages:
+        raise ValueError(f"The state has no messages under {key!r} to look for tool calls in.")
+    return messages
+
+
+def _foremost(errors: list[Exception]) -> Exception:
+    """The first real error, or else the questions of all the calls as one pause."""
+    pauses = []
+    for error in errors:
+        if not isinstance(error, GraphInterrupt):
+            return error
+        pauses.append(error)
+    return GraphInterrupt(
+        [question for pause in pauses for question in pause.interrupts],
+        [gate for pause in pauses for gate in pause.gates],
+    )
+
+
+def _failure(call: ToolCall, text: str) -> ToolMessage:
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
