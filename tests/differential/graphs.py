@@ -1,0 +1,211 @@
+"""Random graphs as plain data, and how to build one on either engine."""
+
+import operator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Annotated
+
+from hypothesis import strategies as st
+from langgraph import graph as lg_graph
+from langgraph import types as lg_types
+from langgraph.checkpoint.memory import InMemorySaver as LangGraphSaver
+from typing_extensions import TypedDict
+
+from pausepoint import engine, storage
+
+OURS = SimpleNamespace(
+    StateGraph=engine.StateGraph,
+    Send=engine.Send,
+    Command=engine.Command,
+    interrupt=engine.interrupt,
+    Saver=storage.InMemorySaver,
+)
+THEIRS = SimpleNamespace(
+    StateGraph=lg_graph.StateGraph,
+    Send=lg_types.Send,
+    Command=lg_types.Command,
+    interrupt=lg_types.interrupt,
+    Saver=LangGraphSaver,
+)
+START, END = engine.START, engine.END
+LOOP_BOUND = 6
+"""A choice may lead backwards only while the log is shorter than this."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Where to go: one of `options`, picked by the state. A number in an option is a Send."""
+
+    options: tuple[tuple[str | tuple[str, int], ...], ...]
+    mapped: bool
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    name: str
+    writes: str
+    questions: int
+    edges: tuple[str, ...]
+    router: Choice | None
+    command: Choice | None
+    subgraph: "GraphSpec | None"
+    called: bool
+    defer: bool
+
+
+@dataclass(frozen=True)
+class GraphSpec:
+    depth: int
+    nodes: tuple[NodeSpec, ...]
+    entry: tuple[str, ...]
+    entry_router: Choice | None
+    joins: tuple[tuple[tuple[str, ...], str], ...]
+    before: tuple[str, ...]
+    after: tuple[str, ...]
+
+    def walk(self):
+        yield self
+        for node in self.nodes:
+            if node.subgraph:
+                yield from node.subgraph.walk()
+
+
+def sometimes(strategy, one_in):
+    return st.integers(1, one_in).flatmap(lambda n: strategy if n == one_in else st.none())
+
+
+def choices(names):
+    target = st.sampled_from(names) | st.tuples(st.sampled_from(names), st.integers(0, 2))
+    option = st.lists(target, max_size=3, unique=True).map(tuple)
+    return st.builds(Choice, st.lists(option, min_size=1, max_size=3).map(tuple), st.booleans())
+
+
+def some_of(names, **sizes):
+    if not names:
+        return st.just(())
+    return st.lists(st.sampled_from(names), unique=True, **sizes).map(tuple)
+
+
+@st.composite
+def graphs(draw, depth=0):
+    count = draw(st.integers(1, 5 - 2 * min(depth, 1)))
+    names = [f"{letter}{depth}" for letter in draw(st.permutations("abcde"))[:count]]
+    nodes = []
+    for index, name in enumerate(names):
+        later = names[index + 1 :]
+        subgraph = draw(sometimes(graphs(depth + 1), 6)) if depth < 2 else None
+        nodes.append(
+            NodeSpec(
+                name=name,
+                writes=draw(st.sampled_from(["log", "log", "log", "both", "nothing"])),
+                questions=0 if subgraph else draw(st.sampled_from([0, 0, 0, 0, 1, 1, 2])),
+                edges=draw(st.just(tuple(later[:1])) | some_of(later, max_size=2)),
+                router=draw(sometimes(choices(names), 4)),
+                command=None if subgraph else draw(sometimes(choices(names), 6)),
+                subgraph=subgraph,
+                called=draw(st.booleans()),
+                defer=draw(st.integers(1, 12)) == 12,
+            )
+        )
+    joins = ()
+    if count > 2 and draw(st.booleans()):
+        joins = ((draw(some_of(names[:-1], min_size=2, max_size=3)), names[-1]),)
+    gates = sometimes(some_of(names, min_size=1, max_size=2), 2 + 3 * depth)
+    return GraphSpec(
+        depth=depth,
+        nodes=tuple(nodes),
+        entry=draw(st.just((names[0],)) | some_of(names, min_size=1, max_size=2)),
+        entry_router=draw(sometimes(choices(names), 6)),
+        joins=joins,
+        before=draw(gates) or (),
+        after=draw(sometimes(gates, 2)) or (),
+    )
+
+
+def log_key(depth):
+    return f"log{depth}"
+
+
+def _schemas(depth):
+    """A subgraph reads `x` and returns its own log, so both engines hand the parent the same."""
+    log = Annotated[list, operator.add]
+    fields = {"x": int, log_key(depth): log, log_key(depth + 1): log}
+    state = TypedDict("State", fields, total=False)
+    if not depth:
+        return state, {}
+    return state, {
+        "input_schema": TypedDict("Input", {"x": int}, total=False),
+        "output_schema": TypedDict("Output", {log_key(depth): log}, total=False),
+    }
+
+
+def _pick(lib, choice, state, key):
+    length = len(state.get(key, ()))
+    if length >= LOOP_BOUND:
+        return []
+    option = choice.options[(length + state.get("x", 0)) % len(choice.options)]
+    return [
+        target
+        if isinstance(target, str)
+        else lib.Send(target[0], {"x": 10 + target[1], key: ["sent"] * (length + 1)})
+        for target in option
+    ]
+
+
+def _node(lib, spec, depth, is_async):
+    key = log_key(depth)
+    inner = spec.subgraph and build(spec.subgraph, lib, is_async=is_async)
+    if inner and not spec.called:
+        return inner
+
+    def work(state, nested):
+        label = f"{spec.name}/{state.get('x')}/{len(state.get(key, ()))}"
+        answers = [lib.interrupt(f"{label}?{number}") for number in range(spec.questions)]
+        update = {}
+        if spec.writes != "nothing" or spec.router or spec.command:
+            update[key] = [label, *answers, *(nested or {}).get(log_key(depth + 1), ())]
+        if spec.writes == "both":
+            update["x"] = state.get("x", 0) + 1
+        if spec.command:
+            return lib.Command(update=update, goto=_pick(lib, spec.command, state, key))
+        return update or None
+
+    def run(state):
+        return work(state, inner.invoke(state) if inner else None)
+
+    async def arun(state):
+        return work(state, await inner.ainvoke(state) if inner else None)
+
+    return arun if is_async else run
+
+
+def _add_router(builder, lib, source, choice, key, names):
+    def router(state):
+        targets = _pick(lib, choice, state, key) or [END]
+        return [f"to {t}" if choice.mapped and isinstance(t, str) else t for t in targets]
+
+    path_map = {f"to {name}": name for name in (*names, END)} if choice.mapped else None
+    builder.add_conditional_edges(source, router, path_map)
+
+
+def build(spec, lib, checkpointer=None, is_async=False):
+    state, schemas = _schemas(spec.depth)
+    builder = lib.StateGraph(state, **schemas)
+    key, names = log_key(spec.depth), [node.name for node in spec.nodes]
+    for node in spec.nodes:
+        builder.add_node(node.name, _node(lib, node, spec.depth, is_async), defer=node.defer)
+    for node in spec.nodes:
+        for target in node.edges:
+            builder.add_edge(node.name, target)
+        # A graph that is a node adds nothing to this log, so a router after it could loop for ever.
+        if node.router and (node.called or not node.subgraph):
+            _add_router(builder, lib, node.name, node.router, key, names)
+    for name in spec.entry:
+        builder.add_edge(START, name)
+    if spec.entry_router:
+        _add_router(builder, lib, START, spec.entry_router, key, names)
+    for sources, target in spec.joins:
+        builder.add_edge(list(sources), target)
+    return builder.compile(
+        checkpointer, interrupt_before=list(spec.before), interrupt_after=list(spec.after)
+    )
