@@ -1,6 +1,6 @@
 """Review logic with no screen. The console and the commands reach data only through this."""
 
-from pausepoint.console.desk.desk import Desk, Plan
+from pausepoint.console.desk.desk import Desk, Plan, as_config
 from pausepoint.console.desk.diff import Change, Difference, Span, diff_states, hunks, word_diff
 from pausepoint.console.desk.drawing import Drawing, draw_graph, node_name
 from pausepoint.console.desk.edits import Draft
@@ -12,15 +12,16 @@ from pausepoint.console.desk.errors import (
     FieldError,
     NoGraphError,
     ReadOnlyError,
+    explain,
 )
-from pausepoint.console.desk.forms import Field, Form
+from pausepoint.console.desk.forms import Field, Form, check
 from pausepoint.console.desk.graphs import LoadGraphs
-from pausepoint.console.desk.history import HistoryRow
+from pausepoint.console.desk.history import HistoryRow, Route
 from pausepoint.console.desk.inbox import parse_filter, parse_status
 from pausepoint.console.desk.log import describe
 from pausepoint.console.desk.questions import Ask, Choice, ToolCall, Verdict
 from pausepoint.console.desk.review import Background, Channel, Frame, Review, node_path
-from pausepoint.console.desk.runs import Event, Run, current_run, run_async
+from pausepoint.console.desk.runs import Event, Run, record_print, run_async, stray_output
 from pausepoint.console.desk.values import (
     Path,
     as_message,
@@ -48,17 +49,20 @@ from pausepoint.engine.checkpoint.threads import (
     ThreadQuery,
     ThreadRow,
 )
-from pausepoint.engine.constants import END, MISSING, START
+from pausepoint.engine.constants import EDIT, END, MISSING, START
 from pausepoint.engine.errors import (
     ConflictError,
+    NotPausedError,
     PausepointError,
     StaleRevisionError,
     StorageError,
     UnknownThreadError,
     suggest,
 )
+from pausepoint.storage.errors import DisconnectedError
 
 __all__ = [
+    "EDIT",
     "END",
     "INBOX_ORDER",
     "MISSING",
@@ -76,6 +80,7 @@ __all__ = [
     "Desk",
     "DeskError",
     "Difference",
+    "DisconnectedError",
     "Draft",
     "Drawing",
     "Engine",
@@ -89,12 +94,14 @@ __all__ = [
     "Indexing",
     "LoadGraphs",
     "NoGraphError",
+    "NotPausedError",
     "Path",
     "PausepointError",
     "Plan",
     "Pruned",
     "ReadOnlyError",
     "Review",
+    "Route",
     "Run",
     "Shape",
     "Span",
@@ -107,12 +114,14 @@ __all__ = [
     "ToolCall",
     "UnknownThreadError",
     "Verdict",
+    "as_config",
     "as_message",
     "brief",
-    "current_run",
+    "check",
     "describe",
     "diff_states",
     "draw_graph",
+    "explain",
     "fields_of",
     "hunks",
     "iso_time",
@@ -124,9 +133,11 @@ __all__ = [
     "parse_json",
     "parse_status",
     "path_text",
+    "record_print",
     "run_async",
     "same",
     "size_of",
+    "stray_output",
     "suggest",
     "to_json",
     "type_name",

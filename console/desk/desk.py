@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Final, NamedTuple
 
-from pausepoint.console.desk import history
+from pausepoint.console.desk.archive import Archive
 from pausepoint.console.desk.diff import Change, diff_states
-from pausepoint.console.desk.edits import Draft, edited, holds_text, typed_as
-from pausepoint.console.desk.engines import Act, Edit, Engine, Indexing, Launch
+from pausepoint.console.desk.edits import (
+    Draft,
+    edited,
+    holds_text,
+    refuse_near_misses,
+    require_keys,
+    typed_as,
+)
+from pausepoint.console.desk.engines import Act, Edit, Engine, Launch
 from pausepoint.console.desk.errors import (
     AnswerNeededError,
     ConfirmationNeededError,
@@ -19,29 +25,21 @@ from pausepoint.console.desk.errors import (
     ReadOnlyError,
 )
 from pausepoint.console.desk.graphs import Graphs, LoadGraphs
-from pausepoint.console.desk.history import HistoryRow
-from pausepoint.console.desk.log import describe
 from pausepoint.console.desk.questions import Ask
 from pausepoint.console.desk.review import (
-    Background,
     Frame,
     Review,
-    read_background,
-    read_frame,
-    read_review,
     read_thread,
 )
 from pausepoint.console.desk.runs import Run
 from pausepoint.console.desk.values import Path, value_at
-from pausepoint.console.text import age, count
-from pausepoint.engine.checkpoint.records import HistoryEntry
+from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Pruned, Shape, login_name
 from pausepoint.engine.constants import END, MISSING, ROOT, Config
 from pausepoint.engine.errors import (
     AmbiguousAnswerError,
     NotPausedError,
-    StaleRevisionError,
     ThreadBusyError,
     UnknownInterruptError,
     suggest,
@@ -71,7 +69,7 @@ class Plan(NamedTuple):
         return tuple(dict.fromkeys(gone))
 
 
-class Desk:
+class Desk(Archive):
     """Reading needs only `reader`. Acting imports the graphs, and goes by a `Review`: if the
     thread has moved on since that was read, it is refused."""
 
@@ -86,7 +84,7 @@ class Desk:
         context: Mapping[str, Any] | None = None,
         label: str = "",
     ) -> None:
-        self.reader = reader
+        super().__init__(reader)
         self.graphs = Graphs(load_graphs, reader)
         self.reviewer = reviewer or login_name()
         self.read_only = read_only
@@ -95,58 +93,8 @@ class Desk:
         """Names the database on screen, so it holds no password."""
         self.runs: dict[str, Run] = {}
         """By thread, the latest runs that this desk started."""
-        self._config = _as_config(config or {})
+        self._config = as_config(config or {})
         self._context = context
-
-    # Reading
-
-    def catch_up(self, seconds: float) -> tuple[int, int] | None:
-        """From the first call on, a reader that finds statuses slowly lists what it has so far."""
-        return self.reader.catch_up(seconds) if isinstance(self.reader, Indexing) else None
-
-    def review(self, thread_id: str, expect: str | None = None) -> Review:
-        review = read_review(self.reader, thread_id)
-        if expect is not None and expect != review.revision:
-            raise self._stale(thread_id)
-        return review
-
-    def background(self, review: Review) -> Background:
-        return read_background(self.reader, review)
-
-    def frame(self, review: Review, ns: str = "", checkpoint_id: str | None = None) -> Frame:
-        """A checkpoint by its full id, or the head of a namespace."""
-        if not ns and checkpoint_id in (None, review.head.id):
-            return review.head
-        return read_frame(self.reader, review.thread, ns, checkpoint_id)
-
-    def find_frame(self, review: Review, prefix: str) -> Frame:
-        entry = history.find_checkpoint(self.reader, review.thread_id, prefix)
-        return self.frame(review, entry.ns, entry.id)
-
-    def history(self, thread_id: str) -> Iterator[HistoryRow]:
-        read_thread(self.reader, thread_id)
-        return history.tree(history.entries(self.reader, thread_id))
-
-    def search(self, thread_id: str, query: str) -> Iterator[HistoryRow | None]:
-        return history.search(self.reader, thread_id, query)
-
-    def written_steps(self, review: Review, frame: Frame) -> dict[str, int]:
-        return history.written_steps(self.reader, review.thread_id, frame)
-
-    def ancestry(self, review: Review, frame: Frame) -> Iterator[HistoryEntry]:
-        return history.ancestry(self.reader, review.thread_id, frame)
-
-    def versions_read(self, review: Review, frame: Frame, node: str) -> dict[str, Any]:
-        return history.versions_read(self.reader, review.thread_id, frame, node)
-
-    def diff(self, review: Review, after: Frame, before: Frame | None = None) -> list[Change]:
-        """From `before`, by default the parent, to `after`."""
-        if before is None and (parent := after.parent_id):
-            known = self.reader.list_history(
-                review.thread_id, ns=after.ns, before=after.id, limit=1
-            )
-            before = self.frame(review, after.ns, parent) if known else None
-        return diff_states(before.values if before else {}, after.values)
 
     def engine(self, review: Review) -> Engine:
         return self.graphs.owning(review.thread, review.nodes)
@@ -171,7 +119,7 @@ class Desk:
 
         `before` and `after` add to the breakpoints in force.
         """
-        self._require_writable()
+        self.require_writable()
         engine = self.graphs.named(name) if name or not thread_id else None
         if thread_id is not None and not thread_id.strip():
             raise DeskError("A thread id cannot be blank. Nothing was run.")
@@ -188,6 +136,7 @@ class Desk:
         if ROOT in types:
             given = typed_as(given, types[ROOT])
         elif isinstance(given, dict):
+            refuse_near_misses(given, types)
             given = {key: typed_as(part, types.get(key, Any)) for key, part in given.items()}
         else:
             raise DeskError("The input must be a JSON object with keys of the state.")
@@ -209,7 +158,7 @@ class Desk:
         gate = review.thread.gate
         if question is None and not (review.open and gate and gate.reason == "question"):
             return self._resume(review, Launch(), note, confirmed)
-        asks = [self._open_question(review, question)] if question else review.open
+        asks = [self.open_question(review, question)] if question else review.open
         answers = {ask.id: ask.unanimous("approve") for ask in asks}
         if any(answer is MISSING for answer in answers.values()):
             raise AnswerNeededError(
@@ -225,7 +174,7 @@ class Desk:
         answers = {question: value}
         if question is None and isinstance(value, dict) and value and all(map(_is_id, value)):
             answers = value
-        asked = [(self._open_question(review, name), given) for name, given in answers.items()]
+        asked = [(self.open_question(review, name), given) for name, given in answers.items()]
         for ask, given in asked:
             ask.check(given)
         launch = Launch(answers={ask.id: given for ask, given in asked})
@@ -233,18 +182,21 @@ class Desk:
 
     def rejection(self, review: Review, note: str, question: str | None = None) -> dict[str, Any]:
         """The questions' own reject answers by id. If there are none, rejecting ends the run."""
-        asks = [self._open_question(review, question)] if question else review.open
+        asks = [self.open_question(review, question)] if question else review.open
         answers = {ask.id: ask.unanimous("reject", note) for ask in asks}
         waiting = review.thread.status == "paused"
         return answers if waiting and all(each is not MISSING for each in answers.values()) else {}
 
-    def reject(self, review: Review, note: str, question: str | None = None) -> Run | None:
+    def reject(
+        self, review: Review, note: str, question: str | None = None, *, confirmed: bool = False
+    ) -> Run | None:
         """Give the questions their own reject answer and run on, or else end the run."""
-        if not note.strip():
-            raise DeskError("A rejection needs a reason. Nothing was changed.")
+        self.require_reason(note)
         if answers := self.rejection(review, note, question):
             return self._resume(review, Launch(answers=answers), note, confirmed=False)
         engine, act = self._acting(review, note)
+        if not confirmed and (caution := engine.caution(review.thread)):
+            raise ConfirmationNeededError(caution)
         engine.reject(act)
         return None
 
@@ -264,11 +216,14 @@ class Desk:
 
     # Changing
 
-    def holds_text(self, review: Review, key: str, frame: Frame | None = None) -> bool:
-        """Whether a value typed for `key` is the text itself, as opposed to JSON."""
+    def holds_text(self, review: Review, path: Path, frame: Frame | None = None) -> bool:
+        """Whether a value typed for `path` is the text itself, as opposed to JSON."""
         frame = frame or review.head
-        declared = self.engine(review).types(frame.ns).get(key, Any)
-        return holds_text(frame.values.get(key, MISSING), declared)
+        types = self.engine(review).types(frame.ns)
+        require_keys(review.thread_id, path[:1], types)
+        return holds_text(
+            value_at(frame.values, path), types.get(path[0]) if len(path) == 1 else Any
+        )
 
     def draft(self, review: Review, path: Path, frame: Frame | None = None) -> Draft:
         """The value at `path`, for an editor."""
@@ -297,13 +252,7 @@ class Desk:
             output = {ROOT: output}
         if not isinstance(output, dict | None):
             raise DeskError("A node's output must be a JSON object with keys of the state.")
-        known = [key for key in {**types, **values} if key[:2] != "__" or key == ROOT]
-        for key in (*(path[0] for path in typed), *(output or ())):
-            if types and key not in known:
-                raise DeskError(
-                    f"Thread {review.thread_id!r} has no key {key!r}. {suggest(key, known)} "
-                    "Nothing was changed."
-                )
+        require_keys(review.thread_id, (*(path[0] for path in typed), *(output or ())), types)
         new = dict(values)
         for path, part in typed.items():
             new[path[0]] = edited(new.get(path[0], MISSING), path, part, types.get(path[0], Any))
@@ -396,8 +345,16 @@ class Desk:
             self.runs = {each.thread_id: each for each in (*kept, run) if each not in dropped}
         return run
 
+    def require_current(self, review: Review) -> None:
+        """Refuse now what any action on this review would be refused for."""
+        self._acting(review)
+
+    def require_reason(self, note: str) -> None:
+        if not note.strip():
+            raise DeskError("A rejection needs a reason. Nothing was changed.")
+
     def _acting(self, review: Review, note: str | None = None) -> tuple[Engine, Act]:
-        self._require_writable()
+        self.require_writable()
         engine = self.engine(review)
         if (run := self.runs.get(review.thread_id)) and review.thread.status != "running":
             run.settle()
@@ -409,7 +366,7 @@ class Desk:
         act = Act(review.thread_id, thread, self.reviewer, note, self._config, self._context)
         return engine, act
 
-    def _open_question(self, review: Review, name: str | None) -> Ask:
+    def open_question(self, review: Review, name: str | None) -> Ask:
         thread = f"Thread {review.thread_id!r}"
         if not review.open:
             raise NotPausedError(
@@ -428,26 +385,18 @@ class Desk:
             f"{thread} has no open question {name!r}. Nothing was changed. Open: {ids}."
         )
 
-    def _stale(self, thread_id: str) -> StaleRevisionError:
-        cause = ""
-        for last in self.reader.list_decisions(thread_id, limit=1, values=False):
-            cause = f": {last.reviewer} {describe(last)} {age(time.time() - last.at)} ago"
-        return StaleRevisionError(
-            f"Thread {thread_id!r} changed after you opened it{cause}. Review it again."
-        )
-
-    def _require_writable(self) -> None:
+    def require_writable(self) -> None:
         if self.read_only:
             raise ReadOnlyError("This database was opened with --read-only. Nothing was changed.")
 
     def _saver(self) -> Saver:
-        self._require_writable()
+        self.require_writable()
         if not isinstance(self.reader, Saver):
             raise ReadOnlyError("Pausepoint removes nothing from a LangGraph database.")
         return self.reader
 
 
-def _as_config(given: Mapping[str, Any]) -> Config:
+def as_config(given: Mapping[str, Any]) -> Config:
     """A run's config, from one or from bare `configurable` values."""
     named = {key: part for key, part in given.items() if key not in _CONFIG_KEYS}
     nested = named.pop("configurable", {})

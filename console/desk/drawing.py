@@ -133,7 +133,7 @@ def _in_order(nodes: list[str], edges: list[Edge]) -> list[str]:
 
 def _lanes(edges: list[Edge], rows: dict[str, range]) -> dict[Edge, int]:
     """Edges into one node share a lane, and the shortest run nearest to the nodes."""
-    ends = defaultdict(list)
+    ends: dict[str, list[int]] = defaultdict(list)
     for source, target in edges:
         ends[target] += [rows[source][2], rows[target][1]]
     taken: list[list[tuple[int, int]]] = []

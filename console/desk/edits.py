@@ -13,8 +13,9 @@ import sys
 import types
 import typing
 from collections import deque
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from pausepoint.console.desk.diff import align
@@ -36,7 +37,7 @@ from pausepoint.console.desk.values import (
 )
 from pausepoint.console.text import visible, visible_json
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable
-from pausepoint.engine.constants import MISSING
+from pausepoint.engine.constants import MISSING, is_internal
 from pausepoint.engine.errors import suggest
 
 _JSON_TYPES = (str, int, float, bool, type(None), list, dict)
@@ -81,6 +82,26 @@ def holds_text(value: Any, declared: Any = Any) -> bool:
     )
 
 
+def require_keys(thread_id: str, keys: Iterable[str], types: Mapping[str, Any]) -> None:
+    known = [key for key in types if not is_internal(key)]
+    for key in keys:
+        if known and key not in known:
+            raise DeskError(
+                f"Thread {thread_id!r} has no key {key!r}. {suggest(key, known)} "
+                "Nothing was changed."
+            )
+
+
+def refuse_near_misses(given: Mapping[str, Any], types: Mapping[str, Any]) -> None:
+    """A run ignores input that the state has no key for, which would hide a slip of the finger."""
+    absent = {key.casefold(): key for key in types if key not in given and not is_internal(key)}
+    for key in given.keys() - types.keys():
+        for close in get_close_matches(key.casefold(), absent, n=1, cutoff=0.75):
+            raise DeskError(
+                f"The input has no key {key!r}. Did you mean {absent[close]!r}? Nothing was run."
+            )
+
+
 def edited(old: Any, path: Path, typed: Any, declared: Any = Any, depth: int = 1) -> Any:
     """The value of the key `path[0]`, with `typed` at `path`. `old` is left as it is."""
     if depth == len(path):
@@ -101,10 +122,12 @@ def typed_as(value: Any, declared: Any) -> Any:
     """JSON as the declared type. What does not fit stays as it is, for the engine to judge."""
     if declared is Any or declared is type(value):
         return value
-    from pydantic import PydanticUserError, TypeAdapter, ValidationError
+    from pydantic import PydanticUserError, ValidationError
+
+    from pausepoint.engine.graph.typecheck import adapter_for
 
     with suppress(ValidationError, PydanticUserError):
-        converted = TypeAdapter(declared).validate_python(value)
+        converted = adapter_for(declared).validate_python(value)
         if _keeps(value, converted):
             return converted
     return value

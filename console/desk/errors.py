@@ -29,3 +29,8 @@ class FieldError(DeskError):
     def __init__(self, path: tuple[str | int, ...], problem: str) -> None:
         super().__init__(f"{'.'.join(map(str, path))}: {problem}" if path else problem)
         self.path = path
+
+
+def explain(error: BaseException) -> str:
+    """An error as a sentence. Ours are written for people; one from a graph needs its type."""
+    return str(error) if isinstance(error, PausepointError) else f"{type(error).__name__}: {error}"

@@ -80,21 +80,39 @@ class Form:
         except (KeyError, TypeError, AttributeError):
             return cls(schema, (Field((), "json", True),))
 
+    @classmethod
+    def for_input(cls, schema: Schema) -> Form:
+        """A run's input is part of its state: whatever is left blank, nodes fill in later."""
+        whole = resolve(schema, schema)
+        return cls.of({key: part for key, part in whole.items() if key != "required"})
+
+    @classmethod
+    def like(cls, example: Any) -> Form:
+        """A form for an object that has no schema, from the values that it holds."""
+        named = {str: "string", int: "number", float: "number", bool: "boolean"}
+        fields = example if isinstance(example, dict) else {}
+        parts = {name: {"type": named.get(type(part), "")} for name, part in fields.items()}
+        return cls.of({"properties": parts, "required": list(parts)})
+
     def texts(self, value: Any = MISSING) -> list[str]:
         """What each field starts with: its part of `value`, else its default."""
         parts = ((field, value_at(value, field.path)) for field in self.fields)
         return [field.text_for(field.default if part is MISSING else part) for field, part in parts]
 
-    def read(self, texts: list[str], start: Any = MISSING) -> Any:
-        """The value that the texts spell. Whatever of `start` was not retyped is kept."""
+    def read(self, texts: list[str], start: Any = MISSING, *, partly: bool = False) -> Any:
+        """The value that the texts spell. Whatever of `start` was not retyped is kept.
+
+        `partly` lets required fields be blank.
+        """
         value = to_json(start) if start is not MISSING else {}
         for field, text in zip(self.fields, texts, strict=True):
             was = value_at(start, field.path)
             if was is not MISSING and text == field.text_for(was):
                 continue
-            part = field.value_from(text)
+            part = MISSING if partly and not text.strip() else field.value_from(text)
             if not field.path:
                 return part
+            value = value if isinstance(value, dict) else {}
             holder = value
             for name in field.path[:-1]:
                 if not isinstance(holder.get(name), dict):

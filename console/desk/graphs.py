@@ -44,7 +44,7 @@ class Graphs:
 
     def named(self, name: str | None) -> Engine:
         """The graph that a new run is for."""
-        engines = self._some()
+        engines = self.some()
         fitting = [engine for engine in engines if name in (None, engine.name)]
         if len(fitting) == 1:
             return fitting[0]
@@ -55,7 +55,7 @@ class Graphs:
 
     def owning(self, thread: Thread, nodes: Collection[str]) -> Engine:
         """The graph with the thread's stored name, else the only one with all of `nodes`."""
-        engines = self._some()
+        engines = self.some()
         named = [engine for engine in engines if engine.name == thread.graph]
         if len(named) == 1:
             return named[0]
@@ -76,7 +76,8 @@ class Graphs:
             "Load its graph with --graph."
         )
 
-    def _some(self) -> list[Engine]:
+    def some(self) -> list[Engine]:
+        """The graphs, of which there must be at least one."""
         if engines := self.load():
             return engines
         raise NoGraphError(

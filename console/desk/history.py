@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, product
 from typing import Any, Final, NamedTuple
 
 from pausepoint.console.desk.errors import DeskError
@@ -11,8 +12,8 @@ from pausepoint.console.desk.inbox import split_filter
 from pausepoint.console.desk.review import Frame
 from pausepoint.console.desk.values import brief, fields_of, items_of, to_json
 from pausepoint.engine.checkpoint.records import HistoryEntry, checkpoint_config
-from pausepoint.engine.checkpoint.saver import Reader, Saver
-from pausepoint.engine.constants import is_internal
+from pausepoint.engine.checkpoint.saver import Reader
+from pausepoint.engine.constants import END, START, is_internal
 from pausepoint.engine.errors import UnknownCheckpointError
 
 _FIRST_PAGE: Final = 100
@@ -27,6 +28,14 @@ class HistoryRow(NamedTuple):
     """Whether the head descends from it."""
     match: str = ""
     """In a search: the text around what was found."""
+
+
+class Route(NamedTuple):
+    """The way that a thread has come through its graph."""
+
+    visits: Counter[str]
+    edges: set[tuple[str, str]]
+    pending: set[str]
 
 
 def entries(
@@ -122,16 +131,16 @@ def find_checkpoint(reader: Reader, thread_id: str, prefix: str) -> HistoryEntry
     return found[0]
 
 
-def written_steps(reader: Reader, thread_id: str, frame: Frame) -> dict[str, int]:
-    """The step that last wrote each key of the state."""
-    if isinstance(reader, Saver):
-        return {key: version - 2 for key, version in frame.versions.items()}
-    steps: dict[str, int] = {}
-    for entry in ancestry(reader, thread_id, frame):
-        steps = {**dict.fromkeys(entry.keys, entry.step), **steps}
-        if frame.values.keys() <= steps.keys():
-            break
-    return steps
+def route(steps: Iterable[HistoryEntry], head: Frame) -> Route:
+    taken = Route(Counter({START: 1}), set(), set(head.next))
+    for entry in steps:
+        if entry.source == "loop":
+            taken.visits.update(entry.nodes)
+        if entry.source != "input":
+            sources = entry.nodes or ((START,) if entry.source == "loop" else ())
+            taken.edges.update(product(sources, entry.next or (END,)))
+    taken.visits[END] = not head.next
+    return taken
 
 
 def ancestry(reader: Reader, thread_id: str, frame: Frame) -> Iterator[HistoryEntry]:

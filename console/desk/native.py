@@ -16,12 +16,12 @@ from pausepoint.console.desk.engines import (
     Launch,
     Outcome,
 )
-from pausepoint.console.desk.errors import DeskError, NoGraphError
+from pausepoint.console.desk.errors import NoGraphError
 from pausepoint.console.desk.review import node_path
 from pausepoint.engine import Command, Overwrite, StateGraph
 from pausepoint.engine.checkpoint.saver import Reader, Saver
-from pausepoint.engine.checkpoint.threads import Breakpoints, Settings, Shape, Thread
-from pausepoint.engine.constants import MISSING, NS_SEPARATOR, ROOT, Config
+from pausepoint.engine.checkpoint.threads import Breakpoints, Shape, Thread
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR, ROOT
 
 
 class NativeEngine(Engine):
@@ -51,11 +51,11 @@ class NativeEngine(Engine):
 
     def set_breakpoints(self, act: Act, before: Breakpoints, after: Breakpoints) -> None:
         self._graph.set_breakpoints(
-            _config(act), before, after, expect=act.expect, reviewer=act.reviewer
+            act.run_config(), before, after, expect=act.expect, reviewer=act.reviewer
         )
 
     def values(self, act: Act, ns: str, checkpoint_id: str) -> Mapping[str, Any]:
-        return self._by_key(self._graph.get_state(_config(act, ns, checkpoint_id)).values, ns)
+        return self._by_key(self._graph.get_state(act.run_config(ns, checkpoint_id)).values, ns)
 
     def types(self, ns: str) -> Mapping[str, Any]:
         graph = self._graph
@@ -64,36 +64,38 @@ class NativeEngine(Engine):
         return {key: channel.typ for key, channel in graph.channels.items()} if graph else {}
 
     def preview(self, act: Act, edit: Edit) -> Outcome:
-        config = _config(act, edit.ns, edit.checkpoint_id)
-        after = self._graph.preview_update(config, _writes(edit), edit.as_node)
+        config = act.run_config(edit.ns, edit.checkpoint_id)
+        after = self._graph.preview_update(config, _writes(edit), edit.as_node, context=act.context)
         return Outcome(self._by_key(after.values, edit.ns), after.next)
 
     def update(self, act: Act, edit: Edit) -> None:
-        config = _config(act, edit.ns, edit.checkpoint_id)
-        self._graph.update_state(config, _writes(edit), edit.as_node, **_signed(act))
+        config = act.run_config(edit.ns, edit.checkpoint_id)
+        self._graph.update_state(
+            config, _writes(edit), edit.as_node, context=act.context, **_signed(act)
+        )
 
     def reject(self, act: Act) -> None:
-        self._graph.reject(_config(act), act.note, expect=act.expect, reviewer=act.reviewer)
+        self._graph.reject(act.run_config(), act.note, expect=act.expect, reviewer=act.reviewer)
 
     def fork(self, act: Act, checkpoint_id: str, new_thread_id: str) -> None:
-        config = _config(act, "", checkpoint_id)
+        config = act.run_config("", checkpoint_id)
         self._graph.fork(config, new_thread_id, reviewer=act.reviewer, note=act.note)
 
     async def run(self, act: Act, launch: Launch) -> AsyncGenerator[Chunk, None]:
         if launch.input is MISSING:
-            _require_withheld(act)
+            act.require_withheld()
             given = Command(resume=dict(launch.answers)) if launch.answers else None
         else:
             given = launch.input
         before, after = launch.breakpoints or self.breakpoints(act.thread)
-        stream = self._graph.astream(
+        # Given per call, an empty list of breakpoints would stand for the compiled ones.
+        graph = self._graph.copy({"interrupt_before_nodes": before, "interrupt_after_nodes": after})
+        stream = graph.astream(
             given,
-            _config(act, launch.ns, launch.checkpoint_id),
+            act.run_config(launch.ns, launch.checkpoint_id),
             context=act.context,
             stream_mode=list(STREAM_MODES),
             subgraphs=True,
-            interrupt_before=before,
-            interrupt_after=after,
             single_step=launch.single_step,
             **_signed(act),
         )
@@ -105,17 +107,6 @@ class NativeEngine(Engine):
         return {ROOT: values} if ROOT in self.types(ns) else dict(values)
 
 
-def _config(act: Act, ns: str = "", checkpoint_id: str | None = None) -> Config:
-    """The thread's remembered settings, under what the reviewer supplied."""
-    settings = act.thread.settings if act.thread else Settings()
-    limit = {"recursion_limit": settings.recursion_limit} if settings.recursion_limit else {}
-    named = {**dict(settings.configurable), **act.config.get("configurable", {})}
-    named.update(thread_id=act.thread_id, checkpoint_ns=ns)
-    if checkpoint_id is not None:
-        named["checkpoint_id"] = checkpoint_id
-    return {**limit, **act.config, "configurable": named}
-
-
 def _signed(act: Act) -> dict[str, Any]:
     return {"expect": act.expect, "reviewer": act.reviewer, "note": act.note}
 
@@ -123,17 +114,3 @@ def _signed(act: Act) -> dict[str, Any]:
 def _writes(edit: Edit) -> Any:
     writes = {**edit.output, **{key: Overwrite(value) for key, value in edit.replace.items()}}
     return writes.get(ROOT, writes or None)
-
-
-def _require_withheld(act: Act) -> None:
-    settings = act.thread.settings if act.thread else Settings()
-    for option, needed, given in (
-        ("--config", settings.withheld, act.config.get("configurable", {})),
-        ("--context", settings.context, act.context or {}),
-    ):
-        if lacking := [name for name in needed if name not in given]:
-            example = ", ".join(f'"{name}": ...' for name in lacking)
-            raise DeskError(
-                f"Thread {act.thread_id!r} was run with {', '.join(map(repr, lacking))}, which is "
-                f"never stored. Nothing was run. Supply it with {option} '{{{example}}}'."
-            )

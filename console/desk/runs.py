@@ -25,7 +25,7 @@ _BLOCKED_AFTER: Final = 2.0
 _MAX_EVENTS: Final = 2_000
 _MAX_EVENT_TEXT: Final = 20_000
 
-current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
+_current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
 """Inside a node, the run that it belongs to."""
 
 
@@ -36,18 +36,47 @@ class Event(NamedTuple):
     text: str
 
 
-class Run:
-    """A run that this process started. It may be watched and cancelled from any thread."""
-
-    def __init__(self, thread_id: str, stream: AsyncGenerator[Chunk, None]) -> None:
-        self.thread_id = thread_id
-        self.error: BaseException | None = None
-        """Why the graph failed."""
-        self.cancelled = False
+class Transcript:
+    def __init__(self) -> None:
         self.version = 0
         """Grows with every event."""
         self._events: deque[Event] = deque(maxlen=_MAX_EVENTS)
         self._lock = threading.Lock()
+
+    @property
+    def events(self) -> list[Event]:
+        """The latest events. Tokens and prints that follow each other are joined."""
+        with self._lock:
+            return list(self._events)
+
+    def record(self, kind: EventKind, node: str, text: str) -> None:
+        with self._lock:
+            last = self._events[-1] if self._events else None
+            flowing = last and kind in ("token", "print") and (last.kind, last.node) == (kind, node)
+            if last and flowing and len(last.text) < _MAX_EVENT_TEXT:
+                self._events[-1] = last._replace(text=last.text + text[:_MAX_EVENT_TEXT])
+            else:
+                self._events.append(Event(time.time(), kind, node, text[-_MAX_EVENT_TEXT:]))
+            self.version += 1
+
+
+stray_output: Final = Transcript()
+"""What was printed outside any run, such as while a graph was imported."""
+
+
+def record_print(text: str) -> None:
+    (_current_run.get() or stray_output).record("print", "", text)
+
+
+class Run(Transcript):
+    """A run that this process started. It may be watched and cancelled from any thread."""
+
+    def __init__(self, thread_id: str, stream: AsyncGenerator[Chunk, None]) -> None:
+        super().__init__()
+        self.thread_id = thread_id
+        self.error: BaseException | None = None
+        """Why the graph failed."""
+        self.cancelled = False
         self._refusal: PausepointError | None = None
         self._accepted = threading.Event()
         self._finished = threading.Event()
@@ -57,12 +86,6 @@ class Run:
     @property
     def finished(self) -> bool:
         return self._finished.is_set()
-
-    @property
-    def events(self) -> list[Event]:
-        """The latest events. Tokens and prints that follow each other are joined."""
-        with self._lock:
-            return list(self._events)
 
     def accepted(self) -> Run:
         """Block until the decision is stored. If it was refused, raise the reason."""
@@ -77,25 +100,15 @@ class Run:
         """Block until the run stops, and say whether it has. A refusal is raised."""
         return self._finished.wait(timeout) and self.accepted().finished
 
-    def settle(self) -> None:
+    def settle(self, seconds: float = 1) -> None:
         """Give a run that has stored its last step a moment to let go of its thread."""
-        self._finished.wait(1)
+        self._finished.wait(seconds)
 
     def cancel(self) -> None:
         """Stop the run. A sync node cannot be stopped, and holds the thread until it returns."""
         if not self.cancelled and not self.finished:
             self.cancelled = True
             self._loop.call_soon_threadsafe(lambda: self._loop.call_soon(self._task.cancel))
-
-    def record(self, kind: EventKind, node: str, text: str) -> None:
-        with self._lock:
-            last = self._events[-1] if self._events else None
-            flowing = last and kind in ("token", "print") and (last.kind, last.node) == (kind, node)
-            if last and flowing and len(last.text) < _MAX_EVENT_TEXT:
-                self._events[-1] = last._replace(text=last.text + text[:_MAX_EVENT_TEXT])
-            else:
-                self._events.append(Event(time.time(), kind, node, text[-_MAX_EVENT_TEXT:]))
-            self.version += 1
 
     def _begin(self, stream: AsyncGenerator[Chunk, None]) -> None:
         self._task = self._loop.create_task(self._follow(stream))
@@ -104,7 +117,7 @@ class Run:
         import asyncio
         import traceback
 
-        current_run.set(self)
+        _current_run.set(self)
         try:
             async with aclosing(stream):
                 async for chunk in stream:

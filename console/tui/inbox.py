@@ -1,0 +1,203 @@
+"""The list of threads. It holds only the pages in view, whatever the size of the database."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Final
+
+from textual.app import ComposeResult
+from textual.widget import Widget
+
+from pausepoint.console.desk import INBOX_ORDER, Desk, Status, ThreadQuery, ThreadRow
+from pausepoint.console.text import age
+from pausepoint.console.tui.ink import Line, fit, joined, spread
+from pausepoint.console.tui.items import Document, Item, Lazy
+from pausepoint.console.tui.rows import Bar, Rows
+
+STATUS_MARKS: Final[dict[Status, tuple[str, str]]] = {
+    "paused": ("●", "warn"),
+    "failed": ("✗", "bad"),
+    "crashed": ("!", "bad"),
+    "running": ("▶", "key"),
+    "unfinished": ("○", "warn"),
+    "cancelled": ("■", "dim"),
+    "rejected": ("⊘", "dim"),
+    "done": ("✓", "ok"),
+}
+_PAGE: Final = 50
+_KEPT_PAGES: Final = 12
+
+
+class Inbox(Widget):
+    def __init__(self, desk: Desk, spawn: Callable[[Coroutine[Any, Any, Any]], object]) -> None:
+        super().__init__(id="inbox")
+        self.desk = desk
+        self.filter_text = ""
+        self.query_in_force = ThreadQuery()
+        self.counts: dict[Status, int] = {}
+        self.marked: dict[str, str] = {}
+        """The revision at which each thread was marked."""
+        self.selected: ThreadRow | None = None
+        self.selection_changed: Callable[[], object] = lambda: None
+        self.rows = Rows("threads")
+        self.rows.moved = self._moved
+        self._tally = Bar(self._draw_counts, "counts")
+        self._spawn = spawn
+        self._pages: dict[int, list[ThreadRow]] = {}
+        self._wanted: set[int] = set()
+        self._pinned: tuple[int, ThreadRow] | None = None
+        """The selected thread, kept in its place after it has moved out of the pages in view."""
+        self._reading = asyncio.Lock()
+
+    def compose(self) -> ComposeResult:
+        yield self._tally
+        yield self.rows
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values()) + (self._pinned is not None)
+
+    def read_first(self) -> None:
+        """Fill the first screen, before there is a screen to keep responsive."""
+        self._take(*self._read({0}), None)
+
+    async def reload(self, select: str | None = None, *, from_top: bool = False) -> None:
+        """Read again. The selection stays on its thread, unless `select` names another."""
+        async with self._reading:
+            around = (self.rows.cursor - _PAGE, self.rows.cursor, self.rows.cursor + _PAGE)
+            pages = {0} if from_top else {max(0, index) // _PAGE for index in around}
+            found = await asyncio.to_thread(self._read, pages)
+            if from_top:
+                self.selected, self.rows.cursor, self.rows.top = None, 0, (0, 0)
+            kept = select or (self.selected.thread_id if self.selected else None)
+            stray = None
+            if kept and not any(
+                row.thread_id == kept for page in found[1].values() for row in page
+            ):
+                stray = await asyncio.to_thread(self._read_row, kept)
+            if not select and self.selected and self.selected.thread_id != kept:
+                kept, stray = self.selected.thread_id, self.selected
+            self._take(*found, kept, stray)
+
+    def following(self, thread_id: str) -> str | None:
+        """The next run that waits for a decision, going round to the top at the end."""
+        rows = [row for number in sorted(self._pages) for row in self._pages[number]]
+        ids = [row.thread_id for row in rows]
+        at = ids.index(thread_id) if thread_id in ids else -1
+        status = rows[at].status if at >= 0 else "paused"
+        for wanted in (status, "paused"):
+            for row in rows[at + 1 :] + rows[: max(at, 0)]:
+                if row.status == wanted:
+                    return row.thread_id
+        return None
+
+    def redraw(self) -> None:
+        position = f"{self.rows.cursor + 1:,} of {self.total:,}" if self.total else ""
+        self.border_subtitle = f"{len(self.marked):,} marked" if self.marked else position
+        self._tally.redraw()
+        self.rows.redraw()
+
+    def _read(self, pages: set[int]) -> tuple[dict[Status, int], dict[int, list[ThreadRow]]]:
+        counts = self.desk.reader.count_threads(self.query_in_force)
+        last = max(0, sum(counts.values()) - 1) // _PAGE
+        return counts, {page: self._read_page(page) for page in {min(each, last) for each in pages}}
+
+    def _read_page(self, page: int) -> list[ThreadRow]:
+        return self.desk.reader.list_threads(self.query_in_force, limit=_PAGE, offset=page * _PAGE)
+
+    def _read_row(self, thread_id: str) -> ThreadRow | None:
+        if (found := self.desk.reader.get_thread(thread_id)) is None:
+            return None
+        return ThreadRow(
+            thread_id, found.graph, found.status, found.next, found.summary, found.updated_at,
+            found.revision,
+        )  # fmt: skip
+
+    def _take(
+        self,
+        counts: dict[Status, int],
+        pages: dict[int, list[ThreadRow]],
+        kept: str | None,
+        stray: ThreadRow | None = None,
+    ) -> None:
+        self.counts, self._pages, self._pinned = counts, pages, None
+        places = {
+            row.thread_id: number * _PAGE + at
+            for number, page in pages.items()
+            for at, row in enumerate(page)
+        }
+        cursor = places.get(kept or "", min(self.rows.cursor, self.total))
+        if stray and kept not in places:
+            self._pinned = (cursor, stray)
+        self.rows.show(Document([Lazy(self.total, self._item)]), cursor)
+        if kept and (self.selected is None or self.selected.thread_id != kept):
+            self.rows.reveal()
+        self._moved()
+
+    def _moved(self) -> None:
+        if self._pinned and self._pinned[0] != self.rows.cursor:
+            cursor = self.rows.cursor - (self._pinned[0] < self.rows.cursor)
+            self._pinned = None
+            self.rows.show(Document([Lazy(self.total, self._item)]), cursor)
+        before, self.selected = self.selected, self._row(self.rows.cursor) if self.total else None
+        self.redraw()
+        if (before and before.thread_id) != (self.selected and self.selected.thread_id):
+            self.selection_changed()
+
+    def _row(self, index: int) -> ThreadRow | None:
+        if self._pinned and index >= self._pinned[0]:
+            if index == self._pinned[0]:
+                return self._pinned[1]
+            index -= 1
+        number, at = divmod(index, _PAGE)
+        if number not in self._pages and number not in self._wanted:
+            self._wanted.add(number)
+            self._spawn(self._fetch(number))
+        page = self._pages.get(number, ())
+        return page[at] if at < len(page) else None
+
+    async def _fetch(self, number: int) -> None:
+        async with self._reading:
+            self._pages[number] = await asyncio.to_thread(self._read_page, number)
+        self._wanted.discard(number)
+        nearest = sorted(self._pages, key=lambda each: abs(each - number))[:_KEPT_PAGES]
+        kept = {*nearest, self.rows.cursor // _PAGE}
+        self._pages = {each: page for each, page in self._pages.items() if each in kept}
+        self._moved()
+
+    def _item(self, index: int) -> Item:
+        return Item(lambda width: self._draw_row(index, width), index)
+
+    def _draw_row(self, index: int, width: int) -> list[Line]:
+        if (row := self._row(index)) is None:
+            return [[("  …", "faint")], []]
+        mark, colour = ("!", "bad") if row.damaged else STATUS_MARKS[row.status]
+        over = row.status in ("done", "rejected")
+        name = "" if over else "bold"
+        if row.thread_id in self.marked:
+            mark, colour, name = "☑", "human bold", "human bold"
+        summary = "damaged" if row.damaged else row.summary or row.status
+        since = [(age(time.time() - row.updated_at), "dim")]
+        return [
+            spread([(f"{mark} ", colour), (row.thread_id, name)], since, width),
+            fit([("  " + summary, "dim")], width),
+        ]
+
+    def _draw_counts(self, width: int) -> list[Line]:
+        held = [(status, self.counts[status]) for status in INBOX_ORDER if self.counts.get(status)]
+        tally: Line = [("no match" if self.filter_text else "empty", "dim")]
+        # Words while they fit, and marks for the rest.
+        for worded in range(len(held), 0, -1):
+            parts = [(f"{n:,} {status}", STATUS_MARKS[status][1]) for status, n in held[:worded]]
+            for status, number in held[worded:]:
+                mark, colour = STATUS_MARKS[status]
+                parts.append((f"{mark} {number:,}", colour))
+            tally = joined(parts, ("  ", ""))
+            if sum(len(text) for text, _ in tally) <= width:
+                break
+        lines = [fit(tally, width)]
+        if self.filter_text:
+            lines.append(fit([("/ ", "dim"), (self.filter_text, "key")], width))
+        return [*lines, [("─" * width, "faint")]]
