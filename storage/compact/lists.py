@@ -21,7 +21,7 @@ def _header(count: int) -> bytes:
     return b"\xdc" + count.to_bytes(2) if count < 2**16 else b"\xdd" + count.to_bytes(4)
 
 
-def _body(items: list[Any]) -> bytes:
+def list_body(items: list[Any]) -> bytes:
     return encode(items)[len(_header(len(items))) :]
 
 
@@ -53,6 +53,11 @@ class KnownList:
         self.counts = [0, len(items)]
         self.sizes = [0, size - len(_header(len(items)))]
 
+    def takes_as_is(self, items: list[Any]) -> bool:
+        """Whether these look like the list's own plain items, which no reducer has converted."""
+        kinds = {type(item) for item in items + self.items[-1:]}
+        return kinds in ({str}, {dict})
+
     def advance(
         self, stored: Stored, channel: str, value: list[Any], results: list[TaskResult]
     ) -> tuple[Stored, bytes] | None:
@@ -71,7 +76,7 @@ class KnownList:
             mark = bisect_right(counts, same)
             del counts[mark:], sizes[mark:]
             if counts[-1] < same:
-                between = _body(value[counts[-1] : same])
+                between = list_body(value[counts[-1] : same])
                 # An old item may have been changed in place, and its length with it.
                 if not stored.bytes().startswith(between, old_header + sizes[-1]):
                     return None
@@ -83,7 +88,7 @@ class KnownList:
             stored = Stored(stored.bytes()[:size], size, cut(stored.rope, 0, size))
             self.items, self.ids = value.copy(), set(map(id, value))
         added = value[same:]
-        tail = _body(added)
+        tail = list_body(added)
         if stored.size + len(tail) >= MAX_BYTES:
             return None
         self.ids.update(map(id, added))

@@ -17,6 +17,7 @@ _LITERAL: Final = 64
 _SEGMENTS: Final = 24
 _MATCHES: Final = 8
 _PIECE: Final = 2**20
+_SMALL_PIECE: Final = 784
 
 
 class Stored:
@@ -149,18 +150,21 @@ class Strands:
     def adopt(self, ns: str, strand: int, end: int) -> None:
         self._ends.setdefault(strand, (ns, end))
 
-    def settle(self, ns: str, stored: Stored, changes: list[Change]) -> Stored:
-        """Move the long literals of a rope into strands, and keep the rope short."""
+    def settle(self, ns: str, stored: Stored, changes: list[Change], spare: int = 0) -> Stored:
+        """Move a rope's long literals, but for its last `spare` bytes, into strands."""
         rope = _joined(stored.rope)
         if len(rope) > _SEGMENTS:
             rope = _merged(rope, stored.bytes())
+        if spare and isinstance(last := rope[-1], bytes):
+            rope[-1:] = last[:-spare], last[-spare:]
         for index, segment in enumerate(rope):
             if isinstance(segment, bytes) and len(segment) > _LITERAL:
-                rope[index] = self._append(ns, rope[index - 1] if index else b"", segment, changes)
+                rope[index] = self.append(ns, rope[index - 1] if index else b"", segment, changes)
         stored.rope = _joined(rope)
         return stored
 
-    def _append(self, ns: str, after: Segment, data: bytes, changes: list[Change]) -> list[int]:
+    def append(self, ns: str, after: Segment, data: bytes, changes: list[Change]) -> list[int]:
+        """Store bytes right behind a segment if its strand ends there, or else in a new strand."""
         with self._lock:
             if isinstance(after, list) and self._ends.get(after[0]) == (ns, after[2]):
                 strand, _, start = after
@@ -169,8 +173,10 @@ class Strands:
                 strand = self._next = (self._next or int.from_bytes(os.urandom(8)) >> 2) + 1
                 start = 0
             self._ends[strand] = ns, start + len(data)
-        for done in range(0, len(data), _PIECE):
-            piece = seal(f"{strand}+{start + done}", data[done : done + _PIECE])
+        # Rows of a few thousand bytes would leave up to half of each database page empty.
+        size = _SMALL_PIECE if 1000 < len(data) < 8192 else _PIECE
+        for done in range(0, len(data), size):
+            piece = seal(f"{strand}+{start + done}", data[done : done + size])
             changes.append(("piece", (strand, start + done, piece)))
         return [strand, start, start + len(data)]
 

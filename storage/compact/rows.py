@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from typing import Any, Final, NamedTuple, TypeAlias
-from zlib import crc32
+from zlib import DEFLATED, compressobj, crc32, decompressobj
 
 from ormsgpack import OPT_NON_STR_KEYS, packb, unpackb
 
@@ -13,6 +13,11 @@ from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage.lineage import once_each
 
 SEAL_SIZE: Final = 4
+
+_DEFLATED: Final = b"z"
+_WINDOW: Final = -10
+_COMMON: Final = b"\xa8messages\x81\xa6causes\xa9__start__\xa4loop\x80\xc0branch:to:"
+"""With a row's own id, which is nearly its parent's, this primes its compression."""
 
 Segment: TypeAlias = bytes | list[int]
 """Bytes as they are, or `[strand, start, stop]`."""
@@ -49,6 +54,15 @@ def unpack(name: str, sealed: object, what: str) -> Any:
     return unpackb(unseal(name, sealed, what), option=OPT_NON_STR_KEYS)
 
 
+def pack_row(ns: str, checkpoint_id: str, fields: tuple[Any, ...], squeeze: bool = True) -> bytes:
+    """Seal the fields of a `Row`. Squeezing halves it, and takes as long as the rest of a step."""
+    name, data = ns + checkpoint_id, packb(fields, option=OPT_NON_STR_KEYS)
+    if squeeze:
+        deflater = compressobj(1, DEFLATED, _WINDOW, 2, zdict=_COMMON + name.encode())
+        data = _DEFLATED + deflater.compress(data) + deflater.flush()
+    return seal(name, data)
+
+
 class Row(NamedTuple):
     """A checkpoint as a change to its parent or, at depth 0, as a whole (a keyframe)."""
 
@@ -75,7 +89,11 @@ class Row(NamedTuple):
 
     @classmethod
     def read(cls, ns: str, checkpoint_id: str, sealed: object) -> Row:
-        return cls._make(unpack(f"{ns}{checkpoint_id}", sealed, f"Checkpoint {checkpoint_id}"))
+        name = f"{ns}{checkpoint_id}"
+        data = unseal(name, sealed, f"Checkpoint {checkpoint_id}")
+        if data.startswith(_DEFLATED):
+            data = decompressobj(_WINDOW, _COMMON + name.encode()).decompress(data[1:])
+        return cls._make(unpackb(data, option=OPT_NON_STR_KEYS))
 
     def entry(self, ns: str, checkpoint_id: str) -> HistoryEntry:
         written = self.channels if self.changed is None else self.changed

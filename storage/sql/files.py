@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sqlite3
 from _thread import allocate_lock
@@ -141,13 +142,13 @@ def explain(error: Exception, location: str, waited: float) -> StorageError:
         advice = "Try again when that has finished."
     elif code == sqlite3.SQLITE_FULL:
         problem, advice = "cannot grow: the disk is full", "Free some space, then try again."
-    elif code == sqlite3.SQLITE_READONLY:
+    elif code == sqlite3.SQLITE_READONLY or getattr(error, "errno", 0) == errno.EROFS:
         return read_only(location)
     elif code == sqlite3.SQLITE_NOTADB:
         problem, advice = "is not a SQLite database", "Check the name."
     elif code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR) or isinstance(error, UnicodeError):
         return malformed(location)
     else:
-        problem = f"cannot be used: {getattr(error, 'strerror', None) or error}"
+        problem = f"cannot be used: {error}"
         advice = "Check its permissions, its folder and the free space on its disk."
     return StorageError(f"{location} {problem}. Its data is as it was. {advice}")

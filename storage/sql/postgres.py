@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -29,6 +30,9 @@ from pausepoint.storage.errors import (
 )
 from pausepoint.storage.location import check_url
 from pausepoint.storage.sql.tables import CHANGES, SCHEMA, SqlBackend
+
+# We report a lost server ourselves. With no handler, the driver's notes go to the terminal too.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]
@@ -296,7 +300,7 @@ class PostgresBackend(SqlBackend):
         kinds = tuple(kind for kind, _ in changes)
 
         def apply(connection: Connection) -> None:
-            if len(kinds) <= 8 and set(kinds) <= {"checkpoint", "piece"}:
+            if len(kinds) <= 12 and set(kinds) <= {"checkpoint", "piece"}:
                 fields = [field for _, each in changes for field in each]
                 connection.execute(_one_statement(kinds), check + fields)
                 return

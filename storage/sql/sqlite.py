@@ -131,9 +131,11 @@ class SqliteBackend(SqlBackend):
     def setup(self) -> None:
         if self._read_only:
             raise opened_read_only(self.location)
-        if self._connection is None and not self.exists():
+        if not self.exists():
             self._patiently(files.create_file, self._path, self.location)
             self.exists()
+        if self._snapshot:
+            raise files.read_only(self.location)
 
     def close(self) -> None:
         with self._lock:
@@ -163,8 +165,6 @@ class SqliteBackend(SqlBackend):
             self._held.add(token)
         elif os.name != "posix":
             raise StorageError("Runs on a SQLite file need POSIX locks. On Windows, use WSL.")
-        elif self._snapshot:
-            raise files.read_only(self.location)
         else:
             self._patiently(locks.hold, self._path, token)
 
