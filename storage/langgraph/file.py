@@ -84,7 +84,7 @@ class FileSource(Source):
             writes = self._query(
                 f"SELECT task_id, {path}, channel, type, CAST(value AS BLOB) FROM writes"
                 " WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
-                " ORDER BY task_id, idx",
+                " ORDER BY rowid",
                 (thread_id, ns, identity),
             )
         try:

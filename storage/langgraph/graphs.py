@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape, Thread
-from pausepoint.engine.constants import INPUT, NS_SEPARATOR, START, Config
+from pausepoint.engine.constants import NS_SEPARATOR, Config
 from pausepoint.storage.langgraph.source import Stored
-from pausepoint.storage.langgraph.tasks import UNKNOWN_NODE, tasks_of, without_task_ids
+from pausepoint.storage.langgraph.tasks import tasks_of, without_task_ids
 
 AGENT_NAME: Final = "lc_agent_name"
 """The key of the metadata in which langchain's `create_agent` stores a name that it was given."""
@@ -40,7 +40,7 @@ class KnownGraph:
         """Why a checkpoint cannot be this graph's, as the end of a sentence about its thread."""
         if stored.sealed:
             return "is encrypted or pickled, and the graph's checkpointer cannot read it"
-        pending = {task.node for task in tasks_of(stored)} - {START, INPUT, UNKNOWN_NODE}
+        pending = {task.node for task in tasks_of(stored) if task.is_node}
         for verb, nodes in (("waits on", pending), ("has run", stored.nodes_run)):
             if lacking := sorted(nodes.difference(self.shape["nodes"])):
                 return f"{verb} {lacking[0]!r}, a node that graph {self.name!r} does not have"

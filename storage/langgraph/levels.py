@@ -15,11 +15,19 @@ from typing import Final
 
 from pausepoint.engine.checkpoint.tasks import Progress, Question, Target
 from pausepoint.engine.checkpoint.threads import Breakpoints, Gate
-from pausepoint.engine.constants import EDGE_PREFIX, END, INPUT, MISSING, NS_SEPARATOR, START
+from pausepoint.engine.constants import (
+    EDGE_PREFIX,
+    END,
+    INPUT,
+    JOIN_PREFIX,
+    MISSING,
+    NS_SEPARATOR,
+    START,
+)
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.engine.primitives import Send
 from pausepoint.storage.langgraph.graphs import KnownGraph
-from pausepoint.storage.langgraph.source import Source, Stored
+from pausepoint.storage.langgraph.source import SENDS, Source, Stored
 from pausepoint.storage.langgraph.tasks import (
     UNKNOWN_NODE,
     Task,
@@ -78,6 +86,7 @@ class Survey:
                 f"Thread {stored.thread_id!r} nests more than {MAX_SUBGRAPH_DEPTH} subgraphs."
             )
         level = Level(stored, self.tasks(stored))
+        self._void_failed_output(level)
         for task in level.tasks:
             if not task.output and (inner := list(self._subgraphs(level, task))):
                 level.inner[task.id] = inner
@@ -108,6 +117,18 @@ class Survey:
         if stored.parent_id is None:
             return None
         return self._source.load(stored.thread_id, stored.ns, stored.parent_id, outline=outline)
+
+    def _void_failed_output(self, level: Level) -> None:
+        """LangGraph takes a task whose router raised for finished, and drops all that follows it.
+
+        An error also stays on record after a retry has succeeded. That one came before the output,
+        and would not have kept a step from ending.
+        """
+        stored, stalled = level.stored, not level.unfinished
+        failed = [t for t in level.tasks if t.output and t.error and (t.error_last or stalled)]
+        head = failed and self._source.load(stored.thread_id, stored.ns, outline=True)
+        for task in failed if head and head.id == stored.id else ():
+            task.output, task.void = [], True
 
     def _graph_at(self, ns: str) -> KnownGraph | None:
         return self._graph.at(ns) if self._graph else None
@@ -144,8 +165,9 @@ class Survey:
         if stored.sealed:
             parent = self.parent(stored)
             written = [write.channel for write in parent.writes] if parent else []
-            edges = (name for name in written if name.startswith(EDGE_PREFIX))
-            return {name.removeprefix(EDGE_PREFIX): name for name in edges}
+            edges = (name for name in written if name.startswith((EDGE_PREFIX, JOIN_PREFIX)))
+            sent = {UNKNOWN_NODE: SENDS} if SENDS in written else {}
+            return {name.rpartition(":")[2]: name for name in edges} | sent
         if stored.format >= 3:
             return {}
         # Early formats say which nodes have just run, and leave their edges to the graph.
@@ -153,7 +175,7 @@ class Survey:
         if graph:
             plain = (edge for edge in graph.shape["edges"] if not edge[2] and edge[1] != END)
             return {target: source for source, target, *_ in plain if source in ran}
-        if any(task.node != UNKNOWN_NODE for task in tasks_of(stored)):
+        if any(task.is_node for task in tasks_of(stored)):
             return {}
         return {node: via for node, via in self._edges_taken(stored) if via in ran}
 
@@ -210,7 +232,7 @@ def _progress(level: Level, task: Task) -> Progress:
     if task.output:
         progress.writes = [write for write in task.output if stored.is_key(write[0])]
         progress.routed = targets(task.output)
-    elif failed_inside or not (progress.open or progress.gates):
+    elif task.void or failed_inside or not (progress.open or progress.gates):
         progress.error = task.error
     return progress
 

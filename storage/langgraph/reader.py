@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from functools import lru_cache
 from math import inf
+from typing import Final
 
 from pausepoint.engine.checkpoint.records import (
     CheckpointTuple,
@@ -26,6 +27,8 @@ from pausepoint.storage.langgraph.standing import Standing
 from pausepoint.storage.langgraph.tasks import without_task_ids
 from pausepoint.storage.sql.sqlite import SqliteSaver
 
+_CHANGES_UNDER_WAY: Final = 16
+
 
 class LangGraphReader(Reader):
     def __init__(self, source: Source) -> None:
@@ -36,7 +39,8 @@ class LangGraphReader(Reader):
         self._graphs: tuple[KnownGraph, ...] = ()
         self._inbox = Inbox(source, self._row)
         self._paced = False
-        self._last_decision: int | None = None
+        self._ledger_token: Hashable = None
+        self._last_decision = 0
 
     def __enter__(self) -> LangGraphReader:
         return self
@@ -159,14 +163,19 @@ class LangGraphReader(Reader):
 
     def _acted_on(self) -> list[str] | None:
         """Threads whose record in the ledger may have changed, or None if any may have."""
+        threads = [row.thread_id for row in self._inbox.page(ThreadQuery(("running",)), None, 0)]
+        token = self.ledger.change_token()
+        if token == self._ledger_token:
+            return threads
         latest = self.list_decisions(limit=1, values=False)
-        seen, self._last_decision = self._last_decision, latest[0].number if latest else 0
-        missed = 0 if seen is None else self._last_decision - seen
-        if missed < 0:
-            return None
-        decided = self.list_decisions(limit=missed, values=False) if missed else []
-        running = self._inbox.page(ThreadQuery(("running",)), None, 0)
-        return [each.thread_id for each in decided] + [each.thread_id for each in running]
+        number = latest[0].number if latest else 0
+        first, missed = self._ledger_token is None, number - self._last_decision
+        self._ledger_token, self._last_decision = token, number
+        if first or missed < 0:
+            return [] if first else None
+        # A record is stored once more when the change that a decision announced is complete.
+        decided = self.list_decisions(limit=missed + _CHANGES_UNDER_WAY, values=False)
+        return threads + [decision.thread_id for decision in decided]
 
     def _row(self, thread_id: str) -> ThreadRow | None:
         record = self.ledger.get_thread(thread_id)

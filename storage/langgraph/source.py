@@ -45,6 +45,7 @@ class Stored:
     sends: list[Send]
     metadata: dict[str, Any]
     writes: list[StoredWrite]
+    """From a file, in the order in which they were stored."""
     sealed: bool
     """It is encrypted or pickled as a whole: only its metadata and its writes can be read."""
 

@@ -57,8 +57,12 @@ class Standing:
             (level, task)
             for level in self.root.walk()
             for task in level.unfinished
-            if task.answers and level.progress[task.id].error
+            if task.answers and level.progress[task.id].error and not task.void
         ]
+
+    @property
+    def void(self) -> set[str]:
+        return {task.id for level in self.root.walk() for task in level.tasks if task.void}
 
     def thread(self) -> Thread:
         stored, record, graph, mark = self.root.stored, self.record, self.graph, self.mark

@@ -44,6 +44,15 @@ class Task:
     """Its latest questions, answered or not. Those of its subgraphs are copied here."""
     answers: list[Any] = field(default_factory=list)
     error: str | None = None
+    error_last: bool = False
+    """The error was stored after the output."""
+    void: bool = False
+    """It stored output and then its router raised. The output has been taken out of `output`."""
+
+    @property
+    def is_node(self) -> bool:
+        """Whether `node` names one of the graph's own nodes."""
+        return self.node not in (START, INPUT) and not self.node.startswith(UNKNOWN_NODE)
 
     def take(self, writes: list[StoredWrite]) -> Task:
         for task_id, _, channel, value in writes:
@@ -57,10 +66,12 @@ class Task:
             elif channel == RESUME:
                 self.answers = items
             elif channel == ERROR and value is not None:
+                self.error_last = True
                 hidden = isinstance(value, Unreadable)
                 self.error = f"The error is {value.kind}." if hidden else str(value)
             elif channel not in CONTROL:
                 self.output.append((channel, value))
+                self.error_last = False
         return self
 
 
@@ -184,11 +195,11 @@ def _place(
     asks = any(question.id not in shown for question in stray.asked)
     if not stray.output and (asks or stray.error):
         # These stood in for it. An entrypoint of the functional API is triggered as START is.
-        for task in [task for task in silent if task.node == START or task.node in guessed]:
+        for task in [task for task in silent if not task.is_node or task.node in guessed]:
             silent.remove(task)
             tasks.remove(task)
         if any(task.key == stray.key for task in tasks):
-            stray.key = stray.id
+            stray.key = stray.node = f"{UNKNOWN_NODE} {len(tasks) + 1}"
         tasks.append(stray)
 
 

@@ -19,6 +19,7 @@ from pausepoint.engine.runtime.config import split_configurable
 from pausepoint.storage.langgraph import LangGraphReader
 from pausepoint.storage.langgraph.levels import Survey
 from pausepoint.storage.langgraph.source import Stored
+from pausepoint.storage.langgraph.standing import Standing
 
 _NOT_CONFIG: Final = ("source", "step", "writes", "thread_id", "run_id", "task_id")
 _NOT_CONFIG_PREFIXES: Final = ("langgraph_", "checkpoint_", "ls_", "lc_", "__")
@@ -57,7 +58,10 @@ class Binding:
 
     @contextmanager
     def writing(
-        self, act: Act, on_put: Callable[[str | None], None] | None = None
+        self,
+        act: Act,
+        standing: Standing | None,
+        on_put: Callable[[str | None], None] | None = None,
     ) -> Iterator[Relay]:
         """LangGraph copies a run's config into its metadata. This keeps secrets out of it."""
         secrets = withheld(act)
@@ -75,12 +79,12 @@ class Binding:
             }
 
         with connected(self.reader.source, self.graph, to_write=True) as saver:
-            yield Relay(saver, before_put)
+            yield Relay(saver, standing.void if standing else (), before_put)
 
     @contextmanager
-    def reading(self) -> Iterator[Relay]:
+    def reading(self, standing: Standing | None = None) -> Iterator[Relay]:
         with connected(self.reader.source, self.graph) as saver:
-            yield Relay(saver)
+            yield Relay(saver, standing.void if standing else ())
 
     def read(self, config: Config) -> Mapping[str, Any]:
         with self.reading() as saver:

@@ -183,7 +183,9 @@ def copy_thread(
             stored = source.load(thread_id, ns, identity, outline=True)
             paths = {write.task_id: write.task_path for write in stored.writes} if stored else {}
             for task, writes in writes_by_task(saved).items():
-                saver.put_writes(checkpoint_config(to, ns, identity), writes, task, paths[task])
+                saver.put_writes(
+                    checkpoint_config(to, ns, identity), writes, task, paths.get(task, "")
+                )
         parent = saved.parent_config and saved.parent_config["configurable"]["checkpoint_id"]
         versions = saved.checkpoint["channel_versions"]
         saver.put(checkpoint_config(to, ns, parent), saved.checkpoint, saved.metadata, versions)

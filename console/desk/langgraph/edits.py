@@ -105,7 +105,7 @@ class Editor:
             for _ in range(len(self._graph.nodes) + 2):
                 if not self._binding.state(self.staging, self._at()).tasks:
                     return
-                self._update(None, END, {"as_node": [END]})
+                self._update(None, END, {"as_node": [END], "after": []})
         raise DeskError(
             f"LangGraph keeps work pending in {self._thread_id!r}. Nothing was changed."
         )

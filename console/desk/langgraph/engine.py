@@ -95,7 +95,7 @@ class LangGraphEngine(Engine):
 
     def preview(self, act: Act, edit: Edit) -> Outcome:
         standing = self._standing(act)
-        with self._binding.reading() as saver:
+        with self._binding.reading(standing) as saver:
             return self._editor(act, standing, saver, edit.ns).edit(edit)
 
     def update(self, act: Act, edit: Edit) -> None:
@@ -129,7 +129,7 @@ class LangGraphEngine(Engine):
         head, copy = standing.root.stored, replace(act, thread_id=new_thread_id, thread=None)
         with (
             Claim.taken(self._reader, known, copy) as claim,
-            self._binding.writing(act) as saver,
+            self._binding.writing(act, standing) as saver,
         ):
             self._binding.state(saver, checkpoint_config(act.thread_id, "", checkpoint_id))
             if standing.record:
@@ -202,7 +202,10 @@ class LangGraphEngine(Engine):
     @contextmanager
     def _changing(self, act: Act) -> Iterator[tuple[Claim, Relay]]:
         binding = self._binding
-        with Claim.taken(self._reader, binding.known, act) as claim, binding.writing(act) as saver:
+        with (
+            Claim.taken(self._reader, binding.known, act) as claim,
+            binding.writing(act, claim.standing) as saver,
+        ):
             yield claim, saver
 
 
@@ -220,8 +223,10 @@ def _commit(
     *,
     doubt: bool = False,
 ) -> None:
+    """The decision is stored first, with the status as it was: a crash here starts nothing."""
     claim.recheck()
-    claim.begin(decision)
+    before, thread = _existing(claim)
+    claim.finish(before, thread.status, thread.failure, decision)
     staging.commit()
     standing = claim.current()
     if doubt and standing:

@@ -55,7 +55,7 @@ def run(binding: Binding, act: Act, launch: Launch, stream: Stream) -> None:
         if launch.checkpoint_id:
             config["configurable"]["checkpoint_id"] = launch.checkpoint_id
 
-        with binding.writing(act, claim.advance) as saver:
+        with binding.writing(act, standing, claim.advance) as saver:
             if standing:
                 binding.state(saver, config)  # Whatever cannot be loaded is refused here.
             given = None if launch.input is MISSING else launch.input

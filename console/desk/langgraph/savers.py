@@ -6,7 +6,7 @@ import asyncio
 import copy
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, Final, cast
 
@@ -20,7 +20,7 @@ from pausepoint.storage.langgraph import LangGraphReader, open_file
 from pausepoint.storage.langgraph.checkpointer import CheckpointerSource, checkpointer_errors
 from pausepoint.storage.langgraph.file import FileSource
 from pausepoint.storage.langgraph.source import Source
-from pausepoint.storage.langgraph.tasks import NO_TASK, RESUME
+from pausepoint.storage.langgraph.tasks import CONTROL, ERROR, NO_TASK, RESUME
 
 LOCK_WAIT: Final = 30.0
 
@@ -61,19 +61,25 @@ def connected(source: Source, graph: Any, *, to_write: bool = False) -> Iterator
         )
     except sqlite3.Error as error:
         raise StorageError(f"Cannot open {source.location}: {error}.") from None
-    with closing(connection):
+    try:
         saver = _sqlite_saver(connection)
         # The graph's serializer holds the key, if the app encrypts its checkpoints.
         saver.serde = CheckedSerializer(getattr(graph.checkpointer, "serde", saver.serde), graph)
-        if to_write:
-            try:
-                connection.execute("DELETE FROM writes WHERE 0")
-                connection.rollback()
-            except sqlite3.Error as error:
-                raise StorageError(
-                    f"Cannot write to {source.location}: {error}. Nothing ran or was changed."
-                ) from None
+        try:
+            connection.execute(
+                "DELETE FROM writes WHERE 0" if to_write else "PRAGMA query_only = 1"
+            )
+            connection.rollback()
+        except sqlite3.Error as error:
+            raise StorageError(
+                f"Cannot write to {source.location}: {error}. Nothing ran or was changed."
+            ) from None
         yield saver
+    finally:
+        # Only a connection that may write, if it is the last, folds the log back into the file.
+        with source.unchanging():
+            source.close()
+            connection.close()
 
 
 def _sqlite_saver(connection: sqlite3.Connection) -> Any:
@@ -90,12 +96,19 @@ class Relay(BaseCheckpointSaver[Any]):
     """Passes calls on to another checkpointer, and serves async graphs with its sync calls.
 
     It hides an answer that was stored without a question's id. LangGraph keeps such an answer for
-    the whole step, and would give it to the next question as well.
+    the whole step, and would give it to the next question as well. It also hides the output of
+    the `void` tasks, whose routers raised, so that they run again.
     """
 
-    def __init__(self, inner: Any, before_put: Callable[[Any, Any], Any] | None = None) -> None:
+    def __init__(
+        self,
+        inner: Any,
+        void: Collection[str] = (),
+        before_put: Callable[[Any, Any], Any] | None = None,
+    ) -> None:
         self.serde: Any = inner.serde
         self.inner = inner
+        self._void = set(void)
         self._before_put = before_put
 
     def get_tuple(self, config: Any) -> CheckpointTuple | None:
@@ -103,7 +116,12 @@ class Relay(BaseCheckpointSaver[Any]):
             saved: CheckpointTuple | None = self.inner.get_tuple(config)
         if saved is None:
             return None
-        writes = [write for write in saved.pending_writes or () if write[:2] != (NO_TASK, RESUME)]
+        writes = [
+            (task, channel, value)
+            for task, channel, value in saved.pending_writes or ()
+            if (task, channel) != (NO_TASK, RESUME)
+            and (task not in self._void or channel in CONTROL)
+        ]
         return saved._replace(pending_writes=writes)
 
     def list(self, config: Any, **options: Any) -> Iterator[CheckpointTuple]:
@@ -119,8 +137,11 @@ class Relay(BaseCheckpointSaver[Any]):
     def put_writes(
         self, config: Any, writes: Sequence[Write], task_id: str, task_path: str = ""
     ) -> None:
+        channels = {channel for channel, _ in writes}
         with checkpointer_errors(self.inner):
             self.inner.put_writes(config, writes, task_id, task_path)
+            if task_id in self._void and ERROR not in channels and channels.difference(CONTROL):
+                self.inner.put_writes(config, [(ERROR, None)], task_id, task_path)
 
     def get_delta_channel_history(self, **options: Any) -> Any:
         with checkpointer_errors(self.inner):

@@ -18,7 +18,7 @@ from pausepoint.console.desk.langgraph import create_file, own_checkpointer
 from pausepoint.console.desk.runs import run_async
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.errors import GraphMismatchError, StorageError
-from pausepoint.storage.langgraph import open_checkpointer
+from pausepoint.storage.langgraph import open_checkpointer, open_file
 from tests import servers
 from tests.console.desk.langgraph.apps import (
     App,
@@ -129,6 +129,20 @@ def test_a_sqlite_checkpointer_shares_its_log_with_those_who_name_its_file(app):
 def test_a_checkpointer_in_memory_is_not_taken_for_the_apps_database(app):
     assert own_checkpointer(build("a").compile(InMemorySaver())) is None
     assert own_checkpointer(build("a").compile(app.saver)) is app.saver
+
+
+def test_a_preview_leaves_an_older_file_as_it_is_and_an_action_leaves_no_log_behind(tmp_path):
+    path = copy_of("0.6.11", tmp_path)
+    before = path.read_bytes()
+    graph = build("a publish", state=Counter).compile(interrupt_before=["publish"])
+    with open_file(path) as reader:
+        desk = Desk(reader, lambda: {"app": graph})
+        desk.graphs.load()
+        plan = desk.plan_edit(desk.review("static"), {("n",): 5})
+        assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+        desk.apply(plan)
+        assert desk.review("static").head.values == {"n": 5}
+    assert list(tmp_path.glob("*-wal")) == []
 
 
 def test_a_new_file_is_langgraphs_and_private(tmp_path):

@@ -265,6 +265,43 @@ def test_a_failed_run_keeps_its_traceback_and_is_retried(app):
     assert app.state().values["text"] == "1.0"
 
 
+@pytest.mark.parametrize("sibling", [False, True])
+def test_after_a_router_raised_a_retry_does_not_skip_the_rest_of_the_graph(app, sibling):
+    asked = threading.Event()
+
+    def route(state):
+        if ran.count("a") == 1:
+            asked.wait(30 if sibling else 0)
+            raise ConnectionError("down")
+        return "b"
+
+    def question(state):
+        asked.set()
+        interrupt("q?")
+
+    builder = build("a", "q" if sibling else "", q=question).add_node("b", step("b"))
+    with pytest.raises(ConnectionError):
+        app.start(builder.add_conditional_edges("a", route).compile())
+    desk = app.desk()
+    assert desk.review("t").thread.failure[:2] == ("a", "ConnectionError")
+    approve(desk)
+    if sibling:
+        answer(desk, "q?", 1)
+    assert (ran, app.state().values["log"]) == (["a", "a", "b"], ["a:v1", "b:v1"])
+
+
+def test_a_node_that_failed_once_and_has_since_finished_is_not_run_again(app):
+    def flaky(state):
+        ran.append("flaky")
+        return {"text": str(1 / (ran.count("flaky") - 1))}
+
+    with pytest.raises(ZeroDivisionError):
+        app.start(build("flaky", "q", flaky=flaky, q=ask("q")).compile())
+    app.invoke(None)
+    answer(app.desk(), "q 0?", 1)
+    assert ran.count("flaky") == 2
+
+
 def test_a_resume_has_the_apps_config_and_stores_none_of_the_reviewers_secrets(app):
     def use(state, config):
         ran.append((config["configurable"]["user"], config["configurable"]["api_key"][:2]))
