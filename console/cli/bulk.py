@@ -10,7 +10,7 @@ import click
 from pausepoint.console.cli import pages
 from pausepoint.console.cli.invocation import Exit, Invocation
 from pausepoint.console.cli.layout import table
-from pausepoint.console.cli.watching import ending, raise_unstored, watch
+from pausepoint.console.cli.watching import ending, watch
 from pausepoint.console.desk import (
     ConflictError,
     Desk,
@@ -19,6 +19,7 @@ from pausepoint.console.desk import (
     Run,
     Status,
     ThreadRow,
+    explain,
     parse_filter,
 )
 from pausepoint.console.text import count
@@ -85,14 +86,13 @@ def decide_all(
             try:
                 if run := decide(desk.review(row.thread_id, row.revision)):
                     label = f"{number:,} of {len(rows):,}, {row.thread_id}"
-                    watch(terminal, run, verbose=verbose, label=label)
-                    raise_unstored(desk, run)
+                    watch(terminal, desk, run, verbose=verbose, label=label)
                 review = desk.review(row.thread_id)
             except PausepointError as error:
                 code = Exit.CONFLICT if isinstance(error, ConflictError) else Exit.BAD_INPUT
                 results.append(Result(row.thread_id, code, error=str(error)))
             else:
-                failure = run and run.error and f"{type(run.error).__name__}: {run.error}"
+                failure = run and run.error and explain(run.error)
                 now = (review.thread.status, review.revision, failure or None)
                 results.append(Result(row.thread_id, ending(review, run), *now))
     finally:  # Also after Ctrl-C, since these decisions stand.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pausepoint.console.desk import (
+    EDIT,
     MISSING,
     Ask,
     Change,
@@ -65,12 +66,13 @@ def checkpoint(found: HistoryRow) -> Document:
     entry = found.entry
     return {
         "checkpoint_id": entry.id,
+        "checkpoint_ns": entry.ns,
         "parent_id": entry.parent_id,
         "subgraph": node_path(entry.ns),
         "created_at": iso_time(entry.ts),
         "step": entry.step,
         "source": entry.source,
-        "nodes": entry.nodes,
+        "nodes": [node for node in entry.nodes if node != EDIT],
         "keys": entry.keys,
         "next": entry.next,
         "current": found.current,

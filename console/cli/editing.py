@@ -218,6 +218,10 @@ def _typed(desk: Desk, review: Review, frame: Frame, path: Path, given: Given) -
     if desk.holds_text(review, path, frame):
         if not given.from_file:
             return given.text
+        if not given.text:  # More often a failed export than a wish.
+            raise DeskError(
+                f"{given.origin} is empty. To empty the value, --set {path_text(path)}="
+            )
         # A file's line endings and final newline are its editor's, and no part of the edit.
         draft = desk.draft(review, path, frame)._replace(is_json=False)
         return draft.parse(draft.from_file(given.text))

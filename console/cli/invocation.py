@@ -125,7 +125,8 @@ class Command(click.Command):
         self.params += self._common
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        own = [each for each in self.get_params(ctx) if each not in self._common]
+        taken = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
+        own = [each for each in taken if each not in self._common]
         for title, options in (("Options", own), ("Options of every command", self._common)):
             with formatter.section(title):
                 formatter.write_dl([row for each in options if (row := each.get_help_record(ctx))])

@@ -5,25 +5,32 @@ from __future__ import annotations
 import shlex
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Final
+from typing import Any, Final
 
 from pausepoint.console.cli.layout import changes, labelled, quoted, table
 from pausepoint.console.cli.terminal import Line, Span, without_passwords
 from pausepoint.console.desk import (
+    EDIT,
     MISSING,
     Ask,
     Background,
     Decision,
     Desk,
+    Form,
     Frame,
     HistoryRow,
     Plan,
     Review,
+    Route,
+    Shape,
     Status,
     ThreadRow,
     describe,
     diff_states,
+    draw_graph,
+    node_name,
     node_path,
+    path_text,
 )
 from pausepoint.console.project import Options
 from pausepoint.console.text import age, count, visible_json
@@ -150,10 +157,24 @@ def next_command(review: Review, options: Options) -> Iterator[Line]:
     yield [(f"To carry on: {shlex.join(words)}", "dim")]
 
 
+def drawing(shape: Shape, route: Route | None) -> Iterator[Line]:
+    """The graph, and beside each node whether it has run or is pending."""
+    drawn = draw_graph(shape)
+    names = {rows[1]: node for node, rows in drawn.rows.items() if node in shape["nodes"]}
+    for number, cells in enumerate(drawn.cells):
+        line: list[str | Span] = ["".join(cell.text for cell in cells)]
+        if route and (node := names.get(number)):
+            if times := route.visits[node]:
+                line += [" ", ("✓" if times == 1 else f"✓ ×{times}", "good")]
+            if node in route.pending:
+                line += [" ", ("▶ pending", "waiting")]
+        yield line
+
+
 def history(rows: Iterable[HistoryRow], width: int | None) -> Iterator[Line]:
     def cells(row: HistoryRow) -> tuple[Span, ...]:
         entry = row.entry
-        ran = listed(entry.nodes)
+        ran = listed([node_name(node) for node in entry.nodes if node != EDIT])
         if entry.source != "loop":
             made = {"update": "edited", "fork": "branched"}.get(entry.source, entry.source)
             ran = f"{made} as {ran}" if ran and entry.source == "update" else made
@@ -209,7 +230,19 @@ def _question(ask: Ask) -> Iterator[Line]:
     if answered:
         yield from labelled([("answer", "dim")], ask.answer, 1)
     elif ask.schema and not ask.calls:
-        yield ["  ", ("takes ", "dim"), visible_json(ask.schema)]
+        yield from _takes(ask.schema)
+
+
+def _takes(schema: dict[str, Any]) -> Iterator[Line]:
+    fields = Form.of(schema).fields
+    if len(fields) == 1 and not fields[0].path:
+        yield ["  ", ("takes ", "dim"), visible_json(schema)]
+        return
+    yield ["  ", ("takes an object with", "dim")]
+    for field in fields:
+        kind = " | ".join(map(visible_json, field.choices)) or field.kind
+        about = (kind, field.hint, "" if field.required else "optional", field.description)
+        yield ["    ", (path_text(field.path), "name"), " ", ", ".join(filter(None, about))]
 
 
 def _version(version: object) -> str:

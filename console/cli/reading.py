@@ -69,7 +69,9 @@ def threads(
         return terminal.json_list(map(documents.row, desk.reader.list_threads(query, limit=limit)))
     rows = desk.reader.list_threads(query, limit=limit or (terminal.width and _SCREENFUL))
     if not rows:
-        advice = "Start one with `pausepoint run`, or try `pausepoint demo`."
+        advice = (
+            "Name another with --db, start one with `pausepoint run`, or try `pausepoint demo`."
+        )
         said = "No thread matches." if any(query) else f"{desk.label} has no threads. {advice}"
         return terminal.tell([said])
     terminal.print(pages.inbox(rows, terminal.width))
@@ -222,8 +224,6 @@ def log(
 @json_option
 def graph(invocation: Invocation, thread_id: str | None, name: str | None, as_json: bool) -> None:
     """Draw a thread's graph, or a loaded one."""
-    from pausepoint.console.desk import draw_graph
-
     if thread_id is not None and name:
         raise click.UsageError("Give THREAD or --name, not both.")
     desk, terminal = invocation.to_read(), invocation.terminal
@@ -231,7 +231,7 @@ def graph(invocation: Invocation, thread_id: str | None, name: str | None, as_js
     shape = desk.shape(review) if review else desk.graphs.named(name).shape
     if as_json:
         return terminal.json(shape)
-    return terminal.print([line] for line in draw_graph(shape).lines)
+    return terminal.print(pages.drawing(shape, review and desk.route(review)))
 
 
 def _decisions(desk: Desk, thread_id: str | None, values: bool) -> Iterator[Decision]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import click
 
@@ -25,6 +25,7 @@ from pausepoint.console.cli.watching import conclude
 from pausepoint.console.desk import (
     MISSING,
     ConfirmationNeededError,
+    Desk,
     DeskError,
     Review,
     Run,
@@ -98,10 +99,11 @@ def run(
         after=after,
         note=note,
         expect=expect or (earlier.revision if earlier else ""),
-    ).accepted()
+    )
+    code = conclude(invocation, desk, started, verbose=verbose, as_json=as_json)
     if earlier and earlier.status == "paused":
         invocation.terminal.tell([f"Thread {thread_id!r} was paused. This run supersedes that."])
-    return conclude(invocation, desk, started, verbose=verbose, as_json=as_json)
+    return code
 
 
 @command()
@@ -143,13 +145,7 @@ def resume(
 
     def decide(review: Review) -> Run:
         if verdicts:
-            ask = desk.open_question(review, interrupt)
-            if len(verdicts) != len(ask.calls):
-                raise DeskError(
-                    f"The question has {count(len(ask.calls), 'tool call')}. Give --decide once "
-                    "for each, or answer with --value. Nothing was changed."
-                )
-            return desk.answer(review, ask.answer_from(verdicts), ask.id, note=note)
+            return desk.answer(review, _answers(desk, review, interrupt, verdicts), note=note)
         if answer is not MISSING:
             return desk.answer(review, answer, interrupt, note=note)
         return _cautiously(
@@ -279,6 +275,21 @@ def _answer(value: Given) -> object:
         if value.from_file or value.text.lstrip()[:1] in ("{", "["):
             raise
         raise DeskError(f"{error} Text needs quotes of its own: --value '\"yes\"'.") from None
+
+
+def _answers(
+    desk: Desk, review: Review, interrupt: str | None, verdicts: Sequence[Verdict]
+) -> dict[str, Any]:
+    """By question id. The verdicts go to the open calls in the order in which `show` lists them."""
+    asks = [desk.open_question(review, interrupt)] if interrupt else review.open
+    calls = sum(len(ask.calls) for ask in asks)
+    if calls != len(verdicts):
+        raise DeskError(
+            f"Thread {review.thread_id!r} waits on {count(calls, 'tool call')}, and --decide is "
+            "given once for each. Nothing was changed."
+        )
+    left = iter(verdicts)
+    return {ask.id: ask.answer_from([next(left) for _ in ask.calls]) for ask in asks if ask.calls}
 
 
 def _cautiously(invocation: Invocation, yes: bool, act: Callable[[bool], T]) -> T:

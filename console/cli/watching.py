@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
+import time
 from itertools import chain, takewhile
 from typing import Final
 
 from pausepoint.console.cli import documents, pages
 from pausepoint.console.cli.invocation import Exit, Invocation
 from pausepoint.console.cli.terminal import Terminal
-from pausepoint.console.desk import ConflictError, Desk, Event, Review, Run
+from pausepoint.console.desk import ConflictError, Desk, Event, Review, Run, explain
 
 _POLL: Final = 0.05
 
 
-def watch(terminal: Terminal, run: Run, *, verbose: bool, label: str = "") -> None:
+def watch(terminal: Terminal, desk: Desk, run: Run, *, verbose: bool, label: str = "") -> None:
     """Wait until the run stops. Ctrl-C cancels it, so that it is stored as cancelled."""
     last: Event | None = None
     label = label or run.thread_id
@@ -29,19 +30,34 @@ def watch(terminal: Terminal, run: Run, *, verbose: bool, label: str = "") -> No
                         _tell(terminal, event, told)
                     last = event
                 if finished:
-                    return
+                    break
     except KeyboardInterrupt:
-        run.cancel()
-        try:
-            if not run.wait(0.5):
-                terminal.tell(
-                    ["Cancelling once the running node returns. Ctrl-C again leaves now."]
-                )
-                run.wait()
-        except KeyboardInterrupt:
-            terminal.tell([f"Left {run.thread_id!r} in the middle of a node: it shows as crashed."])
-            os._exit(Exit.INTERRUPTED)  # A normal exit would wait for the node's thread.
+        _cancel(terminal, desk, run)
         raise
+    # A run that lost its claim, or failed before it had a thread, has only its error to show.
+    if run.error and (
+        isinstance(run.error, ConflictError) or not desk.reader.get_thread(run.thread_id)
+    ):
+        raise run.error
+
+
+def _cancel(terminal: Terminal, desk: Desk, run: Run) -> None:
+    """A sync node cannot be stopped. Leaving before it returns would cut its work short."""
+
+    def has_stopped() -> bool:
+        thread = desk.reader.get_thread(run.thread_id)
+        return run.finished and not (thread and thread.status == "running")
+
+    run.cancel()
+    try:
+        run.settle(0.5)
+        if not has_stopped():
+            terminal.tell(["Cancelling once the running node returns. Ctrl-C again leaves now."])
+            while not has_stopped():
+                time.sleep(_POLL)
+    except KeyboardInterrupt:
+        terminal.tell([f"Left thread {run.thread_id!r} in the middle of a node."])
+        os._exit(Exit.INTERRUPTED)  # A normal exit would wait for the threads that a node started.
 
 
 def ending(review: Review, run: Run | None) -> Exit:
@@ -52,11 +68,10 @@ def ending(review: Review, run: Run | None) -> Exit:
 
 def conclude(invocation: Invocation, desk: Desk, run: Run, *, verbose: bool, as_json: bool) -> Exit:
     terminal = invocation.terminal
-    watch(terminal, run, verbose=verbose)
-    raise_unstored(desk, run)
+    watch(terminal, desk, run, verbose=verbose)
     review = desk.review(run.thread_id)
     if run.error:
-        terminal.error(f"The graph failed: {type(run.error).__name__}: {run.error}")
+        terminal.error(f"The graph failed: {explain(run.error)}")
     if as_json:
         terminal.json(documents.thread(review, review.head))
     else:
@@ -64,14 +79,6 @@ def conclude(invocation: Invocation, desk: Desk, run: Run, *, verbose: bool, as_
         after = pages.next_command(review, invocation.options)
         terminal.print(chain(pages.situation(review), state, after))
     return ending(review, run)
-
-
-def raise_unstored(desk: Desk, run: Run) -> None:
-    """A run that lost its claim, or failed before it had a thread, has only its error to show."""
-    if run.error and (
-        isinstance(run.error, ConflictError) or not desk.reader.get_thread(run.thread_id)
-    ):
-        raise run.error
 
 
 def _since(events: list[Event], last: Event | None) -> list[tuple[Event, int]]:

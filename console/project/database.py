@@ -30,6 +30,7 @@ def open_database(
     read_only: bool,
 ) -> Database:
     """The graphs are imported only if they decide where the database is, or what kind to create."""
+    create = create and load_graphs is not None  # With no graph to run, it is a mistyped path.
     if location is None:
         graphs = load_graphs() if load_graphs else {}
         if own := _own_database(graphs):
@@ -42,8 +43,6 @@ def open_database(
             data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         elif not os.path.exists(location):
             return Database(InMemorySaver(), location)  # Looking must not make the file.
-    elif create and "://" not in location and not os.path.exists(location):
-        create = load_graphs is not None  # With no graph to run, it can only be a mistyped path.
 
     if create and load_graphs and "://" not in location and not os.path.exists(location):
         graphs = load_graphs()

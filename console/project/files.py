@@ -26,10 +26,9 @@ def read_stream(stream: BinaryIO, name: str) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        text = None
-    # UTF-16 without a byte order mark decodes as UTF-8, with a NUL after each letter.
-    if text is None or "\0" in text:
-        raise SettingsError(f"{name} is not UTF-8 text. Save it as UTF-8.")
+        raise SettingsError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise SettingsError(f"{name} is not UTF-8 text: it holds a NUL, as UTF-16 and binaries do.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

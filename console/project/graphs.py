@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pausepoint.console.desk import run_async
-from pausepoint.console.project.errors import GraphLoadError
+from pausepoint.console.project.errors import GraphLoadError, SettingsError
 from pausepoint.console.project.imports import Importer, extend_path
 from pausepoint.console.project.settings import Sources, Target
 from pausepoint.engine.constants import MISSING, Config
@@ -38,8 +38,7 @@ class Loader:
     def __call__(self) -> dict[str, Any]:
         with self._lock:
             if self._graphs is None:
-                for name, value in self._sources.variables().items():
-                    os.environ.setdefault(name, value)
+                _set_environment(self._sources.variables())
                 extend_path(self._sources.search_path)
                 importer = Importer()
                 labelled = _labelled(self._sources.targets).items()
@@ -109,6 +108,16 @@ class Loader:
             return opened.result()
 
         return run_async(enter())
+
+
+def _set_environment(variables: dict[str, str]) -> None:
+    for name, value in variables.items():
+        try:
+            os.environ.setdefault(name, value)
+        except UnicodeError:
+            raise SettingsError(f"Setting the variable {name!r} needs a UTF-8 locale.") from None
+        except (ValueError, OSError) as error:
+            raise SettingsError(f"Cannot set the variable {name!r}: {error}.") from None
 
 
 def is_langgraph(graph: Any) -> bool:

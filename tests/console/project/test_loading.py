@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pausepoint.console.project import GraphLoadError
+from pausepoint.console.project import GraphLoadError, SettingsError
 from pausepoint.console.project.graphs import Loader
 from pausepoint.console.project.settings import Settings
 from tests.console.project.home import FLOW, write
@@ -113,6 +113,12 @@ def test_the_env_of_langgraph_json_is_set_before_import_and_the_shell_wins(env):
     write("langgraph.json", json.dumps(manifest))
     assert list(loader()()) == ["loud"]
     assert sys.modules["helping"].seen == ("file", "shell")
+
+
+def test_a_variable_that_cannot_be_set_is_named():
+    write("langgraph.json", json.dumps({"graphs": {"a": "a.py:g"}, "env": {"A=B": "c"}}))
+    with pytest.raises(SettingsError, match="'A=B'"):
+        loader()()
 
 
 @pytest.mark.parametrize(
