@@ -69,16 +69,14 @@ class Injection:
         self.names: set[str] = set()
         self.sources: dict[str, Source] = {}
         for name, annotation in _annotations(tool).items():
-            marks = list(_marks(annotation))
-            for mark in marks:
+            for mark in _marks(annotation):
                 # By name, so that tools written for langchain or LangGraph work unchanged.
                 cls = mark if isinstance(mark, type) else type(mark)
                 bases = {base.__name__ for base in cls.__mro__}
                 if "InjectedStore" in bases:
                     refuse_unsupported(InjectedStore=mark)
                 elif "InjectedState" in bases:
-                    key = getattr(mark, "field", None)
-                    self.sources[name] = _from_state(tool, key, optional=type(None) in marks)
+                    self.sources[name] = _from_state(getattr(mark, "field", None))
                 elif "ToolRuntime" in bases:
                     self.sources[name] = lambda request: request.runtime
                 if issubclass(cls, InjectedToolArg | _DirectlyInjectedToolArg):
@@ -88,7 +86,8 @@ class Injection:
         """The model's arguments, without any that it may not set, and the injected ones."""
         given = request.tool_call["args"]
         allowed = {name: value for name, value in given.items() if name not in self.names}
-        return allowed | {name: source(request) for name, source in self.sources.items()}
+        injected = ((name, source(request)) for name, source in self.sources.items())
+        return allowed | {name: value for name, value in injected if value is not MISSING}
 
 
 def key_of(state: Any, key: str, default: Any = None) -> Any:
@@ -111,13 +110,10 @@ def _marks(annotation: Any) -> Iterator[Any]:
             yield from _marks(argument)
 
 
-def _from_state(tool: BaseTool, key: str | None, optional: bool) -> Source:
+def _from_state(key: str | None) -> Source:
     def source(request: ToolCallRequest) -> Any:
         if key is None or isinstance(request.state, list):
             return request.state
-        value = key_of(request.state, key, None if optional else MISSING)
-        if value is MISSING:
-            raise KeyError(f"The tool {tool.name!r} needs the key {key!r}, which the state lacks.")
-        return value
+        return key_of(request.state, key, MISSING)
 
     return source

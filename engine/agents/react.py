@@ -71,7 +71,6 @@ class _CallModel(PlannedNode):
     model: _Model
     prompt: Any
     speaker: str | None
-    direct: set[str]
 
     def plan(self, value: Any, config: RunnableConfig) -> Plan[Any]:
         messages = key_of(value, "llm_input_messages") or key_of(value, "messages")
@@ -84,9 +83,7 @@ class _CallModel(PlannedNode):
             messages = [self.prompt, *messages]
         reply = yield invoking((yield from self.model.choose(value)), messages, config)
         reply.name = self.speaker
-        calls = getattr(reply, "tool_calls", None)
-        needed = 1 if calls and all(call["name"] in self.direct for call in calls) else 2
-        if calls and scope.remaining_steps() < needed:
+        if getattr(reply, "tool_calls", None) and scope.remaining_steps() < 2:
             reply = AIMessage(_OUT_OF_STEPS, id=reply.id)
         return {"messages": [reply]}
 
@@ -153,7 +150,7 @@ def create_react_agent(
     builder = StateGraph(schema, context_schema=context_schema)
     builder.add_node(
         "agent",
-        _CallModel(chooser, _as_prompt(prompt), name, direct),
+        _CallModel(chooser, _as_prompt(prompt), name),
         input_schema=schema if pre_model_hook is None else _with_model_input(schema),
     )
     if own:

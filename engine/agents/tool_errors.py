@@ -4,7 +4,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias, get_args, get_type_hints
 
+from langchain_core.messages import ToolCall
 from langchain_core.tools import ToolException
+from pydantic import ValidationError
 
 Handling: TypeAlias = (
     bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
@@ -13,6 +15,21 @@ Handling: TypeAlias = (
 
 class ToolInvocationError(ToolException):
     """The model called a tool with arguments that do not fit it."""
+
+
+def misfit(call: ToolCall, error: ValidationError, injected: set[str]) -> Exception:
+    """Say which arguments are wrong. pydantic's own text would show the model injected values."""
+    correctable: list[str] = []
+    others: list[str] = []
+    for fault in error.errors():
+        faults = others if injected.intersection(fault["loc"][:1]) else correctable
+        faults.append(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}")
+    if not correctable:
+        return TypeError(f"The state does not fit the tool {call['name']!r}. {'; '.join(others)}.")
+    return ToolInvocationError(
+        f"Error: the arguments {call['args']!r} do not fit the tool {call['name']!r}. "
+        f"{'; '.join(correctable)}. Correct them and call it again."
+    )
 
 
 def report_bad_arguments(error: ToolInvocationError) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Final, Literal
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage, convert_to_messages
-from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
@@ -27,10 +26,6 @@ from pausepoint.engine.agents.plans import (
 from pausepoint.engine.errors import GraphBubbleUp, GraphInterrupt
 from pausepoint.engine.primitives import Command
 from pausepoint.engine.runtime import scope
-
-# langchain turns whatever a tool returns into text, unless it has this base class. `Command`
-# cannot name it where it is defined, because the engine must load without langchain.
-Command.__bases__ += (ToolOutputMixin,)
 
 _SENT: Final = "tool_call_with_context"
 
@@ -171,17 +166,7 @@ class ToolNode(PlannedNode):
         try:
             return (yield invoking(tool, {**call, "args": arguments, "type": "tool_call"}, config))
         except ValidationError as error:
-            faults = [
-                f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
-                for fault in error.errors()
-                if not fault["loc"] or fault["loc"][0] not in injection.names
-            ]
-            if not faults:  # Only injected arguments are wrong, which the model cannot correct.
-                raise
-            raise tool_errors.ToolInvocationError(
-                f"Error: the arguments {call['args']!r} do not fit the tool {tool.name!r}. "
-                f"{'; '.join(faults)}. Correct them and call it again."
-            ) from error
+            raise tool_errors.misfit(call, error, injection.names) from error
 
     def _guarded(self, request: ToolCallRequest, plan: Plan[Any]) -> Plan[Any]:
         try:

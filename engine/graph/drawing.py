@@ -57,7 +57,7 @@ class Drawing:
         nodes: list[dict[str, Any]] = []
         for node in self.nodes.values():
             nodes.append({"id": node.id})
-            if node.id != END:
+            if node.name != END:
                 nodes[-1] |= {"type": "runnable", "data": {"name": node.id}}
             if node.metadata:
                 nodes[-1]["metadata"] = node.metadata
@@ -130,8 +130,6 @@ def draw(
         ),
         key=lambda edge: (edge.source, edge.target),
     )
-    sources, targets = {edge.source for edge in edges}, {edge.target for edge in edges}
-    edges += [Edge(name, END) for name in sorted(targets - sources - {END})]
     names = [START, *shape["nodes"]] + [END] * any(edge.target == END for edge in edges)
     nodes = {name: Node(name, name, None, (metadata or {}).get(name) or None) for name in names}
     drawing = Drawing(nodes, edges)
@@ -162,12 +160,13 @@ def _open(outer: Drawing, name: str, inner: Drawing) -> None:
 
 
 def _trim(drawing: Drawing, terminal: str) -> str:
-    """Remove `START` or `END` if it has one plain edge. Returns the node that stands for it."""
-    touching = [edge for edge in drawing.edges if terminal in (edge.source, edge.target)]
-    if len(touching) != 1 or touching[0].conditional:
+    """Remove `START` or `END` if one node can stand for it, and return whichever remains."""
+    near, far = (0, 1) if terminal == START else (1, 0)
+    touching = [edge for edge in drawing.edges if edge[near] == terminal]
+    if len(touching) != 1:
         return terminal
-    (neighbour,) = {touching[0].source, touching[0].target} - {terminal}
-    if neighbour in (START, END):
+    neighbour = str(touching[0][far])
+    if neighbour in (START, END) or sum(edge[far] == neighbour for edge in drawing.edges) > 1:
         return terminal
     drawing.edges.remove(touching[0])
     del drawing.nodes[terminal]

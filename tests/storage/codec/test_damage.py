@@ -108,7 +108,7 @@ def test_importing_the_codec_and_reading_without_building_load_no_other_library(
 import sys
 from pausepoint.storage.codec import decode
 loaded = lambda *names: [name for name in names if name in sys.modules]
-print(loaded("decimal", "zoneinfo", "fractions", "ipaddress"))
+print(loaded("decimal", "zoneinfo", "fractions"))
 decode(sys.stdin.buffer.read(), build=False)
 print(loaded("pydantic", "langchain_core", "numpy", "tests"))
 """

@@ -1,0 +1,174 @@
+import dataclasses
+from typing import Annotated
+
+import pydantic
+import pytest
+from langchain_core.messages import SystemMessage, ToolMessage, trim_messages
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.tools import tool
+
+from pausepoint.engine import add_messages, create_react_agent
+from pausepoint.engine.errors import UnsupportedFeatureError
+from pausepoint.storage import InMemorySaver
+from tests.engine.agents.scripted import OURS, THEIRS, THREAD, Model, both_drivers, outline
+
+pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
+
+
+@tool
+def add(a: int, b: int):
+    """Add."""
+    return a + b
+
+
+@tool(return_direct=True)
+def finish():
+    """End the run."""
+    return "bye"
+
+
+ADD = ("add", {"a": 1, "b": 2})
+HI = {"messages": [("user", "hi")]}
+
+
+def trimmed(state):
+    kept = trim_messages(state["messages"], max_tokens=3, token_counter=len)
+    return {"llm_input_messages": kept}
+
+
+def answer_the_first_call(state):
+    calls = state["messages"][-1].tool_calls[:1]
+    return {"messages": [ToolMessage("no", tool_call_id=call["id"]) for call in calls]}
+
+
+def story(run, lib, turns, config=None, tools=(add, finish), **options):
+    model = Model(turns=turns)
+    agent = lib.create_react_agent(model, list(tools), **options)
+    try:
+        state = run(agent, HI, config)
+    except RecursionError:
+        return "out of steps"
+    state["messages"] = outline(state["messages"])
+    return state, model.shown, agent.name, sorted(agent.get_graph().edges)
+
+
+@both_drivers
+@pytest.mark.parametrize("turns", [[], [[ADD, ADD], [ADD]], [[ADD, ("finish", {})]]], ids=len)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"version": "v1", "name": "bob"},
+        {"tools": [add, {"type": "web_search"}]},
+        {"prompt": "Be brief."},
+        {"prompt": SystemMessage("Be brief.")},
+        {"prompt": lambda state: state["messages"][:1]},
+        {"prompt": ChatPromptTemplate([("system", "Hi."), ("placeholder", "{messages}")])},
+        {"pre_model_hook": trimmed},
+        {"pre_model_hook": trimmed, "prompt": lambda state: state["messages"]},
+        {"post_model_hook": answer_the_first_call},
+        {"response_format": {"title": "Sum"}},
+        {"response_format": ("Sum up.", {"title": "Sum"})},
+        {"tools": [], "response_format": {"title": "Sum"}},
+    ],
+    ids="+".join,
+)
+def test_an_agent_says_and_shows_its_model_what_langgraphs_does(run, turns, options):
+    assert story(run, OURS, turns, **options) == story(run, THEIRS, turns, **options)
+
+
+@both_drivers
+@pytest.mark.parametrize("limit", range(1, 7))
+@pytest.mark.parametrize("last", [ADD, ("finish", {})], ids=["add", "finish"])
+def test_near_the_recursion_limit_it_gives_up_where_langgraphs_does(run, limit, last):
+    turns, config = [[ADD], [last], [ADD]], {"recursion_limit": limit}
+    assert story(run, OURS, turns, config) == story(run, THEIRS, turns, config)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_the_same_messages_are_streamed_from_the_same_nodes_as_in_langgraph(version):
+    def streamed(lib):
+        agent = lib.create_react_agent(Model(turns=[[ADD]]), [add], version=version)
+        events = agent.stream(HI, stream_mode="messages")
+        return [(outline([message]), about["langgraph_node"]) for message, about in events]
+
+    assert streamed(OURS) == streamed(THEIRS)
+
+
+def test_a_long_thread_has_its_full_steps_in_every_run():
+    agent = create_react_agent(Model(turns=[[ADD], []] * 5), [add], checkpointer=InMemorySaver())
+    for _ in range(5):
+        state = agent.invoke(HI, {**THREAD, "recursion_limit": 4})
+    assert [message.content for message in state["messages"]].count("3") == 5
+
+
+@both_drivers
+def test_a_reviewers_edit_of_a_tool_call_is_what_runs(run):
+    agent = create_react_agent(
+        Model(turns=[[ADD]]), [add], checkpointer=InMemorySaver(), interrupt_before=["tools"]
+    )
+    proposal = run(agent, HI, THREAD)["messages"][-1]
+    proposal.tool_calls[0]["args"]["b"] = 40
+    agent.update_state(THREAD, {"messages": [proposal]})
+    assert [m.content for m in run(agent, None, THREAD)["messages"]] == ["hi", "", "41", "done"]
+
+
+def test_new_input_over_an_unanswered_call_is_an_error_that_names_it():
+    agent = create_react_agent(
+        Model(turns=[[ADD]]), [add], checkpointer=InMemorySaver(), interrupt_before=["tools"]
+    )
+    agent.invoke(HI, THREAD)
+    with pytest.raises(ValueError, match=r"add \(call-0-0\)"):
+        agent.invoke(HI, THREAD)
+
+
+@both_drivers
+def test_a_function_picks_the_model_from_the_context(run):
+    models = {"small": Model(), "large": Model()}
+    agent = create_react_agent(lambda state, runtime: models[runtime.context["size"]], [add])
+    run(agent, HI, context={"size": "large"})
+    assert [len(model.shown) for model in models.values()] == [0, 1]
+
+
+class ModelState(pydantic.BaseModel):
+    messages: Annotated[list, add_messages]
+    user: str = "jo"
+
+
+@dataclasses.dataclass(frozen=True)
+class DataclassState:
+    messages: Annotated[list, add_messages]
+    user: str = "jo"
+
+
+@pytest.mark.parametrize("schema", [ModelState, DataclassState])
+def test_the_state_may_be_a_model_or_a_dataclass(schema):
+    def whoami(user: Annotated[str, OURS.InjectedState("user")]):
+        """Say who asks."""
+        return user
+
+    model = Model(turns=[[("whoami", {})]])
+    agent = create_react_agent(
+        model,
+        [whoami],
+        state_schema=schema,
+        prompt=lambda state: [("system", state.user), *state.messages],
+        pre_model_hook=lambda state: {"llm_input_messages": state.messages[-2:]},
+    )
+    agent.invoke(HI)
+    assert [content for _, _, content, _ in model.shown[-1][0]] == ["jo", "", "jo"]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "named"),
+    [
+        ({"store": object()}, UnsupportedFeatureError, "store"),
+        ({"version": "v3"}, ValueError, "v3"),
+        ({"prompt": 3}, ValueError, "prompt"),
+        ({"state_schema": ModelState, "response_format": {}}, ValueError, "structured_response"),
+        ({"model": Model().bind_tools([finish])}, ValueError, "finish"),
+    ],
+)
+def test_arguments_that_cannot_work_are_refused(options, error, named):
+    with pytest.raises(error, match=named):
+        create_react_agent(**{"model": Model(), "tools": [add], **options})
