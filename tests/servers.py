@@ -125,7 +125,9 @@ class Redis(Server):
 
     def command(self):
         options = f"--bind 127.0.0.1 --port {self.port} --requirepass {PASSWORD} --databases 1000"
-        return [self.program, *options.split(), "--appendonly", "yes", "--save", ""]
+        # Without background syncs to wait for, every write reaches the system at once.
+        log = "--appendonly yes --appendfsync no"
+        return [self.program, *options.split(), *log.split(), "--save", ""]
 
     def send(self, *command, url=None):
         import redis

@@ -15,10 +15,10 @@ from pausepoint.storage.compact.backend import Change
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.large import LargeValues
 from pausepoint.storage.compact.lists import KnownList
+from pausepoint.storage.compact.log import log_entry
 from pausepoint.storage.compact.ropes import INLINE, Stored, ranges
 from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, damaged, pack, pack_row
 from pausepoint.storage.errors import unstorable, unstorable_key
-from pausepoint.storage.ledger import decision_fields
 
 if TYPE_CHECKING:
     from pausepoint.storage.compact.session import CompactSession
@@ -46,23 +46,6 @@ class Part:
         self.lane = lane
         self.turn = turn
         self.large = large
-
-
-def log_entry(decision: Decision, edits: Iterable[tuple[str, Any, Any]] = ()) -> Change:
-    """A decision as a change. `edits` adds channels with their refs before and after."""
-    try:
-        before = {key: encode(value) for key, value in decision.before.items()}
-        after = {key: encode(value) for key, value in decision.after.items()}
-        for channel, old, new in edits:
-            if old is not None:
-                before[channel] = old
-            if new is not None:
-                after[channel] = new
-        data = encode([*decision_fields(decision)[:-2], list(before), list(after)])
-    except UnstorableValueError as error:
-        raise unstorable(f"this {decision.action} in the log", error) from None
-    values = pack("values", [list(before.values()), list(after.values())])
-    return "decision", (decision.thread_id, pack("decision", data), values)
 
 
 class CompactLane(Lane):

@@ -12,7 +12,8 @@ from pausepoint.engine.errors import DamagedDataError, ThreadBusyError, UnknownT
 from pausepoint.storage.compact.backend import Backend, Change, Entry
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.copies import keep_only, last_rows, read_rows
-from pausepoint.storage.compact.lane import Part, log_entry
+from pausepoint.storage.compact.lane import Part
+from pausepoint.storage.compact.log import log_entry
 from pausepoint.storage.compact.records import Records, read_record
 from pausepoint.storage.compact.session import CompactSession, find_entry
 

@@ -45,7 +45,7 @@ class Records:
             shape = self._by_digest[digest] = decode(data)
         return shape
 
-    def changes(self, thread: Thread) -> list[Change]:
+    def changes(self, thread: Thread, earlier: Thread | None) -> list[Change]:
         changes: list[Change] = []
         digest = None
         if thread.shape is not None:
@@ -59,7 +59,8 @@ class Records:
                 known = thread.shape, digest, pack(digest.hex(), data)
                 self._by_identity[id(thread.shape)] = known
             digest = known[1]
-            changes.append(("shape", known[1:]))
+            if not (earlier and earlier.shape and earlier.shape is self._by_digest.get(digest)):
+                changes.append(("shape", known[1:]))
         columns = (
             thread.status,
             thread.updated_at,

@@ -29,16 +29,16 @@ from pausepoint.engine.checkpoint.threads import (
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import DamagedDataError, StorageError, UnsupportedFeatureError
 from pausepoint.storage.base import BaseCheckpointSaver
-from pausepoint.storage.codec import decode
 from pausepoint.storage.compact import pruning
 from pausepoint.storage.compact.backend import Backend, plain_text
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.inbox import Inbox
+from pausepoint.storage.compact.log import read_entry
 from pausepoint.storage.compact.records import Records, read_record
-from pausepoint.storage.compact.rows import Row, damaged, unpack
+from pausepoint.storage.compact.rows import Row, damaged
 from pausepoint.storage.compact.session import CompactSession, find_entry, is_thread_id
 from pausepoint.storage.errors import no_checkpoint, no_database
-from pausepoint.storage.ledger import decision_from, implied_thread
+from pausepoint.storage.ledger import implied_thread
 from pausepoint.storage.lineage import address, has_metadata, history_entry
 
 
@@ -204,17 +204,8 @@ class CompactSaver(BaseCheckpointSaver):
     ) -> builtins.list[Decision]:
         if thread_id is not None and not is_thread_id(thread_id):
             return []
-        log = []
-        for number, data, refs in self._backend.decisions(thread_id, before, limit, values):
-            what = f"Log entry {number}"
-            decision = decision_from(decode(unpack("decision", data, what)), number)
-            if refs and (decision.before or decision.after):
-                chain = self._chain(decision.thread_id) or Chain(self._backend, "", 0)
-                sides = decision.before, decision.after
-                for side, stored in zip(sides, unpack("values", refs, what), strict=True):
-                    side.update(zip(tuple(side), map(chain.value, stored), strict=True))
-            log.append(decision)
-        return log
+        rows = self._backend.decisions(thread_id, before, limit, values)
+        return [read_entry(self._backend, *row) for row in rows]
 
     def change_token(self) -> Hashable:
         dead = self._backend.dead(self._backend.running())

@@ -13,7 +13,8 @@ from pausepoint.engine.checkpoint.threads import Decision, Thread
 from pausepoint.engine.errors import PausepointError, StorageError
 from pausepoint.storage.compact.backend import Backend, Change, Claim, Entry, plain_text
 from pausepoint.storage.compact.copies import copy_past
-from pausepoint.storage.compact.lane import CompactLane, Part, log_entry
+from pausepoint.storage.compact.lane import CompactLane, Part
+from pausepoint.storage.compact.log import log_entry
 from pausepoint.storage.compact.records import Records
 from pausepoint.storage.compact.ropes import Stored, Strands
 from pausepoint.storage.errors import busy, claim_lost, no_checkpoint
@@ -72,7 +73,7 @@ class CompactSession(Session):
         return CompactLane(self, ns)
 
     def prepare_thread(self, thread: Thread) -> Part:
-        return Part(self._records.changes(thread))
+        return Part(self._records.changes(thread, self.thread))
 
     def prepare_decision(self, decision: Decision) -> Part:
         return Part([log_entry(decision)])

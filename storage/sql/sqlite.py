@@ -99,6 +99,7 @@ class SqliteBackend(SqlBackend):
                 self._connection, snapshot = opened
                 self._snapshot = self._stamp() if snapshot else None
                 self._opened += 1
+                self._file = os.stat(self._path)
         return self._connection
 
     def _disconnect(self) -> None:
@@ -123,7 +124,13 @@ class SqliteBackend(SqlBackend):
     def _writer(self) -> sqlite3.Connection:
         if connection := self._connect():
             return connection
-        raise StorageError(f"{self.location} has been removed. Nothing more was stored.")
+        raise self._removed()
+
+    def _removed(self) -> StorageError:
+        return StorageError(
+            f"{self.location} was removed or replaced while it was open. Nothing more was stored. "
+            "Open it again."
+        )
 
     def exists(self) -> bool:
         return self._patiently(self._connect) is not None
@@ -166,7 +173,13 @@ class SqliteBackend(SqlBackend):
         elif os.name != "posix":
             raise StorageError("Runs on a SQLite file need POSIX locks. On Windows, use WSL.")
         else:
-            self._patiently(locks.hold, self._path, token)
+            self._patiently(self._hold_on_disk, self._path, token)
+
+    def _hold_on_disk(self, path: str, token: int) -> None:
+        # SQLite would go on writing to a file that has lost its name.
+        if not (os.path.exists(path) and os.path.samestat(self._file, os.stat(path))):
+            raise self._removed()
+        locks.hold(path, token)
 
     def let_go(self, token: int) -> None:
         if self._path is None:

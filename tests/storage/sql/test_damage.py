@@ -7,6 +7,7 @@ import sqlite3
 import pytest
 
 from pausepoint.engine import interrupt
+from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.errors import DamagedDataError, StorageError
 from pausepoint.storage import SqliteSaver
 from tests.scale import scale
@@ -67,6 +68,15 @@ def test_a_damaged_head_is_marked_before_anyone_opens_it(path):
         assert [row.thread_id for row in saver.list_threads() if row.damaged] == ["bad"]
 
 
+def test_damage_in_the_log_is_marked_in_its_entry(path):
+    damage(path, "UPDATE pausepoint_decisions SET data = flip(data) WHERE thread_id = 'bad'")
+    damage(path, "UPDATE pausepoint_pieces SET data = flip(data) WHERE thread = 2")
+    with SqliteSaver(path) as saver:
+        readable, lost = saver.list_decisions()
+    assert (readable.action, readable.after) == ("edit", {"log": Unreadable("damaged")})
+    assert (lost.action, lost.note) == ("damaged", "Log entry 1 is damaged.")
+
+
 @pytest.mark.soak
 def test_a_changed_byte_anywhere_gives_our_error_or_no_wrong_value(path):
     def read(saver):
@@ -75,7 +85,8 @@ def test_a_changed_byte_anywhere_gives_our_error_or_no_wrong_value(path):
         for name in ("bad", "good"):
             saver.list_history(name, ns=None)
             found += [saved.checkpoint for saved in saver.list(thread(name))]
-            found += [saver.get_thread(name), saver.get(thread(name)), *saver.list_decisions(name)]
+            found += [saver.get_thread(name), saver.get(thread(name))]
+            found += [entry for entry in saver.list_decisions(name) if "damaged" not in repr(entry)]
         return found
 
     with SqliteSaver(path) as saver:

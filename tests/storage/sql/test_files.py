@@ -179,6 +179,16 @@ def test_async_with_opens_and_closes(path):
         asyncio.run(run()).get_tuple(thread())
 
 
+def test_nothing_runs_on_a_file_that_was_removed_while_open(path):
+    make(path)
+    ran = []
+    with SqliteSaver(path) as saver:
+        path.unlink()
+        with pytest.raises(StorageError, match="removed or replaced"):
+            gated(saver, ran).invoke(None, thread())
+    assert ran == []
+
+
 def test_a_lock_is_waited_for_and_then_reported(path):
     make(path)
     ran = []
