@@ -79,7 +79,8 @@ def decide_all(
     terminal = invocation.terminal
     if rows:
         question = f"{verb} {count(len(rows), 'thread')}?"
-        invocation.confirm(pages.inbox(rows, None), question, yes=yes)
+        preview = (line for row in rows for line in pages.proposal(desk.review(row.thread_id)))
+        invocation.confirm(preview, question, yes=yes)
     results: list[Result] = []
     try:
         for number, row in enumerate(rows, 1):

@@ -50,8 +50,8 @@ class Invocation:
 
     def to_act(self, *, create: bool = False) -> Desk:
         desk = self.open(create=create)
-        if not desk.read_only:
-            self.load_graphs(desk)
+        desk.require_writable()
+        self.load_graphs(desk)
         return desk
 
     def load_graphs(self, desk: Desk) -> None:

@@ -121,6 +121,18 @@ def situation(review: Review, background: Background | None = None) -> Iterator[
             yield ["  ", (change.key, "name"), "  ", change.summary]
 
 
+def proposal(review: Review) -> Iterator[Line]:
+    """A thread among several that are decided at once, with every call that it waits to make."""
+    yield headline(review)
+    if not review.open and review.thread.summary:
+        yield from quoted(review.thread.summary, 1)
+    for ask in review.open:
+        for call in ask.calls:
+            yield from labelled([("calls ", "dim"), (call.name, "name")], call.args, 1)
+        if not ask.calls:
+            yield from labelled([("asks", "dim")], ask.value, 1)
+
+
 def state(desk: Desk, review: Review, frame: Frame, *, internal: bool = False) -> Iterator[Line]:
     """Each channel with its version and value. With `internal`, all that is known of it."""
     title = f"State of {' › '.join(node_path(frame.ns))}" if frame.ns else "State"
@@ -141,13 +153,14 @@ def state(desk: Desk, review: Review, frame: Frame, *, internal: bool = False) -
         yield from labelled(label, channel.value, 1)
 
 
-def next_command(review: Review, options: Options) -> Iterator[Line]:
+def next_command(desk: Desk, review: Review, options: Options) -> Iterator[Line]:
     """The command that carries on from exactly what was shown."""
     if review.thread.status in ("done", "rejected", "running") or options.read_only:
         return
     words = ["pausepoint", *["--demo"] * options.demo]
     words += ["--db", without_passwords(options.db)] if options.db else []
-    words += [word for target in options.graphs for word in ("--graph", target)]
+    targets = options.graphs if desk.has_graphs else ["TARGET"]
+    words += [word for target in targets for word in ("--graph", target)]
     thread = ["--", review.thread_id] if review.thread_id.startswith("-") else [review.thread_id]
     flags = ["--expect", review.revision]
     if plain := next((ask for ask in review.open if not ask.calls), None):

@@ -94,7 +94,6 @@ def main(args: Sequence[str] | None = None) -> int:
         terminal.error(" ".join((str(error), *getattr(error, "__notes__", ()))))
         return Exit.CONFLICT if isinstance(error, ConflictError) else Exit.BAD_INPUT
     except BrokenPipeError:
-        terminal.discard_output()
         return Exit.PIPE_CLOSED
     except KeyboardInterrupt:
         terminal.tell([("Interrupted.", "dim")])

@@ -13,13 +13,15 @@ from pausepoint.console.cli.arguments import NAME, PATH, json_option, limit_opti
 from pausepoint.console.cli.completion import thread_argument
 from pausepoint.console.cli.invocation import Invocation, command
 from pausepoint.console.cli.selection import checkpoint_option, frame_of, resolve, subgraph_option
-from pausepoint.console.cli.terminal import Line
+from pausepoint.console.cli.terminal import Line, Terminal
 from pausepoint.console.desk import (
     INBOX_ORDER,
     MISSING,
     Decision,
     Desk,
     DeskError,
+    Draft,
+    Frame,
     HistoryRow,
     Path,
     parse_filter,
@@ -109,12 +111,7 @@ def show(
     review = desk.review(thread_id)
     frame = frame_of(desk, review, checkpoint, subgraph)
     if key:
-        path = resolve(key, frame)
-        if (value := value_at(frame.values, path)) is MISSING:
-            hint = "" if path[0] in frame.values else suggest(path[0], frame.values)
-            raise DeskError(f"Thread {thread_id!r} has no {path_text(path)}. {hint}".strip())
-        plain = to_json(value)
-        return terminal.text(plain) if type(plain) is str and not as_json else terminal.json(plain)
+        return _show_value(terminal, frame, resolve(key, frame), as_json)
     if as_json:
         return terminal.json(documents.thread(review, frame))
     if frame is not review.head:
@@ -125,7 +122,7 @@ def show(
         chain(
             pages.situation(review, desk.background(review)),
             *(pages.state(desk, review, each, internal=channels) for each in frames),
-            pages.next_command(review, invocation.options),
+            pages.next_command(desk, review, invocation.options),
         )
     )
 
@@ -231,7 +228,19 @@ def graph(invocation: Invocation, thread_id: str | None, name: str | None, as_js
     shape = desk.shape(review) if review else desk.graphs.named(name).shape
     if as_json:
         return terminal.json(shape)
-    return terminal.print(pages.drawing(shape, review and desk.route(review)))
+    return terminal.print(pages.drawing(shape, desk.route(review) if review else None))
+
+
+def _show_value(terminal: Terminal, frame: Frame, path: Path, as_json: bool) -> None:
+    if (value := value_at(frame.values, path)) is MISSING:
+        hint = "" if path[0] in frame.values else suggest(path[0], frame.values)
+        raise DeskError(f"The state has no {path_text(path)}. {hint}".strip())
+    plain = to_json(value)
+    if as_json or type(plain) is not str:
+        return terminal.json(plain)
+    if (draft := Draft.of(plain)).is_json:
+        terminal.tell(["Hidden characters are spelled out here. --json gives the exact text."])
+    return terminal.text(plain if draft.is_json else draft.text)
 
 
 def _decisions(desk: Desk, thread_id: str | None, values: bool) -> Iterator[Decision]:

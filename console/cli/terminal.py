@@ -41,8 +41,9 @@ def without_passwords(text: str) -> str:
 
 class Terminal:
     def __init__(self) -> None:
-        self._out: TextIO = sys.stdout
-        self._err: TextIO = sys.stderr
+        # A stream that the caller closed is None.
+        self._out: TextIO = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+        self._err: TextIO = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
         self._lock = threading.RLock()
         self._status = ""
         self._spinning = False
@@ -65,10 +66,6 @@ class Terminal:
             self._out = open(os.dup(1), "w", encoding="utf-8", newline="\n")  # noqa: SIM115
             os.dup2(2, 1)
         sys.stdout = sys.stderr = _Prints(self)
-
-    def discard_output(self) -> None:
-        """After a closed pipe: Python flushes once more as it exits, and would complain."""
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self._out.fileno())
 
     def print(self, lines: Iterable[Line]) -> None:
         colour = _in_colour(self._out)
@@ -149,12 +146,19 @@ class Terminal:
 
     def _emit(self, pieces: Iterable[str]) -> None:
         live = self._out.isatty()
-        for piece in pieces:
-            with self._lock:
-                if live:
-                    self._aside("\n" if self._mid_line else "")
-                self._out.write(piece)
-        self._out.flush()
+        try:
+            for piece in pieces:
+                with self._lock:
+                    if live:
+                        self._aside("\n" if self._mid_line else "")
+                    self._out.write(piece)
+            self._out.flush()
+        except OSError as error:
+            # Python flushes once more as it exits, and would complain again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._out.fileno())
+            if isinstance(error, BrokenPipeError):
+                raise
+            raise click.ClickException(f"Cannot write the result: {error.strerror}.") from None
 
     def _aside(self, text: str) -> None:
         # A reader of stderr that has gone away must not stop a run half way.

@@ -76,7 +76,7 @@ def conclude(invocation: Invocation, desk: Desk, run: Run, *, verbose: bool, as_
         terminal.json(documents.thread(review, review.head))
     else:
         state = () if run.error else pages.state(desk, review, review.head)
-        after = pages.next_command(review, invocation.options)
+        after = pages.next_command(desk, review, invocation.options)
         terminal.print(chain(pages.situation(review), state, after))
     return ending(review, run)
 

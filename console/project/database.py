@@ -45,7 +45,10 @@ def open_database(
             return Database(InMemorySaver(), location)  # Looking must not make the file.
 
     if create and load_graphs and "://" not in location and not os.path.exists(location):
+        folder = os.getcwd()
         graphs = load_graphs()
+        if os.getcwd() != folder:  # Scripts often change to their own folder.
+            location = os.path.join(folder, location)
         if _on_langgraph(graphs) and not os.path.exists(location):
             from pausepoint.console.desk.langgraph import create_file
 

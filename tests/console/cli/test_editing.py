@@ -70,8 +70,9 @@ def test_a_bad_edit_names_its_cause_and_changes_nothing(shop, arguments, message
     assert shop.show("a") == before
 
 
-def test_a_value_saved_again_by_any_editor_is_no_edit(shop):
-    before = shop.start("a", note="one\ntwo")
+@pytest.mark.parametrize("note", ["one\ntwo", "one\ntwo\n", "one\r\ntwo"])
+def test_a_value_saved_again_by_any_editor_is_no_edit(shop, note):
+    before = shop.start("a", note=note)
     text = shop("show", "a", "--key", "note").out
     Path("note.txt").write_bytes(("\ufeff" + text).replace("\n", "\r\n").encode())
     assert shop("edit", "a", "--set", "note=@note.txt", "--json").json["saved"] is False

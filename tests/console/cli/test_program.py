@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import signal
 from pathlib import Path
 
@@ -40,8 +41,6 @@ def test_the_manual_names_no_command_or_option_that_is_gone():
 
 
 def test_the_manuals_first_example_works(cli):
-    import shlex
-
     lines = re.search(r"```sh\n(.*?)```", MANUAL, re.DOTALL)[1].splitlines()
     assert [cli(*shlex.split(line)[1:]).code for line in lines] == [0, 0, 0, 0]
     assert cli("--demo", "show", "article-1", "--key", "published").out.startswith("Plans rise")
@@ -120,6 +119,14 @@ def test_a_closed_pipe_is_quiet_and_stops_no_run(shop):
     assert shop.show("a")["status"] == "done"
     assert shop.process("show", "a", stdout=writing) == (141, None, "")
     os.close(writing)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no /dev/full")
+def test_a_full_disk_under_stdout_is_one_line(cli):
+    with open("/dev/full", "w") as full:
+        result = cli.process("threads", "--json", stdout=full)
+    assert (result.code, result.err.count("\n")) == (2, 1)
+    assert "No space left" in result.err
 
 
 @pytest.mark.parametrize(("presses", "status"), [(1, "cancelled"), (2, "crashed")])

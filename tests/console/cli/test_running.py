@@ -177,8 +177,15 @@ def test_a_bulk_decision_is_previewed_and_needs_a_yes(shop):
     shop.start("b")
     for result in (shop("resume", "a", "b"), shop("resume", "a", "b", person=lambda: "")):
         assert result.code == 2
-        assert result.err.count("before pack") == 2
+        assert result.err.count("paused before pack") == 2
     assert shop("log", "--json").json == []
+
+
+def test_a_bulk_preview_shows_every_call_that_would_be_approved(shop):
+    shop.start("a", "tools")
+    preview = shop("resume", "--where", "graph:tools").err
+    assert 'calls refund {"amount": 9}' in preview
+    assert 'calls mail {"to": "a"}' in preview
 
 
 def test_a_bulk_decision_refuses_only_the_thread_that_changed_after_the_preview(shop):

@@ -57,6 +57,13 @@ def test_graphs_with_different_savers_are_not_guessed_between():
         thread_ids(Options(graphs=["flow.py:first", "flow.py:second"]))
 
 
+def test_a_script_that_changes_folder_does_not_move_the_database():
+    here = Path.cwd()
+    write("sub/flow.py", FLOW + "import os; os.chdir('sub')")
+    run_once(Options("runs.db", ["sub/flow.py:builder"]))
+    assert list(here.rglob("runs.db")) == [here / "runs.db"]
+
+
 def test_with_no_graph_a_mistyped_path_is_not_created():
     with (
         pytest.raises(PausepointError, match="tpyo"),
