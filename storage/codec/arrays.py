@@ -4,7 +4,7 @@ import struct
 from itertools import islice
 from typing import Any, Final
 
-from pausepoint.storage.codec.kinds import Kind, Refusal
+from pausepoint.storage.codec.kinds import Kind, Refusal, exactly
 
 _SHOWN: Final = 1000
 _STRUCT_CODES: Final = {
@@ -31,7 +31,7 @@ def _load(cls: Any, description: Any, shape: list[int], data: bytes) -> Any:
     dtype = descr_to_dtype(description)
     if dtype.hasobject:
         raise ValueError("an array of pointers")
-    array = cls(tuple(shape), dtype, buffer=bytearray(memoryview(data)))
+    array = cls(exactly(list, shape), dtype, buffer=bytearray(exactly(bytes, data)))
     if array.nbytes != len(data):
         raise ValueError("an array of the wrong size")
     return array

@@ -13,7 +13,7 @@ from types import MemberDescriptorType
 from typing import Any, Final, TypeAlias
 
 from pausepoint.storage.codec import classes
-from pausepoint.storage.codec.kinds import Attribute, Refusal, Unavailable
+from pausepoint.storage.codec.kinds import Attribute, Refusal, Unavailable, exactly
 from pausepoint.storage.codec.limits import SCALARS
 
 Dump: TypeAlias = Callable[[Any], list[Any]]
@@ -153,7 +153,7 @@ def build_model(
         if None in found:
             raise Unavailable
         cls = cls[found]
-    given = fields.keys() ^ _exact_list(unset)
+    given = fields.keys() ^ exactly(list, unset)
     declared = cls.__pydantic_fields__
     extra = None if extras is None else {n: fields[n] for n in extras if n not in declared}
     own = fields
@@ -171,7 +171,7 @@ def build_model(
                     raise Unavailable
                 own[name] = field.get_default(call_default_factory=True, validated_data=own)
     for name, attribute in cls.__private_attributes__.items():
-        if name not in (private or ()):
+        if name not in exactly(dict, private or {}):
             default = (attribute.default_factory or attribute.get_default)()
             if default is not sys.modules["pydantic_core"].PydanticUndefined:
                 private = {**(private or {}), name: default}
@@ -183,12 +183,6 @@ def build_model(
     if not cls.__pydantic_root_model__ or private is not None:
         _set(value, "__pydantic_private__", private)
     return value
-
-
-def _exact_list(names: Any) -> list[str]:
-    if type(names) is not list:
-        raise ValueError("not a list of names")
-    return names
 
 
 def _dump_enum(cls: type, name: str) -> Dump:

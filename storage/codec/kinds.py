@@ -21,6 +21,13 @@ class Unavailable(Exception):
     """Sound data that cannot be built here: its class is gone or changed, say."""
 
 
+def exactly(cls: type, part: Any) -> Any:
+    """Check a stored part. Given another type, some constructors allocate or loop without end."""
+    if type(part) is not cls:
+        raise ValueError(f"{type(part).__name__} in place of {cls.__name__}")
+    return part
+
+
 def nowhere(value: Any, path: list[Any]) -> list[Any]:
     return path[1:]
 

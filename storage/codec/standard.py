@@ -12,19 +12,12 @@ from typing import Any, Final
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.constants import MISSING
 from pausepoint.storage.codec import arrays
-from pausepoint.storage.codec.kinds import Attribute, Kind, Refusal, Unavailable
+from pausepoint.storage.codec.kinds import Attribute, Kind, Refusal, Unavailable, exactly
 
 _FACTORIES: Final[dict[str | None, Any]] = {
     None: None,
     **{cls.__name__: cls for cls in (list, dict, set, tuple, int, float, bool, str, bytes, deque)},
 }
-
-
-def _exactly(cls: type, part: Any) -> Any:
-    # Given a number in place of text or bytes, some constructors allocate that much.
-    if type(part) is not cls:
-        raise ValueError(f"{type(part).__name__} in place of {cls.__name__}")
-    return part
 
 
 def _record(code: int, module: str, name: str, *names: str, by_name: bool = False) -> Kind:
@@ -53,7 +46,7 @@ def _text(code: int, module: str, name: str, show: bool = False) -> Kind:
         module,
         name,
         lambda value: [str(value)],
-        lambda cls, text: cls(_exactly(str, text)),
+        lambda cls, text: cls(exactly(str, text)),
         show=(lambda text: {"value": text}) if show else None,
     )
 
@@ -134,7 +127,7 @@ _KINDS: Final = (
     Kind(
         24, "builtins", "int",
         lambda value: [value.to_bytes(value.bit_length() // 8 + 1, signed=True)],
-        lambda cls, data: cls.from_bytes(_exactly(bytes, data), signed=True),
+        lambda cls, data: cls.from_bytes(exactly(bytes, data), signed=True),
     ),
     Kind(
         25, "builtins", "str",
@@ -144,7 +137,7 @@ _KINDS: Final = (
     Kind(
         26, "builtins", "bytearray",
         lambda value: [bytes(value)],
-        lambda cls, data: cls(_exactly(bytes, data)),
+        lambda cls, data: cls(exactly(bytes, data)),
     ),
     _record(27, "builtins", "complex", "real", "imag"),
     _record(28, "builtins", "range", "start", "stop", "step"),
@@ -176,7 +169,11 @@ _KINDS: Final = (
     Kind(39, "datetime", "timezone", lambda value: list(value.__getinitargs__())),
     Kind(40, "zoneinfo", "ZoneInfo", _dump_zone, _load_zone),
     _text(41, "decimal", "Decimal"),
-    _record(42, "fractions", "Fraction", "numerator", "denominator"),
+    Kind(
+        42, "fractions", "Fraction",
+        lambda value: [value.numerator, value.denominator],
+        lambda cls, above, below: cls(exactly(int, above), exactly(int, below)),
+    ),
     Kind(43, "uuid", "UUID", lambda value: [value.bytes], lambda cls, data: cls(bytes=data)),
     Kind(44, "re", "Pattern", lambda value: [value.pattern, value.flags], _load_pattern),
     *(_text(code, "pathlib", name) for code, name in enumerate(_PATHS, 45)),

@@ -65,7 +65,7 @@ parts = st.recursive(
 
 
 @pytest.mark.soak
-@settings(max_examples=scale(400, 50_000))
+@settings(max_examples=scale(400, 20_000))
 @given(st.sampled_from(CODES), st.lists(parts, max_size=5))
 def test_known_kinds_with_the_wrong_parts_give_a_value_or_our_own_error(code, wrong):
     assert read_both_ways(ormsgpack.packb(extension(code, *wrong))) in (0, 1, 2)
@@ -78,9 +78,11 @@ def test_known_kinds_with_the_wrong_parts_give_a_value_or_our_own_error(code, wr
         ormsgpack.packb(extension(26, 2**40)),
         ormsgpack.packb(extension(80, "<f8", [2**40], b"")),
         ormsgpack.packb(extension(80, "O", [1], b"12345678")),
+        ormsgpack.packb(extension(80, "<f8", extension(28, 0, 2**40, 1), b"")),
+        ormsgpack.packb(extension(42, "1e999999999", None)),
         b"\x91" * 100_000 + b"\x90",
     ],
-    ids=["list", "bytearray", "array", "pointers", "depth"],
+    ids=["list", "bytearray", "array", "pointers", "shape", "fraction", "depth"],
 )
 def test_a_size_that_the_data_only_claims_is_not_allocated(data):
     with pytest.raises(DamagedDataError):

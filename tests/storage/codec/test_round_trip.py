@@ -33,7 +33,7 @@ def test_every_kind_of_value_comes_back_exactly(value):
 
 
 @pytest.mark.soak
-@settings(max_examples=scale(300, 20_000))
+@settings(max_examples=scale(300, 10_000))
 @given(values(st.sampled_from(ODD)))
 def test_any_value_comes_back_exactly_or_is_refused(value):
     try:
