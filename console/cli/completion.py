@@ -56,7 +56,7 @@ def _from_thread(offer: Callable[[Desk, Review], Offers]) -> Completer:
 
 def _is_plain(word: str) -> bool:
     """Bash puts a completion on the command line unquoted, where `$(...)` would run."""
-    return all(letter.isalnum() or letter in "-_.:/@+=%" for letter in word)
+    return all(letter.isalnum() or letter in "-_.:/@+%" for letter in word)
 
 
 @_from_desk

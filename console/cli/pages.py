@@ -25,9 +25,11 @@ from pausepoint.console.desk import (
     Shape,
     Status,
     ThreadRow,
+    as_message,
     describe,
     diff_states,
     draw_graph,
+    items_of,
     node_name,
     node_path,
     path_text,
@@ -124,8 +126,11 @@ def situation(review: Review, background: Background | None = None) -> Iterator[
 def proposal(review: Review) -> Iterator[Line]:
     """A thread among several that are decided at once, with every call that it waits to make."""
     yield headline(review)
-    if not review.open and review.thread.summary:
+    if not review.open:
         yield from quoted(review.thread.summary, 1)
+        for key, value in review.head.values.items():
+            if (items := items_of(value)) and (last := as_message(items[-1])) and last.tool_calls:
+                yield from labelled([(f"{key}[-1]", "name")], items[-1], 1)
     for ask in review.open:
         for call in ask.calls:
             yield from labelled([("calls ", "dim"), (call.name, "name")], call.args, 1)

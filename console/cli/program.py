@@ -108,8 +108,11 @@ def main(args: Sequence[str] | None = None) -> int:
 def _dispatch(args: list[str], invocation: Invocation) -> int:
     """What click's own `main` does, less its handling of errors, whose exit codes are not ours."""
     if instruction := os.environ.get(completion.VARIABLE):
-        from click.shell_completion import shell_complete
+        from click.shell_completion import add_completion_class, shell_complete
 
+        from pausepoint.console.cli.bash import WholeWords
+
+        add_completion_class(WholeWords)
         return shell_complete(pausepoint, {}, "pausepoint", completion.VARIABLE, instruction)
     for argument in args:
         if any("\ud800" <= letter <= "\udfff" for letter in argument):

@@ -53,9 +53,9 @@ def prune(
                 progress=lambda done, total: terminal.progress(f"Thread {done:,} of {total:,}"),
             )
 
+    previewed = time.monotonic()
     found = pruned(dry=dry_run or not yes)
     if not (dry_run or yes) and (found.deleted or found.trimmed):
-        previewed = time.monotonic()
         invocation.confirm([[_said(found, done=False)]], "Go ahead?", yes=False)
         # A thread that finished while the person was reading was not in the preview.
         older_than = (older_than or timedelta()) + timedelta(seconds=time.monotonic() - previewed)

@@ -71,7 +71,7 @@ def conclude(invocation: Invocation, desk: Desk, run: Run, *, verbose: bool, as_
     watch(terminal, desk, run, verbose=verbose)
     review = desk.review(run.thread_id)
     if run.error:
-        terminal.error(f"The graph failed: {explain(run.error)}")
+        terminal.error(f"The run failed: {explain(run.error)}")
     if as_json:
         terminal.json(documents.thread(review, review.head))
     else:

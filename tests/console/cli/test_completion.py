@@ -22,14 +22,22 @@ def complete(cli, line):
         ("rep", ["repair", "replay"]),
         ("show order-", ["order-2", "order-1"]),
         ("edit order-1 --as-node p", ["pick", "pack"]),
+        ("--graph shop.py : orders --db = runs.db show my", ["my:order-3"]),
+        ("show my : or", ["order-3"]),
         ("resume --db nowhere.db ", []),
     ],
 )
 def test_words_are_completed_without_the_users_code(shop, line, offers):
-    for thread in ("order-1", "order-2", "my-order-3", "order-$(date)"):
+    for thread in ("order-1", "order-2", "my:order-3", "order-$(date)"):
         shop.start(thread)
     os.unlink(sys.modules["shop"].__file__)
     assert complete(shop, line) == offers
+
+
+def test_checkpoints_and_questions_are_completed_for_the_thread_named(shop):
+    paused = shop.start("a", "survey")
+    assert complete(shop, "show a --checkpoint ")[0] == paused["checkpoint_id"]
+    assert complete(shop, "resume a --interrupt ") == [each["id"] for each in paused["interrupts"]]
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])

@@ -186,6 +186,7 @@ def test_a_bulk_preview_shows_every_call_that_would_be_approved(shop):
     preview = shop("resume", "--where", "graph:tools").err
     assert 'calls refund {"amount": 9}' in preview
     assert 'calls mail {"to": "a"}' in preview
+    assert "calls send_email" in shop("--demo", "resume", "--where", "refund-42").err
 
 
 def test_a_bulk_decision_refuses_only_the_thread_that_changed_after_the_preview(shop):
