@@ -22,7 +22,6 @@ from pausepoint.console.desk.diff import align
 from pausepoint.console.desk.errors import DeskError
 from pausepoint.console.desk.values import (
     Path,
-    as_message,
     brief,
     fields_of,
     is_secret,
@@ -67,6 +66,7 @@ class Draft(NamedTuple):
 
     def from_file(self, text: str) -> str:
         """What an external editor saved, without the final newline that such editors add."""
+        text = text.replace("\r\n", "\n")
         return text if self.text.endswith("\n") else text.removesuffix("\n")
 
 
@@ -176,22 +176,26 @@ def _overlay_items(
     old: Any, items: Sequence[Any], typed: list[Any], declared: Any, path: Path
 ) -> Iterator[Any]:
     shown = [to_json(item) for item in items]
-    unmoved = {repr(plain): item for plain, item in zip(shown, items, strict=True)}
-    by_id = {repr(value_at(item, ("id",))): item for item in items if as_message(item)}
+    by_text = {repr(plain): item for plain, item in zip(shown, items, strict=True)}
+    gone = by_text.keys() - set(map(repr, typed))
+    are_messages = bool(items) and _is_langchain(items[0])
+    by_id = {repr(item.id): item for item in items if _is_langchain(item) and item.id}
     for left, right in align(shown, typed):
         if right is None:
             continue
-        part, was = typed[right], MISSING if left is None else items[left]
-        if left is None or not same(shown[left], part):
-            was = unmoved.get(repr(part), was)
-            if _is_langchain(items[0] if items else None) and repr(part) not in unmoved:
-                identity = value_at(part, ("id",))
-                if isinstance(identity, str) or was is MISSING or identity is MISSING:
-                    was = by_id.get(repr(identity), MISSING)
-                if was is MISSING:
-                    yield _new_message(part, (*path, right))
-                    continue
-        yield _overlay(was, part, _declared_part(old, declared, right), (*path, right))
+        part = typed[right]
+        if left is not None and same(shown[left], part):
+            yield items[left]
+        elif repr(part) in by_text:
+            yield by_text[repr(part)]
+        else:
+            was = items[left] if left is not None and repr(shown[left]) in gone else MISSING
+            if are_messages and (identity := value_at(part, ("id",))) is not None:
+                was = by_id.get(repr(identity), MISSING)
+            if are_messages and was is MISSING:
+                yield _new_message(part, (*path, right))
+            else:
+                yield _overlay(was, part, _declared_part(old, declared, right), (*path, right))
 
 
 def _is_langchain(value: Any) -> bool:
