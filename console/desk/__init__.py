@@ -1,10 +1,11 @@
 """Review logic with no screen. The console and the commands reach data only through this."""
 
-from pausepoint.console.desk.desk import Desk, Plan, as_config
+from pausepoint.console.desk.config import as_config
+from pausepoint.console.desk.desk import Desk, Plan
 from pausepoint.console.desk.diff import Change, Difference, Span, diff_states, hunks, word_diff
 from pausepoint.console.desk.drawing import Drawing, draw_graph, node_name
 from pausepoint.console.desk.edits import Draft
-from pausepoint.console.desk.engines import Engine, Indexing
+from pausepoint.console.desk.engines import Engine, Indexing, is_langgraph
 from pausepoint.console.desk.errors import (
     AnswerNeededError,
     ConfirmationNeededError,
@@ -124,6 +125,7 @@ __all__ = [
     "explain",
     "fields_of",
     "hunks",
+    "is_langgraph",
     "iso_time",
     "items_of",
     "json_keys",

@@ -8,14 +8,15 @@ from datetime import timedelta
 from typing import Any, Final, NamedTuple
 
 from pausepoint.console.desk.archive import Archive
+from pausepoint.console.desk.config import as_config
 from pausepoint.console.desk.diff import Change, diff_states
 from pausepoint.console.desk.edits import (
     Draft,
     edited,
     holds_text,
-    refuse_near_misses,
     require_keys,
     typed_as,
+    typed_input,
 )
 from pausepoint.console.desk.engines import Act, Edit, Engine, Launch
 from pausepoint.console.desk.errors import (
@@ -36,7 +37,7 @@ from pausepoint.console.desk.values import Path, value_at
 from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Pruned, Shape, login_name
-from pausepoint.engine.constants import END, MISSING, ROOT, Config
+from pausepoint.engine.constants import END, MISSING, ROOT
 from pausepoint.engine.errors import (
     AmbiguousAnswerError,
     NotPausedError,
@@ -45,7 +46,6 @@ from pausepoint.engine.errors import (
     suggest,
 )
 
-_CONFIG_KEYS: Final = ("recursion_limit", "max_concurrency", "tags", "metadata", "run_name")
 _KEPT_RUNS: Final = 50
 
 
@@ -132,14 +132,7 @@ class Desk(Archive):
             engine = (
                 self.engine(self.review(thread.thread_id)) if thread else self.graphs.named(None)
             )
-        types = engine.types("")
-        if ROOT in types:
-            given = typed_as(given, types[ROOT])
-        elif isinstance(given, dict):
-            refuse_near_misses(given, types)
-            given = {key: typed_as(part, types.get(key, Any)) for key, part in given.items()}
-        else:
-            raise DeskError("The input must be a JSON object with keys of the state.")
+        given = typed_input(given, engine.types(""), engine.shape)
         in_force = engine.breakpoints(thread)
         gates = _with_nodes(engine, in_force[0], before), _with_nodes(engine, in_force[1], after)
         thread_id = thread_id or f"{engine.name}-{os.urandom(3).hex()}"
@@ -307,7 +300,7 @@ class Desk(Archive):
         engine.repair(act)
 
     def delete(self, thread_id: str) -> None:
-        saver = self._saver()
+        saver = self.require_removable()
         read_thread(saver, thread_id)
         saver.delete_thread(thread_id, reviewer=self.reviewer)
 
@@ -319,7 +312,7 @@ class Desk(Archive):
         dry_run: bool = False,
         progress: Callable[[int, int], None] | None = None,
     ) -> Pruned:
-        return self._saver().prune(
+        return self.require_removable().prune(
             older_than=older_than,
             keep_last=keep_last,
             dry_run=dry_run,
@@ -389,21 +382,11 @@ class Desk(Archive):
         if self.read_only:
             raise ReadOnlyError("This database was opened with --read-only. Nothing was changed.")
 
-    def _saver(self) -> Saver:
+    def require_removable(self) -> Saver:
         self.require_writable()
         if not isinstance(self.reader, Saver):
             raise ReadOnlyError("Pausepoint removes nothing from a LangGraph database.")
         return self.reader
-
-
-def as_config(given: Mapping[str, Any]) -> Config:
-    """A run's config, from one or from bare `configurable` values."""
-    named = {key: part for key, part in given.items() if key not in _CONFIG_KEYS}
-    nested = named.pop("configurable", {})
-    if not isinstance(nested, Mapping):
-        raise DeskError('"configurable" in --config must be a JSON object.')
-    outer = {key: given[key] for key in _CONFIG_KEYS if key in given}
-    return {**outer, "configurable": {**named, **nested}}
 
 
 def _with_nodes(engine: Engine, gates: Breakpoints, nodes: Sequence[str]) -> Breakpoints:

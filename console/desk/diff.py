@@ -58,6 +58,8 @@ class Change(NamedTuple):
             inner = (p for p in self.parts if len(p.path) > 2 or not _one_sided(p))
             return _tally(noun, added, removed, len({part.path[1] for part in inner}))
         if self.before is MISSING:
+            if isinstance(self.after, str) and len(self.after) > 30:
+                return f"new, {count(len(self.after), 'character')}"
             return f"set to {brief(self.after, 60)}"
         if isinstance(self.before, str) and isinstance(self.after, str):
             if len(self.before) + len(self.after) > _MAX_COUNTED:

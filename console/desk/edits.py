@@ -36,7 +36,8 @@ from pausepoint.console.desk.values import (
 )
 from pausepoint.console.text import visible, visible_json
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable
-from pausepoint.engine.constants import MISSING, is_internal
+from pausepoint.engine.checkpoint.threads import Shape
+from pausepoint.engine.constants import MISSING, ROOT, is_internal
 from pausepoint.engine.errors import suggest
 
 _JSON_TYPES = (str, int, float, bool, type(None), list, dict)
@@ -92,7 +93,23 @@ def require_keys(thread_id: str, keys: Iterable[str], types: Mapping[str, Any]) 
             )
 
 
-def refuse_near_misses(given: Mapping[str, Any], types: Mapping[str, Any]) -> None:
+def typed_input(given: Any, types: Mapping[str, Any], shape: Shape) -> Any:
+    """A run's input in the declared types. A key with a reducer takes whatever that takes."""
+    from pausepoint.engine.graph.typecheck import misfit
+
+    if ROOT in types:
+        return typed_as(given, types[ROOT])
+    if not isinstance(given, dict):
+        raise DeskError("The input must be a JSON object with keys of the state.")
+    _refuse_near_misses(given, types)
+    typed = {key: typed_as(part, types.get(key, Any)) for key, part in given.items()}
+    for key, (kind, _, declared) in shape["channels"].items():
+        if kind == "LastValue" and key in typed and (why := misfit(types[key], typed[key])):
+            raise DeskError(f"The input's {key!r} is not {declared}: {why}. Nothing was run.")
+    return typed
+
+
+def _refuse_near_misses(given: Mapping[str, Any], types: Mapping[str, Any]) -> None:
     """A run ignores input that the state has no key for, which would hide a slip of the finger."""
     absent = {key.casefold(): key for key in types if key not in given and not is_internal(key)}
     for key in given.keys() - types.keys():
@@ -122,11 +139,9 @@ def typed_as(value: Any, declared: Any) -> Any:
     """JSON as the declared type. What does not fit stays as it is, for the engine to judge."""
     if declared is Any or declared is type(value):
         return value
-    from pydantic import PydanticUserError, ValidationError
-
     from pausepoint.engine.graph.typecheck import adapter_for
 
-    with suppress(ValidationError, PydanticUserError):
+    with suppress(Exception):  # A user's validator may raise anything.
         converted = adapter_for(declared).validate_python(value)
         if _keeps(value, converted):
             return converted

@@ -167,9 +167,13 @@ class Indexing(Protocol):
         """Read statuses for so long. Return threads done and in all, or None if up to date."""
 
 
+def is_langgraph(graph: object) -> bool:
+    return any(kind.__module__.startswith("langgraph.") for kind in type(graph).__mro__)
+
+
 def bind(label: str, graph: Any, reader: Reader) -> Engine:
     """The engine for a builder or a compiled graph. `label` names one that has no name."""
-    if any(kind.__module__.startswith("langgraph.") for kind in type(graph).__mro__):
+    if is_langgraph(graph):
         from pausepoint.console.desk.langgraph import LangGraphEngine
 
         return LangGraphEngine(label, graph, reader)

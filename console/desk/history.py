@@ -5,19 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice, product
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, Protocol, runtime_checkable
 
 from pausepoint.console.desk.errors import DeskError
 from pausepoint.console.desk.inbox import split_filter
 from pausepoint.console.desk.review import Frame
 from pausepoint.console.desk.values import brief, fields_of, items_of, to_json
-from pausepoint.engine.checkpoint.records import HistoryEntry, checkpoint_config
+from pausepoint.engine.checkpoint.records import HistoryEntry, TaskResult, Write, checkpoint_config
 from pausepoint.engine.checkpoint.saver import Reader
-from pausepoint.engine.constants import END, START, is_internal
+from pausepoint.engine.constants import END, START, Config, is_internal
 from pausepoint.engine.errors import UnknownCheckpointError
 
 _FIRST_PAGE: Final = 100
 _LARGEST_PAGE: Final = 2_000
+
+
+@runtime_checkable
+class _ReadsResults(Protocol):
+    """A reader that can give what a step wrote without decoding the whole state."""
+
+    def inspect_results(self, config: Config) -> list[TaskResult]: ...
 
 
 class HistoryRow(NamedTuple):
@@ -179,12 +186,7 @@ def _nested(inner: list[HistoryEntry], lanes: list[str | None], current: bool) -
 def _find_written(
     reader: Reader, thread_id: str, entry: HistoryEntry, keys: list[str], text: str
 ) -> str:
-    saved = reader.inspect(checkpoint_config(thread_id, entry.ns, entry.id))
-    if saved is None:
-        return ""
-    held = saved.checkpoint["channel_values"]
-    written = [write for _, _, writes in saved.checkpoint.get("results", ()) for write in writes]
-    for key, value in written or [(key, held.get(key)) for key in entry.keys]:
+    for key, value in _written(reader, checkpoint_config(thread_id, entry.ns, entry.id), entry):
         if keys and key.casefold() not in keys:
             continue
         for leaf in _leaves(value):
@@ -192,6 +194,16 @@ def _find_written(
                 start = max(0, at - 20)
                 return f"{key}: {'…' if start else ''}{brief(leaf[start : at + 100])}"
     return ""
+
+
+def _written(reader: Reader, config: Config, entry: HistoryEntry) -> list[Write]:
+    if isinstance(reader, _ReadsResults):
+        return [write for _, _, writes in reader.inspect_results(config) for write in writes]
+    if (saved := reader.inspect(config)) is None:
+        return []
+    held = saved.checkpoint["channel_values"]
+    written = [write for _, _, writes in saved.checkpoint.get("results", ()) for write in writes]
+    return written or [(key, held.get(key)) for key in entry.keys]
 
 
 def _leaves(value: Any) -> Iterator[str]:

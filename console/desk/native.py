@@ -84,7 +84,7 @@ class NativeEngine(Engine):
     async def run(self, act: Act, launch: Launch) -> AsyncGenerator[Chunk, None]:
         if launch.input is MISSING:
             act.require_withheld()
-            given = Command(resume=dict(launch.answers)) if launch.answers else None
+            given: Any = Command(resume=dict(launch.answers)) if launch.answers else None
         else:
             given = launch.input
         before, after = launch.breakpoints or self.breakpoints(act.thread)

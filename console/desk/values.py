@@ -23,6 +23,12 @@ MASK: Final = "**********"
 MAX_JSON_DEPTH: Final = 200
 _SECRETS: Final = frozenset({"SecretStr", "SecretBytes", "Secret"})
 _SCALARS: Final = frozenset({str, int, float, bool, type(None)})
+_JSON_SLIPS: Final = {
+    ("```",): "it has a ``` fence around it",
+    ("//", "/*", "#"): "JSON has no comments",
+    ("'", "‘", "“", "”"): "JSON needs straight double quotes",
+    ("True", "False", "None"): "JSON spells these true, false and null",
+}
 _ROLES: Final = frozenset({"human", "ai", "tool", "system", "chat", "function"})
 
 
@@ -164,7 +170,7 @@ def parse_json(text: str) -> Any:
         value = json.loads(text.removeprefix("\ufeff"), object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise DeskError(f"That is not valid JSON: {error.msg} ({where}).") from None
+        raise DeskError(f"That is not valid JSON: {_json_fault(error)} ({where}).") from None
     except ValueError as error:
         raise DeskError(f"That JSON cannot be read: {error}") from None
     except RecursionError:
@@ -203,6 +209,8 @@ def same(left: Any, right: Any) -> bool:
         return False
     if type(left) in _SCALARS:
         return bool(left == right or (left != left and right != right))
+    if isinstance(left, StoredObject) and left.origin is not None and left == right:
+        return True
     if (ours := fields_of(left)) is not None and (theirs := fields_of(right)) is not None:
         return ours.keys() == theirs.keys() and all(same(ours[key], theirs[key]) for key in ours)
     if (first := items_of(left)) is not None and (second := items_of(right)) is not None:
@@ -252,6 +260,19 @@ def _wrapped(value: StoredObject) -> Any:
 def _block_text(block: Any) -> str:
     text = block.get("text") if isinstance(block, dict) else block
     return text if isinstance(text, str) else brief(block, 300)
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    """The usual slips by name. The text is never quoted, since it may hold a key."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
+    if not before and not rest:
+        return "it is empty"
+    if (before.endswith(",") and rest[:1] in "]}") or "trailing comma" in error.msg:
+        return "a comma has nothing after it"
+    for starts, fault in _JSON_SLIPS.items():
+        if rest.startswith(starts):
+            return fault
+    return error.msg
 
 
 def _dict_values(value: Any) -> Sequence[Any]:

@@ -36,7 +36,11 @@ def change_blocks(
     for change in changes:
         key = None if scope is None else (scope, change.key)
         whole = len(change.parts[0].path) == 1
-        if whole and all(map(_is_scalar, (change.before, change.after))):
+        if (
+            whole
+            and _is_scalar(change.after)
+            and (change.before is MISSING or _is_scalar(change.before))
+        ):
             yield text((change.key, "key bold"), (f"  {change.summary}", ""), key=key)
             continue
         summary = "new" if whole and change.before is MISSING else change.summary

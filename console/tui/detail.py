@@ -15,14 +15,15 @@ from pausepoint.console.desk import (
     Desk,
     DisconnectedError,
     Frame,
-    PausepointError,
     Review,
+    explain,
     node_name,
 )
 from pausepoint.console.text import age
 from pausepoint.console.tui.inbox import STATUS_MARKS
 from pausepoint.console.tui.ink import Line, fit, joined, spread, width_of
 from pausepoint.console.tui.items import BLANK, Block, Document, text
+from pausepoint.console.tui.keys import DOUBLED
 from pausepoint.console.tui.rows import Bar, Rows
 from pausepoint.console.tui.tabs.graph import GraphTab
 from pausepoint.console.tui.tabs.history import HistoryTab
@@ -54,6 +55,7 @@ class Detail(Widget):
         self.header = Bar(self._draw_header, "header")
         self._spawn = spawn
         self._problem = ""
+        self._dwell = 0.0
         self._loading = asyncio.Lock()
         self.tabs = self._new_tabs()
         self._shown: Tab | None = None
@@ -95,7 +97,12 @@ class Detail(Widget):
                     self._take(*fresh)
             tab, reading = self.tab, self.reading
             fetches = reading and type(tab).fetch is not Tab.fetch
-            fetched = reading and fetches and await asyncio.to_thread(tab.fetch, reading)
+            try:
+                fetched = reading and fetches and await asyncio.to_thread(tab.fetch, reading)
+            except Exception as error:
+                self._shown, self.preview.display = None, False
+                self.rows.show(Document([text((explain(error), "bad"))]), 0, (0, 0))
+                return
             if tab is self.tab and (fetched or self._shown is not tab):
                 self.rebuild()
             if tab is self.history and self.preview.document is not self.history.preview:
@@ -180,8 +187,8 @@ class Detail(Widget):
             return Reading.of(self.desk, thread_id, since), ""
         except DisconnectedError:
             raise
-        except PausepointError as error:
-            return None, str(error)
+        except Exception as error:
+            return None, explain(error)
 
     def _take(self, reading: Reading | None, problem: str) -> None:
         old, self.reading, self._problem = self.reading, reading, problem
@@ -190,6 +197,12 @@ class Detail(Widget):
             self.tabs, self._shown = self._new_tabs(), None
         if (was and (was.thread_id, was.revision)) != (now and (now.thread_id, now.revision)):
             self.drawn_at = float("inf")
+            # A run that stops at a pause must not meet a key that was meant for something else.
+            self._dwell = (
+                DOUBLED
+                if was and now and was.thread_id == now.thread_id and was.thread.status == "running"
+                else 0.0
+            )
             self.news_unread = bool(reading and reading.news)
             self.start_over(self.tabs[0])
             if self.is_mounted:
@@ -202,7 +215,7 @@ class Detail(Widget):
 
     def mark_drawn(self, reading: Reading | None) -> None:
         if reading and self.reading and reading.review.revision == self.reading.review.revision:
-            self.drawn_at = min(self.drawn_at, time.monotonic())
+            self.drawn_at = min(self.drawn_at, time.monotonic() + self._dwell)
 
     def _moved(self) -> None:
         history = self.history

@@ -12,7 +12,7 @@ from textual.widget import Widget
 
 from pausepoint.console.desk import INBOX_ORDER, Desk, Status, ThreadQuery, ThreadRow
 from pausepoint.console.text import age
-from pausepoint.console.tui.ink import Line, fit, joined, spread
+from pausepoint.console.tui.ink import Line, fit, joined, spread, width_of
 from pausepoint.console.tui.items import Document, Item, Lazy
 from pausepoint.console.tui.rows import Bar, Rows
 
@@ -77,6 +77,8 @@ class Inbox(Widget):
                 row.thread_id == kept for page in found[1].values() for row in page
             ):
                 stray = await asyncio.to_thread(self._read_row, kept)
+                if stray is None and self.selected and not select:
+                    stray = self.selected._replace(summary="deleted", status="cancelled")
             if not select and self.selected and self.selected.thread_id != kept:
                 kept, stray = self.selected.thread_id, self.selected
             self._take(*found, kept, stray)
@@ -188,15 +190,17 @@ class Inbox(Widget):
     def _draw_counts(self, width: int) -> list[Line]:
         held = [(status, self.counts[status]) for status in INBOX_ORDER if self.counts.get(status)]
         tally: Line = [("no match" if self.filter_text else "empty", "dim")]
-        # Words while they fit, and marks for the rest.
+        # Words while they fit, then marks, then without the threads that have ended.
         for worded in range(len(held), 0, -1):
             parts = [(f"{n:,} {status}", STATUS_MARKS[status][1]) for status, n in held[:worded]]
             for status, number in held[worded:]:
                 mark, colour = STATUS_MARKS[status]
                 parts.append((f"{mark} {number:,}", colour))
             tally = joined(parts, ("  ", ""))
-            if sum(len(text) for text, _ in tally) <= width:
+            if width_of(tally) <= width:
                 break
+        while len(tally) > 1 and width_of(tally) > width:
+            del tally[-2:]
         lines = [fit(tally, width)]
         if self.filter_text:
             lines.append(fit([("/ ", "dim"), (self.filter_text, "key")], width))

@@ -14,7 +14,7 @@ from textual.geometry import Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from pausepoint.console.tui.ink import Line, style_of, width_of
+from pausepoint.console.tui.ink import Line, style_of, width_of, wrap
 from pausepoint.console.tui.items import Document, Item
 
 _CACHED_ITEMS: Final = 400
@@ -219,7 +219,11 @@ class Rows(Widget):
         if place not in self._drawn:
             if len(self._drawn) > _CACHED_ITEMS:
                 self._drawn.clear()
-            self._drawn[place] = self.document[index].draw(max(4, place[1] - _GUTTERS)) or [[]]
+            width = max(4, place[1] - _GUTTERS)
+            try:
+                self._drawn[place] = self.document[index].draw(width) or [[]]
+            except Exception as error:  # One odd value must not close the console on every run.
+                self._drawn[place] = wrap([(f"Cannot be shown: {error!r}", "bad")], width)
         return self._drawn[place]
 
     def _shifted(self, position: tuple[int, int], lines: int) -> tuple[int, int]:

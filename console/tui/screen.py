@@ -169,9 +169,9 @@ class Console(Screen[None], inherit_bindings=False):
                     await self.detail.load(check=True)
                     self._token, checked = token, time.monotonic()
                 self.status.trouble = ""
-            except StorageError as error:
+            except Exception as error:
                 lost = "Disconnected, retrying… " if isinstance(error, DisconnectedError) else ""
-                self.status.trouble, self.status.indexing = f"{lost}{error}", None
+                self.status.trouble, self.status.indexing = f"{lost}{explain(error)}", None
 
     def _poll(self) -> tuple[tuple[int, int] | None, object]:
         return self.desk.catch_up(5 * _INDEXING_SLICE), self.desk.reader.change_token()

@@ -58,8 +58,15 @@ class Tree:
         """A named part, then what is in it."""
         opened = self.is_open(path, value)
         yield self.line(path, value, depth, opened)
-        if opened and not is_short(value):
+        if opened and not self._is_inline(value):
             yield from self.inside(path, value, depth + 1)
+
+    def _is_inline(self, value: Any) -> bool:
+        """Whether it stands whole beside its name."""
+        sentence = (
+            isinstance(value, str) and len(value) <= _PREVIEW_CHARACTERS and "\n" not in value
+        )
+        return sentence or is_short(value)
 
     def line(self, path: Path, value: Any, depth: int, opened: bool = False) -> Item:
         indent = "  " * min(depth, _DEEPEST_INDENT)
@@ -69,8 +76,10 @@ class Tree:
             if not opened and (message := _message_lines(value, width, indent)):
                 return message
             label: Span = (f"{name}  ", "key" if isinstance(path[-1], str) else "dim")
-            if is_short(value):
-                return wrap([label, shown(value)], width, (indent, ""))
+            if self._is_inline(value):
+                said = shown(value) if is_short(value) else (value, "")
+                first, *rest = wrap([label, said], width, (indent + "  ", ""))
+                return [[(indent, ""), *first[1:]], *rest]
             about = (about_of(value), "dim") if opened else shown(value, width)
             return [fit([(indent, ""), label, ("▾ " if opened else "▸ ", "dim"), about], width)]
 
@@ -105,7 +114,7 @@ class Tree:
         }
         for at in range(first, last) if unfolded or self.whole else ():
             step = steps[at]
-            if step in unfolded or (self.whole and not is_short(parts[step])):
+            if step in unfolded or (self.whole and not self._is_inline(parts[step])):
                 yield Lazy(at - first, closed(first))
                 yield from self.branch((*path, step), parts[step], depth)
                 first = at + 1

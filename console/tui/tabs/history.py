@@ -84,7 +84,13 @@ class HistoryTab(Tab):
 
     def blocks(self, reading: Reading) -> Iterator[Block]:
         rows, head = self.rows, reading.review.head.id
-        yield Lazy(len(rows), lambda at: self._item(rows[at], head))
+        outer = [each for each in rows[: 10 * _PAGE] if not each.entry.ns]
+        columns = (
+            max((len(each.lanes) for each in outer), default=0),
+            max((len(str(each.entry.step)) for each in outer), default=0),
+            min(18, max((len(_what_happened(each.entry)[0]) for each in outer), default=0)),
+        )
+        yield Lazy(len(rows), lambda at: self._item(rows[at], head, columns))
         if self.query and not rows and self.complete:
             yield text((f"No step matches {self.query!r}.", "dim"))
         if not self.complete:
@@ -123,7 +129,7 @@ class HistoryTab(Tab):
                 missing = missing and _step(found) != self.wanted_step
         return more
 
-    def _item(self, each: HistoryRow, head: str) -> Item:
+    def _item(self, each: HistoryRow, head: str, columns: tuple[int, int, int]) -> Item:
         entry = each.entry
 
         def draw(width: int) -> list[Line]:
@@ -134,10 +140,10 @@ class HistoryTab(Tab):
             what, style = _what_happened(entry)
             inside = "".join(f"{node} › " for node in node_path(entry.ns))
             line = [
-                (lanes, colour),
-                (f"{entry.step:>3}  ", "dim"),
+                (lanes.ljust(columns[0]), colour),
+                (f"{entry.step:>{columns[1]}}  ", "dim"),
                 (inside, "dim"),
-                (what, style if each.current else f"{style} dim"),
+                (what.ljust(columns[2]), style if each.current else f"{style} dim"),
                 (f"  {each.match or ', '.join(entry.keys)}", "warn" if each.match else "data"),
             ]
             return [spread(line, [(age(time.time() - entry.ts), "dim")], width)]

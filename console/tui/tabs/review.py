@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
 from pausepoint.console.desk import (
@@ -59,7 +59,6 @@ class ReviewTab(Tab):
     def blocks(self, reading: Reading) -> Iterator[Block]:
         yield from reading.news
         yield from self._why(reading)
-        yield from self._questions(reading)
         edits = [] if reading.news else reading.background.edits
         if not any(ask.edited for ask in reading.review.open):
             for decision, changes in edits[:1]:
@@ -68,6 +67,7 @@ class ReviewTab(Tab):
         if changes := reading.background.changes:
             summary = "; ".join(f"{change.key} {change.summary}" for change in changes)
             yield row(("Since the last pause: ", "dim"), (summary, ""))
+        yield from self._questions(reading)
         yield from self._about_to_run(reading)
         for frame in reversed(reading.frames.values()):
             if frame is _deciding_frame(reading) or not frame.ns:
@@ -137,10 +137,10 @@ class ReviewTab(Tab):
                 yield row((f"✓ Question{place}", "ok"), answer, key=("answered", ask.id))
                 continue
             title = "Approval" if ask.calls else "Question"
+            if ask is not review.open[0]:
+                yield BLANK
             yield heading(title + place, where, style="warn bold", key=Asked(ask.id))
             yield from question_blocks(ask, self.toggled)
-            if len(every) > 1:
-                yield BLANK
         if any(ask.edited for ask in review.open):
             yield from _edits(reading)
 
@@ -150,16 +150,17 @@ class ReviewTab(Tab):
         if reading.review.open or not frame.next:
             return
         sends = frame.saved.checkpoint.get("pending_sends", [])
+        # An agent sends each tool call as a task of its own. Those are shown as calls, below.
+        calls = [call for value in frame.values.values() for call in _last_calls(value)]
+        sends = [send for send in sends if not any(_carries(send.arg, call) for call in calls)]
         for index, send in enumerate(sends[:_MOST_SENDS]):
             yield from Tree(("send", index), self.toggled).branch((f"→ {send.node}",), send.arg)
         if len(sends) > _MOST_SENDS:
             yield row((f"… and {count(len(sends) - _MOST_SENDS, 'more task')}", "dim italic"))
         tree = Tree(frame.ns, self.toggled, whole=True)
         for key, value in frame.values.items():
-            items = items_of(value) or ()
-            last = as_message(items[-1]) if items else None
-            for index, call in enumerate(last.tool_calls if last else ()):
-                path = (key, len(items) - 1, "tool_calls", index, "args")
+            for index, call in enumerate(_last_calls(value)):
+                path = (key, len(value) - 1, "tool_calls", index, "args")
                 name = brief(value_at(call, ("name",)))
                 yield text(("→ ", "dim"), (name, "data bold"), key=Part(frame.ns, path))
                 yield from tree.inside(path, value_at(call, ("args",)), 2)
@@ -168,10 +169,9 @@ class ReviewTab(Tab):
         focus = latest_text(frame)
         saw = {} if frame.ns else reading.saw
         previous = None if frame.ns else reading.background.previous
-        triggers = {f"branch:to:{node}" for node in frame.next}
-        channels = [each for each in frame.channels if not each.internal or each.name in triggers]
+        channels = [each for each in frame.channels if not each.internal]
         channels.sort(
-            key=lambda each: (each.internal, not is_short(each.value), each.name != focus)
+            key=lambda each: (each.value is MISSING, not is_short(each.value), each.name != focus)
         )
 
         def cells(channel: Channel) -> list[Span]:
@@ -180,45 +180,26 @@ class ReviewTab(Tab):
             moved = was not in (None, channel.version)
             seen = "/".join(str(versions.get(channel.name, "–")) for versions in saw.values())
             return [
-                (channel.name, "dim" if channel.internal else "key bold"),
+                (channel.name, "dim" if channel.value is MISSING else "key bold"),
                 (f"{was} → {version}", "warn") if moved else (version, ""),
                 *([(seen, "dim")] if saw else []),
             ]
 
-        titles = ["channel", "version", *([f"{'/'.join(saw)} saw"] if saw else [])]
+        reader = "/".join(saw) if len("/".join(saw)) <= 9 else "node"
+        titles = ["channel", "version", *([f"{reader} saw"] if saw else [])]
         table = [[(title, "dim") for title in titles], *map(cells, channels)]
-        own = [
-            table[0],
-            *(
-                each
-                for each, channel in zip(table[1:], channels, strict=True)
-                if not channel.internal
-            ),
-        ]
-        widths = [min(22, max(width_of([each[at]]) for each in own)) for at in range(len(titles))]
+        widths = [max(width_of([each[at]]) for each in table) for at in range(len(titles))]
 
         def columns(spans: list[Span], width: int) -> Line:
-            sizes = [min(size, max(7, width // 4)) for size in widths]
-            line: Line = []
-            for at, span in enumerate(spans):
-                line += [
-                    *fit([span], max(1, sum(sizes[: at + 1]) + 2 * at - width_of(line)), pad=True),
-                    ("  ", ""),
-                ]
-            return line
+            sizes = (min(size, max(9, width // 3)) for size in widths)
+            padded = (fit([span], size, pad=True) for span, size in zip(spans, sizes, strict=True))
+            return [span for cell in padded for span in (*cell, ("  ", ""))]
 
         if frame.ns:
             yield heading(f"In {' › '.join(node_path(frame.ns))}")
         yield Item(lambda width: [fit([*columns(table[0], width), ("value", "dim")], width)])
         tree = Tree(frame.ns, self.toggled, (focus,), _LIST_LIMIT)
         for spans, channel in zip(table[1:], channels, strict=True):
-            if channel.internal:
-                seen = saw.get(channel.name.removeprefix("branch:to:"), {}).get(channel.name, "–")
-                about = f"{channel.name}  version {channel.version}" + (
-                    f", saw {seen}" if saw else ""
-                )
-                yield row((about, "dim"))
-                continue
 
             def draw(
                 width: int, spans: list[Span] = spans, value: Any = channel.value
@@ -228,6 +209,12 @@ class ReviewTab(Tab):
             yield Item(draw, Part(frame.ns, (channel.name,)), channel.value)
             if not is_short(channel.value):
                 yield from tree.body((channel.name,), channel.value)
+        for node, versions in saw.items():
+            if (version := frame.versions.get(trigger := f"branch:to:{node}")) is not None:
+                due = (
+                    f"{trigger} is at version {version}; {node} saw {versions.get(trigger, 'none')}"
+                )
+                yield text((due, "dim"))
 
 
 def value_row(start: Line, value: Any, width: int) -> list[Line]:
@@ -268,6 +255,16 @@ def latest_text(frame: Frame) -> str | None:
         for key, value in texts.items()
     }
     return max(ranked, key=ranked.__getitem__, default=None)
+
+
+def _last_calls(value: Any) -> Sequence[Any]:
+    items = items_of(value)
+    last = as_message(items[-1]) if items else None
+    return last.tool_calls if last else ()
+
+
+def _carries(sent: Any, call: Any) -> bool:
+    return any(same(value_at(sent, path), call) for path in (("tool_call",), (0,), ()))
 
 
 def _deciding_frame(reading: Reading) -> Frame:

@@ -117,7 +117,7 @@ def standing(thread: Thread) -> str:
         return thread.status
     nodes = ", ".join(dict.fromkeys(gate.nodes))
     if gate.reason == "question":
-        return f"waiting for an answer in {nodes}"
+        return f"asking in {nodes}"
     return f"paused {gate.reason} {' › '.join((*node_path(gate.ns), nodes))}".rstrip()
 
 

@@ -1,0 +1,255 @@
+import subprocess
+import sys
+import time
+from typing import TypedDict
+
+import pytest
+
+from pausepoint.console.desk import (
+    AnswerNeededError,
+    ConflictError,
+    Desk,
+    DeskError,
+    NoGraphError,
+    PausepointError,
+    ReadOnlyError,
+    Verdict,
+)
+from pausepoint.engine import START, MessagesState, StateGraph, get_config
+from tests.console.desk.office import BATCHED, INBOX, PER_CALL, REFUND, Article, config
+
+
+def approve(desk, thread_id="article-1"):
+    run = desk.approve(desk.review(thread_id))
+    run.wait()
+    return run
+
+
+def test_approving_one_gate_stops_at_the_next_that_the_thread_remembers(office):
+    office.article(interrupt_before=["review", "publish"])
+    approve(office.desk())
+    assert (office.ran, office.status()) == (["review"], "paused")
+
+
+def test_a_cleared_breakpoint_stays_cleared_although_the_graph_was_compiled_with_it(office):
+    office.article(interrupt_before=["draft"])
+    desk = office.desk()
+    desk.set_breakpoints(desk.review("article-1"), [], [])
+    approve(desk)
+    assert office.status() == "done"
+
+
+def test_a_decision_on_a_stale_review_is_refused_and_says_who_changed_it(office):
+    office.article()
+    desk = office.desk()
+    review = desk.review("article-1")
+    office.edit(draft="unseen")
+    for decide in (desk.approve, desk.step, lambda review: desk.reject(review, "no")):
+        with pytest.raises(ConflictError, match="sam edited 'draft'"):
+            decide(review)
+    assert office.ran == []
+
+
+def test_a_resume_uses_the_stored_config_and_asks_for_what_was_withheld(office):
+    seen = []
+    office.in_review = lambda state: seen.append(get_config()["configurable"])
+    given = {"thread_id": "article-1", "model": "small", "api_key": "s3cret"}
+    office.graphs["editorial"].invoke({"topic": "x"}, {"configurable": given})
+    with pytest.raises(DeskError, match=r"'api_key'.*--config"):
+        approve(office.desk())
+    approve(office.desk(config={"api_key": "again"}))
+    assert (seen[0]["model"], seen[0]["api_key"]) == ("small", "again")
+
+
+@pytest.mark.parametrize(
+    ("question", "approval", "rejection"),
+    [
+        (
+            BATCHED,
+            {"decisions": [{"type": "approve"}] * 2},
+            {"decisions": [{"type": "reject", "message": "no"}] * 2},
+        ),
+        (PER_CALL, {"type": "approve"}, {"type": "reject", "message": "no"}),
+        (
+            INBOX,
+            [{"type": "accept", "args": INBOX[0]["action_request"]}],
+            [{"type": "ignore", "args": None}],
+        ),
+    ],
+)
+def test_tool_calls_are_answered_in_their_own_convention(office, question, approval, rejection):
+    desk = office.desk()
+    office.ask(question, "yes")
+    office.ask(question, "no")
+    approve(desk, "yes")
+    desk.reject(desk.review("no"), "no").wait()
+    assert (office.values("yes")["answer"], office.values("no")["answer"]) == (approval, rejection)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "approve",
+        {"decisions": [{"type": "approve"}]},
+        {"decisions": [{"type": "approve"}, {"type": "respond", "message": "hi"}]},
+        {"decisions": [{"type": "edit"}, {"type": "approve"}]},
+        {"decisions": [{"type": ["approve"]}, None]},
+    ],
+)
+def test_a_malformed_or_forbidden_decision_is_never_sent(office, answer):
+    office.ask(BATCHED)
+    desk = office.desk()
+    with pytest.raises(DeskError):
+        desk.answer(desk.review("ask-1"), answer)
+    assert office.log("ask-1") == []
+
+
+def test_each_call_of_a_batch_takes_its_own_verdict(office):
+    office.ask(BATCHED)
+    desk = office.desk()
+    review = desk.review("ask-1")
+    smaller = {**REFUND["args"], "amount": 50}
+    desk.answer(
+        review, review.open[0].answer_from([Verdict("edit", smaller), Verdict("reject")])
+    ).wait()
+    assert office.values("ask-1")["answer"]["decisions"] == [
+        {"type": "edit", "edited_action": {"name": "refund", "args": smaller}},
+        {"type": "reject"},
+    ]
+
+
+@pytest.mark.parametrize("question", ["Why?", {"action_requests": [1], "review_configs": []}])
+def test_a_plain_question_cannot_be_approved_and_rejecting_it_ends_the_run(office, question):
+    office.ask(question)
+    desk = office.desk()
+    with pytest.raises(AnswerNeededError):
+        approve(desk, "ask-1")
+    assert desk.reject(desk.review("ask-1"), "off topic") is None
+    assert office.status("ask-1") == "rejected"
+
+
+@pytest.mark.parametrize("answer", [None, {}, False, {"a": 1}])
+def test_every_value_is_delivered_as_an_answer(office, answer):
+    office.ask("Well?")
+    office.desk().answer(office.desk().review("ask-1"), answer).wait()
+    assert office.values("ask-1")["answer"] == answer
+
+
+def test_one_of_several_questions_must_be_named(office):
+    office.contract("rent", "pets")
+    desk, ruling = office.desk(), {"decision": "keep", "risk": 1}
+    review = desk.review("lease")
+    with pytest.raises(PausepointError, match="2 open questions"):
+        desk.answer(review, ruling)
+    desk.answer(review, ruling, review.open[1].id[:8]).wait()
+    assert [ask.value for ask in desk.review("lease").open] == ["Keep rent?"]
+
+
+def test_without_a_graph_or_read_only_nothing_can_be_changed(office):
+    office.article()
+    with pytest.raises(NoGraphError, match="--graph"):
+        approve(Desk(office.saver))
+    with pytest.raises(ReadOnlyError):
+        approve(office.desk(read_only=True))
+    with pytest.raises(ReadOnlyError):
+        office.desk(read_only=True).delete("article-1")
+
+
+def test_a_thread_of_an_unknown_name_goes_to_the_only_graph_with_its_nodes(office):
+    office.article()
+    builder, asking = office.graphs["editorial"].builder, office.graphs["asking"]
+    with pytest.raises(NoGraphError, match="several graphs: 'one', 'two'"):
+        approve(Desk(office.saver, lambda: {"one": builder, "two": builder}))
+    with pytest.raises(NoGraphError, match="none of the loaded graphs: 'asking'"):
+        approve(Desk(office.saver, lambda: {"asking": asking}))
+    approve(Desk(office.saver, lambda: {"one": builder, "asking": asking}))
+    assert office.status() == "done"
+
+
+def test_a_new_run_refuses_a_taken_id_a_mistyped_key_and_an_unknown_node(office):
+    office.article()
+    desk = office.desk()
+    for given, options, says in [
+        ({"topic": "x"}, {"thread_id": "article-1"}, "already a thread"),
+        ({"Topic": "x"}, {}, "Did you mean 'topic'"),
+        ({"words": "12"}, {}, "'words' is not int"),
+        ({"topic": "x"}, {"before": ["pubish"]}, "Did you mean 'publish'"),
+    ]:
+        with pytest.raises(DeskError, match=says):
+            desk.start(given, name="editorial", **options)
+
+
+def test_a_config_of_the_wrong_shape_is_refused_by_name(office):
+    with pytest.raises(DeskError, match="recursion_limit"):
+        office.desk(config={"recursion_limit": "many"})
+
+
+def test_a_new_run_takes_messages_as_plain_json(office):
+    office.hold("chat", MessagesState, {"messages": []})
+    given = {"messages": [{"role": "user", "content": "hi"}]}
+    office.desk().start(given, name="chat", thread_id="new").wait()
+    assert office.values("new")["messages"][0].content == "hi"
+
+
+def test_a_node_that_exits_fails_only_its_own_run(office):
+    office.article("first")
+    office.article("second")
+    office.in_review = lambda state: sys.exit(3)
+    assert isinstance(approve(office.desk(), "first").error, SystemExit)
+    office.in_review = lambda state: None
+    assert approve(office.desk(), "second").error is None
+
+
+def test_an_async_node_that_blocks_does_not_hold_up_other_runs(office, monkeypatch):
+    async def block(state):
+        office.release.wait()
+
+    monkeypatch.setattr("pausepoint.console.desk.runs._BLOCKED_AFTER", 0.3)
+    office.add("blocking", StateGraph(Article).add_node(block).add_edge(START, "block"))
+    office.article()
+    desk = office.desk()
+    blocked = desk.start({}, name="blocking", thread_id="stuck").accepted()
+    while office.saver.get_thread("stuck") is None:
+        time.sleep(0.01)
+    approve(desk)
+    assert (office.status(), blocked.finished) == ("done", False)
+    office.release.set()
+    blocked.wait()
+
+
+def test_a_state_that_is_one_value_is_edited_like_any_key(office):
+    office.hold("root", list, ["a"])
+    desk = office.desk()
+    desk.apply(desk.plan_edit(desk.review("root"), {("__root__", 0): "b"}))
+    approve(desk, "root")
+    assert office.ran == [["b"]]
+
+
+def test_an_edit_previews_the_route_that_it_changes(office):
+    class Claim(TypedDict):
+        amount: int
+
+    builder = StateGraph(Claim)
+    for node in ("file", "pay", "audit"):
+        builder.add_node(node, lambda state: None)
+    builder.add_edge(START, "file")
+    builder.add_conditional_edges("file", lambda state: "audit" if state["amount"] > 9 else "pay")
+    office.add("claims", builder, interrupt_after=["file"]).invoke({"amount": 1}, config("claim"))
+    desk = office.desk()
+    plan = desk.plan_edit(desk.review("claim"), {("amount",): 10})
+    assert (plan.pending, plan.next, plan.skipped) == (("pay",), ("audit",), ("pay",))
+    assert office.values("claim")["amount"] == 1
+
+
+def test_browsing_imports_neither_the_graph_nor_any_large_library(office):
+    office.contract("rent")
+    script = f"""
+import sys
+from pausepoint.console.desk import Desk
+from pausepoint.storage import open_saver
+desk = Desk(open_saver({office.location!r}, create=False), lambda: 1 / 0)
+desk.background(desk.review("lease")), list(desk.history("lease"))
+large = {{"asyncio", "jsonschema", "langchain_core", "pydantic", "textual"}}
+print(sorted(large & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -1,0 +1,186 @@
+import json
+from collections import deque
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from enum import Enum
+from typing import Annotated, Any, NamedTuple, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+from pydantic import BaseModel, Field, SecretStr
+
+from pausepoint.console.desk import DeskError, Draft, PausepointError, to_json
+from pausepoint.console.desk.edits import edited
+from pausepoint.engine import add_messages
+
+
+class Colour(Enum):
+    RED = "red"
+    BLUE = "blue"
+
+
+class Point(NamedTuple):
+    x: int
+    y: int
+
+
+@dataclass(frozen=True)
+class Line:
+    price: Decimal
+    colour: Colour
+
+
+class Order(BaseModel):
+    quantity: int = Field(gt=0)
+    lines: list[Line]
+    token: SecretStr
+
+
+class Shop(TypedDict, total=False):
+    order: Order
+    extra: Any
+    due: date
+    messages: Annotated[list, add_messages]
+
+
+ODD = {
+    "tuple": (1, (2, 3)),
+    "set": {(1, 2)},
+    "when": datetime(2026, 1, 2, tzinfo=UTC),
+    "bytes": b"\x00\xff",
+    "nan": float("inf"),
+    "point": Point(1, 2),
+    "recent": deque([1], maxlen=3),
+    1: "by number",
+    "1": "by text",
+    "note": "old",
+}
+
+
+def order():
+    return Order(quantity=1, lines=[Line(Decimal("9.90"), Colour.RED)], token="hunter2")
+
+
+def save(office, thread_id, path, typed):
+    desk = office.desk()
+    plan = desk.plan_edit(desk.review(thread_id), {path: typed})
+    desk.apply(plan)
+    return plan
+
+
+def test_untouched_parts_of_a_value_edited_as_json_stay_the_same_objects():
+    typed = json.loads(Draft.of(ODD).text) | {"note": "new"}
+    new = edited(ODD, ("extra",), typed)
+    assert new["note"] == "new"
+    assert [key for key in ODD if new[key] is not ODD[key]] == ["note"]
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "expected"),
+    [
+        ("tuple", [1, [2, 4]], (1, (2, 4))),
+        ("set", [[1, 2], 5], {(1, 2), 5}),
+        ("when", "2027-03-04T00:00:00Z", datetime(2027, 3, 4, tzinfo=UTC)),
+        ("bytes", "b'\\x01'", b"\x01"),
+        ("nan", 3, 3.0),
+        ("point", {"x": 5, "y": 2}, Point(5, 2)),
+        ("recent", [1, 2], deque([1, 2], maxlen=3)),
+    ],
+)
+def test_a_changed_part_takes_the_type_of_what_it_replaces(key, typed, expected):
+    new = edited(ODD, ("extra", key), typed)[key]
+    assert (new, type(new)) == (expected, type(expected))
+
+
+def test_items_keep_their_types_when_others_are_moved_added_or_removed():
+    old = [Decimal("1.10"), (1, 2), date(2026, 1, 2)]
+    assert edited(old, ("extra",), ["2026-01-02", [1, 2], "new"]) == [old[2], old[1], "new"]
+
+
+def test_one_leaf_of_a_model_is_edited_and_the_secret_beside_it_survives(office):
+    office.hold("shop", Shop, {"order": order()})
+    assert "hunter2" not in office.desk().draft(office.desk().review("shop"), ("order",)).text
+    save(office, "shop", ("order", "lines", 0, "colour"), "blue")
+    stored = office.values("shop")["order"]
+    assert stored.lines == [Line(Decimal("9.90"), Colour.BLUE)]
+    assert stored.token.get_secret_value() == "hunter2"
+
+
+def test_an_added_item_and_an_empty_key_take_their_declared_types(office):
+    office.hold("shop", Shop, {"order": order()})
+    lines = [*to_json(order().lines), {"price": "1.50", "colour": "blue"}]
+    save(office, "shop", ("order", "lines"), lines)
+    save(office, "shop", ("due",), "2027-05-01")
+    assert office.values("shop")["order"].lines[1] == Line(Decimal("1.50"), Colour.BLUE)
+    assert office.values("shop")["due"] == date(2027, 5, 1)
+
+
+@pytest.mark.parametrize(
+    ("path", "typed", "says"),
+    [
+        (("order", "quantity"), 0, "greater than 0"),
+        (("order", "lines", 0, "colour"), "bleu", "Did you mean 'blue'"),
+        (("order", "lines", 0), {"price": "9.90", "colour": "red", "color": 1}, "no field 'color'"),
+        (("order", "lines", 3), 1, r"no order.lines\[3\]"),
+        (("odrer",), 1, "Did you mean 'order'"),
+        (("due",), "soon", "due"),
+    ],
+)
+def test_an_edit_that_does_not_fit_is_refused_by_name(office, path, typed, says):
+    office.hold("shop", Shop, {"order": order()})
+    with pytest.raises(PausepointError, match=says):
+        save(office, "shop", path, typed)
+    assert office.log("shop") == []
+
+
+def test_an_edited_message_keeps_its_class_and_id_and_the_list_is_not_doubled(office):
+    office.hold("chat", Shop, {"messages": [HumanMessage("hi", id="1"), AIMessage("yo", id="2")]})
+    plan = save(office, "chat", ("messages", 1, "content"), "Hello")
+    assert office.values("chat")["messages"] == [
+        HumanMessage("hi", id="1"),
+        AIMessage("Hello", id="2"),
+    ]
+    assert plan.changes[0].summary == "1 message changed"
+
+
+def test_messages_can_be_added_and_removed_as_json():
+    old = [HumanMessage("hi", id="1"), AIMessage("yo", id="2")]
+    new = edited(old, ("messages",), [to_json(old[1]), {"role": "user", "content": "bye"}])
+    assert new[0] is old[1]
+    assert (type(new[1]), new[1].content, bool(new[1].id)) == (HumanMessage, "bye", True)
+    with pytest.raises(DeskError, match="not a message"):
+        edited(old, ("messages",), [*to_json(old), {"text": "bye"}])
+
+
+def test_an_unchanged_save_writes_nothing(office):
+    office.hold("shop", Shop, {"order": order(), "extra": ODD})
+    desk = office.desk()
+    review = desk.review("shop")
+    drafts = {(key,): desk.draft(review, (key,)) for key in ("order", "extra")}
+    plan = desk.plan_edit(review, {path: each.parse(each.text) for path, each in drafts.items()})
+    desk.apply(plan)
+    assert plan.empty
+    assert desk.review("shop").revision == review.revision
+
+
+@pytest.mark.parametrize(
+    "text", ["one\ntwo", "ends\n", "a\r\nb\r\n", "mixed\r\nb\n", "\x1b[31m", ""]
+)
+def test_text_survives_an_editor_that_adds_a_final_newline(text):
+    draft = Draft.of(text)
+    saved = draft.text if draft.text.endswith("\n") else draft.text + "\n"
+    assert draft.parse(draft.from_file(saved)) == text
+    assert draft.parse(draft.from_file(saved.replace("\n", "\r\n"))) == text
+
+
+def test_an_edit_inside_a_paused_subgraph_changes_only_that_subgraph(office):
+    office.contract("rent", "pets")
+    desk = office.desk()
+    review = desk.review("lease")
+    desk.apply(
+        desk.plan_edit(review, {("clause",): "fees"}, desk.frame(review, review.subgraphs[0]))
+    )
+    review = desk.review("lease")
+    assert [desk.frame(review, ns).values["clause"] for ns in review.subgraphs] == ["fees", "pets"]
+    assert review.open[0].edited

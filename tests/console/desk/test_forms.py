@@ -1,0 +1,82 @@
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from pausepoint.console.desk import DeskError, FieldError, Form, check, parse_json
+
+
+class Address(BaseModel):
+    city: str
+
+
+class Reply(BaseModel):
+    decision: Literal["keep", "strike"]
+    risk: int = Field(ge=1, le=5)
+    address: Address
+    urgent: bool = False
+    comment: str | None = None
+    parent: "Reply | None" = None
+
+
+FORM = Form.of(Reply.model_json_schema())
+
+
+def test_a_form_has_a_field_for_each_leaf_with_its_choices_and_bounds():
+    assert [(".".join(field.path), field.kind) for field in FORM.fields] == [
+        ("decision", "choice"),
+        ("risk", "integer"),
+        ("address.city", "text"),
+        ("urgent", "choice"),
+        ("comment", "text"),
+        ("parent", "json"),
+    ]
+    assert FORM.fields[1].hint == "whole number, ≥ 1, ≤ 5"
+
+
+def test_a_filled_form_gives_typed_nested_values_and_leaves_out_what_is_blank():
+    value = FORM.read(["1", " 3 ", "007", "0", "", ""])
+    assert value == {"decision": "strike", "risk": 3, "address": {"city": "007"}, "urgent": True}
+
+
+@pytest.mark.parametrize("risk", ["", "high", "NaN", "9", "1.5"])
+def test_a_bad_field_is_named(risk):
+    with pytest.raises(FieldError) as refusal:
+        check(FORM.read(["0", risk, "Oslo", "", "", ""]), FORM.schema)
+    assert refusal.value.path == ("risk",)
+
+
+def test_what_is_not_retyped_is_kept_exactly():
+    arguments = {"to": "jo\x1b", "blank": "", "amount": 1.5, "cc": None}
+    form = Form.like(arguments)
+    texts = form.texts(arguments)
+    texts[2] = "2"
+    assert form.read(texts, arguments) == {**arguments, "amount": 2}
+
+
+def test_a_schema_with_no_better_form_is_typed_as_json():
+    for schema in ({"oneOf": [{"type": "array"}, {"type": "string"}]}, {"$ref": "#/missing"}):
+        assert Form.of(schema).read(["[1]"]) == [1]
+
+
+def test_a_reference_to_a_file_is_not_followed(tmp_path):
+    (tmp_path / "schema.json").write_text("{}")
+    with pytest.raises(DeskError, match="cannot be used"):
+        check(1, {"$ref": (tmp_path / "schema.json").as_uri()})
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("{'a': 1}", "double quotes .line 1, column 2"),
+        ("[1,]", "comma"),
+        ("```json", "fence"),
+        ('{"a": 1, "a": 2}', "twice"),
+        ("[" * 9999, "nested"),
+        ("[" * 300 + "]" * 300, "nested"),
+    ],
+    ids=["quotes", "comma", "fence", "repeat", "endless", "deep"],
+)
+def test_bad_json_is_refused_with_its_cause(text, says):
+    with pytest.raises(DeskError, match=says):
+        parse_json(text)
