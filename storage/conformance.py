@@ -234,6 +234,7 @@ class SaverConformance:
         head, *older = saver.list_history("t")
         assert (head.nodes, head.keys, head.next, head.step) == (("a",), ("log",), ("b",), 1)
         assert head.parent_id == older[0].id
+        assert saver.inspect_results(_THREAD) == [("a", "a", [("log", ["a"])])]
         assert saver.list_history("t", before=head.id, limit=1) == older[:1]
 
     def test_the_inbox_is_ordered_filtered_and_paged(self, saver: BaseCheckpointSaver) -> None:

@@ -40,10 +40,10 @@ class Chain:
         self._strands: dict[int, list[tuple[int, bytes]]] = {}
         self._earlier_strands: dict[int, list[tuple[int, bytes]]] = {}
 
-    def find(self, ns: str, checkpoint_id: str | None) -> Found | None:
+    def find(self, ns: str, checkpoint_id: str | None, ahead: int = 7) -> Found | None:
         """A checkpoint's row or, without an id, the newest."""
         # Most threads are short, so a few more rows usually spare a second query.
-        rows = self._fetch(ns, ("<=", checkpoint_id) if checkpoint_id else None, 8)
+        rows = self._fetch(ns, ("<=", checkpoint_id) if checkpoint_id else None, 1 + ahead)
         if not rows or checkpoint_id not in (None, rows[0][1]):
             return None
         return ns, rows[0][1], Row.read(*rows[0])
@@ -161,7 +161,9 @@ class Chain:
         sends = []
         if row.sends:
             nodes, arguments = row.sends
-            sends = list(map(Send, nodes, self.value(arguments, "Send")))
+            sends = [
+                Send(to, self.value(ref, "Send")) for to, ref in zip(nodes, arguments, strict=True)
+            ]
         channels = frame.channels.items()
         return CheckpointTuple(
             checkpoint_config(self.thread_id, ns, checkpoint_id),

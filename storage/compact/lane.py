@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 _KEYFRAME: Final = 32
 """Steps between keyframes, plus one for each channel and node: so their cost a step is fixed."""
 
-_SENDS: Final = "\0sends"
 _METADATA: Final = "\0metadata"
 
 
@@ -147,7 +146,7 @@ class CompactLane(Lane):
             if step.sends:
                 nodes = [send.node for send in step.sends]
                 what = f"the argument of a Send to {' or '.join(map(repr, dict.fromkeys(nodes)))}"
-                sends = nodes, large.store(_SENDS, encode([send.arg for send in step.sends]))
+                sends = nodes, [large.store_argument(send.arg) for send in step.sends]
             metadata = self._metadata_ref
             if step.metadata is not self._metadata:
                 what = "the run's metadata"

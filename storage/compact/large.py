@@ -15,6 +15,11 @@ from pausepoint.storage.compact.rows import Ref, Segment
 _BORROW: Final = 4096
 """New bytes of a value join its own strand, even if they are stored elsewhere, up to this many."""
 
+_ARGUMENT: Final = 1024
+"""A Send's argument of up to this many bytes stays in the row: a step may have thousands."""
+
+_SENT: Final = "\0sent"
+
 _STRUCTURE: Final = frozenset([*range(0x80, 0x90), 0xC7, 0xC8, 0xC9, 0xDE, 0xDF])
 """The first bytes of msgpack's maps and extensions."""
 
@@ -53,7 +58,7 @@ class LargeValues:
         if len(data) <= INLINE:
             return data
         self.lists.pop(name, None)
-        own = self.stored.get(name)
+        own = self.new.get(name) or self.stored.get(name)
         rope: list[Segment] = respell(data, own) if own else [data]
         rope = self._borrowed(rope, name, keys, _BORROW if len(rope) > 1 else INLINE)
         # A structure often grows just before its last few fields. Those stay out of the strand.
@@ -79,6 +84,13 @@ class LargeValues:
                     self.new[START] = self._settle(Stored(data, len(data), rope))
                     return self.new[START].rope
         return self.store(START, data, given)
+
+    def store_argument(self, argument: Any) -> Ref:
+        """Store what a Send carries, which is often most of the state, or of the Send before."""
+        data = encode(argument)
+        if len(data) <= _ARGUMENT:
+            return data
+        return self.store(_SENT, data, argument if type(argument) is dict else ())
 
     def store_list(self, name: str, value: list[Any], step: Step) -> Ref:
         """Store a trusted list, if possible by encoding only its new end."""
@@ -123,9 +135,10 @@ class LargeValues:
         return Stored(tail, len(tail), [segment])
 
     def _borrowed(self, rope: list[Segment], name: str, keys: Any, least: int) -> list[Segment]:
-        """Look for long literals in the input, and in other graphs' values of the same name."""
+        """Look for long literals in the input, in other graphs' `name`, and in `keys`."""
         own = self.stored.get(name)
-        for base in [self.stored.get(START), *map(self._recent.get, [name, *keys])]:
+        named = [self.new.get(key) or self._recent.get(key) for key in keys]
+        for base in [self.stored.get(START), self._recent.get(name), *named]:
             if base and base is not own:
                 literal, rope = rope, []
                 for segment in literal:

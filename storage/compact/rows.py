@@ -81,7 +81,7 @@ class Row(NamedTuple):
     """In a keyframe, the channels that its step wrote."""
     seen: dict[str, dict[str, int] | None]
     sends: list[Any] | None
-    """The nodes, and the ref of the list of their arguments."""
+    """The nodes, and the refs of their arguments."""
     triggered: list[str]
     results: list[list[Any]]
     """`[key, node, [[channel, ref], ...]]`. A ref of None is the channel's own, in this row."""
@@ -113,7 +113,7 @@ class Row(NamedTuple):
     def refs(self) -> list[Ref | None]:
         return [
             self.metadata,
-            self.sends[1] if self.sends else None,
+            *(self.sends[1] if self.sends else ()),
             *(ref for ref, _ in self.channels.values()),
             *(ref for _, _, writes in self.results for _, ref in writes),
         ]

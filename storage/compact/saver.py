@@ -113,6 +113,12 @@ class CompactSaver(BaseCheckpointSaver):
     def inspect(self, config: Config) -> CheckpointTuple | None:
         return self._read(config, build=False)
 
+    def inspect_results(self, config: Config) -> builtins.list[TaskResult]:
+        thread_id, ns, checkpoint_id = address(config)
+        chain = self._chain(thread_id, build=False)
+        found = chain.find(ns, checkpoint_id, ahead=0) if chain else None
+        return chain.results(found[2]) if chain and found else []
+
     def list(
         self,
         config: Config | None,

@@ -87,6 +87,7 @@ def open_existing(path: str, location: str) -> tuple[sqlite3.Connection, bool] |
             raise malformed(location)
         if ours:
             connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute(f"PRAGMA journal_size_limit = {8 * 2**20}")
             # On macOS a plain fsync leaves the data in the drive's cache.
             connection.execute("PRAGMA fullfsync = ON")
             return connection, snapshot

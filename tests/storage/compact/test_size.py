@@ -5,9 +5,9 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import AIMessage
 
-from pausepoint.engine import Overwrite, add_messages
+from pausepoint.engine import START, Overwrite, Send, StateGraph, add_messages
 from pausepoint.storage import SqliteSaver
-from tests.storage.savers import line, loop, text, thread
+from tests.storage.savers import State, line, loop, text, thread
 
 
 class Chat(TypedDict):
@@ -57,6 +57,24 @@ def test_a_large_input_is_stored_once_even_through_a_subgraph(size_after):
         line(saver, first=inner, second=inner).invoke({"value": text(0, 1_000_000)}, thread())
 
     assert size_after(run) < 1_200_000
+
+
+def test_sends_that_each_carry_the_state_share_one_copy(size_after):
+    def run(saver):
+        builder = StateGraph(State)
+        builder.add_node("read", lambda given: {"log": [given["n"]]})
+        builder.add_conditional_edges(
+            START, lambda s: [Send("read", {**s, "n": n}) for n in range(200)]
+        )
+        graph = builder.compile(checkpointer=saver, interrupt_before=["read"])
+        graph.invoke({"value": text(0, 200_000)}, thread())
+        sent = [send.arg for send in saver.get(thread())["pending_sends"]]
+        assert [(arg["value"], arg["n"]) for arg in sent] == [
+            (sent[0]["value"], n) for n in range(200)
+        ]
+        assert sent[0]["value"] == text(0, 200_000)
+
+    assert size_after(run) < 1.6 * 200_000
 
 
 def test_a_growing_dict_stores_only_its_growth(size_after):

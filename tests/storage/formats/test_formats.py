@@ -1,0 +1,55 @@
+"""A database written by any format version opens whole, and its threads go on."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pausepoint.engine import Command
+from pausepoint.storage import SqliteSaver
+from pausepoint.storage.compact.backend import FORMAT_VERSION
+from tests.storage.formats.make import VALUES, askers, chat, counter, gated, item
+from tests.storage.savers import thread
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def saver(request, path):
+    shutil.copy(Path(__file__).with_name(f"format-{request.param}.sqlite"), path)
+    with SqliteSaver(path) as saver:
+        yield saver
+
+
+def test_the_inbox_and_the_log_are_whole(saver):
+    assert {row.thread_id: row.status for row in saver.list_threads() if not row.damaged} == {
+        **dict.fromkeys(["values", "fork", "questions"], "paused"),
+        **dict.fromkeys(["long", "chat"], "done"),
+        "rejected": "rejected",
+    }
+    rejection, answer, *_, edit = saver.list_decisions()
+    assert (rejection.reviewer, rejection.note) == ("kim", "Too early.")
+    assert (list(answer.before.values()), list(answer.after.values())) == (["a?"], ["yes"])
+    assert (edit.before, edit.after) == ({"log": ["a"]}, {"log": ["A"]})
+    assert saver.get_thread("values").shape["nodes"] == ["a", "b"]
+
+
+def test_values_come_back_as_they_were_and_the_run_resumes(saver):
+    assert saver.get_tuple(thread("values")).metadata["team"] == "sales"
+    final = gated(saver).invoke(None, thread("values"))
+    assert (repr(final["value"]), final["log"]) == (repr(VALUES), ["A", "b"])
+    question, reply = chat(saver).get_state(thread("chat")).values["messages"]
+    assert (question.content, reply.tool_calls[0]["args"]) == (item(0), {"for": "tea"})
+
+
+@pytest.mark.parametrize(("name", "length"), [("long", 50), ("fork", 25)])
+def test_every_step_of_a_long_thread_and_its_fork_is_there(saver, name, length):
+    logs = [each.values["log"] for each in counter(saver).get_state_history(thread(name))]
+    expected = {tuple(map(item, range(count))) for count in range(length + 1)}
+    assert set(map(tuple, logs)) == expected
+
+
+def test_half_answered_questions_in_subgraphs_can_be_finished(saver):
+    graph = askers(saver)
+    while pause := graph.get_pause(thread("questions")):
+        answers = {question.id: question.value.upper() for question in pause.interrupts}
+        final = graph.invoke(Command(resume=answers), thread("questions"))
+    assert final["log"] == ["yes", "SURE?", "B?", "SURE?", "plain"]
