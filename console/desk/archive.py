@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from pausepoint.console.desk import history
@@ -23,7 +24,7 @@ from pausepoint.console.desk.review import (
 from pausepoint.console.text import age
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.checkpoint.saver import Reader
-from pausepoint.engine.errors import StaleRevisionError
+from pausepoint.engine.errors import StaleRevisionError, UnknownCheckpointError
 
 
 class Archive:
@@ -82,13 +83,15 @@ class Archive:
     def versions_read(self, review: Review, frame: Frame, node: str) -> dict[str, Any]:
         return history.versions_read(self.reader, review.thread_id, frame, node)
 
+    def parent(self, review: Review, frame: Frame) -> Frame | None:
+        """The checkpoint before, unless there is none or it has been pruned."""
+        with suppress(UnknownCheckpointError):
+            return self.frame(review, frame.ns, frame.parent_id) if frame.parent_id else None
+        return None
+
     def diff(self, review: Review, after: Frame, before: Frame | None = None) -> list[Change]:
         """From `before`, by default the parent, to `after`."""
-        if before is None and (parent := after.parent_id):
-            known = self.reader.list_history(
-                review.thread_id, ns=after.ns, before=after.id, limit=1
-            )
-            before = self.frame(review, after.ns, parent) if known else None
+        before = before or self.parent(review, after)
         return diff_states(before.values if before else {}, after.values)
 
     def _stale(self, thread_id: str) -> StaleRevisionError:

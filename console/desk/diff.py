@@ -87,9 +87,13 @@ def diff_states(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Cha
     return changes
 
 
-def align(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[int | None, int | None]]:
+def align(
+    old: Sequence[Any], new: Sequence[Any], *, unchanged: bool = True
+) -> Iterator[tuple[int | None, int | None]]:
     """Pairs of indexes, in order: an item with what it became, or with None."""
-    for _, start, end, new_start, new_end in _stretches(old, new, same, _fingerprint):
+    for equal, start, end, new_start, new_end in _stretches(old, new, same, _fingerprint):
+        if equal and not unchanged:
+            continue
         for offset in range(max(end - start, new_end - new_start)):
             left, right = start + offset, new_start + offset
             yield left if left < end else None, right if right < new_end else None
@@ -139,7 +143,14 @@ def _stretches(
     if 0 < (end - head) * (new_end - head) <= _MAX_PAIRS:
         left, right = list(map(key, old[head:end])), list(map(key, new[head:new_end]))
         for tag, a, b, c, d in SequenceMatcher(None, left, right).get_opcodes():
-            yield tag == "equal", head + a, head + b, head + c, head + d
+            yield (
+                tag == "equal"
+                and all(map(equal, old[head + a : head + b], new[head + c : head + d])),
+                head + a,
+                head + b,
+                head + c,
+                head + d,
+            )
     else:
         yield False, head, end, head, new_end
     yield True, end, len(old), new_end, len(new)
@@ -151,7 +162,7 @@ def _differences(path: Path, old: Any, new: Any) -> Iterator[Difference]:
         for key in {**was, **now}:
             yield from _differences((*path, key), was.get(key, MISSING), now.get(key, MISSING))
     elif alike and (first := items_of(old)) is not None and (second := items_of(new)) is not None:
-        for left, right in align(first, second):
+        for left, right in align(first, second, unchanged=False):
             before = MISSING if left is None else first[left]
             after = MISSING if right is None else second[right]
             if not same(before, after):
@@ -161,7 +172,7 @@ def _differences(path: Path, old: Any, new: Any) -> Iterator[Difference]:
 
 
 def _fingerprint(item: Any) -> str:
-    return repr(to_json(item))
+    return f"{type_name(item)} {to_json(item)!r}"
 
 
 def _one_sided(part: Difference) -> bool:

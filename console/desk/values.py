@@ -205,12 +205,16 @@ def same(left: Any, right: Any) -> bool:
     """Whether two values are equal, and of one type, all the way down: 1 is not `True`."""
     if left is right:
         return True
+    if (
+        type(left) is StoredObject
+        and left.origin is not None
+        and left.origin == getattr(right, "origin", None)
+    ):
+        return True
     if type_name(left) != type_name(right):
         return False
     if type(left) in _SCALARS:
         return bool(left == right or (left != left and right != right))
-    if isinstance(left, StoredObject) and left.origin is not None and left == right:
-        return True
     if (ours := fields_of(left)) is not None and (theirs := fields_of(right)) is not None:
         return ours.keys() == theirs.keys() and all(same(ours[key], theirs[key]) for key in ours)
     if (first := items_of(left)) is not None and (second := items_of(right)) is not None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
+import gc
 import os
-import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -17,7 +16,7 @@ from pausepoint.console.desk import Desk
 from pausepoint.console.text import visible
 from pausepoint.console.tui.ink import DARK, LIGHT
 from pausepoint.console.tui.keys import KEYS
-from pausepoint.console.tui.output import capturing_prints, reserving_the_terminal
+from pausepoint.console.tui.output import capturing_prints
 from pausepoint.console.tui.screen import Console
 
 
@@ -51,6 +50,7 @@ class ConsoleApp(App[None]):
 
     def on_mount(self) -> None:
         self._cleanup.enter_context(capturing_prints())
+        self.call_after_refresh(gc.enable)
 
     def on_unmount(self) -> None:
         self._cleanup.close()
@@ -67,18 +67,3 @@ class ConsoleApp(App[None]):
 
         self._exit_renderables.append(Text(visible(traceback.format_exc())))
         self._close_messages_no_wait()
-
-
-def run_console(desk: Desk) -> None:
-    """Open the console on this terminal, and return when the reviewer quits."""
-    with reserving_the_terminal():
-        app = ConsoleApp(desk)
-        # With a loop of its own, Textual does not wait for a read that hangs.
-        app.run(loop=asyncio.new_event_loop())
-    if any(run.cancelled for run in desk.runs.values()):
-        # Python would wait at exit for a sync node that never returns.
-        deadline = threading.Timer(2, os._exit, [0])
-        deadline.daemon = True
-        deadline.start()
-    if app.return_code:
-        raise SystemExit(app.return_code)

@@ -20,11 +20,12 @@ from pausepoint.console.desk import (
     node_name,
 )
 from pausepoint.console.text import age
+from pausepoint.console.tui.bar import Bar
 from pausepoint.console.tui.inbox import STATUS_MARKS
 from pausepoint.console.tui.ink import Line, fit, joined, spread, width_of
 from pausepoint.console.tui.items import BLANK, Block, Document, text
 from pausepoint.console.tui.keys import DOUBLED
-from pausepoint.console.tui.rows import Bar, Rows
+from pausepoint.console.tui.rows import Rows
 from pausepoint.console.tui.tabs.graph import GraphTab
 from pausepoint.console.tui.tabs.history import HistoryTab
 from pausepoint.console.tui.tabs.log import LogTab

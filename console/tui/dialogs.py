@@ -15,10 +15,11 @@ from textual.screen import ModalScreen, Screen
 
 from pausepoint.console.desk import ConflictError, explain
 from pausepoint.console.text import visible
+from pausepoint.console.tui.bar import Bar
 from pausepoint.console.tui.ink import Line, fit, wrap
 from pausepoint.console.tui.items import Block, Document, Item
 from pausepoint.console.tui.keys import DOUBLED, hint_line, typed_key
-from pausepoint.console.tui.rows import Bar, Rows
+from pausepoint.console.tui.rows import Rows
 
 About: TypeAlias = Callable[[], Iterable[Block]]
 Submit: TypeAlias = Callable[[], Awaitable[bool | None]]

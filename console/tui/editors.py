@@ -21,12 +21,12 @@ from textual.widgets import TextArea
 
 from pausepoint.console.desk import MISSING, DeskError, Draft, Field, FieldError, Form, brief
 from pausepoint.console.text import visible
+from pausepoint.console.tui.bar import Bar
 from pausepoint.console.tui.dialogs import About, Dialog
 from pausepoint.console.tui.ink import Line, wrap
 from pausepoint.console.tui.items import Item, text
 from pausepoint.console.tui.keys import typed_key
 from pausepoint.console.tui.output import capturing_prints
-from pausepoint.console.tui.rows import Bar
 
 LARGEST_INLINE: Final = 100_000
 """Characters. A longer text is slow to edit in place, and goes to `$EDITOR`."""

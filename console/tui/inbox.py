@@ -12,9 +12,10 @@ from textual.widget import Widget
 
 from pausepoint.console.desk import INBOX_ORDER, Desk, Status, ThreadQuery, ThreadRow
 from pausepoint.console.text import age
+from pausepoint.console.tui.bar import Bar
 from pausepoint.console.tui.ink import Line, fit, joined, spread, width_of
 from pausepoint.console.tui.items import Document, Item, Lazy
-from pausepoint.console.tui.rows import Bar, Rows
+from pausepoint.console.tui.rows import Rows
 
 STATUS_MARKS: Final[dict[Status, tuple[str, str]]] = {
     "paused": ("●", "warn"),
@@ -96,10 +97,13 @@ class Inbox(Widget):
         return None
 
     def redraw(self) -> None:
-        position = f"{self.rows.cursor + 1:,} of {self.total:,}" if self.total else ""
-        self.border_subtitle = f"{len(self.marked):,} marked" if self.marked else position
         self._tally.redraw()
         self.rows.redraw()
+        self._draw_position()
+
+    def _draw_position(self) -> None:
+        position = f"{self.rows.cursor + 1:,} of {self.total:,}" if self.total else ""
+        self.border_subtitle = f"{len(self.marked):,} marked" if self.marked else position
 
     def _read(self, pages: set[int]) -> tuple[dict[Status, int], dict[int, list[ThreadRow]]]:
         counts = self.desk.reader.count_threads(self.query_in_force)
@@ -136,6 +140,7 @@ class Inbox(Widget):
         self.rows.show(Document([Lazy(self.total, self._item)]), cursor)
         if kept and (self.selected is None or self.selected.thread_id != kept):
             self.rows.reveal()
+        self._tally.redraw()
         self._moved()
 
     def _moved(self) -> None:
@@ -144,7 +149,7 @@ class Inbox(Widget):
             self._pinned = None
             self.rows.show(Document([Lazy(self.total, self._item)]), cursor)
         before, self.selected = self.selected, self._row(self.rows.cursor) if self.total else None
-        self.redraw()
+        self._draw_position()
         if (before and before.thread_id) != (self.selected and self.selected.thread_id):
             self.selection_changed()
 
@@ -167,6 +172,7 @@ class Inbox(Widget):
         nearest = sorted(self._pages, key=lambda each: abs(each - number))[:_KEPT_PAGES]
         kept = {*nearest, self.rows.cursor // _PAGE}
         self._pages = {each: page for each, page in self._pages.items() if each in kept}
+        self.rows.redraw()
         self._moved()
 
     def _item(self, index: int) -> Item:

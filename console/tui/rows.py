@@ -6,15 +6,17 @@ Its position is an item and a line within it, so nothing out of view is ever mea
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from itertools import zip_longest
 from typing import Final
 
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from pausepoint.console.tui.ink import Line, style_of, width_of, wrap
+from pausepoint.console.tui.ink import Line, Span, style_of, wrap
 from pausepoint.console.tui.items import Document, Item
 
 _CACHED_ITEMS: Final = 400
@@ -39,6 +41,9 @@ class Rows(Widget):
         self._drawn: dict[tuple[int, int], list[Line]] = {}
         self._window: list[tuple[int, int]] | None = None
         self._reveal_when_sized = False
+        self._extent = Size(0, 0)
+        self._base = (Style(), True)
+        self._painted: list[tuple[Line, Span, str, bool]] = []
 
     @property
     def item(self) -> Item | None:
@@ -68,7 +73,7 @@ class Rows(Widget):
 
     def activate(self, active: bool) -> None:
         self.active = active
-        self.refresh()
+        self._repaint()
 
     def go_to(self, index: int) -> None:
         self.cursor = max(0, min(index, len(self.document) - 1))
@@ -77,15 +82,15 @@ class Rows(Widget):
 
     def reveal(self) -> None:
         """Scroll no further than it takes to bring the cursor's item into view."""
-        self._reveal_when_sized = not self.size.height
-        if self.document and self.size.height:
+        self._reveal_when_sized = not self._extent.height
+        if self.document and self._extent.height:
             if (self.cursor, 0) <= self.top:
                 self.top = (self.cursor, 0)
                 if self.cursor and self.document[self.cursor - 1].key is None:
                     self.top = self._shifted(self.top, -1)
             else:
                 bottom = (self.cursor, len(self._lines(self.cursor)) - 1)
-                lowest = self._shifted(bottom, 1 - self.size.height)
+                lowest = self._shifted(bottom, 1 - self._extent.height)
                 self.top = max(self.top, min(lowest, (self.cursor, 0)))
         self._repaint()
 
@@ -101,7 +106,7 @@ class Rows(Widget):
         """Act on a key, if it is one that moves."""
         if not self.document:
             return False
-        page = max(1, self.size.height - 1)
+        page = max(1, self._extent.height - 1)
         steps = {"j": 1, "down": 1, "k": -1, "up": -1}
         pages = {"pagedown": page, "pageup": -page, "ctrl+d": page // 2, "ctrl+u": -page // 2}
         if key in steps:
@@ -119,22 +124,25 @@ class Rows(Widget):
             self.top = self._shifted(self.top, lines)
             self._repaint()
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self._extent != self.size:
+            self._resized()
+        self._base = (self.rich_style, self.app.current_theme.dark)
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        window, width, dark = self._view(), self.size.width, self.app.current_theme.dark
-        base = self.rich_style
-        if y >= len(window):
+        (base, dark), width = self._base, self._extent.width
+        if y >= len(self._painted):
             return Strip.blank(width, base)
-        index, number = window[y]
-        key = self.document[index].key
-        selected = self.selects and key is not None and key == self.key
-        paper = base
-        if selected and len(self._lines(index)) <= 2:
-            paper += style_of("cursor" if self.active else "resting", dark)
-        bar = ("▌" if self.active else "▏", "key") if selected else (" ", "")
-        spans = (bar, *self._lines(index)[number])
-        line = Strip(Segment(text, paper + style_of(style, dark)) for text, style in spans)
-        thumb = Segment("▐" if y in self._thumb(window) else " ", base + style_of("faint", dark))
-        return Strip([*line.adjust_cell_length(width - 1, paper), thumb], width)
+        spans, bar, highlight, on_thumb = self._painted[y]
+        paper = base + style_of(highlight, dark)
+        segments = [
+            Segment(text, paper + style_of(style, dark)) for text, style in (bar, *spans) if text
+        ]
+        thumb = Segment("▐" if on_thumb else " ", base + style_of("faint", dark))
+        return Strip(
+            [*Segment.adjust_line_length(segments, max(0, width - 1), paper), thumb], width
+        )
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         height = 0
@@ -145,9 +153,8 @@ class Rows(Widget):
         return height
 
     def on_resize(self) -> None:
-        self._repaint()
-        if self._reveal_when_sized:
-            self.reveal()
+        if self._extent != self.size:
+            self._resized()
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
         event.stop()
@@ -163,7 +170,7 @@ class Rows(Widget):
         if at is None or at.y >= len(window):
             return
         index = window[at.y][0]
-        if at.x == self.size.width - 1 and self._thumb(window):
+        if at.x == self._extent.width - 1 and self._thumb(window):
             self.go_to(at.y * len(self.document) // max(1, len(window) - 1))
         elif self.selects and self.document[index].key is not None:
             self.cursor = index
@@ -185,7 +192,7 @@ class Rows(Widget):
             start = first if direction > 0 else last
         for index in range(start, ahead[0] + direction, direction) if self.selects else ():
             if self.document[index].key not in (None, current):
-                if direction < 0 and len(self._lines(index)) > self.size.height:
+                if direction < 0 and len(self._lines(index)) > self._extent.height:
                     self.cursor = index
                     self.moved()
                     break
@@ -215,7 +222,7 @@ class Rows(Widget):
         self.moved()
 
     def _lines(self, index: int) -> list[Line]:
-        place = (index, self.size.width)
+        place = (index, self._extent.width)
         if place not in self._drawn:
             if len(self._drawn) > _CACHED_ITEMS:
                 self._drawn.clear()
@@ -239,7 +246,7 @@ class Rows(Widget):
     def _view(self) -> list[tuple[int, int]]:
         """The item and the line within it, for each line on the screen."""
         if self._window is None:
-            height = self.size.height
+            height = self._extent.height
             if not self.document or not height:
                 return []
             self.top = self._shifted(self._shifted(self.top, height - 1), 1 - height)
@@ -261,55 +268,29 @@ class Rows(Widget):
         first = round(start / (1 - (end - start)) * (len(window) - size))
         return range(first, first + size)
 
+    def _resized(self) -> None:
+        self._extent = self.size
+        if self._reveal_when_sized:
+            self.reveal()
+        self._repaint()
+
     def _repaint(self) -> None:
+        """Work out every line, and send to the terminal only those that differ."""
         self._window = None
-        self.refresh()
-
-
-class Bar(Widget):
-    """A few lines that do not scroll. A span whose style ends in `@name` can be clicked."""
-
-    ALLOW_SELECT = False
-
-    def __init__(self, draw: Callable[[int], list[Line]], id: str | None = None) -> None:
-        super().__init__(id=id)
-        self._draw = draw
-        self._drawn: tuple[int, list[Line]] = (0, [])
-        self.clicked: Callable[[str], object] = lambda name: None
-
-    def redraw(self) -> None:
-        width, before = self._drawn
-        if width:
-            self._drawn = (width, self._draw(width))
-        if self._drawn[1] != before or not width:
-            self.refresh(layout=len(self._drawn[1]) != len(before) or not width)
-
-    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        return len(self._lines(width))
-
-    def render_line(self, y: int) -> Strip:
-        lines, base, dark = (
-            self._lines(self.size.width),
-            self.rich_style,
-            self.app.current_theme.dark,
-        )
-        spans = lines[y] if y < len(lines) else ()
-        line = Strip(
-            Segment(text, base + style_of(style.partition("@")[0], dark)) for text, style in spans
-        )
-        return line.adjust_cell_length(self.size.width, base)
-
-    def on_click(self, event: events.Click) -> None:
-        lines, at = self._drawn[1], event.get_content_offset(self)
-        reached = 0
-        for span in lines[at.y] if at is not None and at.y < len(lines) else ():
-            reached += width_of([span])
-            if at is not None and reached > at.x:
-                if name := span[1].partition("@")[2]:
-                    self.clicked(name)
-                return
-
-    def _lines(self, width: int) -> list[Line]:
-        if self._drawn[0] != width:
-            self._drawn = (width, self._draw(width))
-        return self._drawn[1]
+        window, before = self._view(), self._painted
+        thumb, current = self._thumb(window) if window else (), self.key if self.selects else None
+        keys = {index: self.document[index].key for index in {index for index, _ in window}}
+        self._painted = []
+        for y, (index, number) in enumerate(window):
+            lines = self._lines(index)
+            bar, highlight = (" ", ""), ""
+            if current is not None and keys[index] == current:
+                bar = ("▌" if self.active else "▏", "key")
+                if len(lines) <= 2 and index == self.cursor:
+                    highlight = "cursor" if self.active else "resting"
+            self._painted.append((lines[number], bar, highlight, y in thumb))
+        changed = [
+            y for y, pair in enumerate(zip_longest(before, self._painted)) if pair[0] != pair[1]
+        ]
+        if changed:
+            self.refresh(*(Region(0, y, self._extent.width, 1) for y in changed))

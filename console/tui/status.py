@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Final
 
 from pausepoint.console.desk import Desk
+from pausepoint.console.tui.bar import Bar
 from pausepoint.console.tui.ink import Line, Span, fit, joined, spread, width_of, wrap
 from pausepoint.console.tui.keys import hint_line
-from pausepoint.console.tui.rows import Bar
 
 _LINGER: Final = 8.0
 _SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

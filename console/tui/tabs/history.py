@@ -10,6 +10,7 @@ from pausepoint.console.desk import (
     EDIT,
     END,
     Desk,
+    Frame,
     HistoryEntry,
     HistoryRow,
     node_name,
@@ -51,6 +52,7 @@ class HistoryTab(Tab):
         self._source: Iterator[HistoryRow | None] = iter(())
         self._fetched: object = None
         self._previewed: HistoryEntry | None = None
+        self._compared: tuple[Frame | None, ...] = ()
         self._searched = 0
 
     def fetch(self, reading: Reading) -> bool:
@@ -153,7 +155,11 @@ class HistoryTab(Tab):
     def _preview(self, reading: Reading, entry: HistoryEntry | None) -> Iterator[Block]:
         if entry is None:
             return
-        frame = self.desk.frame(reading.review, entry.ns, entry.id)
+        # From one row to the next, one of the two checkpoints has just been read.
+        known = {each.id: each for each in self._compared if each and each.ns == entry.ns}
+        frame = known.get(entry.id) or self.desk.frame(reading.review, entry.ns, entry.id)
+        parent = known.get(entry.parent_id or "") or self.desk.parent(reading.review, frame)
+        self._compared = (frame, parent)
         following = (f"  next: {tally(entry.next) or 'END'}", "dim")
         yield heading(f"Step {entry.step}", following)
         if entry.source == "update":
@@ -165,7 +171,7 @@ class HistoryTab(Tab):
                         (f"✎ {decision.reviewer}", "human"), (f"  {decision.note or ''}", "italic")
                     )
                     break
-        changes = self.desk.diff(reading.review, frame)
+        changes = self.desk.diff(reading.review, frame, parent)
         yield from change_blocks(changes, glance=True)
         if not changes:
             yield row(("No value changed.", "dim"))
