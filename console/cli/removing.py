@@ -76,6 +76,7 @@ def delete(
 ) -> None:
     """Delete a thread. Its log entries stay, without their values."""
     desk, terminal = invocation.open(), invocation.terminal
+    desk.require_removable()
     if expect or not yes:
         review = desk.review(thread_id, expect)
         question = f"Delete thread {thread_id!r} and all its checkpoints?"

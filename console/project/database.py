@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from pausepoint.console.desk import LoadGraphs
+from pausepoint.console.desk import LoadGraphs, is_langgraph
 from pausepoint.console.project.errors import SettingsError
-from pausepoint.console.project.graphs import is_langgraph
 from pausepoint.console.project.settings import data_folder
 from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.storage import InMemorySaver, LangGraphFileError, SqliteSaver, open_saver

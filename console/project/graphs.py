@@ -13,7 +13,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, Exit
 from pathlib import Path
 from typing import Any
 
-from pausepoint.console.desk import run_async
+from pausepoint.console.desk import is_langgraph, run_async
 from pausepoint.console.project.errors import GraphLoadError, SettingsError
 from pausepoint.console.project.imports import Importer, extend_path
 from pausepoint.console.project.settings import Sources, Target
@@ -118,10 +118,6 @@ def _set_environment(variables: dict[str, str]) -> None:
             raise SettingsError(f"Setting the variable {name!r} needs a UTF-8 locale.") from None
         except (ValueError, OSError) as error:
             raise SettingsError(f"Cannot set the variable {name!r}: {error}.") from None
-
-
-def is_langgraph(graph: Any) -> bool:
-    return any(kind.__module__.startswith("langgraph.") for kind in type(graph).__mro__)
 
 
 def _is_graph(value: Any) -> bool:

@@ -71,6 +71,11 @@ def test_a_langgraph_file_is_browsed_when_its_code_cannot_be_imported(cli, app):
     assert "not_installed" in result.err
 
 
+def test_removing_from_a_langgraph_file_is_refused_before_it_asks(cli, app):
+    for command in (["delete", "a"], ["prune"]):
+        assert "removes nothing" in cli("--db=app.sqlite", *command).refused()
+
+
 def test_a_bare_langgraph_builder_cannot_pass_a_breakpoint(cli, app):
     message = cli("--db=app.sqlite", "--graph=mailer.py:builder", "resume", "a", "-y").refused()
     assert "builder" in message
