@@ -130,14 +130,16 @@ class FileSource(Source):
     def all_threads(self) -> Iterator[list[str]]:
         """No cursor stays open, since that would stop the app from emptying its log."""
         query = (
-            "SELECT CAST(thread_id AS BLOB) FROM checkpoints"
+            "SELECT ifnull(CAST(thread_id AS BLOB), x'') FROM checkpoints"
             " WHERE thread_id >= CAST(? AS TEXT) AND thread_id < x''"
             " GROUP BY thread_id ORDER BY thread_id LIMIT ?"
         )
         start = b""
         while page := self._query(query, (start, _PAGE)):
             yield [row[0].decode(errors="replace") for row in page]
-            start = page[-1][0] + b"\0"
+            if (last := max(row[0] for row in page)) < start:
+                raise self._explain(sqlite3.DatabaseError("its index is out of order"))
+            start = last + b"\0"
         # Counted this late because it reads the whole index, which a first screen must not.
         with self._lock:
             if self._row_count is None:

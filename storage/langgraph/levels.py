@@ -19,6 +19,7 @@ from pausepoint.engine.constants import (
     EDGE_PREFIX,
     END,
     INPUT,
+    INTERRUPT,
     JOIN_PREFIX,
     MISSING,
     NS_SEPARATOR,
@@ -92,7 +93,7 @@ class Survey:
                 level.inner[task.id] = inner
             level.progress[task.id] = _progress(level, task)
         started = any(task.output or task.asked or task.error for task in level.tasks)
-        if level.tasks and not started and not level.inner:
+        if (level.tasks or stored.ns) and not started and not level.inner:
             level.gate = self._gate(level)
         return level
 
@@ -140,9 +141,11 @@ class Survey:
             if head is None:
                 break
             yield head
-        # This history outlives the task. If nothing is pending in it, it is an earlier task's.
-        if not call and (head := self._head(thread_id, without_task_ids(first))) and head.tasks:
-            yield head
+        # This history outlives the task, so one that has ended may be an earlier task's.
+        if not call and (head := self._head(thread_id, without_task_ids(first))):
+            started_from = head.stored.metadata["parents"].get(level.stored.ns)
+            if head.tasks or started_from == level.stored.id:
+                yield head
 
     def _head(self, thread_id: str, ns: str) -> Level | None:
         if ns not in self._heads:
@@ -209,26 +212,30 @@ def _progress(level: Level, task: Task) -> Progress:
     stored, ns = level.stored, level.ns_of(task)
     progress = Progress()
     inner = level.inner.get(task.id, [])
-    waiting = any(each.tasks for each in inner)
+    # A copy is trusted only where no subgraph has a record: one with `checkpointer=False` has none.
+    superseded = any(each.tasks or task.error or INTERRUPT in each.stored.seen for each in inner)
     failed_inside = False
     for each in inner:
         for part in each.progress.values():
             progress.questions.update(part.questions)
             progress.gates = list(dict.fromkeys((*progress.gates, *part.gates)))
             failed_inside = failed_inside or part.error is not None
-        progress.gates += [each.gate] if each.gate else []
+        progress.gates += [each.gate] if each.gate and each.tasks else []
     answered = {question_id(ns, index) for index in range(len(task.answers))}
     asking = question_id(ns, len(task.answers))
     edited = stored.note.get("asked_before", ())
     for asked in task.asked:
         own = asked.id == asking or asked.id in answered
-        if not own and (asked.id in progress.questions or waiting or (inner and task.error)):
+        if not own and (asked.id in progress.questions or superseded):
             continue
         # Before LangGraph numbered a task's questions they shared one id, so an id that has its
         # answer proves nothing unless the task went on to finish or to fail.
         done = task.output or (task.error and asked.id in answered)
         answer = (task.answers[-1] if task.answers else None) if done else MISSING
         progress.questions[asked.id] = Question(asked, ns, answer=answer, edited=asked.id in edited)
+    # A breakpoint after a subgraph's last node, unless the task has since got further.
+    if inner and (gate := inner[-1].gate) and not (inner[-1].tasks or progress.open or task.error):
+        progress.gates.append(gate)
     if task.output:
         progress.writes = [write for write in task.output if stored.is_key(write[0])]
         progress.routed = targets(task.output)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import sys
+import threading
 from contextlib import suppress
 from enum import Enum
 from typing import Any, Final
@@ -45,14 +46,12 @@ class CheckedSerializer:
         self._own = own
         self._graph = graph
         self._passed: set[tuple[str, str]] = set()
+        self._lock = threading.Lock()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._own, name)
-
-    def allow(self, classes: Any) -> None:
-        self._own = BaseCheckpointSaver(serde=self._own).with_allowlist(classes).serde
 
     def dumps_typed(self, value: Any) -> tuple[str, bytes]:
         stored: tuple[str, bytes] = self._own.dumps_typed(value)
@@ -68,8 +67,16 @@ class CheckedSerializer:
                     f"The thread holds a {module}.{name}, which is not a data class that the graph "
                     "has imported. Nothing was changed. Import it in the graph's module."
                 )
-            self._passed.add((module, name))
+            self._allow(module, name)
         return self._own.loads_typed(stored)
+
+    def _allow(self, module: str, name: str) -> None:
+        """A strict serializer, too, would load a class that is not on its list as a dict."""
+        with self._lock:
+            if hasattr(getattr(self._own, "serde", self._own), "with_msgpack_allowlist"):
+                holder: BaseCheckpointSaver[str] = BaseCheckpointSaver(serde=self._own)
+                self._own = holder.with_allowlist([(module, name)]).serde
+            self._passed.add((module, name))
 
     def _find(self, module: str, name: str) -> Any:
         if module.partition(".")[0] in ("langchain_core", "langgraph") and _MAIN not in module:

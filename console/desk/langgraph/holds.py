@@ -51,7 +51,7 @@ def _undecided(level: Level, answered: Collection[str], passing: bool) -> Iterat
         progress = level.progress[task.id]
         inner = [each for head in level.inner.get(task.id, ()) for each in head.walk()]
         # Without the subgraph's code, a breakpoint in it shows only as work that has not begun.
-        stopped = any(
+        stopped = bool(progress.gates) or any(
             not (each.progress[part.id].open or part.id in each.inner)
             for each in inner
             for part in each.unfinished

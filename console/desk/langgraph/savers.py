@@ -151,8 +151,7 @@ class Relay(BaseCheckpointSaver[Any]):
         return self.inner.get_next_version(current, channel)
 
     def with_allowlist(self, extra_allowlist: Any) -> Relay:
-        """In strict mode LangGraph adds the state's own classes to the serializer's list."""
-        self.serde.allow(extra_allowlist)
+        """`CheckedSerializer` keeps that list."""
         return self
 
     async def aget_tuple(self, config: Any) -> CheckpointTuple | None:

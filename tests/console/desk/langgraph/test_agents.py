@@ -139,3 +139,13 @@ def test_another_agent_with_the_same_nodes_is_refused(app):
         approve(app.desk(agent(name="support")))
     approve(app.desk())
     assert status(app.desk()) == "done"
+
+
+def test_a_call_that_is_edited_in_the_state_is_asked_about_again_as_it_now_is(app):
+    app.start(agent("per_call"), REQUEST)
+    desk = app.desk()
+    amount = ("messages", 1, "tool_calls", 0, "args", "amount")
+    desk.apply(desk.plan_edit(desk.review("t"), {amount: 50}))
+    approve(desk, question=desk.review("t").open[0].id)
+    assert ran == ["email"]
+    assert [each.calls[0].args["amount"] for each in desk.review("t").open] == [50]

@@ -181,6 +181,17 @@ def test_an_answered_question_is_not_shown_again_at_the_subgraphs_next_breakpoin
     assert (review.open, review.thread.gate[:2]) == ([], ("before", ("pay",)))
 
 
+@pytest.mark.parametrize("checkpointer", [None, True])
+def test_a_breakpoint_after_a_subgraphs_last_node_is_a_pause(app, checkpointer):
+    inner = build("q", q=ask("q")).compile(checkpointer, interrupt_after=["q"])
+    app.start(build("sub", sub=inner).compile())
+    app.invoke(Command(resume="yes"))
+    desk = app.desk()
+    assert (desk.review("t").open, desk.review("t").thread.gate[:2]) == ([], ("after", ("q",)))
+    approve(desk)
+    assert app.state().values["log"] == ["q:v1=yes"]
+
+
 class Verdict(BaseModel):
     risk: int
 

@@ -4,6 +4,8 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import END, START
 from langgraph.types import Command, Send
 from pydantic import BaseModel, Field
@@ -281,6 +283,13 @@ def test_one_field_of_an_object_is_edited_and_it_keeps_its_class(app):
     desk = app.desk()
     desk.apply(desk.plan_edit(desk.review("t"), {("draft", "title"): "new"}))
     assert app.state().values["draft"] == Draft("new")
+
+
+def test_a_strict_serializer_does_not_turn_an_object_into_a_dict(app):
+    app.start(drafts(), {"draft": Draft("old")})
+    strict = InMemorySaver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
+    edit(app.desk(app.graph.copy({"checkpointer": strict})), text="v2")
+    assert app.state().values == {"draft": Draft("old"), "text": "v2"}
 
 
 def test_an_object_whose_class_is_gone_is_never_turned_into_a_dict(app, monkeypatch):
