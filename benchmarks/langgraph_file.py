@@ -61,7 +61,7 @@ async def measure(path: str, whole: bool) -> dict[str, float]:
     import resource
 
     from pausepoint.console.desk import Desk
-    from pausepoint.console.tui import ConsoleApp
+    from pausepoint.console.tui.app import ConsoleApp
     from pausepoint.storage.langgraph import open_file
 
     started = time.perf_counter()
