@@ -63,7 +63,7 @@ class Field:
                 raise FieldError(self.path, str(error)) from None
             value = text
         if self.kind != "json" and value is not None and not _is_number(value):
-            raise FieldError(self.path, f"{text.strip()!r} is not a number.")
+            raise FieldError(self.path, f"{brief(text, 40)!r} is not a number.")
         return value
 
 

@@ -191,7 +191,7 @@ def _find_written(
             continue
         for leaf in _leaves(value):
             if (at := leaf.lower().find(text.lower())) >= 0:
-                start = max(0, at - 20)
+                start = max(0, at - 10)
                 return f"{key}: {'…' if start else ''}{brief(leaf[start : at + 100])}"
     return ""
 

@@ -141,7 +141,8 @@ class Detail(Widget):
             rows.show(document, cursor + moved, (top[0] + moved, top[1]) if top[0] else top)
         if tab is self.history and (step := self.history.wanted_step):
             self.history.wanted_step = None
-            rows.go_to(tab.locate(rows.document, step, 0) or 0)
+            at = tab.locate(rows.document, step, 0) or 0
+            rows.show(rows.document, at, (max(0, at - 3), 0))
         self._moved()
         self.header.redraw()
         self.changed()
@@ -206,7 +207,7 @@ class Detail(Widget):
             )
             self.news_unread = bool(reading and reading.news)
             self.start_over(self.tabs[0])
-            if self.is_mounted:
+            if self.is_mounted and self.screen.is_active:
                 self.call_after_refresh(self.mark_drawn, reading)
         if self.tab_number == 0 or reading is None:
             self.rebuild()

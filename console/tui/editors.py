@@ -122,7 +122,7 @@ class FormDialog(Dialog):
                     else "as a form",
                 )
             )
-        return [*hints, ("escape", "cancel")]
+        return [*hints, ("ctrl+j", "new line"), ("escape", "cancel")]
 
     def on_mount(self) -> None:
         self.set_focus(self._inputs[0])
@@ -184,22 +184,17 @@ class Editor(Dialog):
 
     submit_keys = ("ctrl+s",)
 
-    def __init__(
-        self,
-        title: str,
-        draft: Draft,
-        about: About = tuple,
-        verb: str = "preview",
-        *,
-        outside: bool = False,
-    ) -> None:
-        super().__init__(title, lambda: [*about(), *self._notice()], verb, large=True)
+    def __init__(self, title: str, draft: Draft, *, outside: bool = False) -> None:
+        self._is_small = len(draft.text) < 200 and "\n" not in draft.text
+        super().__init__(title, self._notice, "preview", large=not self._is_small)
         self.draft = draft
         self._outside = outside or len(draft.text) > LARGEST_INLINE
         self._held: str | None = None
         """A text that is too long for the text area, or unsafe in it."""
         self._area = TextArea(
-            compact=True, show_line_numbers=draft.is_json, highlight_cursor_line=False
+            compact=True,
+            show_line_numbers=draft.is_json and not self._is_small,
+            highlight_cursor_line=False,
         )
         self._area.cursor_blink = False
         self._hold(draft.text)
@@ -217,7 +212,9 @@ class Editor(Dialog):
     def on_mount(self) -> None:
         if self._held is None:
             self.set_focus(self._area)
-            if not self.draft.is_json and "\n" not in self.draft.text:
+            if self._is_small and self.draft.is_json:
+                self._area.select_all()
+            elif self._is_small:
                 self._area.move_cursor(self._area.document.end)
         if self._outside:
             self.call_after_refresh(self.press, "ctrl+o")

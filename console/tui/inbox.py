@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from textual.app import ComposeResult
 from textual.widget import Widget
@@ -31,6 +31,15 @@ _PAGE: Final = 50
 _KEPT_PAGES: Final = 12
 
 
+class _Pin(NamedTuple):
+    """The selected thread after it has changed. It keeps its place until the cursor leaves it."""
+
+    place: int
+    row: ThreadRow
+    listed_at: int | None
+    """Where the database now lists it, if that is in the pages in view."""
+
+
 class Inbox(Widget):
     def __init__(self, desk: Desk, spawn: Callable[[Coroutine[Any, Any, Any]], object]) -> None:
         super().__init__(id="inbox")
@@ -48,8 +57,7 @@ class Inbox(Widget):
         self._spawn = spawn
         self._pages: dict[int, list[ThreadRow]] = {}
         self._wanted: set[int] = set()
-        self._pinned: tuple[int, ThreadRow] | None = None
-        """The selected thread, kept in its place after it has moved out of the pages in view."""
+        self._pinned: _Pin | None = None
         self._reading = asyncio.Lock()
 
     def compose(self) -> ComposeResult:
@@ -58,7 +66,7 @@ class Inbox(Widget):
 
     @property
     def total(self) -> int:
-        return sum(self.counts.values()) + (self._pinned is not None)
+        return sum(self.counts.values()) + bool(self._pinned and self._pinned.listed_at is None)
 
     def read_first(self) -> None:
         """Fill the first screen, before there is a screen to keep responsive."""
@@ -86,7 +94,8 @@ class Inbox(Widget):
 
     def following(self, thread_id: str) -> str | None:
         """The next run that waits for a decision, going round to the top at the end."""
-        rows = [row for number in sorted(self._pages) for row in self._pages[number]]
+        places = (page * _PAGE + at for page in sorted(self._pages) for at in range(_PAGE))
+        rows = [row for place in places if (row := self._row(place, fetch=False))]
         ids = [row.thread_id for row in rows]
         at = ids.index(thread_id) if thread_id in ids else -1
         status = rows[at].status if at >= 0 else "paused"
@@ -128,15 +137,16 @@ class Inbox(Widget):
         kept: str | None,
         stray: ThreadRow | None = None,
     ) -> None:
+        was_pinned = self._pinned is not None
         self.counts, self._pages, self._pinned = counts, pages, None
-        places = {
-            row.thread_id: number * _PAGE + at
-            for number, page in pages.items()
-            for at, row in enumerate(page)
-        }
-        cursor = places.get(kept or "", min(self.rows.cursor, self.total))
-        if stray and kept not in places:
-            self._pinned = (cursor, stray)
+        listed_at = self._listed_at(kept)
+        row = stray if listed_at is None else self._row(listed_at)
+        cursor = min(self.rows.cursor, self.total - (listed_at is not None))
+        was = self.selected if self.selected and self.selected.thread_id == kept else None
+        if row and (stray or (was and (was_pinned or was.revision != row.revision))):
+            self._pinned = _Pin(cursor, row, listed_at)
+        elif listed_at is not None:
+            cursor = listed_at
         self.rows.show(Document([Lazy(self.total, self._item)]), cursor)
         if kept and (self.selected is None or self.selected.thread_id != kept):
             self.rows.reveal()
@@ -144,8 +154,8 @@ class Inbox(Widget):
         self._moved()
 
     def _moved(self) -> None:
-        if self._pinned and self._pinned[0] != self.rows.cursor:
-            cursor = self.rows.cursor - (self._pinned[0] < self.rows.cursor)
+        if self._pinned and self._pinned.place != self.rows.cursor:
+            cursor = self._unpinned(self.rows.cursor)
             self._pinned = None
             self.rows.show(Document([Lazy(self.total, self._item)]), cursor)
         before, self.selected = self.selected, self._row(self.rows.cursor) if self.total else None
@@ -153,13 +163,25 @@ class Inbox(Widget):
         if (before and before.thread_id) != (self.selected and self.selected.thread_id):
             self.selection_changed()
 
-    def _row(self, index: int) -> ThreadRow | None:
-        if self._pinned and index >= self._pinned[0]:
-            if index == self._pinned[0]:
-                return self._pinned[1]
-            index -= 1
-        number, at = divmod(index, _PAGE)
-        if number not in self._pages and number not in self._wanted:
+    def _listed_at(self, thread_id: str | None) -> int | None:
+        for number, page in self._pages.items():
+            for at, row in enumerate(page):
+                if row.thread_id == thread_id:
+                    return number * _PAGE + at
+        return None
+
+    def _unpinned(self, index: int) -> int:
+        """A place on the screen as a place in the database's list."""
+        if self._pinned is None:
+            return index
+        index -= index > self._pinned.place
+        return index + (self._pinned.listed_at is not None and index >= self._pinned.listed_at)
+
+    def _row(self, index: int, fetch: bool = True) -> ThreadRow | None:
+        if self._pinned and index == self._pinned.place:
+            return self._pinned.row
+        number, at = divmod(self._unpinned(index), _PAGE)
+        if fetch and number not in self._pages and number not in self._wanted:
             self._wanted.add(number)
             self._spawn(self._fetch(number))
         page = self._pages.get(number, ())
@@ -187,6 +209,8 @@ class Inbox(Widget):
         if row.thread_id in self.marked:
             mark, colour, name = "☑", "human bold", "human bold"
         summary = "damaged" if row.damaged else row.summary or row.status
+        if row.status == "running":
+            summary = f"running {', '.join(dict.fromkeys(row.next))}"
         since = [(age(time.time() - row.updated_at), "dim")]
         return [
             spread([(f"{mark} ", colour), (row.thread_id, name)], since, width),

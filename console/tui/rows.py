@@ -269,8 +269,10 @@ class Rows(Widget):
         return range(first, first + size)
 
     def _resized(self) -> None:
-        self._extent = self.size
-        if self._reveal_when_sized:
+        was_in_view = any(index == self.cursor for index, _ in self._window or ())
+        self._extent, self._window = self.size, None
+        lost = was_in_view and all(index != self.cursor for index, _ in self._view())
+        if self._reveal_when_sized or (lost and self.selects):
             self.reveal()
         self._repaint()
 

@@ -83,6 +83,10 @@ class Console(Screen[None], inherit_bindings=False):
         self.focus_pane(self.inbox.rows)
         self.call_after_refresh(self._after_first_screen)
 
+    def on_screen_resume(self) -> None:
+        # What was read while a dialog covered it is seen only now.
+        self.call_after_refresh(self.detail.mark_drawn, self.detail.reading)
+
     def on_key(self, event: events.Key) -> None:
         event.stop()
         event.prevent_default()

@@ -44,7 +44,7 @@ class Tree:
     """What the reviewer has opened that starts folded, or folded that starts open."""
     focus: Path = ()
     """A part that starts open."""
-    limit: int = 20
+    limit: int = 6
     """How many items of a long list show at first."""
     whole: bool = False
     """Start with nothing folded or cut, as for what a reviewer is asked to approve."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from dataclasses import replace
 
-from pausepoint.console.desk import DeskError, Field, Form, Frame, Run, check
+from pausepoint.console.desk import DeskError, Field, Form, Frame, Run, brief, check
 from pausepoint.console.tui.dialogs import Dialog, Picker
 from pausepoint.console.tui.editors import FormDialog, Prompt
 from pausepoint.console.tui.flows.editing import Editing
@@ -42,7 +42,9 @@ class Branching(Editing):
         names, picked = [engine.name for engine in engines], 0
         if len(engines) > 1:
             current = self.reading.review.thread.graph if self.reading else None
-            options = [(engine.name, ", ".join(engine.shape["nodes"])[:44]) for engine in engines]
+            options = [
+                (engine.name, brief(", ".join(engine.shape["nodes"]), 44)) for engine in engines
+            ]
             picker = Picker("New run of", options, names.index(current) if current in names else 0)
             if (choice := await picker.pick(self.console)) is None:
                 return

@@ -21,7 +21,7 @@ from pausepoint.console.tui.changes import change_blocks
 from pausepoint.console.tui.dialogs import Dialog
 from pausepoint.console.tui.editors import FormDialog, Prompt
 from pausepoint.console.tui.ink import spread
-from pausepoint.console.tui.items import BLANK, Block, Item, long_text, text, unselectable
+from pausepoint.console.tui.items import BLANK, Block, Item, heading, long_text, unselectable
 from pausepoint.console.tui.tree import Tree
 
 _KEYS: Final[dict[str, Choice]] = {"a": "approve", "e": "edit", "r": "reject", "m": "respond"}
@@ -119,7 +119,7 @@ class CallsDialog(Dialog):
             arguments = call.args if edited is None else edited
             yield from unselectable(Tree(index, whole=True).inside((), arguments, 1))
             if edited is not None:
-                yield text(("Edited:", "human"))
+                yield heading("Your edit", style="human")
                 yield from change_blocks(diff_states(to_json(fields_of(call.args) or {}), edited))
             elif verdict and verdict.detail:
                 yield long_text(f"“{verdict.detail}”", "italic", ("  ", ""))

@@ -46,6 +46,13 @@ class Deciding(Flow):
             await self.change(self.desk.approve, review, ask.id)
             await self.console.move_on(review.thread_id, following, "Approved")
 
+    async def answer(self) -> None:
+        """Open the form of the selected question."""
+        await self.ready()
+        if (ask := self._question()) is None:
+            raise DeskError("This question can be answered once the run is paused again.")
+        await self._answer(ask)
+
     async def decide_calls(self, edit: bool = False) -> None:
         """Decide on each of a question's tool calls."""
         await self.ready()

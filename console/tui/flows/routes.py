@@ -24,7 +24,7 @@ async def act(console: Console, action: str) -> None:
     await {
         "approve": decider.approve,
         "reject": decider.reject,
-        "decide": deciding.approve,
+        "decide": deciding.answer,
         "step": deciding.step,
         "edit": branching.edit,
         "edit_outside": lambda: branching.edit(outside=True),

@@ -128,7 +128,8 @@ class HistoryTab(Tab):
             self._searched += 1
             if found:
                 more.append(found)
-                missing = missing and _step(found) != self.wanted_step
+                if missing and _step(found) == self.wanted_step:
+                    missing, self.wanted = False, len(rows) + len(more) + _PAGE
         return more
 
     def _item(self, each: HistoryRow, head: str, columns: tuple[int, int, int]) -> Item:
@@ -140,7 +141,9 @@ class HistoryTab(Tab):
             lanes = lanes.replace("●", "☑").replace("◉", "☑").replace("○", "☑") if marked else lanes
             colour = "human" if marked else "key" if each.current else "dim"
             what, style = _what_happened(entry)
-            inside = "".join(f"{node} › " for node in node_path(entry.ns))
+            # The start of the task's id tells parallel runs of one subgraph apart.
+            task = entry.ns.rpartition(":")[2][:3] if ":" in entry.ns else ""
+            inside = f"{' › '.join(node_path(entry.ns))}{task and '#'}{task} › " if entry.ns else ""
             line = [
                 (lanes.ljust(columns[0]), colour),
                 (f"{entry.step:>{columns[1]}}  ", "dim"),

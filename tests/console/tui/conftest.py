@@ -1,0 +1,19 @@
+import asyncio
+import inspect
+
+import pytest
+
+from tests.console.desk.conftest import office
+
+__all__ = ["office"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    asyncio.run(
+        test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters})
+    )
+    return True

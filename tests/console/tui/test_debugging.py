@@ -1,0 +1,127 @@
+from langchain_core.language_models import GenericFakeChatModel
+
+from pausepoint.engine import get_stream_writer
+from tests.console.tui.person import console
+
+
+async def test_a_branch_from_an_old_checkpoint_shows_beside_the_first(office):
+    office.article()
+    office.desk().approve(office.desk().review("article-1")).wait()
+    async with console(office.desk()) as person:
+        await person.press("3", "j", "j", "f", "j", "enter", "enter")
+        await person.retype("Second try")
+        await person.press("ctrl+s")
+        await person.sees("starts a new branch")
+        await person.press("enter", "a")
+        await person.sees("This run is done.")
+        await person.press("3")
+        await person.sees("✎ edit", "●─╯", "│ ●  3  publish", "◉    4  publish")
+    assert office.values()["published"] == "Second try"
+
+
+async def test_a_replay_says_what_runs_again_and_a_copy_runs_nothing(office):
+    office.article()
+    async with console(office.desk()) as person:
+        await person.press("3", "j", "f", "enter")
+        await person.sees("Runs again: draft")
+        await person.press("enter")
+        await person.sees("●─╯")
+        await person.press("g", "f", "G", "enter")
+        await person.type("copy")
+        await person.press("enter")
+        assert person.selected == "copy"
+    assert (office.ran, office.values("copy")["topic"]) == (["draft"], "prices")
+
+
+async def test_history_is_searched_compared_and_opened(office):
+    office.article()
+    office.desk().approve(office.desk().review("article-1")).wait()
+    async with console(office.desk()) as person:
+        await person.press("3")
+        await person.type("/reviewed")
+        await person.press("enter")
+        await person.sees("1 step", "notes: reviewed", "+ reviewed")
+        await person.press("escape", "d")
+        await person.sees("What step 2 changed", "notes +1 item")
+        await person.press("escape", "space", "G", "k", "space", "d")
+        await person.sees("Step 0 → step 2", "notes +2 items")
+        await person.press("escape", "enter")
+        await person.sees("At step 0")
+        assert "All about" not in person.screen
+
+
+async def test_state_names_kinds_and_writers_and_w_goes_to_the_writer(office):
+    office.article()
+    async with console(office.desk(), (100, 40)) as person:
+        await person.press("2")
+        await person.sees("step 1 by draft", "BinaryOperatorAggregate(add)")
+        assert "branch:to" not in person.screen
+        await person.press("i")
+        await person.sees("branch:to:draft", "draft saw 2")
+        await person.press("y")
+        assert person.app.clipboard == "prices"
+        await person.press("w")
+        await person.sees("Step 0 next: draft")
+
+
+async def test_stepping_and_a_breakpoint_set_from_the_graph(office):
+    office.article(interrupt_before=["draft"])
+    async with console(office.desk()) as person:
+        await person.press("4")
+        await person.sees("│  draft  │  ▶ pending · ◆ before")
+        await person.press(".")
+        await person.sees("│  draft  │  ✓ ran", "review  │  ▶ pending")
+        await person.press("j", "j", "b", "enter")
+        await person.sees("│ publish │  ◆ before")
+        await person.press("a")
+        await person.sees("paused before publish")
+    assert office.ran == ["draft", "review"]
+
+
+async def test_a_failure_shows_its_traceback_and_prints_and_is_retried(office):
+    def fail(state):
+        print("checking \x1b[2J facts")
+        raise TimeoutError("the [b]fact checker is down")
+
+    office.article()
+    office.in_review = fail
+    async with console(office.desk()) as person:
+        await person.press("a")
+        await person.sees(
+            "review raised TimeoutError", "the [b]fact checker is down", "in fail", "a retry"
+        )
+        await person.press("5", "g")
+        await person.sees("kim approved 'review'", r"checking \x1b[2J facts")
+        office.in_review = lambda state: None
+        await person.press("a")
+        await person.sees("This run is done.")
+
+
+async def test_tokens_and_custom_events_show_while_the_node_still_runs(office):
+    def think(state):
+        get_stream_writer()({"progress": 50})
+        GenericFakeChatModel(messages=iter(["Looks fine to me"])).invoke("Well?")
+        office.release.wait()
+
+    office.article()
+    office.in_review = think
+    async with console(office.desk()) as person:
+        await person.press("a", "5")
+        await person.sees("Running", "{progress: 50}", "Looks fine to me")
+        office.release.set()
+        await person.sees("Last run", "✓ publish")
+
+
+async def test_a_node_that_hangs_can_be_cancelled_and_quitting_asks_first(office):
+    office.article()
+    office.in_review = lambda state: office.release.wait()
+    async with console(office.desk()) as person:
+        await person.press("a")
+        await person.sees("1 running", "Running: review")
+        await person.press("q")
+        await person.sees("1 run in progress")
+        await person.press("escape", "x")
+        await person.sees("Cancelling article-1")
+        office.release.set()
+        await person.sees("Cancelled. Continuing runs")
+    assert office.ran == ["review"]

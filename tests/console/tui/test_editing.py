@@ -1,0 +1,105 @@
+import shlex
+import sys
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+
+from pausepoint.engine import MessagesState
+from tests.console.tui.person import console
+
+
+@pytest.fixture
+def editor(monkeypatch):
+    def use(expression, exit_code=0):
+        script = (
+            "import pathlib, sys; file = pathlib.Path(sys.argv[1]); text = file.read_text(); "
+            f"file.write_text({expression}); sys.exit({exit_code})"
+        )
+        monkeypatch.setenv("VISUAL", shlex.join([sys.executable, "-c", script]))
+
+    return use
+
+
+async def test_an_outside_editor_s_text_is_previewed_and_saved(office, editor):
+    office.article()
+    editor(r"'\ufeff' + text.replace('prices', 'costs') + '\n'")
+    async with console(office.desk()) as person:
+        await person.press("E")
+        await person.sees("+ All about costs.")
+        await person.press("enter")
+    assert office.values()["draft"] == "All about costs.\nRead on."
+
+
+async def test_an_editor_s_final_newline_and_a_cancelled_edit_write_nothing(office, editor):
+    office.article()
+    editor(r"text + '\n'")
+    async with console(office.desk()) as person:
+        await person.press("E")
+        await person.sees("Nothing changed")
+        await person.press("e", "x", "ctrl+s", "escape", "escape")
+        await person.sees("Approving runs")
+    assert office.log() == []
+
+
+async def test_text_survives_an_editor_that_fails_or_is_missing(office, editor, monkeypatch):
+    office.article()
+    editor("'Hard work'", exit_code=1)
+    async with console(office.desk()) as person:
+        await person.press("E")
+        await person.sees("Hard work", "exit code 1")
+        monkeypatch.setenv("VISUAL", "no-such-editor")
+        await person.press("ctrl+o")
+        await person.sees("Hard work", "could not run")
+        await person.press("ctrl+s", "enter")
+    assert office.values()["draft"] == "Hard work"
+
+
+async def test_a_long_text_goes_to_the_outside_editor(office, editor):
+    office.article(topic="long line\n" * 20_000)
+    editor("text + ' The end.'")
+    async with console(office.desk()) as person:
+        await person.press("e")
+        await person.sees("+ Read on. The end.")
+        await person.press("enter")
+    assert office.values()["draft"].endswith("Read on. The end.")
+
+
+async def test_bad_json_stays_in_the_editor_and_a_list_is_replaced_not_doubled(office):
+    office.article()
+    async with console(office.desk()) as person:
+        await person.press("2")
+        await person.click("notes")
+        await person.press("e")
+        await person.retype('["drafted", "mine"')
+        await person.press("ctrl+s")
+        await person.sees("not valid JSON", '"mine"')
+        await person.press("]", "ctrl+s")
+        await person.sees("notes +1 item")
+        await person.press("enter")
+    assert office.values()["notes"] == ["drafted", "mine"]
+
+
+async def test_one_message_is_edited_as_text(office):
+    office.hold(
+        "chat",
+        MessagesState,
+        {"messages": [HumanMessage("Hi", id="1"), AIMessage("Go away", id="2")]},
+    )
+    async with console(office.desk()) as person:
+        await person.sees("human Hi", "ai Go away")
+        await person.click("Go away")
+        await person.press("e")
+        await person.retype("Welcome")
+        await person.press("ctrl+s", "enter")
+    assert office.values("chat")["messages"][1] == AIMessage("Welcome", id="2")
+
+
+async def test_a_value_inside_a_paused_subgraph_is_edited(office):
+    office.contract("rent")
+    async with console(office.desk()) as person:
+        await person.press("2", "G", "enter", "G", "k")
+        await person.press("e")
+        await person.sees("Edit clause ")
+        await person.retype("fees")
+        await person.press("ctrl+s", "enter", "1")
+        await person.sees("Asked before the state was edited", "+ fees")

@@ -1,0 +1,253 @@
+import asyncio
+
+import pytest
+
+from tests.console.desk.office import BATCHED, INBOX
+from tests.console.tui.person import console
+
+
+@pytest.mark.parametrize("size", [(80, 24), (130, 40)])
+async def test_the_edited_draft_is_what_is_published(office, size):
+    office.article()
+    async with console(office.desk(), size) as person:
+        await person.sees(
+            "Approving runs: review",
+            "channel version review saw value",
+            "draft 3 –",
+            "All about prices.",
+        )
+        await person.press("e")
+        await person.type("News: ")
+        await person.press("ctrl+s")
+        await person.sees(
+            "Still pending: review", "− All about prices.", "+ News: All about prices."
+        )
+        await person.press("enter")
+        await person.sees("Saved draft.", "kim edited")
+        assert office.ran == []
+        await person.press("a")
+        await person.sees("This run is done.")
+    assert office.values()["published"] == "News: All about prices.\nRead on."
+    assert office.log() == [("kim", "edit"), ("kim", "approve")]
+
+
+async def test_a_skipped_node_never_runs(office):
+    office.article()
+    async with console(office.desk()) as person:
+        await person.press("s")
+        await person.sees("review pending")
+        await person.press("enter")
+        await person.type('{"words": "many"}')
+        await person.press("enter")
+        await person.sees('{"words": "many"}', "'words'")
+        await person.retype('{"words": 7}')
+        await person.press("enter")
+        await person.sees("Skipped: review", "Runs next: publish")
+        await person.press("enter", "a")
+        await person.sees("This run is done.")
+    assert (office.ran, office.values()["words"]) == (["publish"], 7)
+
+
+async def test_a_run_left_at_a_pause_carries_on_after_a_restart(office):
+    office.article(interrupt_before=["review", "publish"])
+    async with console(office.desk()) as person:
+        await person.press("a")
+        await person.sees("paused before publish", "Since the last pause")
+        await person.press("q")
+    async with console(office.desk()) as person:
+        await person.sees("Approving runs: publish")
+        await person.press("a")
+        await person.sees("This run is done.")
+    assert office.ran == ["review", "publish"]
+
+
+async def test_a_pause_after_a_node_shows_what_it_wrote(office):
+    office.article(interrupt_after=["draft"])
+    office.desk().set_breakpoints(office.desk().review("article-1"), [], ["review"])
+    async with console(office.desk()) as person:
+        await person.press("a")
+        await person.sees("paused after review", "review wrote: notes, words")
+
+
+async def test_each_decision_moves_on_to_the_next_run(office):
+    for name in ("third", "second", "first"):
+        office.article(name)
+    async with console(office.desk()) as person:
+        await person.press("a")
+        assert person.selected == "second"
+        await person.press("r", "enter")
+        await person.sees("Ends the run without running review", "needs a reason")
+        await person.type("Too thin")
+        await person.press("enter")
+        assert person.selected == "third"
+    assert [office.status(name) for name in ("first", "second", "third")] == [
+        "done",
+        "rejected",
+        "paused",
+    ]
+    assert office.saver.list_decisions("second")[0].note == "Too thin"
+
+
+@pytest.mark.parametrize(
+    "gaps", [[0, 0], [0.05], [0.5] + [0.03] * 20], ids=["burst", "doubled", "held"]
+)
+async def test_a_doubled_or_held_key_approves_one_run(office, gaps):
+    for number in range(4):
+        office.article(f"article-{number}")
+    async with console(office.desk()) as person:
+        person.hit("a")
+        for gap in gaps:
+            await asyncio.sleep(gap)
+            person.hit("a")
+        await person.sees("Approved article-3")
+    assert len(office.saver.list_decisions()) == 1
+
+
+async def test_an_edit_does_not_send_the_reviewer_back_to_runs_already_passed_over(office):
+    for name in ("fourth", "third", "second", "first"):
+        office.article(name)
+    async with console(office.desk()) as person:
+        await person.press("j", "j", "e", "X", "ctrl+s", "enter")
+        await person.until(lambda: person.main.inbox.selected.summary.count("XAll"))
+        assert person.screen.count("● third") == 1
+        await person.sees("3 of 4")
+        await person.press("a")
+        assert person.selected == "fourth"
+
+
+async def test_a_key_typed_before_a_run_is_drawn_does_not_approve_it(office):
+    office.article("unseen")
+    office.article("seen")
+    async with console(office.desk()) as person:
+        await person.type("ja")
+        assert person.selected == "unseen"
+    assert office.saver.list_decisions() == []
+
+
+async def test_parallel_questions_are_answered_one_by_one_in_a_form(office):
+    office.contract("rent", "pets")
+    async with console(office.desk()) as person:
+        await person.sees("Question 1 of 2 check › judge", "Keep rent?", "Keep pets?")
+        await person.press("a", "s", "tab")
+        await person.type("9")
+        await person.press("ctrl+s")
+        await person.sees("◉\u00a0strike", "risk: 9 is greater than the maximum of 5")
+        await person.press("backspace", "4", "enter")
+        await person.sees("1 of 2 answered")
+        await person.press("a", "ctrl+t")
+        await person.retype('{"decision": "keep", "risk": 1}')
+        await person.press("ctrl+s")
+        await person.sees("This run is done.")
+    assert office.values("lease")["rulings"] == ["rent: strike 4", "pets: keep 1"]
+
+
+async def test_a_plain_question_takes_text_and_is_marked_after_an_edit(office):
+    office.ask("Who signs?")
+    office.edit("ask-1", answer="nobody")
+    async with console(office.desk()) as person:
+        await person.sees("Asked before the state was edited", "sam edited 'answer'", "+ nobody")
+        await person.press("a")
+        await person.type("42")
+        await person.press("enter")
+        await person.sees("This run is done.")
+    assert office.values("ask-1")["answer"] == "42"
+
+
+async def test_one_key_accepts_the_tool_calls_in_view_and_r_gives_their_own_refusal(office):
+    office.ask(INBOX, "second")
+    office.ask(BATCHED, "first")
+    async with console(office.desk()) as person:
+        await person.sees(
+            "refund approve · edit · reject · respond",
+            "amount 120.5",
+            "send_email approve · reject",
+        )
+        await person.press("a", "r")
+        await person.sees("Refuses refund")
+        await person.type("no")
+        await person.press("enter")
+        await person.sees("2 done")
+    assert office.values("first")["answer"] == {"decisions": [{"type": "approve"}] * 2}
+    assert office.values("second")["answer"] == [{"type": "ignore", "args": None}]
+
+
+async def test_calls_that_do_not_fit_on_the_screen_are_not_approved_by_one_key(office):
+    long = {"name": "refund", "args": {"why": "line\n" * 40}}
+    office.ask({**BATCHED, "action_requests": [long, BATCHED["action_requests"][1]]})
+    async with console(office.desk()) as person:
+        await person.press("a")
+        await person.sees("Decide ask-1")
+    assert office.log("ask-1") == []
+
+
+async def test_one_call_is_edited_and_another_rejected(office):
+    office.ask(BATCHED)
+    async with console(office.desk()) as person:
+        await person.press("e", "tab")
+        await person.retype("50")
+        await person.press("ctrl+s")
+        await person.sees("run as edited", "120.5 → 50")
+        await person.press("j", "m")
+        await person.sees("'send_email' allows only: approve, reject")
+        await person.press("r")
+        await person.type("Not yet")
+        await person.press("enter")
+        assert office.log("ask-1") == []
+        await person.press("enter")
+        await person.sees("This run is done.")
+    assert office.values("ask-1")["answer"]["decisions"] == [
+        {
+            "type": "edit",
+            "edited_action": {"name": "refund", "args": {"order": "A-17", "amount": 50}},
+        },
+        {"type": "reject", "message": "Not yet"},
+    ]
+
+
+async def test_marked_runs_are_decided_together_except_those_that_changed_or_need_an_answer(office):
+    office.ask("Why?")
+    for name in ("one", "two", "three"):
+        office.article(name)
+    async with console(office.desk()) as person:
+        await person.press("space", "space", "space", "space")
+        office.edit("two", draft="unseen")
+        await person.press("a")
+        await person.sees("Approve 2 runs?", "two left out", "ask-1 left out. It needs an answer")
+        await person.press("enter")
+        await person.sees("✓ one approved", "✓ three approved")
+        await person.press("escape")
+        await person.sees("2 done")
+        await person.press("*", "r")
+        await person.type("Stale")
+        await person.press("enter")
+        await person.sees("✓ two rejected", "✓ ask-1 rejected")
+    assert office.ran.count("publish") == 2
+
+
+async def test_the_filter_narrows_the_inbox_as_it_is_typed(office):
+    office.ask("Why?")
+    office.article()
+    async with console(office.desk()) as person:
+        await person.type("/node:ask")
+        await person.until(lambda: "article-1" not in person.screen)
+        await person.type(" status:x")
+        await person.sees("'x' is not a status")
+        await person.press("ctrl+w", "enter")
+        assert person.selected == "ask-1"
+        await person.press("escape")
+        await person.sees("article-1")
+        await person.type("/quarrel")
+        await person.sees("No run matches")
+    assert office.saver.list_decisions() == []
+
+
+async def test_an_empty_inbox_says_how_to_start_and_n_starts_a_run(office):
+    async with console(office.desk()) as person:
+        await person.sees("No runs yet.", "Press n")
+        await person.press("n", "enter")
+        await person.type("whales")
+        await person.press("shift+tab")
+        await person.type("mine")
+        await person.press("ctrl+s")
+        await person.sees("All about whales.", "paused before review")
+        assert person.selected == "mine"
