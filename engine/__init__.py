@@ -3,16 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pausepoint.engine.channels.base import BaseChannel
-from pausepoint.engine.channels.kinds import (
-    BinaryOperatorAggregate,
-    Context,
-    EphemeralValue,
-    LastValue,
-    Topic,
-    UntrackedValue,
-)
-from pausepoint.engine.channels.reducers import accumulate_if_relevant, deduplicate, sliding_window
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.checkpoint.threads import Decision, Pause, Thread
 from pausepoint.engine.constants import END, MISSING, START
@@ -43,10 +33,6 @@ from pausepoint.engine.errors import (
     UnsupportedFeatureError,
     missing_extra,
 )
-from pausepoint.engine.graph.branches import BranchSpec
-from pausepoint.engine.graph.builder import StateGraph
-from pausepoint.engine.graph.compiled import CompiledStateGraph
-from pausepoint.engine.graph.retry import RetryPolicy
 from pausepoint.engine.primitives import (
     Command,
     Durability,
@@ -58,15 +44,6 @@ from pausepoint.engine.primitives import (
     StateUpdate,
     StreamMode,
     StreamWriter,
-)
-from pausepoint.engine.runtime.calls import GraphOutput
-from pausepoint.engine.runtime.questions import interrupt
-from pausepoint.engine.runtime.scope import (
-    Runtime,
-    get_config,
-    get_runtime,
-    get_stream_writer,
-    remaining_steps,
 )
 
 if TYPE_CHECKING:
@@ -80,6 +57,33 @@ if TYPE_CHECKING:
     from pausepoint.engine.agents.react import create_react_agent as create_react_agent
     from pausepoint.engine.agents.tools import ToolNode as ToolNode
     from pausepoint.engine.agents.tools import tools_condition as tools_condition
+    from pausepoint.engine.channels.base import BaseChannel
+    from pausepoint.engine.channels.kinds import (
+        BinaryOperatorAggregate,
+        Context,
+        EphemeralValue,
+        LastValue,
+        Topic,
+        UntrackedValue,
+    )
+    from pausepoint.engine.channels.reducers import (
+        accumulate_if_relevant,
+        deduplicate,
+        sliding_window,
+    )
+    from pausepoint.engine.graph.branches import BranchSpec
+    from pausepoint.engine.graph.builder import StateGraph
+    from pausepoint.engine.graph.compiled import CompiledStateGraph
+    from pausepoint.engine.graph.retry import RetryPolicy
+    from pausepoint.engine.runtime.calls import GraphOutput
+    from pausepoint.engine.runtime.questions import interrupt
+    from pausepoint.engine.runtime.scope import (
+        Runtime,
+        get_config,
+        get_runtime,
+        get_stream_writer,
+        remaining_steps,
+    )
 
 __all__ = [
     "END",
@@ -146,18 +150,35 @@ __all__ = [
     "sliding_window",
 ]
 
-# These need langchain-core, which takes ten times as long to import as all the rest.
-_AGENTS = {
-    "AgentState": "react",
-    "InjectedState": "injection",
-    "MessagesState": "messages",
-    "REMOVE_ALL_MESSAGES": "messages",
-    "ToolCallRequest": "injection",
-    "ToolNode": "tools",
-    "ToolRuntime": "injection",
-    "add_messages": "messages",
-    "create_react_agent": "react",
-    "tools_condition": "tools",
+# Loaded on first use: browsing threads needs none of these, and the agents need langchain-core.
+_LAZY = {
+    "agents.injection": ("InjectedState", "ToolCallRequest", "ToolRuntime"),
+    "agents.messages": ("MessagesState", "REMOVE_ALL_MESSAGES", "add_messages"),
+    "agents.react": ("AgentState", "create_react_agent"),
+    "agents.tools": ("ToolNode", "tools_condition"),
+    "channels.base": ("BaseChannel",),
+    "channels.kinds": (
+        "BinaryOperatorAggregate",
+        "Context",
+        "EphemeralValue",
+        "LastValue",
+        "Topic",
+        "UntrackedValue",
+    ),
+    "channels.reducers": ("accumulate_if_relevant", "deduplicate", "sliding_window"),
+    "graph.branches": ("BranchSpec",),
+    "graph.builder": ("StateGraph",),
+    "graph.compiled": ("CompiledStateGraph",),
+    "graph.retry": ("RetryPolicy",),
+    "runtime.calls": ("GraphOutput",),
+    "runtime.questions": ("interrupt",),
+    "runtime.scope": (
+        "Runtime",
+        "get_config",
+        "get_runtime",
+        "get_stream_writer",
+        "remaining_steps",
+    ),
 }
 _LACKING = {
     "entrypoint": "functional API",
@@ -178,10 +199,11 @@ _LACKING = {
 def __getattr__(name: str) -> Any:
     if name in _LACKING:
         raise UnsupportedFeatureError(f"Pausepoint does not have LangGraph's {_LACKING[name]}.")
-    if name not in _AGENTS:
+    home = next((module for module, names in _LAZY.items() if name in names), None)
+    if home is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        module = import_module(f"{__name__}.agents.{_AGENTS[name]}")
+        module = import_module(f"{__name__}.{home}")
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != "langchain_core":
             raise

@@ -24,8 +24,9 @@ Reason: TypeAlias = Literal["before", "after", "question"]
 Breakpoints: TypeAlias = Literal["*"] | tuple[str, ...]
 Action: TypeAlias = Literal[
     "approve", "answer", "reject", "edit", "skip", "retry", "replay", "fork", "supersede",
-    "breakpoints", "prune", "delete",
+    "breakpoints", "prune", "delete", "damaged",
 ]  # fmt: skip
+"""`damaged` stands in for an entry of the log that can no longer be read."""
 
 
 class Gate(NamedTuple):

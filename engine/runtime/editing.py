@@ -15,7 +15,7 @@ from pausepoint.engine.runtime.perform import enter, route
 from pausepoint.engine.runtime.revision import mark_edited, match_sends, state_after_edit
 from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.state import State, same
-from pausepoint.engine.runtime.task import Task
+from pausepoint.engine.runtime.task import Task, listed
 
 
 class Edit(NamedTuple):
@@ -66,7 +66,8 @@ def revise(run: Run, edits: Sequence[Edit], driver: Driver) -> Steps[Revised]:
         for task, all_writes in finished.items()
         if (taken := [w for w in all_writes if not any(w is rest for rest in task.writes or ())])
     ]
-    results += [(edit.author, edit.author, edit.writes) for edit in edits]
+    keys = {task.node.name: task.key for task in reversed(listed(replaced))}
+    results += [(keys.get(edit.author, edit.author), edit.author, edit.writes) for edit in edits]
 
     standing = {}
     for name, edit in by_node.items():

@@ -14,10 +14,10 @@ from pausepoint.engine.primitives import Interrupt, StreamMode
 from pausepoint.engine.runtime.effects import Bell, Emit, Steps
 from pausepoint.engine.runtime.outputs import as_result
 from pausepoint.engine.runtime.revision import with_finished
+from pausepoint.engine.runtime.task import Task, listed
 
 if TYPE_CHECKING:
     from pausepoint.engine.runtime.run import Run
-    from pausepoint.engine.runtime.task import Task
 
 
 def stream_modes(given: str | Sequence[str]) -> frozenset[str]:
@@ -82,8 +82,10 @@ class Events:
         above = [sink for sink in run.outer.events.sinks if sink.subgraphs] if run.outer else []
         self.sinks: list[Sink] = [*above, run.sink] if run.sink else above
         self.modes: frozenset[str] = frozenset().union(*(sink.modes for sink in self.sinks))
-        self.keys: str | Collection[str] = run.options.output_keys or run.plan.state_keys
-        self._any_key = self.keys is run.plan.state_keys and self.keys == run.output_keys
+        self.keys: str | Collection[str] = run.output_keys
+        if run.sink and run.sink.yielded and not run.options.output_keys:
+            self.keys = run.plan.state_keys
+        self._any_key = run.output_keys == run.plan.state_keys
         self._tasks = not self.modes.isdisjoint(("tasks", "debug"))
 
     def emit(self, mode: str, data: Any) -> None:
@@ -127,7 +129,7 @@ class Events:
             run.source if is_stored else "loop" if run.mark.step > run.first_step + 1 else "input"
         )
         parent_id = run.parent_id if is_stored else run.stored_mark and run.stored_mark.id
-        tasks = sorted(run.tasks, key=lambda task: isinstance(task.key, str))
+        tasks = self._announced(run.tasks)
         payload = {
             "config": self.config_of(run.mark.id),
             "parent_config": self.config_of(parent_id) if parent_id else None,
@@ -137,6 +139,12 @@ class Events:
             "tasks": [self._task_summary(task) for task in tasks],
         }
         self._trace("checkpoints", "checkpoint", run.mark.step, payload)
+
+    def _announced(self, tasks: Sequence[Task]) -> list[Task]:
+        """Sends, then nodes by name; after an edit, in the order of a snapshot."""
+        if self.run.source == "update":
+            return listed(tasks)
+        return sorted(tasks, key=lambda task: isinstance(task.key, str))
 
     def _task_summary(self, task: Task) -> dict[str, Any]:
         summary: dict[str, Any] = {"id": task.id, "name": task.node.name}
@@ -161,7 +169,7 @@ class Events:
 
     def tasks_begin(self, tasks: Sequence[Task]) -> None:
         if self._tasks:
-            for task in sorted(tasks, key=lambda task: isinstance(task.key, str)):
+            for task in self._announced(tasks):
                 if task.node.name != START:
                     self._trace("tasks", "task", task.mark.step + 1, self._start_of(task))
         for task in tasks:

@@ -64,13 +64,12 @@ class Frame:
         return self.versions.get(channel, 0) > self.seen.get(node.name, {}).get(channel, 0)
 
     def due(self) -> list[Node]:
-        """The triggered nodes, by name. A deferred one waits until nothing else is left."""
+        """The triggered nodes, by name. Deferred ones wait until no other is triggered."""
         armed = self.armed
-        if len(armed) == 1 and not self.sends:
+        if len(armed) <= 1:
             return [*armed.values()]
         nodes = sorted({*armed.values()}, key=lambda node: node.name)
-        prompt = [node for node in nodes if not node.defer]
-        return prompt if prompt or self.sends else nodes
+        return [node for node in nodes if not node.defer] or nodes
 
     def advance(self, tasks: Sequence[Task], state: State) -> None:
         """End a step: adopt its state, use up its triggers, and follow its edges."""

@@ -83,8 +83,6 @@ def _supersteps(run: Run, driver: Driver) -> Steps[None]:
             _save(run, tasks, upcoming, gate, is_last=bool(gate or out_of_steps or not upcoming))
         run.tasks = upcoming
 
-        if gate is not None and gate.reason == "after":
-            raise GraphInterrupt(gates=[gate])
         if out_of_steps:
             raise _out_of_steps(run, gate)
         if run.modes:
@@ -109,6 +107,7 @@ def _ready(run: Run, tasks: Sequence[Task]) -> Sequence[Task]:
             task.error = GraphInterrupt(asked, task.progress.gates)
             run.events.task_ended(task)
         else:
+            task.is_saved = False
             ready.append(task)
     return ready
 
@@ -124,6 +123,10 @@ def _raise_unless_complete(run: Run, tasks: Sequence[Task]) -> None:
                 raise task.error
         if len(pauses) < len(unfinished):
             raise Cancelled
+        if run.parent is None:
+            # Writes that clash should fail the step now, before anyone acts on its questions.
+            done = [write for task in tasks for write in task.writes or () if write[0] != PARENT]
+            run.state_after(tasks, done, isolate=True)
         asked = [item for pause in pauses for item in pause.interrupts]
         raise GraphInterrupt(asked, [gate for pause in pauses for gate in pause.gates])
     if run.leaves_for_parent:
@@ -143,10 +146,10 @@ def _apply(run: Run, tasks: Sequence[Task]) -> Sequence[Task]:
             task.stop(error)
         raise
     run.frame.advance(tasks, state)
-    if writes:
-        run.events.state_written(writes)
-        if run.handoff is not None and task.node.name != START:
-            run.handoff.writes += writes
+    if run.handoff is not None and task.node.name != START:
+        run.handoff.writes += writes
+    if shown := writes or [write for each in tasks for write in each.shown or ()]:
+        run.events.state_written(shown)
     return run.move_on(run.mark.step + 1)
 
 

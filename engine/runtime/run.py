@@ -206,8 +206,10 @@ class Run:
             return self.frame.state.after(writes, isolate)
         except ConcurrentWriteError as clash:
             key = clash.key
-            names = [t.node.name for t in tasks if any(k == key for k, _ in t.writes or writes)]
-            raise ConcurrentWriteError(key, names, clash.overwrites) from None
+            names = [t.node.name for t in tasks if any(k == key for k, _ in t.writes or ())]
+            raise ConcurrentWriteError(
+                key, names or [tasks[0].node.name], clash.overwrites
+            ) from None
 
     def checkpoint(
         self,
@@ -256,7 +258,13 @@ class Run:
         self.mark.notes["amends"] = [self.source, self.parent_id]
         if "gate" in old:
             self.mark.notes["gate"] = old["gate"]
-        self.checkpoint(source, self.tasks, results, exact=True, **details)
+        own = self.metadata
+        if self.loaded is not None and self.stored_mark and self.loaded.id == self.stored_mark.id:
+            self.metadata = extras_of(self.loaded)
+        try:
+            self.checkpoint(source, self.tasks, results, exact=True, **details)
+        finally:
+            self.metadata = own
 
     def drifted(self) -> list[str]:
         """The keys whose value was changed in place, and not written, since it was stored."""
@@ -316,3 +324,8 @@ def origin_of(saved: CheckpointTuple) -> tuple[Source, str | None]:
         return amends[0], amends[1]
     parent = saved.parent_config
     return saved.metadata["source"], parent["configurable"]["checkpoint_id"] if parent else None
+
+
+def extras_of(saved: CheckpointTuple) -> dict[str, Any]:
+    """The part of a checkpoint's metadata that is the same for a whole run."""
+    return {key: value for key, value in saved.metadata.items() if key not in ("source", "step")}

@@ -15,8 +15,7 @@ from pausepoint.engine.runtime.outputs import as_result
 from pausepoint.engine.runtime.revision import with_finished
 from pausepoint.engine.runtime.run import Run, origin_of
 from pausepoint.engine.runtime.state import State
-from pausepoint.engine.runtime.stopping import listed
-from pausepoint.engine.runtime.task import join_ns, node_path, task_path
+from pausepoint.engine.runtime.task import join_ns, listed, node_path, task_path
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph
@@ -72,8 +71,8 @@ def history(
             parent_id = saved.parent_config["configurable"]["checkpoint_id"]
             if "amends" in saved.checkpoint.get("notes", {}):
                 amended.add(parent_id)
-            elif saved.metadata["source"] == "loop":
-                outcomes[parent_id] = saved.checkpoint.get("results", [])
+            elif saved.metadata["source"] in ("loop", "update"):
+                outcomes.setdefault(parent_id, []).extend(saved.checkpoint.get("results", ()))
 
     if before and (newer := saver.read(checkpoint_config(thread_id, ns, _named_id(before)))):
         note(newer)
@@ -112,7 +111,9 @@ def _snapshot(
         if is_live and (writes := [w for task in in_order for w in task.progress.writes or ()]):
             state = with_finished(state, writes)
         values = state.select(plan.state_keys)
-    results = {key: writes for key, _, writes in outcome or ()}
+    results: dict[Any, Any] = {key: writes for key, _, writes in outcome or ()}
+    if not is_live:
+        results = {task.key: task.progress.writes for task in pending} | results
     tasks = tuple(_task(plan, task, results.get(task.key), thread_id, ns) for task in pending)
     source, parent_id = origin_of(saved)
     parents = saved.metadata.get("parents")
@@ -131,12 +132,7 @@ def _snapshot(
         saved.checkpoint["ts"],
         config_of(parent_id) if parent_id else None,
         tasks,
-        tuple(
-            item
-            for task, shown in zip(pending, tasks, strict=True)
-            for item in shown.interrupts
-            if outcome is not None or task.progress.writes is None
-        ),
+        tuple(item for task in tasks for item in task.interrupts),
     )
 
 

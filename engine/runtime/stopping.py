@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -20,7 +19,7 @@ from pausepoint.engine.runtime import summary
 from pausepoint.engine.runtime.config import context_values, split_configurable
 from pausepoint.engine.runtime.effects import Cancelled, Io, Steps
 from pausepoint.engine.runtime.run import Run
-from pausepoint.engine.runtime.task import Task
+from pausepoint.engine.runtime.task import listed
 
 GRACE_SECONDS = 0.2
 """How long a cancelled or timed-out call waits for sync nodes before it leaves them behind."""
@@ -129,11 +128,6 @@ def description(run: Run, earlier: Settings | None = None) -> dict[str, Any]:
     )
     named = {"graph": run.graph.given_name} if run.graph.given_name else {}
     return {"settings": settings, "shape": run.plan.shape, **named}
-
-
-def listed(tasks: Sequence[Task]) -> list[Task]:
-    """Tasks as a snapshot lists them: Sends, then nodes in the order in which they were added."""
-    return sorted(tasks, key=lambda t: -1 if isinstance(t.key, int) else t.run.plan.rank[t.key])
 
 
 def _outcome(run: Run, stopped: BaseException | None) -> tuple[Status, dict[str, Any]]:

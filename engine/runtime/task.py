@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from pausepoint.engine.runtime.marks import Mark
     from pausepoint.engine.runtime.run import Run
     from pausepoint.engine.runtime.state import State
+
+_tracking = threading.Lock()
 
 
 class Task:
@@ -127,8 +130,10 @@ class Task:
 
     def track(self) -> Progress:
         """Its progress, made on first use."""
-        progress: Progress = vars(self).setdefault("progress", Progress())
-        return progress
+        if self.progress is None:
+            with _tracking:  # A node's own threads may be the first to ask.
+                self.progress = self.progress or Progress()
+        return self.progress
 
     def resume_from(self, progress: Progress) -> None:
         self.progress = progress
@@ -148,7 +153,7 @@ class Task:
             }
             answered = {key: each for key, each in known.items() if each.answer is not MISSING}
             progress.questions = answered | now
-            progress.latest, progress.gates = [*now], [*error.gates]
+            progress.latest, progress.gates = [*now] or progress.latest, [*error.gates]
 
     def is_waiting(self) -> bool:
         """Whether nothing has been decided for it since it paused."""
@@ -184,3 +189,8 @@ def node_path(ns: str) -> list[str]:
     """The nodes that a namespace passes through, without task ids and call numbers."""
     parts = (part.partition(":") for part in ns.split(NS_SEPARATOR) if part)
     return [name for name, colon, _ in parts if colon or not name.rpartition("/")[2].isdigit()]
+
+
+def listed(tasks: Sequence[Task]) -> list[Task]:
+    """Tasks as a snapshot lists them: Sends, then nodes in the order in which they were added."""
+    return sorted(tasks, key=lambda t: -1 if isinstance(t.key, int) else t.run.plan.rank[t.key])

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from time import time
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config, iso_time
 from pausepoint.engine.checkpoint.session import Lane, Prepared, Step
@@ -129,10 +129,8 @@ def _branch(level: Level, kept: list[PendingTask], parents: dict[str, str]) -> l
     clock.stay_above(level.head_id or saved.id)
     notes = {k: v for k, v in old.get("notes", {}).items() if k in ("causes", "wide", "owner")}
     notes["task_ids"] = {repr(task.key): task.id for task in kept}
-    metadata: Any = {k: v for k, v in saved.metadata.items() if k not in ("source", "step")}
-    metadata["parents"] = parents
     step = Step(
-        clock.next(), time(), "fork", saved.metadata["step"] + 1, metadata,
+        clock.next(), time(), "fork", saved.metadata["step"] + 1, {"parents": parents},
         old["channel_values"], old["channel_versions"], old["versions_seen"], (), (),
         old.get("pending_sends", []), old.get("triggered", []), [], notes, (),
     )  # fmt: skip
@@ -144,7 +142,7 @@ def _branch(level: Level, kept: list[PendingTask], parents: dict[str, str]) -> l
     level.saved = CheckpointTuple(
         checkpoint_config(saved.config["configurable"]["thread_id"], level.ns, step.id),
         {**old, "id": step.id, "ts": iso_time(step.ts), "notes": notes, "results": []},
-        metadata | {"source": "fork", "step": step.step},
+        {"source": "fork", "step": step.step, "parents": parents},
         saved.config,
         [(each.task_id, channel, value) for each in progress for channel, value in each.writes],
     )

@@ -18,7 +18,7 @@ from pausepoint.engine.runtime.editing import Edit, revise
 from pausepoint.engine.runtime.effects import Driver, Io, Steps
 from pausepoint.engine.runtime.ledger import Ledger
 from pausepoint.engine.runtime.outputs import read_output
-from pausepoint.engine.runtime.run import Options, Run
+from pausepoint.engine.runtime.run import Options, Run, extras_of
 from pausepoint.engine.runtime.stopping import description, position, waiting_details
 from pausepoint.engine.runtime.subgraph import namespace_of
 from pausepoint.engine.runtime.task import Task, is_within
@@ -103,10 +103,7 @@ def _open(root: Run) -> Run:
         run.clock.stay_above(level.head_id or "")
         run.keeps_tasks = is_current
         if level.saved is not None:
-            inherited = {
-                k: v for k, v in level.saved.metadata.items() if k not in ("source", "step")
-            }
-            run.metadata = inherited | run.metadata
+            run.metadata = extras_of(level.saved) | run.metadata
         if inner is not None and level.task is not None:
             checks.require_nodes(run)
             task = next(task for task in run.tasks if task.key == level.task.key)
