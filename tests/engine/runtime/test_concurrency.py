@@ -1,0 +1,194 @@
+import asyncio
+import contextvars
+import threading
+import time
+
+import pytest
+from langchain_core.runnables import RunnableLambda
+from typing_extensions import TypedDict
+
+from pausepoint import engine
+from tests.engine.runtime.peers import OURS, THREAD, Log, alike, logs, refused
+
+
+def sends(node, count):
+    builder = engine.StateGraph(Log).add_node("work", node)
+    builder.set_conditional_entry_point(lambda s: [engine.Send("work", n) for n in range(count)])
+    return builder.compile()
+
+
+@pytest.mark.parametrize(("width", "config"), [(32, {}), (50, {"max_concurrency": 50})])
+def test_sync_tasks_of_a_step_run_at_the_same_time(run, width, config):
+    everyone = threading.Barrier(width, timeout=10)
+    graph = sends(lambda n: {"log": [everyone.wait()]}, width)
+    assert sorted(run(graph).invoke({}, config)["log"]) == list(range(width))
+
+
+def test_async_tasks_of_a_step_all_run_at_the_same_time():
+    everyone = asyncio.Barrier(200)
+
+    async def meet(n):
+        return {"log": [await asyncio.wait_for(everyone.wait(), 10)]}
+
+    assert len(asyncio.run(sends(meet, 200).ainvoke({}))["log"]) == 200
+
+
+def test_max_concurrency_bounds_sync_and_async_tasks(run):
+    running, widths = set(), []
+
+    def work(n):
+        running.add(n)
+        time.sleep(0.002)
+        widths.append(len(running))
+        running.remove(n)
+
+    async def later(n):
+        running.add(n)
+        await asyncio.sleep(0.002)
+        widths.append(len(running))
+        running.remove(n)
+
+    run(sends(RunnableLambda(work, afunc=later), 12)).invoke({}, {"max_concurrency": 2})
+    run(sends(work, 12)).invoke({}, {"max_concurrency": 2})
+    assert (len(widths), max(widths)) == (24, 2)
+
+
+def test_a_sync_node_does_not_block_the_event_loop():
+    started, go = threading.Event(), threading.Event()
+    graph = OURS.chain(Log, ("wait", lambda state: started.set() or {"log": [go.wait(5)]}))
+
+    async def main():
+        running = asyncio.create_task(graph.ainvoke({}))
+        while not started.is_set():
+            await asyncio.sleep(0.001)
+        go.set()
+        return await running
+
+    assert asyncio.run(main()) == {"log": [True]}
+
+
+@alike
+def test_nodes_see_the_callers_context_variables_and_keep_their_own(lib, run):
+    user = contextvars.ContextVar("user", default="unset")
+
+    def swap(state):
+        seen = user.get()
+        user.set("node")
+        return {"log": [seen]}
+
+    async def call(graph):
+        user.set("async caller")
+        return await graph.ainvoke({}), user.get()
+
+    for build in (lib.chain, lib.fan):
+        graph = build(Log, ("a", swap), ("b", swap))
+        user.set("caller")
+        yield graph.invoke({}), user.get(), asyncio.run(call(graph))
+
+
+@alike
+def test_a_slow_step_times_out_and_can_be_tried_again(lib, run):
+    delays = [0, 0.3]
+    graph = lib.chain(Log, logs("a"), ("slow", lambda state: time.sleep(delays.pop())), saved=True)
+    yield refused(TimeoutError, run(graph.copy({"step_timeout": 0.1})).invoke, {}, THREAD)
+    yield run(graph).get_state(THREAD).values
+    time.sleep(0.3)
+    yield run(graph).invoke(None, THREAD)
+
+
+@alike
+def test_cancelling_a_run_cancels_its_nodes_and_keeps_what_finished(lib, run):
+    seen = []
+
+    async def main():
+        started = asyncio.Event()
+
+        async def slow(state):
+            if not seen:
+                started.set()
+                try:
+                    await asyncio.sleep(10)
+                except asyncio.CancelledError:
+                    seen.append("cancelled")
+                    raise
+            return {"log": ["slow"]}
+
+        graph = lib.chain(
+            Log, logs("a"), ("inner", lib.chain(TypedDict("Own", {"log": list}), slow)), saved=True
+        )
+        running = asyncio.create_task(graph.ainvoke({}, THREAD))
+        await started.wait()
+        running.cancel()
+        await asyncio.wait([running])
+        state = await graph.aget_state(THREAD)
+        return (
+            running.cancelled(),
+            seen,
+            state.values,
+            state.next,
+            await graph.ainvoke(None, THREAD),
+        )
+
+    yield asyncio.run(main())
+
+
+@alike
+def test_a_failure_cancels_async_siblings_and_keeps_finished_ones(lib, run):
+    seen = []
+
+    async def quick(state):
+        return {"log": ["quick"]}
+
+    async def fail(state):
+        await asyncio.sleep(0.02)
+        raise KeyError
+
+    async def slow(state):
+        try:
+            await asyncio.sleep(10)
+        finally:
+            seen.append("stopped")
+
+    graph = lib.fan(Log, ("quick", quick), ("fail", fail), ("slow", slow), saved=True)
+    yield refused(KeyError, asyncio.run, graph.ainvoke({}, THREAD)), seen
+    yield run(graph).get_state(THREAD).values, run(graph).get_state(THREAD).next
+
+
+@alike
+def test_a_caller_may_leave_a_stream_early_and_go_on_later(lib, run):
+    graph = lib.chain(Log, logs("a"), ("ask", lambda s: {"text": lib.interrupt("?")}), saved=True)
+    for event in graph.stream({}, THREAD):
+        if "__interrupt__" in event:
+            break
+    yield graph.invoke(lib.Command(resume="y"), THREAD)
+
+    async def main():
+        async for event in graph.astream({}, THREAD):
+            if "a" in event:
+                break
+        await asyncio.sleep(0.05)
+        async for event in graph.astream(None, THREAD):
+            if "__interrupt__" in event:
+                await asyncio.sleep(0.05)
+                return await graph.ainvoke(lib.Command(resume="z"), THREAD)
+
+    yield asyncio.run(main())
+
+
+def test_one_graph_serves_many_threads_at_once():
+    graph = OURS.fan(Log, ("a", lambda s: {"log": [s["text"]]}), logs("b"), saved=True)
+    names = [str(n) for n in range(40)]
+    calls = [{"text": name} for name in names], [{"thread_id": name} for name in names]
+    assert [each["log"] for each in graph.batch(*calls)] == [[name, "b"] for name in names]
+    results = asyncio.run(graph.abatch(*calls))
+    assert [each["log"] for each in results] == [[name, "b"] * 2 for name in names]
+
+
+def test_a_stream_holds_its_thread_until_it_is_closed():
+    graph = OURS.chain(Log, logs("a"), logs("b"), saved=True)
+    events = graph.stream({}, THREAD)
+    next(events)
+    with pytest.raises(engine.ThreadBusyError):
+        graph.invoke(None, THREAD)
+    events.close()
+    assert graph.invoke(None, THREAD) == {"log": ["a", "b"]}
