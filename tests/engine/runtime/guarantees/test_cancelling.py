@@ -1,0 +1,195 @@
+"""A run that is cancelled keeps its finished work, and holds its thread while a node runs."""
+
+import asyncio
+import threading
+
+import pytest
+
+from pausepoint.engine import START, Command, StateGraph, ThreadBusyError
+from tests.engine.drivers import State, asks, line, says, side_by_side, stored, thread
+from tests.engine.runtime.guarantees.jobs import NESTINGS
+from tests.storage.savers import eventually
+
+PLACES = {"root": lambda builder, **options: builder, **NESTINGS}
+
+
+class SlowAction:
+    """A sync node that goes on until it is let go."""
+
+    def __init__(self):
+        self.runs = 0
+        self.started, self.let_go = threading.Event(), threading.Event()
+
+    def __call__(self, state):
+        self.runs += 1
+        self.started.set()
+        assert self.let_go.wait(30)
+        return {"log": ["paid"]}
+
+
+async def idle(state):
+    return None
+
+
+async def to_idle(state):
+    return "idle"
+
+
+def with_an_async_router(pay):
+    builder = StateGraph(State).add_node("pay", pay).add_node("idle", idle).add_edge(START, "pay")
+    return builder.add_conditional_edges("pay", to_idle)
+
+
+SHAPES = {
+    "sync graph": lambda pay: line(pay=pay, then=lambda _: None),
+    "async successor": lambda pay: line(pay=pay, idle=idle),
+    "async sibling": lambda pay: side_by_side(pay=pay, idle=idle),
+    "async router": with_an_async_router,
+    "sync subgraph": lambda pay: line(sub=line(pay=pay).compile(), idle=idle),
+    "called subgraph": lambda pay: NESTINGS["called"](line(pay=pay, then=lambda _: None)),
+    "mixed subgraph": lambda pay: line(sub=line(pay=pay, idle=idle).compile()),
+}
+
+
+async def invoke(graph):
+    await graph.ainvoke({"log": []}, thread())
+
+
+async def stream(graph):
+    async for _ in graph.astream({"log": []}, thread()):
+        pass
+
+
+async def stream_events(graph):
+    async for _ in graph.astream_events({"log": []}, thread()):
+        pass
+
+
+@pytest.mark.parametrize("call", [invoke, stream, stream_events])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_sync_node_that_outlasts_a_cancel_is_not_run_twice(shape, call, monkeypatch):
+    for module in ("stopping", "asyncio_driver"):
+        monkeypatch.setattr(f"pausepoint.engine.runtime.{module}.GRACE_SECONDS", 0.01)
+    pay = SlowAction()
+    graph = stored(SHAPES[shape](pay))
+
+    async def main():
+        running = asyncio.create_task(call(graph))
+        await asyncio.to_thread(pay.started.wait, 30)
+        running.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await running
+        with pytest.raises(ThreadBusyError):
+            await graph.ainvoke(None, thread())
+        pay.let_go.set()
+        await asyncio.to_thread(eventually, lambda: is_free(graph))
+        assert graph.get_thread(thread()).status in ("cancelled", "done")
+        return await graph.ainvoke(None, thread())
+
+    assert (asyncio.run(main())["log"], pay.runs) == (["paid"], 1)
+
+
+def is_free(graph):
+    try:
+        graph.checkpointer.claim("t").release()
+    except ThreadBusyError:
+        return False
+    return True
+
+
+def test_a_sync_node_is_not_run_twice_because_an_async_sibling_failed():
+    pay, failures = SlowAction(), [ConnectionError()]
+
+    async def flaky(state):
+        await asyncio.to_thread(pay.started.wait, 30)
+        if failures:
+            asyncio.get_running_loop().call_later(0.05, pay.let_go.set)
+            raise failures.pop()
+
+    graph = stored(side_by_side(pay=pay, flaky=flaky))
+    with pytest.raises(ConnectionError):
+        asyncio.run(invoke(graph))
+    assert (asyncio.run(graph.ainvoke(None, thread()))["log"], pay.runs) == (["paid"], 1)
+
+
+def test_a_sync_node_that_outlasts_the_step_timeout_is_not_run_twice(run):
+    pay = SlowAction()
+    graph = stored(line(pay=pay))
+    with pytest.raises(TimeoutError):
+        run(graph.copy({"step_timeout": 0.1})).invoke({}, thread())
+    pay.let_go.set()
+    eventually(lambda: is_free(graph))
+    assert graph.get_thread(thread()).status == "failed"
+    assert (run(graph).invoke(None, thread())["log"], pay.runs) == (["paid"], 1)
+
+
+@pytest.mark.parametrize("place", ["root", "node", "deep"])
+def test_a_cancelled_async_node_is_retried_with_its_answer(place, nodes):
+    async def main():
+        started = asyncio.Event()
+
+        async def slow(state):
+            update = asks("?")(state)
+            if not started.is_set():
+                started.set()
+                await asyncio.Event().wait()
+            return update
+
+        graph = stored(PLACES[place](side_by_side(a=nodes.does("a"), slow=slow)))
+        await invoke(graph)
+        running = asyncio.create_task(graph.ainvoke(Command(resume="yes"), thread()))
+        await started.wait()
+        running.cancel()
+        await asyncio.wait([running])
+        assert graph.get_thread(thread()).status == "cancelled"
+        return await graph.ainvoke(None, thread())
+
+    assert (asyncio.run(main())["log"], nodes.ran) == (["a", "yes"], ["a"])
+
+
+@pytest.mark.parametrize("driver", ["sync", "async"])
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_stream_left_at_any_event_resumes_at_once(driver, place, nodes, durability):
+    builder = side_by_side(**nodes.says("a", "b")).add_node("c", nodes.does("c"))
+    builder.add_node("publish", nodes.publishes()).add_edge(["a", "b"], "c")
+    builder.add_edge("c", "publish")
+    gates = {"interrupt_before": ["publish"]}
+    graph = stored(PLACES[place](builder, **gates), **(gates if place == "root" else {}))
+    options = {"stream_mode": ["updates", "values"], "subgraphs": True, "durability": durability}
+    events = len(list(graph.stream({"log": []}, thread(), **options)))
+
+    def leave(config, left):
+        for _ in graph.stream({"log": []}, config, **options):
+            if not (left := left - 1):
+                break
+        if graph.get_pause(config) is None:
+            graph.invoke(None, config)
+
+    async def leave_async(config, left):
+        async for _ in graph.astream({"log": []}, config, **options):
+            if not (left := left - 1):
+                break
+        if await graph.aget_pause(config) is None:
+            await graph.ainvoke(None, config)
+
+    for count in range(1, events + 1):
+        nodes.ran.clear()
+        config = thread(str(count))
+        leave(config, count) if driver == "sync" else asyncio.run(leave_async(config, count))
+        assert (sorted(nodes.ran), graph.get_pause(config).nodes) == (["a", "b", "c"], ("publish",))
+        assert graph.invoke(None, config)["log"] == ["a", "b", "c", "published None"]
+
+
+def test_ctrl_c_cancels_the_run_and_frees_its_thread():
+    presses = [KeyboardInterrupt()]
+
+    def interrupted(state):
+        if presses:
+            raise presses.pop()
+
+    graph = stored(line(a=says("a"), b=interrupted))
+    with pytest.raises(KeyboardInterrupt):
+        graph.invoke({}, thread())
+    assert graph.get_thread(thread()).status == "cancelled"
+    assert graph.invoke(None, thread()) == {"log": ["a"]}
