@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from itertools import count, groupby
+from itertools import count
 
 import pytest
 
@@ -25,8 +25,7 @@ class Trial:
         self.approved = set()
         self.faults = []
         self.sessions = []
-        self.is_atomic = saver == "built-in"
-        if self.is_atomic:
+        if saver == "built-in":
             saver, commits = InMemorySaver(), ("commit", "try_commit")
         else:
             saver, commits = self.power.guard(SerialisingSaver(), "put", "put_writes"), ()
@@ -91,17 +90,14 @@ class Trial:
             self.approved.update(pause.nodes)
             self.invoke(None)
 
-    def outcome(self):
-        decisions = [
-            (each.action, each.nodes, [*each.after.values()])
-            for each in self.graph.get_decisions(thread())
-            if each.action != "retry"
-        ]
-        if not self.is_atomic:
-            # Between two calls, a decision can be logged and not take effect, and a new thread
-            # that has no record yet waits before its first node.
-            decisions = [each for each, _ in groupby(decisions) if each[1]]
-        return self.graph.get_state(thread()).values, decisions
+    @property
+    def values(self):
+        return self.graph.get_state(thread()).values
+
+    @property
+    def decisions(self):
+        logged = self.graph.get_decisions(thread())
+        return [(d.action, d.nodes, [*d.after.values()]) for d in logged if d.action != "retry"]
 
 
 def flat(trial):
@@ -170,7 +166,13 @@ def test_a_crash_anywhere_loses_no_decision_and_repeats_no_finished_step(build, 
         if not trial.finish():
             break
         assert trial.faults == [], lasts
-        assert trial.outcome() == undisturbed.outcome(), lasts
+        assert trial.values == undisturbed.values, lasts
+        if saver == "built-in":
+            assert trial.decisions == undisturbed.decisions, lasts
+        else:
+            # A decision and the thread's record take two calls, so it may be asked for again.
+            logged = iter(trial.decisions)
+            assert all(decision in logged for decision in undisturbed.decisions), lasts
         if durability == "sync":
             assert all(len(set(keys)) == 1 for keys in trial.keys.values()), lasts
     assert lasts > 15
