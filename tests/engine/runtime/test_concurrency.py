@@ -169,8 +169,9 @@ def test_a_caller_may_leave_a_stream_early_and_go_on_later(lib, run):
         await asyncio.sleep(0.05)
         async for event in graph.astream(None, THREAD):
             if "__interrupt__" in event:
-                await asyncio.sleep(0.05)
-                return await graph.ainvoke(lib.Command(resume="z"), THREAD)
+                break
+        await asyncio.sleep(0.05)
+        return await graph.ainvoke(lib.Command(resume="z"), THREAD)
 
     yield asyncio.run(main())
 
@@ -192,3 +193,23 @@ def test_a_stream_holds_its_thread_until_it_is_closed():
         graph.invoke(None, THREAD)
     events.close()
     assert graph.invoke(None, THREAD) == {"log": ["a", "b"]}
+
+
+@pytest.mark.parametrize("subgraphs", [False, True], ids=["own events", "with subgraphs"])
+def test_a_streamed_question_is_stored_and_can_be_answered_at_once(subgraphs):
+    inner = OURS.chain(Log, ("ask", lambda state: {"text": engine.interrupt("?")}))
+    graph = OURS.fan(Log, ("inner", inner), ("slow", lambda state: time.sleep(0.02)), saved=True)
+    options = {"stream_mode": ["updates", "messages"], "subgraphs": subgraphs}
+    answer = engine.Command(resume="yes")
+
+    async def answer_async():
+        async for event in graph.astream({}, THREAD, **options):
+            if "__interrupt__" in event[-1]:
+                break
+        assert (await graph.aget_thread(THREAD)).status == "paused"
+        return await graph.ainvoke(answer, THREAD)
+
+    events = graph.stream({}, THREAD, **options)
+    next(event for event in events if "__interrupt__" in event[-1])
+    assert graph.invoke(answer, THREAD)["text"] == "yes"
+    assert asyncio.run(answer_async())["text"] == "yes"
