@@ -385,3 +385,12 @@ def test_setting_breakpoints_is_logged_and_leaves_the_pause_as_it_is(job, nodes)
     assert (job.questions, job.pause.reason, job.actions) == (asked, "question", ["breakpoints"])
     with job.unchanged(), pytest.raises(ValueError, match="nowhere"):
         job.call("set_breakpoints", job.config, ["nowhere"], [])
+
+
+def test_a_failed_thread_can_be_rejected(anywhere, nodes):
+    job = anywhere(line(a=nodes.fails_once("a")))
+    with pytest.raises(ConnectionError):
+        job.start()
+    job.reject()
+    job.resume()
+    assert (job.status, job.thread.failure, nodes.ran) == ("rejected", None, ["a"])

@@ -18,7 +18,7 @@ from pausepoint.engine import (
     interrupt,
 )
 from tests.engine.drivers import State, line, side_by_side
-from tests.engine.runtime.guarantees.jobs import NESTINGS
+from tests.engine.runtime.guarantees.jobs import NESTINGS, as_node
 
 
 class Model(pydantic.BaseModel):
@@ -310,12 +310,104 @@ def test_an_edit_of_an_old_checkpoint_makes_a_branch(anywhere, nodes):
 def test_a_preview_shows_what_the_edit_would_do_and_stores_nothing(anywhere, nodes):
     builder = side_by_side(ask=nodes.asks("ask"), b=nodes.does("b"))
     job = anywhere(builder.add_node("c", nodes.does("c")).add_edge("ask", "c")).start()
-    for values, as_node in (({"log": ["x"]}, None), ({"text": "y"}, "ask")):
+    for values, author in (({"log": ["x"]}, None), ({"text": "y"}, "ask")):
         with job.unchanged():
-            shown = job.call("preview_update", job.inner, values, as_node)
-        job.edit(values, as_node)
+            shown = job.call("preview_update", job.inner, values, author)
+        job.edit(values, author)
         real = job.inner_state
         assert (shown.values, shown.next) == (real.values, real.next)
         assert shown.interrupts == real.interrupts
     with pytest.raises(InvalidUpdateError):
         job.call("preview_update", job.inner, {"count": "many"})
+
+
+def test_skipping_a_subgraph_drops_its_questions_and_breakpoints(nested, nodes):
+    job = nested(line(ask=nodes.asks("ask"), b=nodes.does("b"))).start()
+    job.edit({"log": ["instead"]}, "sub", at=job.config)
+    assert (job.status, job.questions, job.state.values["log"]) == ("done", {}, ["instead"])
+
+
+def test_skipping_the_last_node_of_a_subgraph_hands_its_values_to_the_parent(nested, nodes):
+    job = nested(line(**nodes.says("a", "b")), interrupt_before=["b"]).start()
+    job.edit({"log": ["instead"]}, "b")
+    assert (job.resume()["log"], nodes.ran) == (["a", "instead"], ["a"])
+
+
+def test_an_edit_inside_one_of_parallel_subgraphs_leaves_the_other_as_it_is(job, nodes):
+    inner = line(
+        ask=lambda s: {"log": [f"{s['text']}{s.get('count')}={interrupt(s['text'])}"]}
+    ).compile()
+    builder = StateGraph(State).add_node("each", inner)
+    builder.add_conditional_edges(START, lambda s: [Send("each", {"text": t}) for t in "ab"])
+    job = job(builder).start()
+    asked = job.questions
+    job.edit({"count": 1})
+    assert job.questions == asked
+    job.answer_to("b", 2)
+    assert job.answer(1)["log"] == ["a1=1", "bNone=2"]
+
+
+def test_an_update_given_with_the_approval_reaches_the_paused_subgraph(job, nodes):
+    job = job(as_node(line(publish=nodes.publishes()), interrupt_before=["publish"])).start(
+        {"text": "old"}
+    )
+    assert job.call("invoke", Command(update={"text": "new"}), job.config)["log"] == [
+        "published new"
+    ]
+
+
+def test_an_update_given_with_a_subgraphs_config_edits_the_subgraph(nested, nodes):
+    job = nested(line(publish=nodes.publishes()), interrupt_before=["publish"]).start(
+        {"text": "old"}
+    )
+    assert job.call("invoke", Command(update={"text": "new"}), job.inner)["log"] == [
+        "published new"
+    ]
+
+
+def test_a_question_that_is_no_longer_asked_is_closed(anywhere):
+    job = anywhere(
+        line(a=lambda s: {"log": [interrupt("big") if s["count"] > 9 else "auto"]})
+    ).start({"count": 10})
+    job.edit({"count": 1})
+    assert job.resume()["log"] == ["auto"]
+
+
+def test_a_clash_of_parallel_writes_is_mended_by_an_edit(anywhere, nodes):
+    job = anywhere(
+        side_by_side(
+            a=nodes.does("a", lambda _: {"text": "a"}), b=nodes.does("b", lambda _: {"text": "b"})
+        )
+    )
+    with pytest.raises(InvalidUpdateError):
+        job.start()
+    job.edit({"text": "both"})
+    assert (job.resume()["text"], len(nodes.ran)) == ("both", 2)
+
+
+@pytest.mark.parametrize("texts", ["a", "ab"])
+def test_replacing_a_list_in_a_sent_subgraph_keeps_the_other_results(job, texts):
+    inner = line(a=lambda state: {"log": [state["text"]]}, ask=lambda state: interrupt("?"))
+    job = job(fan_out(inner.compile())).start({"value": ["a", "b", "c"], "log": ["earlier"]})
+    for text, task in zip(texts, job.state.tasks, strict=False):
+        job.edit({"log": Overwrite([text.upper()])}, at=task.state)
+    job.answer({each.id: None for each in job.state.interrupts})
+    expected = [text.upper() if text in texts else text for text in "abc"]
+    assert (job.status, job.state.values["log"]) == ("done", ["earlier", *expected])
+
+
+def test_an_edit_keeps_the_route_that_a_reviewer_chose(job, nodes):
+    builder = graph_of(**nodes.says("a", "b"))
+    builder.add_conditional_edges("a", lambda state: interrupt("where to?"))
+    job = job(builder, interrupt_before=["b"]).start()
+    job.answer("b")
+    job.edit({"text": "x"})
+    assert job.resume()["log"] == ["a", "b"]
+
+
+def test_an_edit_keeps_a_question_under_two_remembering_subgraphs(job, nodes):
+    remembering = NESTINGS["remembering"]
+    job = job(remembering(remembering(line(ask=nodes.asks("ask"))))).start()
+    asked = job.questions
+    job.edit({"count": 1}, at=job.config)
+    assert job.questions == asked

@@ -65,7 +65,9 @@ def test_no_order_of_decisions_repeats_an_action_or_passes_a_breakpoint(nestings
             job.answer_to(question, f"re {question}", durability=durability)
         elif move in ("edit", "edit inside", "append"):
             values = {"log": ["note"]} if move == "append" else {"count": number}
-            job.edit(values, at=None if move == "edit inside" else job.config)
+            # A node that calls a graph gives it its input once, so that graph is edited directly.
+            is_inside = move == "edit inside" or (move == "append" and "called" in nestings)
+            job.edit(values, at=None if is_inside else job.config)
             assert sorted(job.questions) == asked
         elif move == "fork":
             job = job.fork(str(number))

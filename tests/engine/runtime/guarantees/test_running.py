@@ -295,3 +295,46 @@ def test_exit_durability_stores_the_pauses_and_decisions_only(job, nodes):
     job.resume(durability="exit")
     assert [each.next for each in job.history()] == [(), ("c",)]
     assert (job.status, job.actions) == ("done", ["approve"])
+
+
+def test_a_remembering_subgraph_in_a_loop_hands_each_write_over_once(job, nodes):
+    class Inner(TypedDict):
+        log: Annotated[list, operator.add]
+        calls: Annotated[int, operator.add]
+
+    inner = line(Inner, a=lambda s: {"calls": 1}, ask=lambda s: {"log": [interrupt(s["calls"])]})
+    builder = as_node(inner, checkpointer=True)
+    job = job(
+        builder.add_conditional_edges("sub", lambda s: "sub" if len(s["log"]) < 3 else END)
+    ).start()
+    for calls in (1, 2, 3):
+        job.answer_to(calls, calls)
+    assert job.state.values["log"] == [1, 2, 3]
+
+
+def test_time_travel_on_a_remembering_subgraph_forgets_the_other_branch(job, nodes):
+    class Inner(TypedDict):
+        calls: Annotated[int, operator.add]
+        count: int
+
+    inner = line(Inner, a=lambda s: {"calls": 1}, b=lambda s: {"count": s["calls"]})
+    job = job(as_node(inner, checkpointer=True)).start()
+    assert job.resume(job.before("sub"))["count"] == 1
+
+
+def test_a_replay_from_the_root_runs_the_subgraph_afresh_and_stops_at_its_breakpoint(nested, nodes):
+    job = nested(line(**nodes.says("a", "b")), interrupt_before=["b"]).start()
+    job.resume()
+    job.resume(job.before("sub"))
+    assert (job.pause.nodes, nodes.ran) == (("b",), ["a", "b", "a"])
+    assert job.resume()["log"] == ["a", "b"]
+
+
+def test_a_replay_inside_a_subgraph_stops_again_at_the_parents_breakpoint(job, nodes):
+    sub = line(**nodes.says("a", "b")).compile(interrupt_before=["b"])
+    job = job(line(sub=sub, publish=nodes.publishes()), interrupt_before=["publish"]).start()
+    old = job.inner_state.config
+    job.resume()
+    job.resume()
+    assert job.resume(old)["log"] == ["a", "b"]
+    assert job.pause.nodes == ("publish",)
