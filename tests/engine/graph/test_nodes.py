@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableConfig, RunnableLambda, RunnablePas
 from langchain_core.tools import tool
 from pydantic import BaseModel
 
+from pausepoint import engine
 from pausepoint.engine import END, START
 from tests.engine.runtime.peers import THREAD, Log, alike, logs, refused
 
@@ -263,9 +264,10 @@ def test_an_error_says_which_node_raised_it(lib, run):
     yield ["'divide'" in note for note in getattr(raised.value, "__notes__", ())]
 
 
-@alike
-def test_a_generator_node_gives_its_last_update(lib, run):
+def test_a_generator_or_a_runnable_is_not_taken_for_an_update(run):
     def talk(state):
         yield {"text": "x"}
 
-    yield run(lib.chain(Log, talk)).invoke({})
+    for node in (talk, lambda state: RunnableLambda(talk)):
+        with pytest.raises(engine.InvalidUpdateError, match="Expected a dict of the keys"):
+            run(OURS.chain(Log, ("a", node))).invoke({})

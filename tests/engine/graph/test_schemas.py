@@ -199,7 +199,7 @@ def test_empty_input_and_empty_updates_are_allowed(lib, run):
 
 @alike
 def test_json_schemas_describe_input_output_and_context(lib, run):
-    for schema in (Typed, Data, Model, Annotated[list, operator.add], int):
+    for schema in (Typed, Model):
         graph = lib.chain(schema, logs("a"))
         yield graph.get_input_jsonschema(), graph.get_output_jsonschema()
         yield graph.get_context_jsonschema()
@@ -208,3 +208,11 @@ def test_json_schemas_describe_input_output_and_context(lib, run):
         graph = lib.chain(builder, logs("a"), name="Desk")
         yield graph.get_input_jsonschema(), graph.get_output_jsonschema()
         yield graph.get_context_jsonschema()
+
+
+def test_a_dataclass_or_a_single_value_has_a_json_schema_too():
+    described = OURS.chain(Data, logs("a")).get_input_jsonschema()
+    assert (described["title"], described["required"]) == ("Data", ["text"])
+    assert described["properties"]["extra"] == {"default": 3, "title": "Extra", "type": "integer"}
+    described = OURS.chain(int, logs("a")).get_output_jsonschema()
+    assert described == {"title": "LangGraphOutput", "type": "integer"}

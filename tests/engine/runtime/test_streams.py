@@ -164,7 +164,7 @@ def test_messages_of_subgraphs_are_tokens_only_when_asked_for(lib, run):
 
 
 @alike
-def test_messages_are_found_in_a_state_class_and_in_a_list_state(lib, run):
+def test_messages_are_found_in_a_state_class_and_in_a_state_of_one_value(lib, run):
     class Model(BaseModel):
         messages: list = []
 
@@ -172,6 +172,8 @@ def test_messages_are_found_in_a_state_class_and_in_a_list_state(lib, run):
     yield spoken(run(graph).stream({}, stream_mode="messages"))
     graph = lib.chain(Annotated[list, operator.add], ("a", lambda state: [AIMessage("x")]))
     yield spoken(run(graph).stream([], stream_mode="messages"))
+    graph = lib.chain(dict, ("a", lambda state: {"messages": [AIMessage("x")]}))
+    yield spoken(run(graph).stream({}, stream_mode="messages"))
 
 
 def events_of(graph, *args, **options):

@@ -1,5 +1,6 @@
 import asyncio
 import operator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import pytest
@@ -229,3 +230,58 @@ def test_a_retried_subgraph_does_not_repeat_its_saved_steps(run, saver, starts):
     builder = engine.StateGraph(Text).add_node("inner", inner, retry_policy=policy)
     run(builder.set_entry_point("inner").compile(saver())).invoke({"text": ""}, THREAD)
     assert len(calls) == starts
+
+
+@alike
+def test_a_graph_that_a_node_leaves_running_in_the_background_finishes(lib, run):
+    inner, later = lib.chain(Text, appends("a")), []
+
+    async def main():
+        ended = asyncio.Event()
+
+        async def afterwards():
+            await ended.wait()
+            return await inner.ainvoke({"text": ""})
+
+        async def start(state):
+            later.append(asyncio.create_task(afterwards()))
+
+        await lib.chain(Text, start, saved=True).ainvoke({}, THREAD)
+        ended.set()
+        return await later[0]
+
+    yield asyncio.run(main())
+
+
+@alike
+def test_a_node_may_give_up_on_its_subgraph_and_go_on(lib, run):
+    broken, whole = lib.chain(Text, ("fail", lambda s: 1 / 0)), lib.chain(Text, *map(appends, "ab"))
+
+    def cope(state):
+        with pytest.raises(ZeroDivisionError):
+            broken.invoke(state)
+        return next(iter(whole.stream(state)))["a"]
+
+    yield run(lib.chain(Text, cope, appends("z"), saved=True)).invoke({"text": ""}, THREAD)
+
+
+@alike
+def test_a_subgraph_called_from_another_thread_or_event_loop_can_ask(lib, run):
+    inner = asking(lib)
+
+    def on_thread(state, config):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(inner.invoke, state, config).result()
+
+    for node in (on_thread, lambda state: asyncio.run(inner.ainvoke(state))):
+        graph = run(lib.chain(Text, ("call", node), saved=True))
+        yield graph.invoke({"text": ""}, THREAD), graph.invoke(lib.Command(resume="!"), THREAD)
+
+
+@alike
+def test_a_graph_with_its_own_saver_and_thread_runs_apart_from_its_caller(lib, run):
+    other, inner = {"configurable": {"thread_id": "other"}}, asking(lib, saved=True)
+    graph = lib.chain(
+        Text, ("call", lambda state: {"text": inner.invoke(state, other)["text"]}), saved=True
+    )
+    yield run(graph).invoke({"text": ""}, THREAD), run(inner).get_state(other).next
