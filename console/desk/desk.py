@@ -286,8 +286,15 @@ class Desk(Archive):
             return review.thread.settings[:2]
         return self.engine(review).breakpoints(review.thread)
 
-    def set_breakpoints(self, review: Review, before: Sequence[str], after: Sequence[str]) -> None:
-        engine, act = self._acting(review)
+    def set_breakpoints(
+        self,
+        review: Review,
+        before: Sequence[str],
+        after: Sequence[str],
+        *,
+        note: str | None = None,
+    ) -> None:
+        engine, act = self._acting(review, note)
         engine.set_breakpoints(act, _with_nodes(engine, (), before), _with_nodes(engine, (), after))
 
     def diagnose(self, review: Review) -> str | None:

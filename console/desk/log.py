@@ -22,7 +22,7 @@ _VERBS: Final[dict[Action, str]] = {
 
 def describe(decision: Decision) -> str:
     """What the reviewer did, as in "edited 'draft'"."""
-    if decision.action not in _VERBS:
+    if decision.action == "damaged":
         return "(this entry is damaged)"
     names = decision.after if decision.action == "edit" else decision.nodes
     if decision.action in ("breakpoints", "fork", "prune", "delete"):

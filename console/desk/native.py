@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
@@ -50,9 +51,7 @@ class NativeEngine(Engine):
         return "*" if before == "*" else tuple(before), "*" if after == "*" else tuple(after)
 
     def set_breakpoints(self, act: Act, before: Breakpoints, after: Breakpoints) -> None:
-        self._graph.set_breakpoints(
-            act.run_config(), before, after, expect=act.expect, reviewer=act.reviewer
-        )
+        self._graph.set_breakpoints(act.run_config(), before, after, **_signed(act))
 
     def values(self, act: Act, ns: str, checkpoint_id: str) -> Mapping[str, Any]:
         return self._by_key(self._graph.get_state(act.run_config(ns, checkpoint_id)).values, ns)
@@ -90,11 +89,15 @@ class NativeEngine(Engine):
         before, after = launch.breakpoints or self.breakpoints(act.thread)
         # Given per call, an empty list of breakpoints would stand for the compiled ones.
         graph = self._graph.copy({"interrupt_before_nodes": before, "interrupt_after_nodes": after})
+        # Tokens come from langchain, which a graph that has not imported it need not have.
+        modes = [
+            mode for mode in STREAM_MODES if mode != "messages" or sys.modules.get("langchain_core")
+        ]
         stream = graph.astream(
             given,
             act.run_config(launch.ns, launch.checkpoint_id),
             context=act.context,
-            stream_mode=list(STREAM_MODES),
+            stream_mode=modes,
             subgraphs=True,
             single_step=launch.single_step,
             **_signed(act),

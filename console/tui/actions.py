@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import sys
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Final
 
@@ -36,25 +37,29 @@ class Actions:
         self.say = console.status.say
         self.busy = False
         """An action is under way. Keys typed meanwhile were meant for its dialog, not for here."""
+        self._busy_since = 0.0
         self._turn = asyncio.Lock()
         self._last = ("", 0.0)
         self._filter_text = ""
 
     def perform(self, action: str, key: str, at: float) -> None:
         (previous, then), self._last = self._last, (key, at)
-        if action == "quit":
+        if self.busy:
+            # Waiting for a graph that never loads must not be a trap.
+            if key == "ctrl+c" or (action == "quit" and at - self._busy_since > REPEAT_DELAY):
+                self.console.spawn(self.quit())
+        elif action == "quit":
             self.console.spawn(self.quit())
-        elif self.busy:
-            return
         elif action == "filter":
             self.begin_filter()
         elif action == "move" and self.console.pane is self.inbox.rows and not self._turn.locked():
             self.inbox.rows.navigate(key)
         elif action in _ACTING:
             gap = at - then if previous == key else REPEAT_DELAY
-            if action not in ("approve", "step") or (gap > DOUBLED and self._was_drawn(at)):
-                self.busy = True
-                self.console.spawn(self._act(action, key, at, gap))
+            if not self._runs_at_once(action) or (gap > DOUBLED and self._was_drawn(at)):
+                self._begin(action, key, at, gap)
+            elif gap > DOUBLED and self.detail.reading:
+                self.say(f"Nothing ran: this had only just been drawn. Press {key} again.", "warn")
         else:
             self.console.spawn(self._in_turn(getattr(self, action), key))
 
@@ -88,8 +93,7 @@ class Actions:
             detail.state.visiting = detail.history.selected
             await detail.switch(1)
         elif asked and detail.reading:
-            self.busy = True
-            self.console.spawn(self._act("decide", key, 0, REPEAT_DELAY))
+            self._begin("decide", key, time.monotonic(), REPEAT_DELAY)
         elif selected is not None:
             detail.tab.toggled ^= {selected}
             await detail.load()
@@ -102,7 +106,7 @@ class Actions:
             await detail.switch(2)
         elif detail.tab is history and (history.marked or history.query):
             history.marked, history.query = [], history.query if history.marked else ""
-            history.wanted_step = key_ if isinstance(key_ := detail.rows.key, Step) else None
+            history.wanted_step = step if isinstance(step := detail.rows.key, Step) else None
             await detail.load()
             detail.rebuild()
         elif self.inbox.marked:
@@ -273,12 +277,19 @@ class Actions:
     def _was_drawn(self, at: float) -> bool:
         reading = self.detail.reading
         shown = reading is not None and reading.review.thread_id == self.detail.thread_id
-        return bool(self.inbox.marked) or (shown and at >= self.detail.drawn_at)
+        return shown and at >= self.detail.drawn_at
+
+    def _runs_at_once(self, action: str) -> bool:
+        """Whether a key may set nodes going with no preview."""
+        return action == "step" or (action == "approve" and not self.inbox.marked)
+
+    def _begin(self, action: str, key: str, at: float, gap: float) -> None:
+        self.busy, self._busy_since = True, at
+        self.console.spawn(self._act(action, key, at, gap))
 
     async def _act(self, action: str, key: str, at: float, gap: float) -> None:
         from pausepoint.console.tui.flows.routes import act
 
-        seen = self.detail.reading
         try:
             if action == "approve" and gap < REPEAT_DELAY:
                 # This may be the first repeat of a held key. If it is, the second is on its way.
@@ -287,8 +298,7 @@ class Actions:
                     return
             async with self._turn:
                 await self.detail.load()
-            changed = self.detail.reading is not seen or self.detail.news_unread
-            if changed and action in ("approve", "step") and not self.inbox.marked:
+            if self._runs_at_once(action) and (self.detail.news_unread or not self._was_drawn(at)):
                 self.detail.news_unread = False
                 await self.detail.switch(0)
                 raise DeskError(

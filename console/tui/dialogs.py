@@ -18,7 +18,7 @@ from pausepoint.console.text import visible
 from pausepoint.console.tui.bar import Bar
 from pausepoint.console.tui.ink import Line, fit, wrap
 from pausepoint.console.tui.items import Block, Document, Item
-from pausepoint.console.tui.keys import DOUBLED, hint_line, typed_key
+from pausepoint.console.tui.keys import DOUBLED, REPEAT_GAP, hint_line, typed_key
 from pausepoint.console.tui.rows import Rows
 
 About: TypeAlias = Callable[[], Iterable[Block]]
@@ -34,13 +34,21 @@ class Dialog(ModalScreen[bool]):
     selects: ClassVar[bool] = False
 
     def __init__(
-        self, title: str, about: About, verb: str | None = "confirm", *, large: bool = False
+        self,
+        title: str,
+        about: About,
+        verb: str | None = "confirm",
+        *,
+        large: bool = False,
+        consequential: bool = False,
     ) -> None:
         super().__init__(classes="-large" if large else "")
         self.heading, self.about, self.verb = title, about, verb
         self.submit: Submit | None = None
         self.recover: Callable[[], Awaitable[list[Block]]] | None = None
         """After a conflict: reads the thread again, and returns what changed."""
+        self.consequential = consequential
+        """Confirming runs nodes, so an enter that is being held down does not count."""
         self.problem = ""
         self.rows = Rows("about", selects=self.selects)
         self.rows.active = True
@@ -49,6 +57,7 @@ class Dialog(ModalScreen[bool]):
         self._footer = Bar(self._draw_footer, "dialog-keys")
         self._footer.clicked = self.press
         self._working = False
+        self._entered_at = 0.0
         self._drawn_at = float("inf")
 
     def compose(self) -> ComposeResult:
@@ -68,7 +77,6 @@ class Dialog(ModalScreen[bool]):
 
     def on_mount(self) -> None:
         self.redraw()
-        self.call_after_refresh(self._mark_drawn)
 
     def redraw(self) -> None:
         self.rows.show(Document([*self._news, *self.about()]))
@@ -79,9 +87,17 @@ class Dialog(ModalScreen[bool]):
     def on_key(self, event: events.Key) -> None:
         # A key that was already on its way must not confirm what nobody has seen.
         early = event.time < self._drawn_at and event.key in self.submit_keys
-        if early or self.press(typed_key(event)):
+        repeated = False
+        if event.key == "enter" and self.guards_enter():
+            repeated, self._entered_at = event.time - self._entered_at < REPEAT_GAP, event.time
+            if not (early or repeated or self._working):
+                self.start(self._submit_unless_held(event.time))
+        if early or repeated or self.press(typed_key(event)):
             event.stop()
             event.prevent_default()
+
+    def guards_enter(self) -> bool:
+        return self.consequential
 
     def press(self, key: str) -> bool:
         if self._working:
@@ -112,6 +128,11 @@ class Dialog(ModalScreen[bool]):
         if self.submit is None or await self.submit() is not False:
             self.dismiss(True)
 
+    async def _submit_unless_held(self, at: float) -> None:
+        await asyncio.sleep(REPEAT_GAP)
+        if self._entered_at == at:
+            await self._submit()
+
     async def _attempt(self, work: Awaitable[object]) -> None:
         self.problem = ""
         try:
@@ -126,10 +147,9 @@ class Dialog(ModalScreen[bool]):
         if self.is_attached:
             self.redraw()
 
-    def _mark_drawn(self) -> None:
-        self._drawn_at = time.monotonic()
-
     def _draw_footer(self, width: int) -> list[Line]:
+        if self._drawn_at == float("inf"):
+            self._drawn_at = time.monotonic()
         problem = wrap([(self.problem[:1_000], "bad bold")], width)[:5] if self.problem else []
         return [*(problem or [[]]), hint_line(self.hints(), width)]
 

@@ -96,8 +96,9 @@ class FormDialog(Dialog):
         verb: str = "submit",
         *,
         switches: bool = True,
+        consequential: bool = False,
     ) -> None:
-        super().__init__(title, about, verb)
+        super().__init__(title, about, verb, consequential=consequential)
         self.form, self.start_value, self.switches = form, start, switches
         self._inputs: list[Entry | Chooser] = []
         self._other = Form(form.schema, (Field((), "json", True, hint="JSON"),))
@@ -126,6 +127,11 @@ class FormDialog(Dialog):
 
     def on_mount(self) -> None:
         self.set_focus(self._inputs[0])
+
+    def guards_enter(self) -> bool:
+        """A held enter would walk through the fields, and submit their defaults."""
+        untouched = [each.text for each in self._inputs] == self.form.texts(self.start_value)
+        return self.consequential and untouched and self.focused is self._inputs[-1]
 
     def press(self, key: str) -> bool:
         if key == "ctrl+t" and self.switches:

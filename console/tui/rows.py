@@ -22,6 +22,7 @@ from pausepoint.console.tui.items import Document, Item
 _CACHED_ITEMS: Final = 400
 _GUTTERS: Final = 3
 """The cursor's bar on the left; a space and the scroll bar on the right."""
+_LOOKAHEAD: Final = 2
 _TALLEST_DIALOG: Final = 100
 
 
@@ -81,7 +82,7 @@ class Rows(Widget):
         self.moved()
 
     def reveal(self) -> None:
-        """Scroll no further than it takes to bring the cursor's item into view."""
+        """Scroll the cursor's item into view, with the start of what follows it."""
         self._reveal_when_sized = not self._extent.height
         if self.document and self._extent.height:
             if (self.cursor, 0) <= self.top:
@@ -90,7 +91,7 @@ class Rows(Widget):
                     self.top = self._shifted(self.top, -1)
             else:
                 bottom = (self.cursor, len(self._lines(self.cursor)) - 1)
-                lowest = self._shifted(bottom, 1 - self._extent.height)
+                lowest = self._shifted(self._shifted(bottom, _LOOKAHEAD), 1 - self._extent.height)
                 self.top = max(self.top, min(lowest, (self.cursor, 0)))
         self._repaint()
 

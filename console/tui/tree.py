@@ -25,6 +25,7 @@ _ROLES: Final = {"human": "human", "user": "human", "ai": "key", "assistant": "k
 _SHORT: Final = 60
 _PREVIEW_CHARACTERS: Final = 600
 _PREVIEW_LINES: Final = 8
+_LONGEST_MESSAGE: Final = 20_000
 _DEEPEST_INDENT: Final = 12
 
 
@@ -44,14 +45,19 @@ class Tree:
     """What the reviewer has opened that starts folded, or folded that starts open."""
     focus: Path = ()
     """A part that starts open."""
-    limit: int = 6
-    """How many items of a long list show at first."""
+    limit: int = 12
+    """How many items of a long list show at first. A conversation shows half as many."""
     whole: bool = False
     """Start with nothing folded or cut, as for what a reviewer is asked to approve."""
 
     def is_open(self, path: Path, value: Any) -> bool:
         nested = as_message(value) is None and not isinstance(value, str)
-        at_first = self.whole or path == self.focus or (nested and len(path) == 1)
+        at_first = (
+            self.whole
+            or (path == self.focus and len(path) == 1)
+            or path[-1:] == ("content",)
+            or (nested and len(path) == 1)
+        )
         return at_first != (Part(self.scope, path) in self.toggled)
 
     def branch(self, path: Path, value: Any, depth: int = 0) -> Iterator[Block]:
@@ -73,7 +79,7 @@ class Tree:
         name = path[-1] if isinstance(path[-1], str) else brief(path[-1])
 
         def draw(width: int) -> list[Line]:
-            if not opened and (message := _message_lines(value, width, indent)):
+            if not opened and (message := _message_lines(value, width, indent, path == self.focus)):
                 return message
             label: Span = (f"{name}  ", "key" if isinstance(path[-1], str) else "dim")
             if self._is_inline(value):
@@ -97,9 +103,10 @@ class Tree:
         parts: Any = items if fields is None else fields
         first, last = 0, len(steps)
         rest = Part(self.scope, path, rest=True)
-        if last > self.limit + 2 and not self.whole and rest not in self.toggled:
-            latest = fields is None and as_message(parts[-1])
-            first, last = (last - self.limit, last) if latest else (0, self.limit)
+        talk = fields is None and bool(steps) and as_message(parts[-1]) is not None
+        limit = self.limit // 2 if talk else self.limit
+        if last > limit + 1 and not self.whole and rest not in self.toggled:
+            first, last = (last - limit, last) if talk else (0, limit)
         if first:
             yield _more(indent, count(first, "earlier message"), rest)
 
@@ -112,6 +119,7 @@ class Tree:
             for key in self.toggled
             if isinstance(key, Part) and key[:2] == (self.scope, (*path, *key.path[-1:]))
         }
+        unfolded |= {"content"} & (fields or {}).keys()
         for at in range(first, last) if unfolded or self.whole else ():
             step = steps[at]
             if step in unfolded or (self.whole and not self._is_inline(parts[step])):
@@ -169,7 +177,7 @@ def _preview(whole: str, width: int, margin: str) -> list[Line]:
     return [*lines[: _PREVIEW_LINES - 1], fit([(more, "dim italic")], width)]
 
 
-def _message_lines(value: Any, width: int, indent: str) -> list[Line]:
+def _message_lines(value: Any, width: int, indent: str, in_full: bool) -> list[Line]:
     if (message := as_message(value)) is None:
         return []
     role: Line = [(indent, ""), (message.role, f"bold {_ROLES.get(message.role, 'dim')}")]
@@ -177,6 +185,8 @@ def _message_lines(value: Any, width: int, indent: str) -> list[Line]:
     said = message.text
     if is_short(said) and width_of([*role, (said, "")]) <= width:
         lines = [fit([*role, (said, "")], width)]
+    elif in_full and len(said) <= _LONGEST_MESSAGE:
+        lines = [role, *wrap([(said, "")], width, (indent + "  ", ""))]
     else:
         lines = [role, *_preview(said, width, indent + "  ")]
     for call in message.tool_calls[:_PREVIEW_LINES]:

@@ -65,7 +65,9 @@ class Branching(Editing):
             )
             started.append(await asyncio.to_thread(run.accepted))
 
-        dialog = FormDialog(f"New run of {names[picked]}", tuple, form, verb="start")
+        dialog = FormDialog(
+            f"New run of {names[picked]}", tuple, form, verb="start", consequential=True
+        )
         if await self.ask(dialog, submit):
             self.console.say(f"Started {started[0].thread_id}.")
             await self.console.go_to(started[0].thread_id)
@@ -113,7 +115,9 @@ class Branching(Editing):
             text(("Runs again: ", ""), (again, "warn bold"), (", and what follows.", "")),
             text(("Their side effects happen again. The history so far is kept.", "dim")),
         ]
-        if not await self.ask(Dialog(f"Replay from step {frame.step}?", lambda: about, "replay")):
+        if not await self.ask(
+            Dialog(f"Replay from step {frame.step}?", lambda: about, "replay", consequential=True)
+        ):
             return
         if await self.resume(lambda yes: self.desk.replay(review, frame, confirmed=yes)):
             self.console.say(f"Replaying from step {frame.step}.")

@@ -15,6 +15,7 @@ from pausepoint.console.desk import (
     Run,
     brief,
     explain,
+    value_at,
 )
 from pausepoint.console.text import count
 from pausepoint.console.tui.dialogs import Dialog
@@ -35,7 +36,10 @@ class Bulk(Flow):
     async def approve(self) -> None:
         ready, preview = await asyncio.to_thread(self._preview, self._approval)
         dialog = Dialog(
-            f"Approve {count(len(ready), 'run')}?", lambda: preview, "approve" if ready else None
+            f"Approve {count(len(ready), 'run')}?",
+            lambda: preview,
+            "approve" if ready else None,
+            consequential=True,
         )
         if await self.ask(dialog):
             await self._decide(ready, self.desk.approve, "approved")
@@ -83,10 +87,10 @@ class Bulk(Flow):
             text((review.thread_id, "bold"), (f"  {standing(review.thread)}{runs}", "dim"))
         ]
         blocks += [block for ask in asks for block in question_blocks(ask)]
-        if not asks and (key := latest_text(review.head) or next(iter(review.head.values), None)):
-            value = review.head.values[key]
-            latest = value[-1] if isinstance(value, list) and value else value
-            blocks.append(row((f"  {key}  ", "key"), (brief(latest, 200), "")))
+        if not asks:
+            path = latest_text(review.head)
+            latest = brief(value_at(review.head.values, path), 200)
+            blocks.append(row((f"  {path[0]}  " if path else "  ", "key"), (latest, "")))
         return blocks
 
     def _rejection(self, review: Review) -> list[Block]:

@@ -38,7 +38,9 @@ class CallsDialog(Dialog):
     selects = True
 
     def __init__(self, thread_id: str, ask: Ask, start: int, edit: bool) -> None:
-        super().__init__(f"Decide {thread_id} · {' › '.join(ask.path)}", self._calls, "send")
+        super().__init__(
+            f"Decide {thread_id} · {' › '.join(ask.path)}", self._calls, "send", consequential=True
+        )
         self._ask, self._first, self._edit = ask, start, edit
         self._verdicts = [
             Verdict("approve") if "approve" in call.allowed else None for call in ask.calls

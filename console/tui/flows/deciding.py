@@ -103,7 +103,7 @@ class Deciding(Flow):
             yield BLANK
 
         title = f"Answer {self.review.thread_id} · {' › '.join(ask.path)}"
-        dialog = FormDialog(title, about, form, verb="answer")
+        dialog = FormDialog(title, about, form, verb="answer", consequential=True)
         await self._submit_answer(dialog, ask, lambda: dialog.value)
 
     async def _submit_answer(self, dialog: Dialog, ask: Ask, read: Callable[[], Any]) -> None:

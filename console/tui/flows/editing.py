@@ -45,9 +45,8 @@ class Editing(Flow):
             raise DeskError("This state has no key to edit.")
         names = [channel.name for channel in channels]
         entry = self.detail.history.selected if self.detail.tab is self.detail.history else None
-        likely = (
-            next((key for key in entry.keys if key in names), None) if entry else latest_text(frame)
-        )
+        recent = entry.keys if entry else latest_text(frame)[:1]
+        likely = next((key for key in recent if key in names), None)
         options = [(channel.name, shown(channel.value, 45)[0]) for channel in channels]
         picker = Picker(f"Edit at step {frame.step}", options, names.index(likely) if likely else 0)
         if (picked := await picker.pick(self.console)) is not None:

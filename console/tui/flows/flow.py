@@ -69,7 +69,9 @@ class Flow:
             await self.change(call, False)
         except ConfirmationNeededError as needed:
             question = text((str(needed), "warn"))
-            if not await self.ask(Dialog("Go on?", lambda: [question], "go on")):
+            if not await self.ask(
+                Dialog("Go on?", lambda: [question], "go on", consequential=True)
+            ):
                 return False
             await self.change(call, True)
         return True

@@ -11,6 +11,7 @@ from pausepoint.console.desk import (
     Ask,
     Channel,
     Frame,
+    Path,
     as_message,
     brief,
     describe,
@@ -53,7 +54,7 @@ class ReviewTab(Tab):
         if asks := reading.review.open:
             key = Asked(asks[0].id)
         elif (frame := _deciding_frame(reading)) and (focus := latest_text(frame)):
-            key = Part(frame.ns, (focus,))
+            key = Part(frame.ns, focus)
         return (document.find(key) if key else None) or super().first(reading, document)
 
     def blocks(self, reading: Reading) -> Iterator[Block]:
@@ -171,7 +172,11 @@ class ReviewTab(Tab):
         previous = None if frame.ns else reading.background.previous
         channels = [each for each in frame.channels if not each.internal]
         channels.sort(
-            key=lambda each: (each.value is MISSING, not is_short(each.value), each.name != focus)
+            key=lambda each: (
+                each.value is MISSING,
+                not is_short(each.value),
+                (each.name,) != focus[:1],
+            )
         )
 
         def cells(channel: Channel) -> list[Span]:
@@ -198,7 +203,7 @@ class ReviewTab(Tab):
         if frame.ns:
             yield heading(f"In {' › '.join(node_path(frame.ns))}")
         yield Item(lambda width: [fit([*columns(table[0], width), ("value", "dim")], width)])
-        tree = Tree(frame.ns, self.toggled, (focus,), _LIST_LIMIT)
+        tree = Tree(frame.ns, self.toggled, focus, _LIST_LIMIT)
         for spans, channel in zip(table[1:], channels, strict=True):
 
             def draw(
@@ -247,14 +252,19 @@ def asked_by(key: Hashable) -> Asked | None:
     return owner if isinstance(owner, Asked) else None
 
 
-def latest_text(frame: Frame) -> str | None:
-    """The key of the text most recently written. Prose comes before a word such as a status."""
-    texts = {key: value for key, value in frame.values.items() if isinstance(value, str)}
+def latest_text(frame: Frame) -> Path:
+    """The text or message most recently written. Prose comes before a word such as a status."""
+    texts: dict[Path, str] = {}
+    for key, value in frame.values.items():
+        if isinstance(value, str):
+            texts[key,] = value
+        elif (items := items_of(value)) and (message := as_message(items[-1])):
+            texts[key, len(items) - 1] = message.text
     ranked = {
-        key: (" " in value[:200].strip(), frame.versions.get(key, 0), len(value))
-        for key, value in texts.items()
+        path: (" " in said[:200].strip(), frame.versions.get(path[0], 0), len(said))
+        for path, said in texts.items()
     }
-    return max(ranked, key=ranked.__getitem__, default=None)
+    return max(ranked, key=ranked.__getitem__, default=())
 
 
 def _last_calls(value: Any) -> Sequence[Any]:

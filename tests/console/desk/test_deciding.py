@@ -241,6 +241,21 @@ def test_an_edit_previews_the_route_that_it_changes(office):
     assert office.values("claim")["amount"] == 1
 
 
+def test_a_graph_runs_where_langchain_is_not_installed():
+    script = """
+import sys
+sys.modules["langchain_core"] = None
+from pausepoint.console.desk import Desk
+from pausepoint.demos.editorial import graph
+from pausepoint.storage import InMemorySaver
+desk = Desk(InMemorySaver(), lambda: {"editorial": graph})
+run = desk.start({"topic": "prices"})
+run.wait()
+print(run.error, desk.review(run.thread_id).thread.status)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "None paused\n"
+
+
 def test_browsing_imports_neither_the_graph_nor_any_large_library(office):
     office.contract("rent")
     script = f"""

@@ -79,7 +79,7 @@ async def test_bad_json_stays_in_the_editor_and_a_list_is_replaced_not_doubled(o
     assert office.values()["notes"] == ["drafted", "mine"]
 
 
-async def test_one_message_is_edited_as_text(office):
+async def test_the_latest_message_is_selected_and_edited_as_text(office):
     office.hold(
         "chat",
         MessagesState,
@@ -87,11 +87,19 @@ async def test_one_message_is_edited_as_text(office):
     )
     async with console(office.desk()) as person:
         await person.sees("human Hi", "ai Go away")
-        await person.click("Go away")
         await person.press("e")
         await person.retype("Welcome")
         await person.press("ctrl+s", "enter")
     assert office.values("chat")["messages"][1] == AIMessage("Welcome", id="2")
+
+
+async def test_a_long_conversation_shows_its_last_message_whole_and_opens_to_its_first(office):
+    messages = [HumanMessage(f"Message {number}") for number in range(500)]
+    office.hold("chat", MessagesState, {"messages": [*messages, AIMessage("word " * 150 + "END.")]})
+    async with console(office.desk(), (100, 40)) as person:
+        await person.sees("499 earlier messages", "word END.")
+        await person.click("499 earlier", times=2)
+        await person.sees("human Message 0")
 
 
 async def test_a_value_inside_a_paused_subgraph_is_edited(office):

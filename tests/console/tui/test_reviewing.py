@@ -103,6 +103,19 @@ async def test_a_doubled_or_held_key_approves_one_run(office, gaps):
     assert len(office.saver.list_decisions()) == 1
 
 
+async def test_a_held_enter_opens_the_calls_and_sends_nothing(office):
+    office.ask(BATCHED)
+    async with console(office.desk()) as person:
+        await person.press("enter", "enter")
+        await person.sees("Decide ask-1")
+        for _ in range(15):
+            person.hit("enter")
+            await asyncio.sleep(0.02)
+        await asyncio.sleep(0.2)
+        await person.settle()
+    assert office.log("ask-1") == []
+
+
 async def test_an_edit_does_not_send_the_reviewer_back_to_runs_already_passed_over(office):
     for name in ("fourth", "third", "second", "first"):
         office.article(name)
