@@ -1,3 +1,4 @@
+import dataclasses
 import operator
 import threading
 from collections.abc import Sequence
@@ -171,3 +172,9 @@ def test_a_context_key_reaches_subgraphs_and_routers(run):
     builder = engine.StateGraph(Personal).add_node("ada", inner)
     builder.set_conditional_entry_point(lambda state: state["user"])
     assert run(builder.compile()).invoke({}, context={"user": "ada"}) == {"log": ["ada"]}
+
+
+@alike
+def test_an_overwrite_that_has_been_through_json_is_still_one(lib, run):
+    new = dataclasses.asdict(lib.Overwrite(["new"]))
+    yield new, run(lib.chain(Log, writes("a", log=new))).invoke({"log": ["old"]})

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from pausepoint import engine
 from pausepoint.engine import END, START
-from tests.engine.runtime.peers import THREAD, Log, alike, logs, refused
+from tests.engine.runtime.peers import OURS, THREAD, Log, alike, logs, refused
 
 
 @dataclass
@@ -271,3 +271,10 @@ def test_a_generator_or_a_runnable_is_not_taken_for_an_update(run):
     for node in (talk, lambda state: RunnableLambda(talk)):
         with pytest.raises(engine.InvalidUpdateError, match="Expected a dict of the keys"):
             run(OURS.chain(Log, ("a", node))).invoke({})
+
+
+@alike
+def test_a_pipeline_that_holds_a_graph_can_be_streamed_and_drawn(lib, run):
+    pipeline = RunnableLambda(lambda text: {"text": text}) | lib.chain(Log, logs("a"), logs("b"))
+    yield run(pipeline).stream("x")
+    yield len(pipeline.get_graph().nodes)

@@ -139,3 +139,14 @@ def test_the_recursion_limit_counts_supersteps(lib, run):
     yield refused(lib.GraphRecursionError, graph.invoke, {}, {**THREAD, "recursion_limit": 2})
     yield graph.get_state(THREAD).next, graph.invoke(None, {**THREAD, "recursion_limit": 2})
     yield refused(ValueError, graph.invoke, {}, {**THREAD, "recursion_limit": 0})
+
+
+@alike
+def test_subclasses_of_send_and_command_work_like_them(lib, run):
+    class Job(lib.Send): ...
+
+    class Handover(lib.Command): ...
+
+    builder = lib.StateGraph(Log).add_node("a", lambda n: Handover(update={"log": [n]}, goto="b"))
+    builder.add_node(*logs("b")).set_conditional_entry_point(lambda state: Job("a", 1), ["a"])
+    yield run(builder.compile(lib.InMemorySaver())).invoke({}, THREAD)

@@ -6,6 +6,8 @@ from typing import Annotated
 from langchain_core.callbacks import BaseCallbackHandler, adispatch_custom_event
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.tracers.context import collect_runs
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
@@ -249,3 +251,13 @@ def test_callbacks_see_each_node_under_its_graph(lib, run):
 def test_print_mode_prints_and_leaves_the_result_alone(run, capsys):
     assert run(OURS.chain(Log, logs("a"))).invoke({}, print_mode="updates") == {"log": ["a"]}
     assert capsys.readouterr().out == "[updates] {'a': {'log': ['a']}}\n"
+
+
+@alike
+def test_a_tracer_that_a_with_block_turns_on_sees_the_run_and_its_thread(lib, run):
+    with collect_runs() as tracer:
+        lib.chain(Log, logs("a"), saved=True).invoke({}, THREAD)
+    yield [each.name for each in tracer.traced_runs]
+    recorder = RunCollectorCallbackHandler()
+    run(lib.chain(Log, logs("a"), saved=True)).invoke({}, {**THREAD, "callbacks": [recorder]})
+    yield [each.metadata.get("thread_id") for each in recorder.traced_runs]

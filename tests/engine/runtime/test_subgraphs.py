@@ -285,3 +285,21 @@ def test_a_graph_with_its_own_saver_and_thread_runs_apart_from_its_caller(lib, r
         Text, ("call", lambda state: {"text": inner.invoke(state, other)["text"]}), saved=True
     )
     yield run(graph).invoke({"text": ""}, THREAD), run(inner).get_state(other).next
+
+
+@alike
+def test_a_subgraphs_node_may_have_any_name(lib, run):
+    for name in ("my step/é", "1", "a/2"):
+        for checkpointer in (None, True):
+            graph = run(lib.chain(Text, (name, asking(lib, checkpointer=checkpointer)), saved=True))
+            graph.invoke({"text": ""}, THREAD)
+            yield outline(graph.get_state(THREAD, subgraphs=True))
+
+
+@alike
+def test_a_subgraph_pauses_and_resumes_when_only_exits_are_stored(lib, run):
+    graph = run(lib.chain(Text, ("inner", asking(lib)), appends("b"), saved=True))
+    yield graph.invoke({"text": ""}, THREAD, durability="exit")
+    yield graph.get_state(THREAD, subgraphs=True)
+    yield graph.invoke(lib.Command(resume="!"), THREAD, durability="exit")
+    yield len(list(graph.checkpointer.list(THREAD)))
