@@ -302,4 +302,4 @@ def test_a_subgraph_pauses_and_resumes_when_only_exits_are_stored(lib, run):
     yield graph.invoke({"text": ""}, THREAD, durability="exit")
     yield graph.get_state(THREAD, subgraphs=True)
     yield graph.invoke(lib.Command(resume="!"), THREAD, durability="exit")
-    yield len(list(graph.checkpointer.list(THREAD)))
+    yield [(each.values, each.next) for each in graph.get_state_history(THREAD)]
