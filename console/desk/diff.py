@@ -25,7 +25,8 @@ Span: TypeAlias = tuple[Literal["same", "removed", "added"], str]
 _MAX_PAIRS: Final = 1_000_000
 """Matching takes quadratic time. A longer stretch is compared position by position."""
 _MAX_COUNTED: Final = 200_000
-_WORDS: Final = re.compile(r"[\u2e80-\ud7ff]|[^\W\u2e80-\ud7ff]+|\s+|.", re.DOTALL)
+_WORDS: Final = r"[\u2e80-\ud7ff]|[^\W\u2e80-\ud7ff]+|\s+|."
+"""Each CJK character is a word. Compiling this is slow, so it waits for the first diff."""
 
 
 class Difference(NamedTuple):
@@ -114,7 +115,7 @@ def hunks(before: str, after: str) -> Iterator[list[Span]]:
 
 
 def _by_word(before: str, after: str) -> Iterator[Span]:
-    old, new = _WORDS.findall(before), _WORDS.findall(after)
+    old, new = re.findall(_WORDS, before), re.findall(_WORDS, after)
     removed = added = ""
     for equal, start, end, new_start, new_end in _stretches(old, new, str.__eq__, str):
         was, now = "".join(old[start:end]), "".join(new[new_start:new_end])

@@ -33,7 +33,12 @@ class ConsoleApp(App[None]):
             self.register_theme(theme)
         on_white = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
         wanted = os.environ.get("PAUSEPOINT_THEME", "light" if on_white else "dark")
-        self.theme = LIGHT.name if wanted.strip().lower() == "light" else DARK.name
+        if wanted.strip().lower() == "light":
+            self.theme = LIGHT.name
+        else:
+            # Assigning a theme would parse the stylesheet a second time before the first screen.
+            self.set_reactive(App.theme, DARK.name)
+            self.stylesheet.set_variables(self.get_css_variables())
 
     def get_theme_variable_defaults(self) -> dict[str, str]:
         return dict(DARK.variables)

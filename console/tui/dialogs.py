@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 from textual import events
@@ -30,6 +31,7 @@ class Dialog(ModalScreen[bool]):
     """Something to read, confirmed with enter."""
 
     AUTO_FOCUS = ""
+    CSS_PATH = Path(__file__).with_name("dialogs.tcss")
     submit_keys: ClassVar[tuple[str, ...]] = ("enter", "ctrl+s")
     selects: ClassVar[bool] = False
 
