@@ -1,0 +1,287 @@
+"""What is timed. A workload takes a library and a size, and times its own main part."""
+
+from __future__ import annotations
+
+import asyncio
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter
+from typing import Any
+from uuid import uuid4
+
+from benchmarks import graphs
+from benchmarks.peers import Burr, Pausepoint, Peer
+
+
+class Watch:
+    seconds = 0.0
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        started = perf_counter()
+        yield
+        self.seconds = perf_counter() - started
+
+
+@dataclass(frozen=True)
+class Workload:
+    run: Callable[[Any, int, Watch], Any]
+    """Returns something to compare between libraries."""
+    size: int
+    unit: str
+    targets: dict[str, float]
+    """By peer, how many times as fast Pausepoint should be."""
+
+
+def new_thread() -> dict[str, Any]:
+    return {"configurable": {"thread_id": uuid4().hex}, "recursion_limit": 10**6}
+
+
+def whole_run(
+    build: Callable[[Any, int], Any],
+    given: dict[str, Any],
+    saver: str | None = None,
+    is_async: bool = False,
+    mode: str | None = None,
+) -> Callable[[Any, int, Watch], Any]:
+    """Time one `invoke`, or with a `mode` one `stream`."""
+    options = {"durability": "sync"} if saver == "postgres" else {}
+
+    def run(lib: Any, size: int, watch: Watch) -> Any:
+        if isinstance(lib, Burr):
+            return _burr_loop(lib, size, watch, bool(saver))
+        if is_async:
+            return asyncio.run(on_loop(lib, size, watch))
+        with lib.saver(saver) if saver else nullcontext() as opened:
+            graph = build(lib, size).compile(opened)
+            with watch():
+                if mode:
+                    return sum(1 for _ in graph.stream(given, new_thread(), stream_mode=mode))
+                result = graph.invoke(given, new_thread(), **options)
+        return [getattr(each, "content", each) for each in result.get("messages", ())] or result
+
+    async def on_loop(lib: Any, size: int, watch: Watch) -> Any:
+        async with lib.async_saver() if saver else nullcontext() as opened:
+            graph = build(lib, size).compile(opened)
+            with watch():
+                if mode:
+                    return len(
+                        [1 async for _ in graph.astream(given, new_thread(), stream_mode=mode)]
+                    )
+                return await graph.ainvoke(given, new_thread())
+
+    return run
+
+
+def _burr_loop(lib: Any, steps: int, watch: Watch, is_stored: bool) -> Any:
+    from burr.core.persistence import SQLitePersister
+
+    @lib.action(reads=["count"], writes=["count"])
+    def step(state: Any) -> Any:
+        return state.update(count=state["count"] + 1)
+
+    goes_on = lib.Condition.lmda(lambda state: state["count"] < steps, ["count"])
+    builder = (
+        lib.ApplicationBuilder()
+        .with_actions(step=step, done=lib.Result("count"))
+        .with_transitions(("step", "step", goes_on), ("step", "done", lib.default))
+        .with_state(count=0)
+        .with_entrypoint("step")
+    )
+    if is_stored:
+        persister = SQLitePersister(str(lib.file))
+        persister.connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+        persister.initialize()
+        builder = builder.with_state_persister(persister)
+    application = builder.build()
+    with watch():
+        return application.run(halt_after=["done"])[1]
+
+
+def review_cycles(lib: Any, count: int, watch: Watch) -> Any:
+    with lib.saver("sqlite default") as saver:
+        graph = graphs.editorial(lib).compile(saver, interrupt_before=["review"])
+        with watch():
+            for _ in range(count):
+                thread = new_thread()
+                graph.invoke({"topic": "prices"}, thread)
+                draft = graph.get_state(thread).values["draft"]
+                graph.update_state(thread, {"draft": draft.upper()})
+                result = graph.invoke(None, thread)
+    return result
+
+
+def after_conversation(read: Callable[[Any, Any, Any], Any]) -> Callable[[Any, int, Watch], Any]:
+    def run(lib: Any, length: int, watch: Watch) -> Any:
+        thread = new_thread()
+        builder = graphs.conversation(lib, length, with_messages=False)
+        with lib.saver("sqlite") as saver:
+            builder.compile(saver).invoke({"messages": []}, thread)
+        with lib.saver("sqlite") as saver:
+            graph = builder.compile(saver)
+            graph.get_state(new_thread())
+            with watch():
+                return read(lib, graph, thread)
+
+    return run
+
+
+def history_rows(lib: Any, graph: Any, thread: Any) -> Any:
+    """Each checkpoint's step and pending nodes, by the quickest public call that gives them."""
+    if isinstance(lib, Pausepoint):
+        entries = graph.checkpointer.list_history(thread["configurable"]["thread_id"])
+        return [(entry.step, entry.next) for entry in entries]
+    return snapshots(lib, graph, thread)
+
+
+def snapshots(lib: Any, graph: Any, thread: Any) -> Any:
+    return [(each.metadata["step"], each.next) for each in graph.get_state_history(thread)]
+
+
+def inbox(lib: Any, threads: int, watch: Watch) -> Any:
+    """The 50 newest paused threads, where one in ten is paused. Two real runs are multiplied."""
+    names = [f"thread-{number:07}" for number in range(threads)]
+    with lib.saver("sqlite") as saver:
+        graph = graphs.editorial(lib).compile(saver, interrupt_before=["review"])
+        models = [new_thread(), new_thread()]
+        for model in models:
+            graph.invoke({"topic": "prices"}, model)
+        graph.invoke(None, models[1])
+        paused, done = (model["configurable"]["thread_id"] for model in models)
+        sources = [done if number % 10 else paused for number in range(threads)]
+        find = _our_inbox if isinstance(lib, Pausepoint) else _their_inbox
+        return find(graph, dict(zip(names, sources, strict=True)), watch)
+
+
+def _our_inbox(graph: Any, copies: dict[str, str], watch: Watch) -> Any:
+    from pausepoint.engine.checkpoint.threads import ThreadQuery
+
+    saver = graph.checkpointer
+    records = {source: saver.get_thread(source) for source in {*copies.values()}}
+    for number, (name, source) in enumerate(copies.items()):
+        record = replace(records[source], thread_id=name, updated_at=float(number))
+        session = saver.claim(name)
+        parts = [session.prepare_copy(source, record.checkpoint_id)]
+        session.commit([*parts, session.prepare_thread(record)])
+        session.release()
+    for source in records:
+        saver.delete_thread(source)
+    with watch():
+        return [row.thread_id for row in saver.list_threads(ThreadQuery(("paused",)), limit=50)]
+
+
+def _their_inbox(graph: Any, copies: dict[str, str], watch: Watch) -> Any:
+    """LangGraph stores no status, so every thread's head must be read."""
+    connection = graph.checkpointer.conn
+    connection.executemany(
+        "INSERT INTO checkpoints SELECT ?, checkpoint_ns, max(checkpoint_id), "
+        "parent_checkpoint_id, type, checkpoint, metadata FROM checkpoints WHERE thread_id = ?",
+        copies.items(),
+    )
+    connection.commit()
+    with watch():
+        listed = connection.execute(
+            "SELECT DISTINCT thread_id FROM checkpoints WHERE thread_id LIKE 'thread-%'"
+        )
+        waiting = [
+            name
+            for (name,) in listed.fetchall()
+            if graph.get_state({"configurable": {"thread_id": name}}).next
+        ]
+        return sorted(waiting, reverse=True)[:50]
+
+
+def importing(lib: Peer, _size: int, watch: Watch) -> Any:
+    timed = f"from time import perf_counter as now; t = now(); {lib.imports}; print(now() - t)"
+    watch.seconds = float(subprocess.check_output([sys.executable, "-c", timed]))
+
+
+ZERO = {"count": 0}
+KEYS = ZERO | {f"key{number}": "x" * 40 for number in range(100)}
+_async_loop = partial(graphs.loop, is_async=True)
+_sends = partial(graphs.fan_out, worker=graphs.double)
+_async_sends = partial(graphs.fan_out, worker=graphs.as_async(graphs.double))
+_texts = partial(graphs.conversation, with_messages=False)
+_messages = partial(graphs.conversation, with_messages=True)
+NO_MESSAGES: dict[str, Any] = {"messages": []}
+NO_RESULTS: dict[str, Any] = {"results": []}
+
+
+def _steps(run: Any, target: float = 1, **others: float) -> Workload:
+    return Workload(run, 2000, "step", {"LangGraph": target, **others})
+
+
+def _thousand(run: Any, unit: str, target: float = 1, **others: float) -> Workload:
+    return Workload(run, 1000, unit, {"LangGraph": target, **others})
+
+
+def _subgraphs(lib: Any, tasks: int) -> Any:
+    return graphs.fan_out(lib, tasks, graphs.looping_subgraph(lib))
+
+
+WORKLOADS = {
+    "loop": _steps(whole_run(graphs.loop, ZERO), 25, Burr=2),
+    "loop, async": _steps(whole_run(_async_loop, ZERO, is_async=True), 25),
+    "loop, 300 idle nodes": _steps(whole_run(partial(graphs.loop, idle=300), ZERO), 25),
+    "loop, 100 untouched keys": _steps(whole_run(partial(graphs.loop, keys=100), KEYS), 25),
+    "loop, SQLite": _steps(whole_run(graphs.loop, ZERO, "sqlite"), 8, Burr=2),
+    "loop, SQLite, async": _steps(whole_run(_async_loop, ZERO, "sqlite", is_async=True), 8),
+    "loop, SQLite, 300 idle nodes": _steps(
+        whole_run(partial(graphs.loop, idle=300), ZERO, "sqlite"), 8
+    ),
+    "loop, SQLite, 100 untouched keys": _steps(
+        whole_run(partial(graphs.loop, keys=100), KEYS, "sqlite"), 8
+    ),
+    "Sends": _thousand(whole_run(_sends, NO_RESULTS), "task", 10),
+    "Sends, async": _thousand(whole_run(_async_sends, NO_RESULTS, is_async=True), "task", 10),
+    "Sends, SQLite": _thousand(whole_run(_sends, NO_RESULTS, "sqlite"), "task", 5),
+    "Sends, SQLite, async": _thousand(
+        whole_run(_async_sends, NO_RESULTS, "sqlite", is_async=True), "task", 5
+    ),
+    "Sends into looping subgraphs": Workload(
+        whole_run(_subgraphs, NO_RESULTS), 100, "subgraph", {"LangGraph": 10}
+    ),
+    "conversation, SQLite": _thousand(
+        whole_run(_texts, NO_MESSAGES, "sqlite"), "message", 12, DeltaChannel=5
+    ),
+    "conversation, SQLite, add_messages": _thousand(
+        whole_run(_messages, NO_MESSAGES, "sqlite"), "message", 15
+    ),
+    "review cycle, SQLite": Workload(review_cycles, 100, "cycle", {"LangGraph": 3}),
+    "history rows": _thousand(after_conversation(history_rows), "checkpoint", 20),
+    "first 50 paused threads": Workload(inbox, 100_000, "", {"LangGraph": 1000}),
+    "import": Workload(importing, 1, "", {"LangGraph": 10}),
+    "loop, PostgreSQL": _thousand(whole_run(graphs.loop, ZERO, "postgres"), "step", 2),
+    "conversation, PostgreSQL": _thousand(whole_run(_texts, NO_MESSAGES, "postgres"), "message", 5),
+    "loop, pydantic state": _steps(whole_run(partial(graphs.typed_loop, kind="pydantic"), ZERO)),
+    "loop, dataclass state": _steps(whole_run(partial(graphs.typed_loop, kind="dataclass"), ZERO)),
+    "ring of Commands": _steps(whole_run(graphs.command_ring, ZERO)),
+    "three branches and a join": Workload(
+        whole_run(graphs.diamonds, ZERO), 2000, "task", {"LangGraph": 1}
+    ),
+    "three branches and a join, SQLite": Workload(
+        whole_run(graphs.diamonds, ZERO, "sqlite"), 2000, "task", {"LangGraph": 1}
+    ),
+    "subgraphs, SQLite": Workload(
+        whole_run(_subgraphs, NO_RESULTS, "sqlite"), 100, "subgraph", {"LangGraph": 1}
+    ),
+    "ainvoke, sync nodes": _steps(whole_run(graphs.loop, ZERO, is_async=True)),
+    "astream, sync nodes": _steps(whole_run(graphs.loop, ZERO, is_async=True, mode="updates")),
+    **{
+        f"stream {mode}": _steps(whole_run(graphs.writing_loop, ZERO, mode=mode))
+        for mode in ("values", "updates", "tasks", "custom")
+    },
+    **{
+        f"stream {mode}, SQLite": _steps(whole_run(graphs.loop, ZERO, "sqlite", mode=mode))
+        for mode in ("checkpoints", "debug")
+    },
+    "stream messages": _thousand(whole_run(_messages, NO_MESSAGES, mode="messages"), "message"),
+    "get_state, long thread": _thousand(
+        after_conversation(lambda lib, graph, thread: graph.get_state(thread).values), ""
+    ),
+    "get_state_history": _thousand(after_conversation(snapshots), "checkpoint"),
+}
