@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.checkpoint.records import Checkpoint, CheckpointMetadata, CheckpointTuple
+from pausepoint.engine.errors import missing_extra
 from pausepoint.storage.base import BaseCheckpointSaver
 from pausepoint.storage.codec import register_type
 from pausepoint.storage.errors import DisconnectedError, LangGraphFileError
@@ -49,6 +50,4 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(f"{__name__}.{module}"), name)
     except ImportError as error:
-        raise ImportError(
-            f"{name} needs the `{extra}` extra: pip install 'pausepoint[{extra}]'"
-        ) from error
+        raise missing_extra(name, extra) from error

@@ -19,6 +19,8 @@ APPLICATION_ID: Final = int.from_bytes(b"PsPt")
 _TYPES: Final = {
     "reused_never": "INTEGER PRIMARY KEY AUTOINCREMENT",
     "serial": "INTEGER PRIMARY KEY",
+    # Without a separate index, a step writes one page and not two.
+    "clustered": "WITHOUT ROWID",
     "text": "TEXT",
     "blob": "BLOB",
 }

@@ -43,6 +43,7 @@ _TYPES: Final = {
     "serial": _IDENTITY,
     "text": 'TEXT COLLATE "C"',
     "blob": "BYTEA",
+    "clustered": "",
 }
 _SETUP_LOCK: Final = -int.from_bytes(b"PsPt")
 """Tokens are never negative."""

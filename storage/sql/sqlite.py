@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _HOLDS: Final = "FROM pausepoint_threads WHERE key = ?1 AND token = ?2"
 _STEP: Final = f"INSERT INTO pausepoint_checkpoints SELECT key, ?3, ?4, ?5 {_HOLDS}"
+_CHECK: Final = f"SELECT 1 {_HOLDS}"
 _FAILURES: Final = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 
@@ -214,20 +215,26 @@ class SqliteBackend(SqlBackend):
         if connection.in_transaction:
             # The collector closed an abandoned stream in the middle of another run's commit.
             raise StorageError(f"The end of thread {claim.thread_id!r} was not stored. Retry it.")
-        if len(changes) == 1 and changes[0][0] == "checkpoint" and not durable:
-            if not execute(_STEP, (key, claim.token, *changes[0][1])).rowcount:
-                raise claim_lost(claim.thread_id)
-            return
+        (first, fields), *rest = changes
+        is_step = first == "checkpoint"
+        needs_transaction = durable or bool(rest) or not is_step
         if durable:
             execute("PRAGMA synchronous = FULL")
         try:
-            execute("BEGIN IMMEDIATE")
-            if not execute(f"SELECT 1 {_HOLDS}", (key, claim.token)).fetchall():
+            if needs_transaction:
+                execute("BEGIN IMMEDIATE")
+            # A step's own statement checks the claim.
+            if is_step:
+                holds = execute(_STEP, (key, claim.token, *fields)).rowcount
+            else:
+                holds = len(execute(_CHECK, (key, claim.token)).fetchall())
+            if not holds:
                 raise claim_lost(claim.thread_id)
-            for kind, fields in changes:
-                for statement in CHANGES[kind]:
-                    execute(statement, (key, *fields))
-            execute("COMMIT")
+            if needs_transaction:
+                for kind, fields in rest if is_step else changes:
+                    for statement in CHANGES[kind]:
+                        execute(statement, (key, *fields))
+                execute("COMMIT")
         finally:
             if connection.in_transaction:
                 connection.rollback()

@@ -25,7 +25,7 @@ SCHEMA: Final = (
     "CREATE INDEX pausepoint_inbox ON pausepoint_threads (status, updated_at, key)",
     """CREATE TABLE pausepoint_checkpoints (
         thread BIGINT NOT NULL, ns {text} NOT NULL, id {text} NOT NULL, data {blob} NOT NULL,
-        PRIMARY KEY (thread, ns, id))""",
+        PRIMARY KEY (thread, ns, id)) {clustered}""",
     """CREATE TABLE pausepoint_pieces (
         thread BIGINT NOT NULL, strand BIGINT NOT NULL, start BIGINT NOT NULL,
         data {blob} NOT NULL, PRIMARY KEY (thread, strand, start))""",

@@ -42,9 +42,10 @@ def damage(path, statement):
         "UPDATE pausepoint_pieces SET data = flip(data) WHERE thread = 1",
         "UPDATE pausepoint_writes SET data = flip(data) WHERE thread = 1",
         "DELETE FROM pausepoint_pieces WHERE thread = 1",
-        "DELETE FROM pausepoint_checkpoints WHERE rowid = 2",
+        """DELETE FROM pausepoint_checkpoints WHERE id =
+        (SELECT id FROM pausepoint_checkpoints WHERE thread = 1 ORDER BY id LIMIT 1 OFFSET 1)""",
         """DELETE FROM pausepoint_checkpoints
-        WHERE rowid = (SELECT max(rowid) FROM pausepoint_checkpoints WHERE thread = 1)""",
+        WHERE id = (SELECT max(id) FROM pausepoint_checkpoints WHERE thread = 1)""",
     ],
 )
 def test_a_damaged_thread_is_marked_and_can_be_deleted_and_the_rest_work(path, statement):
