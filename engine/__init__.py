@@ -192,6 +192,10 @@ _LACKING = {
     "DeltaChannel": "DeltaChannel, since every list is stored compactly",
     "IsLastStep": "managed values; call remaining_steps()",
     "RemainingSteps": "managed values; call remaining_steps()",
+    "AnyValue": "AnyValue; a reducer that returns its second argument does the same",
+    "NamedBarrierValue": "NamedBarrierValue; add_edge([...], node) makes a join",
+    "MessageGraph": "MessageGraph; use StateGraph(MessagesState)",
+    "NodeInterrupt": "NodeInterrupt; call interrupt()",
     "TimeoutPolicy": "node timeouts; set the graph's step_timeout",
 }
 

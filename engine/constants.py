@@ -29,6 +29,9 @@ class _Missing:
     def __repr__(self) -> str:
         return "MISSING"
 
+    def __bool__(self) -> bool:
+        return False
+
     def __reduce__(self) -> str:
         return "MISSING"
 
@@ -40,3 +43,8 @@ MISSING: Final[Any] = _Missing()
 def is_internal(channel: str) -> bool:
     """Whether a channel schedules nodes, as opposed to holding a key of the state."""
     return channel == START or channel.startswith((EDGE_PREFIX, JOIN_PREFIX))
+
+
+def plain_name(name: str) -> str:
+    """A node's name as it is stored: a member of a string enum becomes its text."""
+    return str.__str__(name) if isinstance(name, str) else name

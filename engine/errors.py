@@ -159,6 +159,15 @@ def refuse_unsupported(**arguments: object) -> None:
             )
 
 
+def refuse_foreign(value: object) -> None:
+    """LangGraph's own objects would pass here for plain data, and their meaning would be lost."""
+    if type(value).__module__.startswith("langgraph."):
+        raise InvalidUpdateError(
+            f"This {type(value).__name__} is LangGraph's own. Import it from pausepoint.engine, "
+            "and build every graph that this one calls with Pausepoint too."
+        )
+
+
 def missing_extra(feature: str, extra: str) -> ImportError:
     return ImportError(
         f"{feature} needs Pausepoint's `{extra}` extra. In a clone of the project, run: "

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from types import GenericAlias
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
-from pausepoint.engine.constants import MISSING, Config
+from pausepoint.engine.constants import MISSING, Config, plain_name
 from pausepoint.engine.errors import refuse_unsupported
 
 Durability: TypeAlias = Literal["sync", "async", "exit"]
@@ -28,7 +29,7 @@ class Send:
     def __init__(self, node: str, arg: Any, *, timeout: None = None) -> None:
         if timeout is not None:
             refuse_unsupported(timeout=timeout)
-        self.node = node
+        self.node = node if type(node) is str else plain_name(node)
         self.arg = arg
 
 
@@ -63,6 +64,8 @@ class Interrupt:
     value: Any
     id: str = "placeholder-id"
     response_schema: dict[str, Any] | None = None
+
+    __class_getitem__: ClassVar[Any] = classmethod(GenericAlias)
 
 
 class StateUpdate(NamedTuple):

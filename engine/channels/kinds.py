@@ -9,7 +9,12 @@ from typing import Any, Self, get_origin
 
 from pausepoint.engine.channels.base import BaseChannel, Value
 from pausepoint.engine.constants import MISSING
-from pausepoint.engine.errors import ConcurrentWriteError, EmptyChannelError, InvalidUpdateError
+from pausepoint.engine.errors import (
+    ConcurrentWriteError,
+    EmptyChannelError,
+    InvalidUpdateError,
+    refuse_foreign,
+)
 from pausepoint.engine.primitives import Overwrite
 
 _CONCRETE: dict[Any, type] = {
@@ -109,6 +114,9 @@ class Topic(_Cell[Value]):
     def ValueType(self) -> Any:
         return Sequence[self.typ]  # type: ignore[name-defined]
 
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        return super().from_checkpoint(checkpoint or MISSING)
+
     def update(self, values: Sequence[Any]) -> bool:
         held = [] if self.value is MISSING else self.value
         new = [item for value in values for item in (value if isinstance(value, list) else [value])]
@@ -162,6 +170,8 @@ def replacement(write: Any) -> Any:
         return write.value
     if type(write) is dict and len(write) == 1:
         return write.get("__overwrite__", MISSING)
+    if type(write).__name__ == "Overwrite":
+        refuse_foreign(write)
     return MISSING
 
 

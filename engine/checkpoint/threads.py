@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from pausepoint.engine.primitives import Interrupt
@@ -177,6 +178,7 @@ def revision_of(checkpoint_id: str, serial: int) -> str:
     return f"{serial}-{zlib.crc32(checkpoint_id.encode()):08x}"
 
 
+@cache
 def login_name() -> str:
     """The reviewer of a decision that names none."""
     import getpass

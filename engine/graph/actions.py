@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from pausepoint.engine.errors import refuse_unsupported
+from pausepoint.engine.errors import UnsupportedFeatureError, refuse_unsupported
 from pausepoint.engine.graph.schema import field_types
 from pausepoint.engine.primitives import Command
 
@@ -29,6 +29,11 @@ class Action:
         """The annotations of its `"state"` and its `"return"`, where they can be resolved."""
         self.pace: float | None = None
         """For a sync router under asyncio: the seconds that its recent calls took, at worst."""
+        if any(kind.__module__.startswith("langgraph.pregel") for kind in type(source).__mro__):
+            raise UnsupportedFeatureError(
+                f"{self.name} is a LangGraph graph, whose pauses would go unnoticed inside this "
+                "one. Build it with Pausepoint too."
+            )
         if hasattr(source, "invoke") and hasattr(source, "ainvoke"):
             self.sync = lambda state, config: source.invoke(state, config)
             self.coroutine = lambda state, config: source.ainvoke(state, config)
@@ -82,7 +87,9 @@ class Action:
         """The objects that its code can be seen to reach, so that subgraphs can be found."""
         source = self.source
         yield source
-        yield from getattr(source, "steps", ()) if hasattr(source, "invoke") else ()
+        for step in getattr(source, "steps", (source,)) if hasattr(source, "invoke") else ():
+            inner = getattr(step, "bound", step)
+            yield getattr(inner, "graph", inner)
         if isinstance(source, partial):
             yield from (*source.args, *source.keywords.values())
         function = inspect.unwrap(_function_of(getattr(source, "func", None) or source))

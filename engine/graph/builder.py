@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from pausepoint.engine.channels.kinds import LastValue, reducer_of
 from pausepoint.engine.checkpoint.saver import Saver
-from pausepoint.engine.constants import END, INTERRUPT, NS_SEPARATOR, START, is_internal
+from pausepoint.engine.constants import END, INTERRUPT, NS_SEPARATOR, START, is_internal, plain_name
 from pausepoint.engine.errors import refuse_unsupported, suggest
 from pausepoint.engine.graph.actions import Action, name_of
 from pausepoint.engine.graph.branches import BranchSpec, PathMap
@@ -88,7 +88,9 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             timeout=timeout,
             trace_policy=trace_policy,
         )
-        name, action = (node, action) if isinstance(node, str) else (name_of(node), node)
+        name, action = (
+            (plain_name(node), action) if isinstance(node, str) else (name_of(node), node)
+        )
         if action is None:
             raise RuntimeError(f"Node {name!r} has nothing to run: add_node({name!r}, function).")
         if name in self.nodes:
@@ -120,11 +122,12 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
 
     def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
         """Run `end_key` after `start_key` or, given a list, once all of those have run."""
-        starts = (start_key,) if isinstance(start_key, str) else tuple(start_key)
+        starts = tuple(map(plain_name, [start_key] if isinstance(start_key, str) else start_key))
+        end_key = plain_name(end_key)
         if END in starts or end_key == START:
             raise ValueError("An edge cannot leave END or lead to START.")
         if isinstance(start_key, str):
-            self.edges.add((start_key, end_key))
+            self.edges.add((starts[0], end_key))
         else:
             self._require("A join", (*starts, end_key))
             self.waiting_edges.add((starts, end_key))
@@ -147,7 +150,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         """After `source`, run whatever `path(state)` returns, looked up in `path_map` if given."""
         branch = BranchSpec.from_path(path, path_map, infer_schema=True)
         name = "condition" if name_of(path) == "<lambda>" else name_of(path)
-        if name in self.branches.setdefault(source, {}):
+        if name in self.branches.setdefault(plain_name(source), {}):
             raise ValueError(f"Node {source!r} already has a router named {name!r}.")
         if branch.input_schema is not None:
             self._add_schema(branch.input_schema)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
@@ -12,7 +13,7 @@ from typing_extensions import TypeVar
 
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.threads import Shape
-from pausepoint.engine.constants import Config
+from pausepoint.engine.constants import ROOT, Config
 from pausepoint.engine.errors import UnsupportedFeatureError, suggest
 from pausepoint.engine.graph.plan import Plan
 from pausepoint.engine.graph.review import ReviewCalls
@@ -69,6 +70,9 @@ class CompiledStateGraph(ReviewCalls, Generic[StateT, ContextT, InputT, OutputT]
         self.name = name or _DEFAULT_NAME
         self.config: Config = {}
         _ = self.saver
+        if runnables := sys.modules.get("langchain_core.runnables.base"):
+            # `prompt | graph` asks whether the graph is a runnable, and never calls `__ror__`.
+            runnables.Runnable.register(CompiledStateGraph)
 
     @property
     def saver(self) -> Saver | None:
@@ -92,8 +96,31 @@ class CompiledStateGraph(ReviewCalls, Generic[StateT, ContextT, InputT, OutputT]
     def given_name(self) -> str | None:
         return None if self.name == _DEFAULT_NAME else self.name
 
-    def get_name(self) -> str:
-        return self.name
+    def get_name(self, suffix: str | None = None, *, name: str | None = None) -> str:
+        return (name or self.name) + (suffix or "")
+
+    @property
+    def context_schema(self) -> Any:
+        return self.plan.context_schema
+
+    @property
+    def output_channels(self) -> str | list[str]:
+        return ROOT if self.plan.is_root else [*self.plan.output_keys]
+
+    @property
+    def stream_channels(self) -> str | list[str]:
+        return ROOT if self.plan.is_root else [*self.plan.state_keys]
+
+    @property
+    def retry_policy(self) -> tuple[()]:
+        return ()
+
+    @retry_policy.setter
+    def retry_policy(self, _policy: Any) -> None:
+        raise UnsupportedFeatureError(
+            "A compiled graph's retry_policy cannot be set. Before compiling, call "
+            "set_node_defaults(retry_policy=...)."
+        )
 
     @property
     def channels(self) -> dict[str, Channel]:
@@ -127,6 +154,7 @@ class CompiledStateGraph(ReviewCalls, Generic[StateT, ContextT, InputT, OutputT]
     def invoke(self, input: Any, config: AnyConfig = None, **options: Unpack[RunOptions]) -> Any:
         """Run to the end or to a pause, and return the state. Input of `None` resumes."""
         if options.get("stream_mode", "values") != "values":
+            options["output_keys"] = options.get("output_keys") or self.output_channels
             return list(self.stream(input, config, **options))
         run = calls.new_run(self, config, False, **options)
         pause = driver.drive(calls.steps_of(run, input, driver.SYNC))
@@ -138,6 +166,7 @@ class CompiledStateGraph(ReviewCalls, Generic[StateT, ContextT, InputT, OutputT]
         from pausepoint.engine.runtime import asyncio_driver
 
         if options.get("stream_mode", "values") != "values":
+            options["output_keys"] = options.get("output_keys") or self.output_channels
             return [event async for event in self.astream(input, config, **options)]
         run = calls.new_run(self, config, False, **options)
         pause = await asyncio_driver.complete(run, partial(calls.steps_of, run, input))
@@ -176,6 +205,12 @@ class CompiledStateGraph(ReviewCalls, Generic[StateT, ContextT, InputT, OutputT]
         from pausepoint.engine.runtime.tracing import GraphRunnable
 
         return GraphRunnable(self)
+
+    def __or__(self, other: Any) -> Any:
+        return self.as_runnable() | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self.as_runnable()
 
     def __getattr__(self, name: str) -> Any:
         if name in _RUNNABLE_CALLS:
@@ -265,6 +300,8 @@ class _MissingFeatureError(UnsupportedFeatureError, AttributeError):
 
 
 _RUNNABLE_CALLS = frozenset((
-    "abatch", "abatch_as_completed", "as_tool", "assign", "batch", "batch_as_completed", "bind",
-    "map", "pick", "pipe", "with_fallbacks", "with_listeners", "with_retry",
+    "InputType", "OutputType", "abatch", "abatch_as_completed", "as_tool", "assign", "astream_log",
+    "atransform", "batch", "batch_as_completed", "bind", "config_specs", "get_input_schema",
+    "get_output_schema", "map", "pick", "pipe", "transform", "with_alisteners", "with_fallbacks",
+    "with_listeners", "with_retry", "with_types",
 ))  # fmt: skip

@@ -15,12 +15,14 @@ from pausepoint.engine.channels.kinds import (
     reducer_of,
 )
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape
-from pausepoint.engine.constants import EDGE_PREFIX, END, JOIN_PREFIX, ROOT, START
+from pausepoint.engine.constants import EDGE_PREFIX, END, JOIN_PREFIX, ROOT, START, plain_name
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.graph.actions import Action, name_of
 from pausepoint.engine.graph.branches import BranchSpec
 from pausepoint.engine.graph.retry import RetryPolicy
 from pausepoint.engine.graph.schema import Values, defaults_of, reader_of
+from pausepoint.engine.runtime.config import merge_configs
+from pausepoint.engine.runtime.scope import Runtime
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.builder import StateGraph
@@ -72,14 +74,35 @@ class Node:
 
     @cached_property
     def subgraph(self) -> CompiledStateGraph | None:
-        """The graph that this node is or, as far as its code shows, calls."""
-        return next(filter(_is_graph, self.action.references()), None)
+        """The graph that this node is or, as far as its code shows, calls and stores."""
+        found = filter(_is_graph, self.action.references())
+        return next((graph for graph in found if graph.checkpointer is not False), None)
 
     @cached_property
     def is_sync(self) -> bool:
         """Whether it has nothing to await, so that under asyncio all of it runs on a thread."""
         own = self.graph.plan.is_sync if self.graph else self.action.coroutine is None
         return own and all(router.action.coroutine is None for router in self.routers)
+
+    def invoke(self, state: Any, config: Any = None) -> Any:
+        """Call the node by itself, as a unit test would."""
+        return self._alone(self.action.sync, state, config)
+
+    async def ainvoke(self, state: Any, config: Any = None) -> Any:
+        if self.action.coroutine is None:
+            return self.invoke(state, config)
+        return await self._alone(self.action.coroutine, state, config)
+
+    def _alone(self, function: Callable[..., Any] | None, state: Any, config: Any) -> Any:
+        if function is None:
+            raise TypeError(f"Node {self.name!r} is async: call its ainvoke.")
+        runtime: Runtime[Any] = Runtime()
+        given = {
+            "config": merge_configs(config),
+            "runtime": runtime,
+            "writer": runtime.stream_writer,
+        }
+        return function(state, **{name: given[name] for name in self.action.injected})
 
     @cached_property
     def asks(self) -> bool:
@@ -164,9 +187,13 @@ class Plan:
                 read = readers[branch.input_schema or own]
                 node.routers.append(Router(Action(branch.path), read, branch))
                 for label, end in (branch.ends or {}).items():
-                    self._edges.append([start, end, True, None if label == end else str(label)])
+                    self._edges.append(
+                        [start, plain_name(end), True, None if label == end else str(label)]
+                    )
         for name, node in self.nodes.items():
-            self._edges += [[name, end, True, label] for end, label in node.spec.ends.items()]
+            self._edges += [
+                [name, plain_name(end), True, label] for end, label in node.spec.ends.items()
+            ]
 
     @cached_property
     def is_sync(self) -> bool:
@@ -208,7 +235,7 @@ class Plan:
                 raise ValueError(
                     f"A breakpoint names {name!r}, which is not a node. {suggest(name, self.nodes)}"
                 )
-        return listed
+        return tuple(map(plain_name, listed))
 
 
 def _pass_on(value: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Annotated, Any, NotRequired, Required, TypeAlias, get_origin, get_type_hints
 
@@ -159,3 +159,10 @@ def values_of(instance: Any) -> Values | None:
         names = [name for base in cls.__mro__ for name in inspect.get_annotations(base)]
     found = {name: getattr(instance, name) for name in names if hasattr(instance, name)}
     return found if names else None
+
+
+def fields_of(value: Any) -> Mapping[str, Any]:
+    """The named parts of a mapping or an object; none for anything else."""
+    return (
+        value if isinstance(value, Mapping) else values_of(value) or getattr(value, "__dict__", {})
+    )

@@ -29,6 +29,7 @@ from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.stopping import GRACE_SECONDS
 
 _QUICK_SECONDS = 0.0002
+_closing: set[asyncio.Future[None]] = set()
 
 
 class AsyncioDriver:
@@ -94,6 +95,8 @@ def _call_sync(call: Call) -> Any:
     if call.is_router:
         # Most routers take a hundredth of the time of a trip to a thread, but some call a model.
         action.pace = max(perf_counter() - started, 0.9 * (action.pace or 0))
+    else:
+        call.task.output = result
     return result
 
 
@@ -138,7 +141,7 @@ async def drive(steps: Steps[T], error: BaseException | None = None) -> Any:
                 elif action.pace is not None and action.pace < _QUICK_SECONDS:
                     result = _call_sync(effect)
                 else:
-                    result = await on_thread(partial(_call_sync, effect), effect.jobs)
+                    result = await on_thread(partial(_call_sync, effect), effect.task.run.jobs)
             elif type(effect) is Wait:
                 await _wait(effect)
             elif type(effect) is Await:
@@ -178,8 +181,14 @@ async def stream(make_steps: Callable[[Driver], Steps[Any]]) -> AsyncGenerator[A
             try:
                 yield effect.event
             except BaseException:
-                with suppress(Cancelled):
-                    await drive(steps, Cancelled())
+                closed = asyncio.get_running_loop().create_future()
+                _closing.add(closed)
+                try:
+                    with suppress(Cancelled):
+                        await drive(steps, Cancelled())
+                finally:
+                    _closing.discard(closed)
+                    closed.set_result(None)
                 raise
     finally:
         AsyncioDriver.open_streams -= 1
@@ -187,7 +196,9 @@ async def stream(make_steps: Callable[[Driver], Steps[Any]]) -> AsyncGenerator[A
 
 async def let_streams_close() -> None:
     """A stream left with `break` holds its claim until it closes, a few turns of the loop later."""
-    for _ in range(12):
-        if not AsyncioDriver.open_streams:
-            return
-        await asyncio.sleep(0)
+    if AsyncioDriver.open_streams:
+        for _ in range(3):
+            await asyncio.sleep(0)
+        loop = asyncio.get_running_loop()
+        if closing := [each for each in _closing.copy() if each.get_loop() is loop]:
+            await asyncio.wait(closing, timeout=GRACE_SECONDS)

@@ -174,7 +174,7 @@ def result_of(run: Run, pause: GraphInterrupt | None, typed: bool) -> Any:
     output = run.latest.select(run.output_keys) if run.latest else None
     asked = pause.interrupts if pause else ()
     if typed:
-        if run.latest and not asked and run.options.output_keys is None:
+        if run.latest and run.options.output_keys is None:
             output = run.plan.read_output(run.latest.values)
         return GraphOutput(output, asked)
     if not asked:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from pausepoint.engine.constants import END, PARENT
+from pausepoint.engine.constants import EDGE_PREFIX, END
 from pausepoint.engine.errors import GraphMismatchError, MissingClassError, suggest
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.runtime.task import node_path
@@ -17,18 +17,26 @@ if TYPE_CHECKING:
 
 def require_nodes(run: Run) -> None:
     """Without this, a thread whose pending node was renamed would look finished."""
+    found = run.ledger.found if run.ledger and run.parent is None else None
     for path in _pending_paths(run):
         plan: Plan | None = run.plan
+        was = found.shape if found else None
+        is_certain = True
         for name in path:
-            if plan is None or name in (END, PARENT):
+            if plan is None or name == END:
                 break
             if name not in plan.sources:
+                # A node may call graphs that its code does not show, so ask what it had before.
+                if not (is_certain or (was and name in was["nodes"])):
+                    break
                 raise GraphMismatchError(
                     f"Thread {run.thread_id!r} waits on node {name!r}, which this graph does not "
                     f"have. {suggest(name, plan.nodes)} Nothing was changed."
                 )
-            graph = plan.sources[name].graph
-            plan = graph.plan if graph else None
+            node = plan.sources[name]
+            is_certain = is_certain and node.graph is not None
+            plan = node.subgraph.plan if node.subgraph else None
+            was = was["subgraphs"].get(name) if was else None
 
 
 def _pending_paths(run: Run) -> Iterator[list[str]]:
@@ -37,9 +45,18 @@ def _pending_paths(run: Run) -> Iterator[list[str]]:
     checkpoint = run.loaded.checkpoint
     yield from ([name] for name in checkpoint.get("triggered", ()))
     yield from ([name] for name in {send.node for send in checkpoint.get("pending_sends", ())})
+    edges = (name for name in checkpoint["channel_values"] if name.startswith(EDGE_PREFIX))
+    yield from ([name.removeprefix(EDGE_PREFIX)] for name in edges)
+    found = run.ledger.found if run.ledger and run.parent is None else None
     depth = len(node_path(run.ns))
     for task in run.tasks:
-        yield from ([each.node] for each in (*task.goto, *task.routed) if isinstance(each, Send))
+        chosen = (
+            each.node if isinstance(each, Send) else each for each in (*task.goto, *task.routed)
+        )
+        # Going to a node that never existed only ends that branch.
+        yield from (
+            [name] for name in chosen if found and found.shape and name in found.shape["nodes"]
+        )
         if progress := task.progress:
             yield from (node_path(question.ns)[depth:] for question in progress.open)
             for gate in progress.gates:

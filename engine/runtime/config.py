@@ -90,12 +90,3 @@ def _is_scalar(value: Any) -> bool:
 
 def _has_password(value: Any) -> bool:
     return isinstance(value, str) and re.search(_URL_PASSWORD, value) is not None
-
-
-def context_values(context: Any) -> Mapping[str, Any]:
-    """A run's `context` by name, whether it is a mapping or an object."""
-    if context is None or isinstance(context, Mapping):
-        return context or {}
-    from pausepoint.engine.graph.schema import values_of
-
-    return values_of(context) or getattr(context, "__dict__", {})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -110,7 +111,7 @@ class Crew:
                     # their worker goes on, so that a kill repeats only what was running.
                     if next(self.countdown) and saves:
                         self.unsaved.append(task)
-                        yield Io(self._save, self._try_to_save)
+                        yield Io(partial(self._save, task), self._try_to_save)
                 except GeneratorExit:
                     raise
                 except BaseException as error:
@@ -127,9 +128,10 @@ class Crew:
             if not self.workers or self.failed:
                 self.bell.ring()
 
-    def _save(self) -> None:
+    def _save(self, task: Task) -> None:
         with self.saving:
-            self._commit(wait=True)
+            if not task.is_saved:
+                self._commit(wait=True)
 
     def _try_to_save(self) -> bool:
         if not self.saving.acquire(blocking=False):

@@ -50,6 +50,9 @@ def reject(graph: CompiledStateGraph, config: Config, signature: Signature) -> C
                 f"Thread {ledger.thread_id!r} is already {status}, so there is nothing to reject."
             )
         run, _ = _stand(graph, config, ledger)
+        # A half-met join would otherwise count this run's branches towards the next run's.
+        for channel in run.plan.joins.keys() & run.frame.stored:
+            run.frame.clear(channel)
         drive(updates.apply(run, [Edit(END, [])], SYNC, "reject"))
         line = summary.one_line(signature.note or "")
         run.parts.append(ledger.record("rejected", summary=line, **position(run)))

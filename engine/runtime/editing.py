@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pausepoint.engine.checkpoint.records import TaskKey, TaskResult, Write
 from pausepoint.engine.checkpoint.tasks import Target
 from pausepoint.engine.constants import END
-from pausepoint.engine.graph.plan import Node
 from pausepoint.engine.runtime.effects import Driver, Steps
 from pausepoint.engine.runtime.perform import enter, route
-from pausepoint.engine.runtime.revision import mark_edited, match_sends, state_after_edit
+from pausepoint.engine.runtime.revision import (
+    mark_edited,
+    match_sends,
+    state_after_edit,
+    with_finished,
+)
 from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.state import State, same
 from pausepoint.engine.runtime.task import Task, listed
@@ -33,6 +37,8 @@ class Revised(NamedTuple):
     """The tasks that go on, by their key at the new checkpoint."""
     skipped: bool
     """Whether the edit took the place of pending work."""
+    seen: dict[str, Any] | None
+    """The values that the reviewer saw, where finished tasks had changed them from the stored."""
 
 
 def revise(run: Run, edits: Sequence[Edit], driver: Driver) -> Steps[Revised]:
@@ -44,66 +50,59 @@ def revise(run: Run, edits: Sequence[Edit], driver: Driver) -> Steps[Revised]:
     - any other node, or END: all pending work is dropped, and the run goes on after that node.
     """
     frame, tasks = run.frame, run.tasks
-    by_node = {edit.author: edit for edit in edits if edit.author in run.plan.sources}
+    as_nodes = [edit for edit in edits if edit.author in run.plan.sources]
     writes = [write for edit in edits for write in edit.writes]
-    replaced = [
-        task
-        for task in tasks
-        if (edit := by_node.get(task.node.name)) and _names(edit, task, tasks)
-    ]
-    pending = {task.node.name for task in replaced}
-    is_jump = edits[0].author == END or any(
-        n not in pending and n not in frame.causes for n in by_node
-    )
-    others_done = all(task.writes is not None for task in {*tasks} - {*replaced})
+    covered = [[task for task in listed(tasks) if _names(edit, task, tasks)] for edit in edits]
+    replaced = {task for each in covered for task in each}
+    known = {*frame.causes, *(task.node.name for task in replaced)}
+    is_jump = edits[0].author == END or any(edit.author not in known for edit in as_nodes)
+    others_done = all(task.writes is not None for task in {*tasks} - replaced)
     ends_step = is_jump or (bool(replaced) and others_done)
 
-    finished = {task: task.writes for task in tasks if task.writes is not None}
     before = frame.state
-    state = state_after_edit(run, writes, ends_step)
-    results: list[TaskResult] = [
-        (task.key, task.node.name, taken)
-        for task, all_writes in finished.items()
-        if (taken := [w for w in all_writes if not any(w is rest for rest in task.writes or ())])
-    ]
-    keys = {task.node.name: task.key for task in reversed(listed(replaced))}
-    results += [(keys.get(edit.author, edit.author), edit.author, edit.writes) for edit in edits]
+    finished = {task: task.writes for task in tasks if task.writes is not None}
+    done = [write for each in finished.values() for write in each]
+    seen = with_finished(before, done).values if done else None
+    state, results = state_after_edit(run, writes, ends_step)
+    for task, own in finished.items() if writes and not is_jump else ():
+        if task.node.routers and task not in replaced:
+            view = with_finished(with_finished(before, own), writes)
+            task.routed = yield from route(task, view, enter(task), driver)
 
-    standing = {}
-    for name, edit in by_node.items():
-        task = standing[name] = Task(run, run.mark, run.plan.sources[name], name)
-        task.goto, task.routed = edit.goto, (yield from route(task, state, enter(task), driver))
-    for task in replaced:
-        # Several Sends to one node are replaced by one output, which is followed once.
-        stand_in = standing.pop(task.node.name, None)
-        task.goto, task.routed = (stand_in.goto, stand_in.routed) if stand_in else ((), ())
-        task.writes, task.progress = task.writes or [], None
+    standing = []
+    for edit, own_tasks in zip(edits, covered, strict=True):
+        results.append((own_tasks[0].key if own_tasks else edit.author, edit.author, edit.writes))
+        for task in own_tasks:
+            task.writes, task.goto, task.routed, task.progress = task.writes or [], (), (), None
+        if edit.author in run.plan.sources:
+            # Several Sends to one node may be replaced by one output, which is followed once.
+            node = run.plan.sources[edit.author]
+            task = own_tasks[0] if own_tasks else Task(run, run.mark, node, node.name)
+            task.goto, task.routed = edit.goto, (yield from route(task, state, enter(task), driver))
+            standing += [] if own_tasks else [task]
 
     if ends_step:
         if is_jump:
             dropped = frame.armed.values() if edits[0].author == END else (t.node for t in tasks)
-            _disarm(run, {*dropped} - {task.node for task in replaced})
-        frame.advance([*(replaced if is_jump else tasks), *standing.values()], state)
-        return Revised(results, {}, bool(tasks))
+            frame.drop({*dropped} - {task.node for task in replaced})
+        followed = [task for task in tasks if task in replaced or not is_jump]
+        frame.advance(followed + standing, state)
+        return Revised(results, {}, bool(tasks), seen)
 
     frame.adopt(state)
-    choices = {name: (task.goto, task.routed) for name, task in standing.items()}
-    if not by_node:
+    choices = {task.node.name: (task.goto, task.routed) for task in standing}
+    if not as_nodes:
         choices = yield from _choose_again(run, before, state, driver)
     if writes:
         mark_edited(tasks)
-    return Revised(results, _redirect(run, choices, dict(writes)), bool(replaced))
+    return Revised(results, _redirect(run, choices, dict(writes)), bool(replaced), seen)
 
 
 def _names(edit: Edit, task: Task, tasks: Sequence[Task]) -> bool:
-    """A `task_id` picks one of a node's several tasks."""
+    """An edit stands in for all its node's tasks, unless its `task_id` picks one."""
+    if edit.author != task.node.name:
+        return False
     return edit.task_id in (None, task.id) or all(edit.task_id != other.id for other in tasks)
-
-
-def _disarm(run: Run, nodes: Collection[Node]) -> None:
-    frame = run.frame
-    for channel in [channel for channel, node in frame.armed.items() if node in nodes]:
-        frame.clear(channel)
 
 
 Choices = dict[str, tuple[Sequence[Target], Sequence[Target]]]

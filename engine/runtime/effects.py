@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 if TYPE_CHECKING:
     from pausepoint.engine.graph.actions import Action
     from pausepoint.engine.runtime.pool import Jobs
+    from pausepoint.engine.runtime.task import Task
 
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ class Call:
     context: Context
     state: Any
     injected: dict[str, Any]
-    jobs: Jobs
+    task: Task
     is_router: bool
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pausepoint.engine.checkpoint.records import CheckpointTuple, Write
+from pausepoint.engine.checkpoint.records import CheckpointTuple, Write, checkpoint_config
 from pausepoint.engine.checkpoint.tasks import Progress, Target
 from pausepoint.engine.checkpoint.threads import Action, Gate
 from pausepoint.engine.constants import INPUT, MISSING, ROOT, START
@@ -20,6 +20,7 @@ from pausepoint.engine.runtime.questions import match_answers
 from pausepoint.engine.runtime.revision import mark_edited, state_after_edit
 from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.stopping import description, position
+from pausepoint.engine.runtime.subgraph import owner_of
 
 
 def reads_storage(run: Run) -> bool:
@@ -56,7 +57,13 @@ def _begin_subgraph(run: Run, input: Any) -> None:
     if _is_stored(run):
         lane = run.open_lane()
         saved = lane.load() if reads_storage(run) else None
-    if saved is None or saved.checkpoint.get("notes", {}).get("owner") != run.owner:
+        if saved and owner_of(saved) != run.owner and run.ledger and _has_begun(run):
+            # Parallel calls share the namespace of a subgraph that keeps its state.
+            history = run.ledger.saver.read_history(checkpoint_config(run.ledger.thread_id, run.ns))
+            if own := next((each for each in history if owner_of(each) == run.owner), None):
+                run.clock.stay_above(saved.id)
+                saved = lane.load(own.id)
+    if saved is None or owner_of(saved) != run.owner:
         _start(run, saved, input)
     else:
         run.restore(saved)
@@ -67,6 +74,12 @@ def _begin_subgraph(run: Run, input: Any) -> None:
             run.handoff.recall(run, saved)
         run.events.state_resumed()
     run.is_under_way = True
+
+
+def _has_begun(run: Run) -> bool:
+    assert run.parent is not None
+    progress = run.parent.progress
+    return progress is not None and bool(progress.questions or progress.passed or progress.ready)
 
 
 def check_gate(run: Run) -> None:
@@ -95,8 +108,10 @@ def _start(run: Run, saved: CheckpointTuple | None, input: Any) -> None:
     run.restore(saved, with_progress=False)
     run.set_limit()
     checks.require_classes(run)
+    # Whatever the durability, a retry after a crash must not take up the work that this drops.
+    drops_work = bool(run.tasks)
     take_input(run, input)
-    if run.lane is not None and not run.saves_at_exit:
+    if run.lane is not None and (drops_work or not run.saves_at_exit):
         run.checkpoint("input", run.tasks, [])
     elif run.lane is not None:
         run.unstored_results = []
@@ -113,10 +128,9 @@ def take_input(run: Run, input: Any) -> None:
     if input is None:
         raise EmptyInputError("There is no input, and no stored run to continue.")
     writes, goto = _read_input(run, input)
-    for channel in [*frame.armed]:
-        frame.clear(channel)
+    frame.drop({*frame.armed.values()})
     frame.sends, frame.causes, frame.was_wide = [], {}, False
-    frame.adopt(frame.state.after(defaults(run, writes)))
+    frame.adopt(frame.state.after(defaults(run, writes), tick=False))
     values = dict(writes)
     if goto or len(values) != len(writes) or (plan.is_root and not writes):
         frame.arm(plan.start, Command(update=writes, goto=goto))
@@ -174,7 +188,10 @@ def _resume(run: Run, ledger: Ledger, command: Command[Any] | None) -> None:
         _answer(run, ledger, answer, travel.offer(run, levels, asked_there) if replaying else None)
     elif not replaying:
         action = _approve(run, ledger)
-    if action or changed:
+    if changed and not replaying and thread.status == "rejected" and not run.tasks:
+        run.parts.append(ledger.record("rejected", summary=thread.summary, **position(run)))
+        run.commit(durable=True)
+    elif action or changed:
         # Commit the decision first: if a node dies after its side effect, it is still on record.
         run.save_progress()
         past = {"answer": "answered", "retry": "retried", None: "replayed"}.get(action, "approved")
@@ -188,14 +205,15 @@ def _resume(run: Run, ledger: Ledger, command: Command[Any] | None) -> None:
 
 def _amend(run: Run, ledger: Ledger, writes: list[Write], goto: list[Target]) -> None:
     frame = run.frame
-    frame.adopt(state_after_edit(run, writes))
+    state, results = state_after_edit(run, writes)
+    frame.adopt(state)
     frame.causes = {name: [[*keys] for keys in chosen] for name, chosen in frame.causes.items()}
     frame.send_to(goto, frame.causes.setdefault(INPUT, [[], []])[0])
     if writes:
         mark_edited(run.tasks)
     targets = [each if isinstance(each, str) else each.node for each in goto]
     decision = ledger.decision("edit", targets)
-    run.amend("update", [(INPUT, INPUT, writes)], decision=decision, edited=dict(writes))
+    run.amend("update", [*results, (INPUT, INPUT, writes)], decision=decision, edited=dict(writes))
 
 
 def _answer(run: Run, ledger: Ledger, resume: Any, offered: travel.Offered | None) -> None:

@@ -46,10 +46,13 @@ class Sink:
         """Whether events are the dicts of `version="v2"`."""
         self.is_live = subgraphs or not self.modes.isdisjoint(("custom", "messages"))
         self.buffer: deque[Any] = deque()
+        self.held: list[Any] = []
+        """Questions, which go out once the run has stopped and they can be answered."""
         self.bell: Bell | None = None
         self.messages: Any = None
 
     def put(self, ns: str, mode: str, data: Any, interrupts: tuple[Interrupt, ...] = ()) -> None:
+        asks = bool(interrupts) or _tells_of_question(mode, data)
         if interrupts and not self.typed:
             data = {**(data if isinstance(data, dict) else {}), INTERRUPT: interrupts}
         if mode in self.printed:
@@ -65,9 +68,12 @@ class Sink:
                 data = {"type": mode, "ns": path, "data": data, **extra}
         elif self.names_mode:
             data = (mode, data)
-        self.buffer.append(data)
+        (self.held if asks else self.buffer).append(data)
         if self.is_live and self.bell is not None:
             self.bell.ring()
+
+    def release(self) -> None:
+        self.buffer += self.held
 
     def flush(self) -> Steps[None]:
         while self.buffer:
@@ -141,8 +147,8 @@ class Events:
         self._trace("checkpoints", "checkpoint", run.mark.step, payload)
 
     def _announced(self, tasks: Sequence[Task]) -> list[Task]:
-        """Sends, then nodes by name; after an edit, in the order of a snapshot."""
-        if self.run.source == "update":
+        """Sends, then nodes by name; after an edit or a fork, in the order of a snapshot."""
+        if self.run.source in ("update", "fork"):
             return listed(tasks)
         return sorted(tasks, key=lambda task: isinstance(task.key, str))
 
@@ -230,6 +236,13 @@ class Events:
             self.state_written(writes, with_finished(run.frame.state, writes))
         if not pause.interrupts:
             self.emit("updates", {INTERRUPT: ()})
+
+
+def _tells_of_question(mode: str, data: Any) -> bool:
+    if mode == "updates":
+        return bool(data.get(INTERRUPT))
+    payload = data["payload"] if mode == "debug" else data if mode == "tasks" else {}
+    return bool(payload.get("interrupts"))
 
 
 def _touches(writes: list[Write], keys: str | Collection[str]) -> bool:

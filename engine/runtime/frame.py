@@ -8,13 +8,13 @@ Invariants:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple, TaskKey
 from pausepoint.engine.checkpoint.tasks import Target
-from pausepoint.engine.constants import END, MISSING
-from pausepoint.engine.errors import InvalidUpdateError, suggest
+from pausepoint.engine.constants import END, MISSING, is_internal, plain_name
+from pausepoint.engine.errors import InvalidUpdateError, refuse_foreign, suggest
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.runtime.state import State
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Causes: TypeAlias = dict[str, list[list[TaskKey]]]
 """For each node of the last step: the tasks that its Commands chose, and those its routers did."""
+
+_EARLIER = "__earlier__"
 
 
 class Frame:
@@ -130,7 +132,14 @@ class Frame:
                 self.sends.append(target)
             else:
                 keys.append(node.name)
+                if node.defer and node.trigger in self.armed:
+                    self._note_held(node)
                 self.arm(node)
+
+    def _note_held(self, node: Node) -> None:
+        """An earlier step chose this deferred node too, which no edit of this one can undo."""
+        if self.versions[node.trigger] < self.version:
+            self.causes.setdefault(_EARLIER, [[], []])[0].append(node.name)
 
     def arm(self, node: Node, value: Any = None) -> None:
         channel = node.trigger
@@ -144,6 +153,12 @@ class Frame:
         self.stored.pop(channel, None)
         self.changed[channel] = None
 
+    def drop(self, nodes: Collection[Node]) -> None:
+        """Disarm these nodes, and any that the graph no longer has."""
+        for channel in [*filter(is_internal, self.stored)]:
+            if self.armed.get(channel) in nodes or channel not in self.plan.triggered:
+                self.clear(channel)
+
     def settle(self) -> None:
         """Bring `stored` up to date with the keys that changed."""
         state, keys = self.state, self.plan.channels
@@ -155,13 +170,18 @@ class Frame:
                     self.stored[key] = value
 
 
-def check_targets(targets: Iterable[Target]) -> None:
+def checked_targets(targets: Iterable[Target]) -> list[Target]:
+    checked = []
     for target in targets:
-        if isinstance(target, Send):
-            if target.node == END:
-                raise InvalidUpdateError("A Send needs a node to run, and END is not one.")
-        elif not isinstance(target, str):
+        if isinstance(target, str):
+            target = plain_name(target)
+        elif not isinstance(target, Send):
+            refuse_foreign(target)
             raise TypeError(f"Expected a node's name or a Send to go to, but got {target!r}.")
+        elif target.node == END:
+            raise InvalidUpdateError("A Send needs a node to run, and END is not one.")
+        checked.append(target)
+    return checked
 
 
 def _pass_over(target: Target, nodes: Iterable[str]) -> None:

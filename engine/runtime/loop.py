@@ -34,6 +34,8 @@ def execute(run: Run, input: Any, driver: Driver) -> Steps[GraphInterrupt | None
         stopped = error
     # The thread is free before the last events go out, so that whoever reads them can act on it.
     yield from stopping.stop(run, stopped)
+    if run.sink is not None:
+        run.sink.release()
     if isinstance(stopped, GraphInterrupt) and run.parent is None:
         run.events.paused(stopped)
     if run.sink is not None and isinstance(stopped, Exception | None):
@@ -155,6 +157,8 @@ def _apply(run: Run, tasks: Sequence[Task]) -> Sequence[Task]:
 
 def _gate(run: Run, ran: Sequence[Task], upcoming: Sequence[Task]) -> Gate | None:
     options = run.options
+    if run.lane is None and run.parent and run.mark.id in run.parent.top.track().passed:
+        return None  # A subgraph that stores nothing comes past its approved gates again.
     after = "*" if options.single_step and upcoming else options.after
     checks: tuple[tuple[Reason, Breakpoints, Sequence[Task]], ...] = (
         ("after", after, ran),
@@ -170,8 +174,8 @@ def _gate(run: Run, ran: Sequence[Task], upcoming: Sequence[Task]) -> Gate | Non
 def _save(
     run: Run, ran: Sequence[Task], upcoming: Sequence[Task], gate: Gate | None, is_last: bool
 ) -> None:
-    if gate is not None and run.parent is not None:
-        # The pause is stored later, by the root. A kill before that must not open this gate.
+    if gate is not None:
+        # The pause may be stored after this checkpoint. A kill in between must not open the gate.
         run.mark.notes["gate"] = [gate.reason, list(gate.nodes), gate.checkpoint_id]
     results = [(task.key, task.node.name, task.writes or []) for task in ran]
     if run.saves_at_exit:

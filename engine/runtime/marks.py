@@ -29,9 +29,10 @@ class IdClock:
         if not self._tail:
             noise = os.urandom(8).hex()
             self._tail = f"8{noise[:3]}-{noise[4:]}"
-        self._ticks = ticks = max(time_ns() // 100 + _EPOCH_TICKS, self._ticks + 1)
-        text = f"{ticks:015x}"
-        return f"{text[:8]}-{text[8:12]}-6{text[12:]}-{self._tail}"
+        ticks = time_ns() // 100 + _EPOCH_TICKS
+        self._ticks = ticks = ticks if ticks > self._ticks else self._ticks + 1
+        text = hex(ticks)
+        return f"{text[2:10]}-{text[10:14]}-6{text[14:]}-{self._tail}"
 
 
 class Mark:

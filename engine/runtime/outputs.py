@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.tasks import Target
-from pausepoint.engine.constants import PARENT, ROOT
-from pausepoint.engine.errors import InvalidUpdateError
+from pausepoint.engine.constants import INTERRUPT, PARENT, ROOT
+from pausepoint.engine.errors import InvalidUpdateError, refuse_foreign
 from pausepoint.engine.graph.schema import values_of
 from pausepoint.engine.primitives import Command, Send
-from pausepoint.engine.runtime.frame import check_targets
+from pausepoint.engine.runtime.frame import checked_targets
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.plan import Plan
@@ -43,22 +43,26 @@ def read_output(
             )
             writes += [(key, value) for key, value in updates if key in keys]
             goto += targets_of(part)
-    check_targets(goto)
-    return writes, goto
+    return writes, checked_targets(goto)
 
 
 def read_update(plan: Plan, update: Any, author: str) -> list[Write]:
     if update is None:
         return []
+    for part in update[:1] if isinstance(update, list) else (update,):
+        refuse_foreign(part)
     if plan.is_root:
         return [(ROOT, update)]
-    values = update if isinstance(update, dict) else values_of(update)
+    is_runnable = hasattr(update, "invoke")
+    values = update if isinstance(update, dict) else None if is_runnable else values_of(update)
     if values is None:
         hint = " Make the function `async def`." if hasattr(update, "__await__") else ""
         raise InvalidUpdateError(
             f"Expected a dict of the keys to update from {author}, but got a "
             f"{type(update).__name__}.{hint}"
         )
+    for question in values.get(INTERRUPT) or ():
+        refuse_foreign(question)
     return list(values.items())
 
 

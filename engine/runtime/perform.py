@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.checkpoint.tasks import Target
-from pausepoint.engine.constants import PARENT, START
-from pausepoint.engine.errors import GraphBubbleUp, ParentCommand
+from pausepoint.engine.constants import MISSING, PARENT, START
+from pausepoint.engine.errors import GraphBubbleUp, ParentCommand, PausepointError
 from pausepoint.engine.graph.retry import retry_delay
 from pausepoint.engine.primitives import Command
 from pausepoint.engine.runtime.effects import Call, Cancelled, Driver, Steps, Wait
-from pausepoint.engine.runtime.frame import check_targets
+from pausepoint.engine.runtime.frame import checked_targets
 from pausepoint.engine.runtime.outputs import read_output
 from pausepoint.engine.runtime.scope import CURRENT_TASK
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pausepoint.engine.runtime.task import Task
 
 _NOTHING: dict[str, Any] = {}
+_RETURNED = "__returned__"
 
 
 def perform(task: Task, driver: Driver, alone: bool) -> Steps[None]:
@@ -56,6 +58,8 @@ def _attempt(task: Task, driver: Driver, alone: bool) -> Steps[None]:
             output = yield from node.graph.run_as_node(task, driver)
         elif node.name == START:
             output = run.frame.stored[START]
+        elif task.progress is not None and _RETURNED in task.progress.memo:
+            output = task.progress.memo.pop(_RETURNED)
         elif driver.is_async:
             output = yield _call(task, node.action, context, task.input(), is_router=False)
         else:
@@ -64,8 +68,8 @@ def _attempt(task: Task, driver: Driver, alone: bool) -> Steps[None]:
         output = [Command(update=each.update, goto=each.goto) for each in raised.commands]
 
     task.output = output
-    if type(output) is dict and not plan.is_root:
-        writes = [write for write in output.items() if write[0] in plan.channels]
+    if type(output) is dict and output.keys() <= plan.channels.keys() and not plan.is_root:
+        writes = [*output.items()]
     else:
         writes, task.goto = read_output(plan, output, plan.channels, f"node {node.name!r}")
         if for_parent := [value for key, value in writes if key == PARENT]:
@@ -95,10 +99,21 @@ def route(task: Task, state: State, context: Context, driver: Driver) -> Steps[l
         if type(choice) is str and branch.ends is None and choice != START:
             targets.append(choice)
         else:
-            chosen = branch.targets(task.node.name, choice)
-            check_targets(chosen)
-            targets += chosen
+            targets += checked_targets(branch.targets(task.node.name, choice))
     return targets
+
+
+def keep_output(task: Task) -> None:
+    """If a task was cut off after its node returned, note the output so that it runs only once."""
+    node, veil = task.node, task.run.veil
+    is_cut_off = task.writes is None and not isinstance(task.error, Exception)
+    if is_cut_off and task.output is not MISSING and node.graph is None and node.name != START:
+        with suppress(PausepointError, TypeError):  # Running it again will report what is wrong.
+            writes, goto = read_output(task.run.plan, task.output, task.run.plan.channels, "")
+            up = [Command(graph=PARENT, update=w[0], goto=w[1]) for k, w in writes if k == PARENT]
+            own = Command(update=veil.writes(writes), goto=veil.targets(goto))
+            task.track().memo[_RETURNED] = [own, *up]
+            task.is_saved = False
 
 
 def enter(task: Task) -> Context:
@@ -110,7 +125,7 @@ def enter(task: Task) -> Context:
 
 def _call(task: Task, action: Action, context: Context, state: Any, is_router: bool) -> Call:
     injected = _injected(task, action) if action.injected else _NOTHING
-    return Call(action, context, state, injected, task.run.jobs, is_router)
+    return Call(action, context, state, injected, task, is_router)
 
 
 def _call_now(task: Task, action: Action, context: Context, state: Any) -> Any:

@@ -61,8 +61,12 @@ def interrupt(value: Any, *, response_schema: Any = None) -> Any:
 
 def _answer_for(asked: Question, progress: Progress) -> Any:
     if known := progress.questions.get(asked.interrupt.id):
-        stale = known.edited and not same(known.interrupt, asked.interrupt)
-        return MISSING if stale else known.answer
+        if not known.edited or same(known.interrupt, asked.interrupt):
+            return known.answer
+        # A new answer to this one may change the questions after it, as the edit changed this.
+        for later in list(progress.questions.values()):
+            later.edited = later.edited or later.answer is not MISSING
+        return MISSING
     for key, old in list(progress.questions.items()):
         if old.replayed and old.slot == asked.slot and node_path(old.ns) == node_path(asked.ns):
             # In a subgraph, one node can ask many times, and only the words tell which time it is.

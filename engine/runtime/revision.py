@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, get_origin
 
-from pausepoint.engine.checkpoint.records import StoredObject, TaskKey, Write
+from pausepoint.engine.checkpoint.records import StoredObject, TaskKey, TaskResult, Write
 from pausepoint.engine.constants import MISSING, PARENT
 from pausepoint.engine.errors import InvalidUpdateError
-from pausepoint.engine.graph.schema import is_model
+from pausepoint.engine.graph.schema import fields_of, is_model
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.runtime.state import State, same
 
@@ -33,19 +33,22 @@ def with_finished(state: State, writes: Iterable[Write]) -> State:
         return State(state.plan, state.values, state.channels, changed)
 
 
-def state_after_edit(run: Run, writes: list[Write], ends_step: bool = False) -> State:
+def state_after_edit(
+    run: Run, writes: list[Write], ends_step: bool = False
+) -> tuple[State, list[TaskResult]]:
     """Apply an edit on top of what the reviewer saw, or refuse it.
 
     That includes the writes of finished tasks. They are taken from those tasks, for the edited
-    keys or with `ends_step` for all, so that they cannot undo the edit later.
+    keys or with `ends_step` for all, so that they cannot undo the edit later, and are returned.
     """
     edited = dict(writes)
-    taken: list[Write] = []
+    results: list[TaskResult] = []
     for task in run.tasks:
         if task.writes:
-            now = [w for w in task.writes if w[0] != PARENT and (ends_step or w[0] in edited)]
+            if now := [w for w in task.writes if w[0] != PARENT and (ends_step or w[0] in edited)]:
+                results.append((task.key, task.node.name, now))
             task.writes = [w for w in task.writes if not (ends_step or w[0] in edited)]
-            taken += now
+    taken = [write for _, _, each in results for write in each]
     ticked = run.frame.state.after((), tick=ends_step)
     seen = with_finished(ticked, taken)
     try:
@@ -57,7 +60,7 @@ def state_after_edit(run: Run, writes: list[Write], ends_step: bool = False) -> 
         ) from error
     _check_types(seen, state, edited)
     state.changed = dict.fromkeys((*ticked.changed, *seen.changed, *state.changed))
-    return state
+    return state, results
 
 
 def _check_types(before: State, after: State, keys: Collection[str]) -> None:
@@ -110,19 +113,23 @@ def match_sends(
 ) -> dict[TaskKey, Task]:
     """Which old task each Send continues, after the routers have made the Sends anew.
 
-    One whose argument changed continues an unfinished task of its node. It does not continue a
-    finished one, since that is other work, unless all that changed is an edited key passed along.
+    One whose argument changed is other work than a task that has finished or is deep in a
+    subgraph, unless all that changed is an edited key that the Send passes along.
     """
 
     def essence(arg: Any) -> Any:
-        return {k: v for k, v in arg.items() if k not in edited} if isinstance(arg, dict) else arg
+        return (
+            {k: v for k, v in fields.items() if k not in edited}
+            if (fields := fields_of(arg))
+            else arg
+        )
 
     kept: dict[TaskKey, Task] = {}
     left = [task for task in old if isinstance(task.key, int)]
     for fits in (
         lambda task, send: same(task.arg, send.arg),
         lambda task, send: same(essence(task.arg), essence(send.arg)),
-        lambda task, send: task.writes is None,
+        lambda task, send: task.writes is None and not _has_descended(task),
     ):
         for index, send in enumerate(sends):
             if index not in kept:
@@ -131,3 +138,9 @@ def match_sends(
                     kept[index] = task
                     left.remove(task)
     return kept
+
+
+def _has_descended(task: Task) -> bool:
+    progress = task.track()
+    asked_inside = any(question.ns != task.ns for question in progress.questions.values())
+    return bool(task.node.subgraph or progress.gates or asked_inside)

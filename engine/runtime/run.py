@@ -14,10 +14,10 @@ from pausepoint.engine.checkpoint.tasks import progress_by_task
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision
 from pausepoint.engine.constants import MISSING, START, Config
 from pausepoint.engine.errors import ConcurrentWriteError
+from pausepoint.engine.graph.schema import fields_of
 from pausepoint.engine.primitives import Durability
 from pausepoint.engine.runtime.config import (
     DEFAULT_RECURSION_LIMIT,
-    context_values,
     stored_metadata,
 )
 from pausepoint.engine.runtime.effects import Bell, Driver
@@ -137,7 +137,7 @@ class Run:
     def restore(self, saved: CheckpointTuple | None, with_progress: bool = True) -> None:
         """Stand at a checkpoint, or at the beginning."""
         plan = self.plan
-        given = context_values(self.context) if plan.context_keys else {}
+        given = fields_of(self.context) if plan.context_keys else {}
         self.frame = frame = Frame(
             plan, saved, {k: given[k] for k in plan.context_keys if k in given}
         )
@@ -172,6 +172,8 @@ class Run:
         self.mark = Mark(self.clock, step, notes)
         if self.frame.was_wide:
             notes["wide"] = True
+        if self.lane is not None and not self.saves_at_exit:
+            self.mark.known_id = self.clock.next()
         if self.parent is not None:
             if self.owner is not None:
                 notes["owner"] = self.owner
@@ -189,7 +191,9 @@ class Run:
 
     def due_tasks(self) -> list[Task]:
         frame, mark = self.frame, self.mark
-        tasks = [Task(self, mark, node, node.name) for node in frame.due()]
+        tasks = []
+        for node in frame.due():
+            tasks.append(Task(self, mark, node, node.name))
         if frame.sends:
             nodes = self.plan.nodes
             tasks += [

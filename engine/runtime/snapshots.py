@@ -15,6 +15,7 @@ from pausepoint.engine.runtime.outputs import as_result
 from pausepoint.engine.runtime.revision import with_finished
 from pausepoint.engine.runtime.run import Run, origin_of
 from pausepoint.engine.runtime.state import State
+from pausepoint.engine.runtime.subgraph import shared_namespace
 from pausepoint.engine.runtime.task import join_ns, listed, node_path, task_path
 
 if TYPE_CHECKING:
@@ -146,9 +147,10 @@ def _task(plan: Plan | None, task: PendingTask, writes: Any, thread_id: str, ns:
         asked = progress.open
     node = plan.nodes.get(task.node) if plan else None
     inner = join_ns(ns, f"{task.node}:{task.id}")
-    has_inner = any(question.ns != inner for question in asked) or progress.gates
+    places = [question.ns for question in asked] + [g.ns for g in progress.gates if g.ns != ns]
+    has_inner = any(place != inner for place in places) and not (node and node.graph)
     if node and node.subgraph and node.subgraph.checkpointer is True:
-        inner = "|".join(part.partition(":")[0] for part in inner.split("|"))
+        inner = shared_namespace(inner)
     return PregelTask(
         task.id,
         task.node,

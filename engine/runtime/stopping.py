@@ -15,9 +15,11 @@ from pausepoint.engine.errors import (
     PausepointError,
     UnstorableValueError,
 )
+from pausepoint.engine.graph.schema import fields_of
 from pausepoint.engine.runtime import summary
-from pausepoint.engine.runtime.config import context_values, split_configurable
+from pausepoint.engine.runtime.config import split_configurable
 from pausepoint.engine.runtime.effects import Cancelled, Io, Steps
+from pausepoint.engine.runtime.perform import keep_output
 from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.task import listed
 
@@ -67,7 +69,10 @@ def _close(run: Run, stopped: BaseException | None) -> None:
             if run.parent is None and run.stored_mark is not None:
                 status, details = _outcome(run, stopped)
                 run.parts.append(ledger.record(status, **position(run), **details))
-            run.commit(durable=status == "paused")
+            if run.outer and run.saves_at_exit and isinstance(stopped, GraphInterrupt):
+                run.outer.parts += run.parts  # It is stored with the root's pause, or not at all.
+            else:
+                run.commit(durable=status == "paused")
             if refused:
                 raise refused
     finally:
@@ -85,6 +90,8 @@ def _prepare_remains(run: Run, stopped: BaseException | None) -> UnstorableValue
             _store_drift(run)
     except UnstorableValueError as error:
         return error
+    for task in run.tasks:
+        keep_output(task)
     try:
         run.save_progress()
     except UnstorableValueError as error:
@@ -124,7 +131,7 @@ def description(run: Run, earlier: Settings | None = None) -> dict[str, Any]:
         run.config.get("recursion_limit", earlier.recursion_limit),
         tuple({**dict(earlier.configurable), **storable}.items()),
         tuple(dict.fromkeys((*earlier.withheld, *withheld))),
-        tuple(dict.fromkeys((*earlier.context, *map(str, context_values(run.context))))),
+        tuple(dict.fromkeys((*earlier.context, *map(str, fields_of(run.context))))),
     )
     named = {"graph": run.graph.given_name} if run.graph.given_name else {}
     return {"settings": settings, "shape": run.plan.shape, **named}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.channels.kinds import reducer_of, replacement
 from pausepoint.engine.checkpoint.records import CheckpointTuple, Write, checkpoint_config
-from pausepoint.engine.constants import MISSING, PARENT, START
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR, PARENT, START
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.runtime.task import Task, join_ns
 
@@ -21,7 +21,18 @@ def namespace_of(task: Task, graph: CompiledStateGraph, call: str) -> tuple[str,
     ns = task.ns if call == "0" else join_ns(task.ns, call)
     if graph.checkpointer is not True:
         return ns, None
-    return "|".join(part.partition(":")[0] for part in ns.split("|")), ns
+    return shared_namespace(ns), ns
+
+
+def shared_namespace(ns: str) -> str:
+    """Where a subgraph that keeps its state between calls is stored: the path without task ids."""
+    return NS_SEPARATOR.join(part.partition(":")[0] for part in ns.split(NS_SEPARATOR))
+
+
+def owner_of(saved: CheckpointTuple) -> str | None:
+    """The call that made a checkpoint, in a namespace that several calls share."""
+    owner: str | None = saved.checkpoint.get("notes", {}).get("owner")
+    return owner
 
 
 class Handoff:
@@ -57,7 +68,7 @@ class Handoff:
             steps.append(past.checkpoint.get("results", []))
             if past.metadata["source"] == "input" or past.parent_config is None:
                 break
-            if past.checkpoint.get("notes", {}).get("owner") != run.owner:
+            if owner_of(past) != run.owner:
                 steps.pop()
                 break
             wanted = past.parent_config["configurable"]["checkpoint_id"]

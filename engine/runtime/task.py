@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from pausepoint.engine.checkpoint.records import TaskKey, Write
 from pausepoint.engine.checkpoint.session import TaskWrites
 from pausepoint.engine.checkpoint.tasks import Progress, Question, Target, task_id
-from pausepoint.engine.constants import MISSING, NS_SEPARATOR, PULL, PUSH, Config
-from pausepoint.engine.errors import GraphInterrupt
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR, PARENT, PULL, PUSH, Config
+from pausepoint.engine.errors import GraphInterrupt, PausepointError
 from pausepoint.engine.primitives import StreamWriter
 from pausepoint.engine.runtime.config import TASK_KEY
 from pausepoint.engine.runtime.scope import Runtime, part_of
@@ -31,8 +31,8 @@ class Task:
     """Set when it has finished."""
     goto: Sequence[Target] = ()
     routed: Sequence[Target] = ()
-    output: Any = None
-    """What the node returned."""
+    output: Any = MISSING
+    """What the node returned, noted on the node's own thread in case nobody waits for it."""
     shown: list[Write] | None = None
     """For a subgraph, its whole output, which streams show in place of `writes`."""
     staged: State | None = None
@@ -79,7 +79,7 @@ class Task:
 
     def start_again(self) -> None:
         self.attempt += 1
-        self._counters = {}
+        self.output, self._counters = MISSING, {}
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -137,7 +137,10 @@ class Task:
 
     def resume_from(self, progress: Progress) -> None:
         self.progress = progress
-        self.writes, self.goto, self.routed = progress.writes, progress.goto, progress.routed
+        self.goto, self.routed = progress.goto, progress.routed
+        if progress.writes is not None:
+            keys = self.run.plan.channels
+            self.writes = [w for w in progress.writes if w[0] in keys or w[0] == PARENT]
         self.is_saved = True
 
     def stop(self, error: BaseException) -> None:
@@ -146,6 +149,8 @@ class Task:
         progress, asked = self.track(), self.top.track().questions
         progress.ready = not isinstance(error, GraphInterrupt)
         progress.error = repr(error) if progress.ready else None
+        if progress.ready and not isinstance(error, PausepointError):
+            error.add_note(f"Raised in node {self.node.name!r}.")
         if isinstance(error, GraphInterrupt):
             known = {key: asked.get(key, own) for key, own in progress.questions.items()}
             now = {

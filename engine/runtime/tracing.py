@@ -25,7 +25,6 @@ except ImportError as error:
 
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.constants import NS_SEPARATOR, START
-from pausepoint.engine.errors import GraphBubbleUp
 from pausepoint.engine.runtime.config import merge_configs
 from pausepoint.engine.runtime.effects import Await, Driver, Steps, T
 from pausepoint.engine.runtime.events import Sink
@@ -127,10 +126,7 @@ class Tracer:
         except GeneratorExit:
             raise
         except BaseException as error:
-            if not isinstance(error, GraphBubbleUp) or span is not self.span:
-                yield from _resolved(span.on_chain_error(error))
-            else:
-                yield from _resolved(span.on_chain_end(None))
+            yield from _resolved(span.on_chain_error(error))
             raise
 
 
@@ -202,6 +198,14 @@ class GraphRunnable(Runnable[Any, Any]):
     def __init__(self, graph: CompiledStateGraph) -> None:
         self.graph = graph
         self.name = graph.name
+
+    @property
+    def InputType(self) -> Any:
+        return self.graph.plan.input_schema
+
+    @property
+    def OutputType(self) -> Any:
+        return self.graph.plan.output_schema
 
     def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
         return self.graph.invoke(input, config, **options)

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, TypeAlias
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config, iso_time
 from pausepoint.engine.checkpoint.session import Lane, Prepared, Step
 from pausepoint.engine.checkpoint.tasks import PendingTask, Progress, Question, pending_tasks
-from pausepoint.engine.constants import MISSING, Config
-from pausepoint.engine.errors import UnknownCheckpointError
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR, Config
+from pausepoint.engine.errors import NotPausedError, UnknownCheckpointError
 from pausepoint.engine.runtime.ledger import Ledger
 from pausepoint.engine.runtime.marks import IdClock
+from pausepoint.engine.runtime.subgraph import owner_of
 from pausepoint.engine.runtime.task import Task, is_within, join_ns
 
 if TYPE_CHECKING:
@@ -59,14 +60,19 @@ def locate(ledger: Ledger, config: Config, root_only: bool = False) -> list[Leve
     while levels[0].ns:
         inner = levels[0].require()
         parents = inner.metadata["parents"]
-        outer_ns = max(parents, key=len)
-        owner = inner.checkpoint.get("notes", {}).get("owner", levels[0].ns)
+        outer_ns = max(parents, key=lambda each: (bool(each), each.count(NS_SEPARATOR)))
+        owner = owner_of(inner) or levels[0].ns
         # An edit of the outer graph carries its tasks to a newer checkpoint than `parents` names.
         level = _open(ledger, outer_ns, None)
         if _owning_task(level, owner) is None:
             level = _open(ledger, outer_ns, parents[outer_ns])
         level.task = _owning_task(level, owner)
         levels.insert(0, level)
+    if not named.get("checkpoint_id") and not is_current(levels):
+        raise NotPausedError(
+            f"Thread {ledger.thread_id!r} is no longer in subgraph {ns!r}. To go back there, name "
+            "one of its checkpoints. Nothing was changed."
+        )
     return levels
 
 

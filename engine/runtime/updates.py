@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pausepoint.engine.channels.kinds import reducer_of
-from pausepoint.engine.checkpoint.records import Write
-from pausepoint.engine.checkpoint.threads import Action, Gate, Status
-from pausepoint.engine.constants import COPY, EDIT, END, INPUT, MISSING, PARENT, START, Config
+from pausepoint.engine.checkpoint.records import Source, TaskKey, TaskResult, Write
+from pausepoint.engine.checkpoint.threads import Action, Decision, Gate, Status
+from pausepoint.engine.constants import (
+    COPY,
+    EDIT,
+    END,
+    INPUT,
+    MISSING,
+    PARENT,
+    START,
+    Config,
+    plain_name,
+)
 from pausepoint.engine.errors import InvalidUpdateError, suggest
+from pausepoint.engine.graph.schema import fields_of
 from pausepoint.engine.primitives import Overwrite, StateUpdate
 from pausepoint.engine.runtime import checks, entry, travel
 from pausepoint.engine.runtime.config import thread_id_of
@@ -19,8 +31,9 @@ from pausepoint.engine.runtime.effects import Driver, Io, Steps
 from pausepoint.engine.runtime.ledger import Ledger
 from pausepoint.engine.runtime.outputs import read_output
 from pausepoint.engine.runtime.run import Options, Run, extras_of
+from pausepoint.engine.runtime.state import same
 from pausepoint.engine.runtime.stopping import description, position, waiting_details
-from pausepoint.engine.runtime.subgraph import namespace_of
+from pausepoint.engine.runtime.subgraph import namespace_of, owner_of
 from pausepoint.engine.runtime.task import Task, is_within
 
 if TYPE_CHECKING:
@@ -108,7 +121,7 @@ def _open(root: Run) -> Run:
             checks.require_nodes(run)
             task = next(task for task in run.tasks if task.key == level.task.key)
             run = _inner_run(task, run.graph.subgraph_at(task.node.name), inner.ns)
-            run.owner = inner.require().checkpoint.get("notes", {}).get("owner")
+            run.owner = owner_of(inner.require())
     return run
 
 
@@ -127,8 +140,9 @@ def _superstep(run: Run, updates: list[StateUpdate], driver: Driver) -> Steps[No
         if follow_up := updates[0].values:
             yield from _superstep(run, [StateUpdate(*each) for each in follow_up], driver)
     elif updates[0].as_node == INPUT:
+        assert run.ledger is not None
         entry.take_input(run, updates[0].values)
-        _conclude(run, "input", "edit", [], [])
+        _conclude(run, "input", run.ledger.decision("edit"), [])
     else:
         if len(updates) > 1 and any(each.as_node is None for each in updates):
             raise InvalidUpdateError("Several updates in one superstep each need an `as_node`.")
@@ -168,7 +182,7 @@ def _read(run: Run, update: StateUpdate) -> Edit:
             writes = [write for write in given if write[0] not in dict(writes)] + writes
     if author is None and goto:
         raise InvalidUpdateError("An edit with `goto` needs the `as_node` that it goes on from.")
-    return Edit(author or EDIT, writes, goto, update.task_id)
+    return Edit(plain_name(author or EDIT), writes, goto, update.task_id)
 
 
 def apply(run: Run, edits: list[Edit], driver: Driver, action: Action | None = None) -> Steps[None]:
@@ -181,50 +195,72 @@ def apply(run: Run, edits: list[Edit], driver: Driver, action: Action | None = N
     run.tasks = run.move_on(step, revised.kept if run.keeps_tasks else None)
     if old_gate and revised.kept:
         run.mark.notes["gate"] = old_gate
-    authors = [edit.author for edit in edits if edit.author not in (EDIT, PARENT)]
-    action = action or ("skip" if revised.skipped else "edit")
-    nodes = pending if action == "reject" else authors
-    is_own = edits[0].author != PARENT
-    _conclude(run, "update", action if is_own else None, nodes, revised.results, dict(writes))
+    if run.parent is None:
+        _hold_at_breakpoints(run, revised.kept)
+    decision = None
+    if edits[0].author != PARENT:
+        assert run.ledger is not None
+        action = action or ("skip" if revised.skipped else "edit")
+        authors = [edit.author for edit in edits if edit.author != EDIT]
+        decision = run.ledger.decision(action, pending if action == "reject" else authors)
+    edited = dict(writes)
+    if decision and revised.seen is not None:
+        # The saver knows only the stored values, without what finished tasks had added to them.
+        before = {key: revised.seen[key] for key in edited if key in revised.seen}
+        after = {key: run.frame.state.values.get(key) for key in edited}
+        decision, edited = replace(decision, before=before, after=after), {}
+    _conclude(run, "update", decision, revised.results, edited)
     for task in run.tasks if writes and run.keeps_tasks else ():
-        if task.key in revised.kept and task.writes is None and task.arg is MISSING:
-            yield from _pass_down(task, writes, driver)
+        if task.key in revised.kept and task.writes is None:
+            yield from _pass_down(task, revised.kept[task.key], writes, driver)
     run.save_progress()
+
+
+def _hold_at_breakpoints(run: Run, kept: Collection[TaskKey]) -> None:
+    """An answer to an open question must not let through a gated node that an edit has added."""
+    if not any(task.progress and task.progress.open for task in run.tasks):
+        return
+    found = run.ledger.found if run.ledger else None
+    watched = found.settings.interrupt_before if found else run.options.before
+    for task in run.tasks:
+        if task.key not in kept and (watched == "*" or task.node.name in watched):
+            task.track().gates = [Gate("before", (task.node.name,), run.ns, run.mark.id)]
 
 
 def _conclude(
     run: Run,
-    source: Any,
-    action: Action | None,
-    nodes: list[str],
-    results: list[Any],
-    edited: Any = (),
+    source: Source,
+    decision: Decision | None,
+    results: list[TaskResult],
+    edited: Collection[str] = (),
 ) -> None:
-    assert run.ledger is not None
     if run.parent is not None:
         _tell_root(run)
-    decision = run.ledger.decision(action, nodes) if action else None
     run.checkpoint(source, run.tasks, results, exact=True, decision=decision, edited=edited)
 
 
-def _pass_down(task: Task, writes: list[Write], driver: Driver) -> Steps[None]:
+def _pass_down(task: Task, was: Task, writes: list[Write], driver: Driver) -> Steps[None]:
     """A subgraph that is under way has its own copy of the keys that it shares with its parent."""
     if (graph := task.node.graph) is None or graph.checkpointer is False:
         return
-    outer = task.run
-    shared = [
-        (key, value)
-        if reducer_of(outer.plan.channels[key]) and reducer_of(graph.plan.channels[key])
-        else (key, Overwrite(outer.frame.state.values.get(key)))
-        for key, value in writes
-        if key in graph.plan.input_keys
-    ]
+    outer, shared = task.run, []
+    sent, sent_before = (fields_of(each.arg) for each in (task, was))
+    for key, value in writes:
+        if key not in graph.plan.input_keys:
+            continue
+        if task.arg is not MISSING:
+            if not same(sent.get(key), sent_before.get(key)):
+                shared.append((key, Overwrite(sent.get(key))))
+        elif reducer_of(outer.plan.channels[key]) and reducer_of(graph.plan.channels[key]):
+            shared.append((key, value))
+        else:
+            shared.append((key, Overwrite(outer.frame.state.values.get(key))))
     if not shared:
         return
     ns, owner = namespace_of(task, graph, "0")
     run = _inner_run(task, graph, ns)
     saved = yield Io(run.open_lane().load)
-    if saved is not None and saved.checkpoint.get("notes", {}).get("owner") == owner:
+    if saved is not None and owner_of(saved) == owner:
         run.owner, run.keeps_tasks = owner, True
         run.restore(saved)
         yield from apply(run, [Edit(PARENT, shared)], driver)
@@ -265,4 +301,4 @@ def _copy(run: Run) -> None:
         run.stored_mark.known_id = parent.id if parent else None
         results = run.loaded.checkpoint.get("results", [])
     run.tasks = run.move_on(run.mark.step + 1)
-    _conclude(run, "fork", "fork", [], results)
+    _conclude(run, "fork", run.ledger.decision("fork"), results)

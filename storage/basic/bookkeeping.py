@@ -80,13 +80,17 @@ def copy_checkpoint(checkpoint: Checkpoint, copy: Any) -> Checkpoint:
 
 def thread_of(thread_id: str, history: Iterable[CheckpointTuple], held: bool) -> Thread | None:
     """A thread's record, from its root checkpoints, newest first."""
-    head = None
+    head, is_gated = None, False
     for saved in history:
-        head = head or history_entry(saved)
+        if head is None:
+            head, is_gated = history_entry(saved), "gate" in saved.checkpoint.get("notes", {})
         if versions := records(saved).get(THREAD):
             thread = thread_from(*decode(encode(versions[max(versions)][0][1])))
-            # A checkpoint and its record take two calls, and the process may have died between.
-            if thread.status != "running" and thread.checkpoint_id >= head.id:
+            is_running = thread.status == "running"
+            if thread.checkpoint_id < head.id and (is_gated or not is_running):
+                # A checkpoint and its record take two calls, and the process died between them.
+                return implied_thread(thread_id, head, thread)
+            if not is_running:
                 return thread
             thread = replace(thread, gate=None)
             return at_head(thread, "running" if held else "crashed", head)

@@ -50,6 +50,7 @@ class Record(NamedTuple):
     config: Config | None
     name: str
     writes: list[Write]
+    order: int = 0
 
 
 Calls = list[Put | Record]
@@ -167,7 +168,8 @@ class BasicSession(Session):
         return BasicLane(self, ns)
 
     def prepare_thread(self, thread: Thread) -> Calls:
-        return [Record(None, THREAD, [(THREAD, _copy([thread_fields(thread), thread.shape]))])]
+        writes: list[Write] = [(THREAD, _copy([thread_fields(thread), thread.shape]))]
+        return [Record(None, THREAD, writes, -1 if thread.status == "running" else 1)]
 
     def prepare_decision(self, decision: Decision) -> Calls:
         return [_logged(decision)]
@@ -198,8 +200,9 @@ class BasicSession(Session):
                         self._head = max(self._head or "", call.checkpoint["id"])
             waiting = self._waiting + [call for call in calls if isinstance(call, Record)]
             self._waiting = []
-            # If the process dies halfway, no answer may be on record without its decision.
-            waiting.sort(key=lambda record: (record.name != DECISION, record.name == THREAD))
+            # If the process dies halfway, no answer may be on record without its decision, and no
+            # pause without its questions or after they were answered.
+            waiting.sort(key=lambda record: (record.name != DECISION, record.order))
             for record in waiting:
                 if record.config is None and self._head is None:
                     self._waiting.append(record)

@@ -212,7 +212,7 @@ class Duel:
         if kind == "replay":
             history = self.ours.history()
             place = 1 + number % (len(history) - 1)
-            # Time travel "makes a branch". From an edit LangGraph makes none, and keeps old answers.
+            # Time travel "makes a branch". From an edit LangGraph makes none.
             if history[place].metadata["source"] in ("update", "fork"):
                 return True
             event("replay")
