@@ -13,6 +13,7 @@ from textual.widget import Widget
 from pausepoint.console.desk import (
     START,
     Desk,
+    DeskError,
     DisconnectedError,
     Frame,
     Review,
@@ -155,7 +156,8 @@ class Detail(Widget):
 
     async def selected_frame(self, ns: str = "") -> Frame:
         """The checkpoint that an action is about: the selected one, else the head of `ns`."""
-        assert self.reading is not None
+        if self.reading is None:
+            raise DeskError("No run is selected.")
         entry = {self.history: self.history.selected, self.state: self.state.visiting}.get(self.tab)
         place = (entry.ns, entry.id) if entry else (ns, None)
         return await asyncio.to_thread(self.desk.frame, self.reading.review, *place)

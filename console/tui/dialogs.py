@@ -54,7 +54,7 @@ class Dialog(ModalScreen[bool]):
         self.problem = ""
         self.rows = Rows("about", selects=self.selects)
         self.rows.active = True
-        self.rows.chosen = lambda: self.start(self._submit())
+        self.rows.chosen = lambda: self.press(self.submit_keys[0])
         self._news: list[Block] = []
         self._footer = Bar(self._draw_footer, "dialog-keys")
         self._footer.clicked = self.press
@@ -102,7 +102,7 @@ class Dialog(ModalScreen[bool]):
         return self.consequential
 
     def press(self, key: str) -> bool:
-        if self._working:
+        if self._working or not self.is_active:
             return True
         if key == "escape" or (self.verb is None and key in ("q", "?", "enter")):
             self.dismiss(False)
@@ -128,7 +128,11 @@ class Dialog(ModalScreen[bool]):
 
     async def _submit(self) -> None:
         if self.submit is None or await self.submit() is not False:
-            self.dismiss(True)
+            # Dismissing closes whatever is on top, which may be the question whether to quit.
+            while not self.is_active and self in self.app.screen_stack:
+                await asyncio.sleep(REPEAT_GAP)
+            if self.is_active:
+                self.dismiss(True)
 
     async def _submit_unless_held(self, at: float) -> None:
         await asyncio.sleep(REPEAT_GAP)

@@ -4,7 +4,8 @@ import sys
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from pausepoint.engine import MessagesState
+from pausepoint.engine import START, MessagesState, StateGraph
+from tests.console.desk.office import Article, config
 from tests.console.tui.person import console
 
 
@@ -100,6 +101,29 @@ async def test_a_long_conversation_shows_its_last_message_whole_and_opens_to_its
         await person.sees("499 earlier messages", "word END.")
         await person.click("499 earlier", times=2)
         await person.sees("human Message 0")
+
+
+async def test_a_breakpoint_inside_a_subgraph_is_edited_and_skipped_there(office):
+    inner = office.graphs["editorial"].builder.compile(interrupt_before=["review"])
+    outer = StateGraph(Article).add_node("inner", inner).add_edge(START, "inner")
+    office.add("outer", outer).invoke({"topic": "x"}, config("nested"))
+    async with console(office.desk()) as person:
+        await person.sees("paused before inner › review", "All about x.")
+        await person.press("e", "X", "ctrl+s", "enter", "s", "enter", "enter", "enter", "a")
+        await person.sees("This run is done.")
+    assert office.ran == ["draft", "publish"]
+    assert office.values("nested")["published"].startswith("XAll about x.")
+
+
+async def test_keys_that_queue_up_behind_escape_do_not_confirm_the_closed_dialog(office):
+    office.article()
+    async with console(office.desk()) as person:
+        await person.press("r")
+        await person.type("Oops")
+        for key in ("escape", "escape", "enter"):
+            person.hit(key)
+        await person.sees("Approving runs: review")
+    assert office.log() == []
 
 
 async def test_a_value_inside_a_paused_subgraph_is_edited(office):
