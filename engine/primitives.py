@@ -55,6 +55,7 @@ class Overwrite:
     """A write that replaces a key's value without going through its reducer."""
 
     value: Any
+    type: str = "__overwrite__"
 
 
 @dataclass(slots=True)

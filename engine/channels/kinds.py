@@ -17,6 +17,7 @@ from pausepoint.engine.errors import (
 )
 from pausepoint.engine.primitives import Overwrite
 
+_OVERWRITE = "__overwrite__"
 _CONCRETE: dict[Any, type] = {
     abc.Sequence: list,
     abc.MutableSequence: list,
@@ -168,8 +169,10 @@ def replacement(write: Any) -> Any:
     """The value inside an `Overwrite` or its JSON form, or `MISSING` for any other write."""
     if type(write) is Overwrite:
         return write.value
-    if type(write) is dict and len(write) == 1:
-        return write.get("__overwrite__", MISSING)
+    if type(write) is dict:
+        if len(write) == 2 and type(tag := write.get("type")) is str and tag == _OVERWRITE:
+            return write.get("value", MISSING)
+        return write.get(_OVERWRITE, MISSING) if len(write) == 1 else MISSING
     if type(write).__name__ == "Overwrite":
         refuse_foreign(write)
     return MISSING

@@ -38,7 +38,7 @@ class BranchSpec(NamedTuple):
         ends = self.ends
         targets = []
         for choice in result if isinstance(result, (list, tuple)) else (result,):
-            if ends is not None and type(choice) is not Send:
+            if ends is not None and not isinstance(choice, Send):
                 if choice not in ends:
                     raise KeyError(
                         f"The router after {source!r} returned {choice!r}, which is not in its "

@@ -126,9 +126,12 @@ def _place(
     if parent is None:
         return None, merged
     thread_id = named.get("thread_id", graph.config.get("configurable", {}).get("thread_id"))
-    if graph.saver is None or thread_id is None or str(thread_id) == parent.run.thread_id:
+    has_own_thread = (
+        graph.saver and thread_id is not None and str(thread_id) != parent.run.thread_id
+    )
+    if not has_own_thread and parent.writes is None and parent.error is None:
         return parent, merged
-    # A graph with a saver and a thread of its own is a separate run that a node happens to start.
+    # With a thread of its own, or after its node has returned, it is a separate run.
     if merged["configurable"].get("checkpoint_ns") == parent.ns:
         del merged["configurable"]["checkpoint_ns"]
     for key in (TASK_KEY, "checkpoint_map"):

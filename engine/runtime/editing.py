@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pausepoint.engine.checkpoint.records import TaskKey, TaskResult, Write
 from pausepoint.engine.checkpoint.tasks import Target
 from pausepoint.engine.constants import END
+from pausepoint.engine.errors import GraphInterrupt
 from pausepoint.engine.runtime.effects import Driver, Steps
 from pausepoint.engine.runtime.perform import enter, route
 from pausepoint.engine.runtime.revision import (
@@ -67,7 +68,9 @@ def revise(run: Run, edits: Sequence[Edit], driver: Driver) -> Steps[Revised]:
     for task, own in finished.items() if writes and not is_jump else ():
         if task.node.routers and task not in replaced:
             view = with_finished(with_finished(before, own), writes)
-            task.routed = yield from route(task, view, enter(task), driver)
+            asking_anew = Task(run, run.mark, task.node, task.node.name)
+            with suppress(GraphInterrupt):
+                task.routed = yield from route(asking_anew, view, enter(asking_anew), driver)
 
     standing = []
     for edit, own_tasks in zip(edits, covered, strict=True):
@@ -126,7 +129,10 @@ def _choose_again(run: Run, before: State, after: State, driver: Driver) -> Step
         if (node := run.plan.sources.get(name)) is None or not node.routers:
             continue
         task = Task(run, run.mark, node, name)
-        routed = yield from route(task, after, enter(task), driver)
+        try:
+            routed = yield from route(task, after, enter(task), driver)
+        except GraphInterrupt:  # This router asks a person, and what they chose stands.
+            continue
         if run.frame.was_wide:
             # These routers each saw only their own task's writes, which cannot be shown to them
             # again. So their choices stand unless the edit itself makes a difference.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pausepoint.engine.checkpoint.records import CheckpointTuple, Write, checkpoint_config
+from pausepoint.engine.checkpoint.records import CheckpointTuple, Write
 from pausepoint.engine.checkpoint.tasks import Progress, Target
 from pausepoint.engine.checkpoint.threads import Action, Gate
 from pausepoint.engine.constants import INPUT, MISSING, ROOT, START
@@ -20,7 +20,7 @@ from pausepoint.engine.runtime.questions import match_answers
 from pausepoint.engine.runtime.revision import mark_edited, state_after_edit
 from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.stopping import description, position
-from pausepoint.engine.runtime.subgraph import owner_of
+from pausepoint.engine.runtime.subgraph import owner_of, remembered
 
 
 def reads_storage(run: Run) -> bool:
@@ -57,12 +57,12 @@ def _begin_subgraph(run: Run, input: Any) -> None:
     if _is_stored(run):
         lane = run.open_lane()
         saved = lane.load() if reads_storage(run) else None
-        if saved and owner_of(saved) != run.owner and run.ledger and _has_begun(run):
-            # Parallel calls share the namespace of a subgraph that keeps its state.
-            history = run.ledger.saver.read_history(checkpoint_config(run.ledger.thread_id, run.ns))
-            if own := next((each for each in history if owner_of(each) == run.owner), None):
-                run.clock.stay_above(saved.id)
-                saved = lane.load(own.id)
+        if saved is not None and owner_of(saved) != run.owner:
+            run.clock.stay_above(saved.id)
+            if (wanted := remembered(run, saved)) is None:
+                saved, lane = None, run.open_lane()
+            elif wanted is not saved:
+                saved = lane.load(wanted.id)
     if saved is None or owner_of(saved) != run.owner:
         _start(run, saved, input)
     else:
@@ -74,12 +74,6 @@ def _begin_subgraph(run: Run, input: Any) -> None:
             run.handoff.recall(run, saved)
         run.events.state_resumed()
     run.is_under_way = True
-
-
-def _has_begun(run: Run) -> bool:
-    assert run.parent is not None
-    progress = run.parent.progress
-    return progress is not None and bool(progress.questions or progress.passed or progress.ready)
 
 
 def check_gate(run: Run) -> None:
@@ -179,6 +173,11 @@ def _resume(run: Run, ledger: Ledger, command: Command[Any] | None) -> None:
     changed = replaying
     if command is not None:
         writes, goto = _read_input(run, command)
+        if (writes or goto) and len(levels) > 1:
+            raise InvalidUpdateError(
+                "A Command's `update` and `goto` are for the root graph. Edit a subgraph with "
+                "update_state and its config, then resume. Nothing was changed."
+            )
         if writes or goto:
             _amend(run, ledger, writes, goto)
             changed = True

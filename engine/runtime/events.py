@@ -147,8 +147,10 @@ class Events:
         self._trace("checkpoints", "checkpoint", run.mark.step, payload)
 
     def _announced(self, tasks: Sequence[Task]) -> list[Task]:
-        """Sends, then nodes by name; after an edit or a fork, in the order of a snapshot."""
-        if self.run.source in ("update", "fork"):
+        """Sends, then nodes by name; on resuming from an edit or a fork, as a snapshot has them."""
+        run = self.run
+        found = run.ledger.found if run.ledger else None
+        if run.source in ("update", "fork") and found and found.checkpoint_id == run.mark.id:
             return listed(tasks)
         return sorted(tasks, key=lambda task: isinstance(task.key, str))
 

@@ -180,6 +180,8 @@ def checked_targets(targets: Iterable[Target]) -> list[Target]:
             raise TypeError(f"Expected a node's name or a Send to go to, but got {target!r}.")
         elif target.node == END:
             raise InvalidUpdateError("A Send needs a node to run, and END is not one.")
+        elif type(target) is not Send:
+            target = Send(target.node, target.arg)
         checked.append(target)
     return checked
 

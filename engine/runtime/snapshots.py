@@ -15,8 +15,7 @@ from pausepoint.engine.runtime.outputs import as_result
 from pausepoint.engine.runtime.revision import with_finished
 from pausepoint.engine.runtime.run import Run, origin_of
 from pausepoint.engine.runtime.state import State
-from pausepoint.engine.runtime.subgraph import shared_namespace
-from pausepoint.engine.runtime.task import join_ns, listed, node_path, task_path
+from pausepoint.engine.runtime.task import join_ns, listed, node_path, shared_namespace, task_path
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 from collections import UserDict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import aclosing
@@ -69,6 +70,9 @@ def attach(run: Run) -> None:
     handlers = callbacks if isinstance(callbacks, list) else callbacks.handlers
     if run.outer is None:
         is_traced = any(os.environ.get(name, "").lower() == "true" for name in _TRACING_SWITCHES)
+        blocks = sys.modules.get("langchain_core.tracers.context")
+        if blocks and (blocks.tracing_v2_callback_var.get() or blocks.run_collector_var.get()):
+            is_traced = True
     else:
         is_traced = run.outer.tracer is not None
     if is_traced or any(not isinstance(handler, Messages) for handler in handlers):
@@ -95,7 +99,8 @@ class Tracer:
         manager = (AsyncCallbackManager if driver.is_async else CallbackManager).configure(
             config.get("callbacks"),
             inheritable_tags=config["tags"],
-            inheritable_metadata=config["metadata"],
+            inheritable_metadata=config["metadata"]
+            | ({"thread_id": run.thread_id} if run.thread_id else {}),
         )
         name = config.get("run_name") or run.graph.name
         started = manager.on_chain_start(None, input, run_id=config.get("run_id"), name=name)
@@ -188,6 +193,8 @@ class Messages(BaseCallbackHandler):
 
 def _messages_in(values: Iterable[Any]) -> Iterator[BaseMessage]:
     for value in values:
+        if isinstance(value, dict):
+            yield from _messages_in(each for each in value.values() if not isinstance(each, dict))
         items = value if isinstance(value, list | tuple) else (value,)
         yield from (item for item in items if isinstance(item, BaseMessage))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pausepoint.engine.channels.kinds import reducer_of
@@ -21,7 +21,7 @@ from pausepoint.engine.constants import (
     Config,
     plain_name,
 )
-from pausepoint.engine.errors import InvalidUpdateError, suggest
+from pausepoint.engine.errors import InvalidUpdateError, NotPausedError, suggest
 from pausepoint.engine.graph.schema import fields_of
 from pausepoint.engine.primitives import Overwrite, StateUpdate
 from pausepoint.engine.runtime import checks, entry, travel
@@ -34,7 +34,7 @@ from pausepoint.engine.runtime.run import Options, Run, extras_of
 from pausepoint.engine.runtime.state import same
 from pausepoint.engine.runtime.stopping import description, position, waiting_details
 from pausepoint.engine.runtime.subgraph import namespace_of, owner_of
-from pausepoint.engine.runtime.task import Task, is_within
+from pausepoint.engine.runtime.task import Task, is_within, node_path
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph
@@ -105,7 +105,12 @@ def _open(root: Run) -> Run:
     saver = root.graph.require_saver()
     ledger = root.ledger = Ledger(saver, thread_id_of(root.config), root.options.signature)
     ledger.check_revision()
-    levels = travel.locate(ledger, root.config)
+    try:
+        levels = travel.locate(ledger, root.config)
+    except NotPausedError:
+        if ":" in (ns := root.config["configurable"]["checkpoint_ns"]):
+            raise
+        return _open_memory(root, ns)
     is_current = travel.is_current(levels)
     if not is_current:
         root.parts += travel.rewind(levels, include_last=False)
@@ -122,6 +127,16 @@ def _open(root: Run) -> Run:
             task = next(task for task in run.tasks if task.key == level.task.key)
             run = _inner_run(task, run.graph.subgraph_at(task.node.name), inner.ns)
             run.owner = owner_of(inner.require())
+    return run
+
+
+def _open_memory(root: Run, ns: str) -> Run:
+    """Stand at what a subgraph keeps between calls, while none is under way."""
+    root.restore(root.open_lane().load())
+    graph = reduce(lambda outer, name: outer.subgraph_at(name), node_path(ns), root.graph)
+    run = Run(graph, root.config, Options(), ns=ns)
+    run.ledger, run.parts, run.parents = root.ledger, root.parts, {"": root.mark.id}
+    run.restore(run.open_lane().load(), with_progress=False)
     return run
 
 
@@ -271,7 +286,8 @@ def _tell_root(run: Run) -> None:
     assert run.parent is not None
     top = run.parent.top
     progress = top.track()
-    going_on = [task for task in run.tasks if task.writes is None and task.progress]
+    kept = run.mark.notes.get("task_ids", ())
+    going_on = [task for task in run.tasks if task.writes is None and repr(task.key) in kept]
 
     def survives(ns: str) -> bool:
         return not is_within(ns, run.ns) or any(is_within(ns, task.ns) for task in going_on)

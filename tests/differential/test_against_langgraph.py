@@ -82,6 +82,8 @@ class Duel:
                 results.append(error)
         if not any(isinstance(result, Exception) for result in results):
             return results
+        if "Ambiguous update" in str(results[1]) and not isinstance(results[0], Exception):
+            return None  # Where LangGraph finds an edit "ambiguous", here "it works".
         kinds = [kind.__name__ for kind in type(results[0]).__mro__]
         assert type(results[1]).__name__ in kinds, results
         assert type(results[1]).__name__ in ("InvalidUpdateError", "GraphRecursionError"), results
@@ -230,7 +232,9 @@ class Duel:
 
         as_node = None if kind == "edit" else [*names, START, END][number % (len(names) + 2)]
         pending = {task.node for task in tasks}
-        was_wide = "wide" in saved.checkpoint["notes"]
+        # "Without as_node, pending work is kept": after a Send, LangGraph guesses another author.
+        was_sent = any(isinstance(key, int) for key, _, _ in saved.checkpoint["results"])
+        was_wide = was_sent or "wide" in saved.checkpoint["notes"]
         if as_node is None:
             # "Without as_node, pending work is kept": a Command's choice, or an earlier edit's.
             chose = any(goto for goto, _ in causes.values())
