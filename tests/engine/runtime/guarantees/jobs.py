@@ -35,6 +35,10 @@ NESTINGS = {
 """The ways to put a graph inside another."""
 
 
+def under_way(snapshot):
+    return [task.state for task in snapshot.tasks if task.state and task.result is None]
+
+
 class Job:
     """Each call gets its saver from `open_saver`, so nothing need be carried between calls."""
 
@@ -85,7 +89,7 @@ class Job:
     @property
     def inner(self):
         config = self.config
-        while inside := [t.state for t in self.call("get_state", config).tasks if t.state]:
+        while inside := under_way(self.call("get_state", config)):
             if self.call("get_state", inside[0]).created_at is None:
                 break
             config = inside[0]

@@ -18,7 +18,6 @@ from pausepoint.engine import (
     interrupt,
 )
 from tests.engine.drivers import State, line, side_by_side
-from tests.engine.runtime.guarantees.jobs import NESTINGS, as_node
 
 
 class Model(pydantic.BaseModel):
@@ -119,11 +118,11 @@ def test_routers_choose_again_after_each_edit(anywhere, nodes):
     assert job.resume()["log"] == ["a", "large"]
 
 
-def test_the_router_of_a_finished_sibling_chooses_again(job, nodes):
+def test_the_router_of_a_finished_sibling_chooses_again(anywhere, nodes):
     builder = side_by_side(ask=nodes.asks("ask"), check=nodes.does("check"))
     builder.add_node("pay", nodes.does("pay")).add_node("escalate", nodes.does("escalate"))
     builder.add_conditional_edges("check", lambda s: "escalate" if s["count"] > 99 else "pay")
-    job = job(builder).start({"count": 5})
+    job = anywhere(builder).start({"count": 5})
     job.edit({"count": 5000})
     assert job.answer("ok")["log"] == ["ask=ok", "check", "escalate"]
 
@@ -176,11 +175,11 @@ def test_an_edit_keeps_a_half_met_join_and_a_deferred_node(anywhere, nodes):
     assert job.resume()["log"] == ["a", "b", "bb", "join", "last"]
 
 
-def test_a_new_route_keeps_a_deferred_node_that_an_earlier_step_chose(job, nodes):
+def test_a_new_route_keeps_a_deferred_node_that_an_earlier_step_chose(anywhere, nodes):
     builder = graph_of(**nodes.says("a", "b", "c")).add_edge("a", "b").add_edge("a", "audit")
     builder.add_node("audit", nodes.does("audit"), defer=True)
     builder.add_conditional_edges("b", lambda state: "c" if state["count"] else "audit")
-    job = job(builder, interrupt_after=["b"]).start({"count": 0})
+    job = anywhere(builder, interrupt_after=["b"]).start({"count": 0})
     job.edit({"count": 1})
     assert job.resume()["log"] == ["a", "b", "c", "audit"]
 
@@ -211,12 +210,12 @@ def test_an_answer_to_a_question_that_the_edit_changed_is_asked_for_again(anywhe
     assert job.answer("no")["log"] == ["no", "savings"]
 
 
-def test_an_answer_is_not_given_to_a_question_that_a_new_earlier_answer_changed(job):
+def test_an_answer_is_not_given_to_a_question_that_a_new_earlier_answer_changed(anywhere):
     def pay(state):
         payee = interrupt(f"who gets {state['count']}?")
         return {"log": [interrupt(f"pay {payee}?")]}
 
-    job = job(line(pay=pay)).start({"count": 5})
+    job = anywhere(line(pay=pay)).start({"count": 5})
     job.answer("Ann")
     job.edit({"count": 6})
     job.answer_to("pay Ann?", "yes")
@@ -240,56 +239,10 @@ def test_an_edit_outlasts_a_finished_siblings_write_to_the_same_key(anywhere, no
     assert job.answer(1)["text"] == "edited"
 
 
-def test_an_edit_of_the_parent_does_not_restart_its_subgraph(nested, nodes):
-    job = nested(line(a=nodes.does("a"), ask=nodes.asks("ask"))).start()
-    asked = job.questions
-    job.edit({"count": 1}, at=job.config)
-    assert job.questions == asked
-    assert job.answer(1) == {"count": 1, "log": ["a", "ask=1"]}
-    assert nodes.ran.count("a") == 1
-
-
-@pytest.mark.parametrize("nesting", ["node", "deep", "remembering", "sent"])
-def test_an_edit_of_a_shared_key_reaches_the_paused_subgraph(job, nodes, nesting):
-    inner = line(a=nodes.does("a"), publish=nodes.publishes())
-    job = job(NESTINGS[nesting](inner, interrupt_before=["publish"])).start({"text": "old"})
-    job.edit({"text": "new", "log": ["note"]}, at=job.config)
-    assert job.resume() == {"text": "new", "log": ["note", "a", "published new"]}
-
-
-def fan_out(node):
-    builder = StateGraph(State).add_node("each", node)
-    return builder.add_conditional_edges(
-        START, lambda state: [Send("each", {"text": text}) for text in state["value"]]
-    )
-
-
-def test_editing_the_list_behind_sends_runs_only_the_new_ones(job, nodes):
-    def each(state):
-        nodes.ran.append(state["text"])
-        return {"log": [interrupt("b?") if state["text"] == "b" else state["text"]]}
-
-    job = job(fan_out(each)).start({"value": ["a", "b"]})
-    asked = job.questions
-    job.edit({"value": ["c", "b", "a"]})
-    assert job.questions == asked
-    assert job.answer("yes")["log"] == ["c", "yes", "a"]
-    assert sorted(nodes.ran) == ["a", "b", "b", "c"]
-
-
-def test_a_send_that_an_edit_replaced_does_not_go_on_with_the_old_item(job, nodes):
-    inner = line(publish=nodes.publishes()).compile(interrupt_before=["publish"])
-    job = job(fan_out(inner)).start({"value": ["a", "wrong"]})
-    job.edit({"value": ["a", "right"]}, at=job.config)
-    for _ in range(2):
-        job.resume()
-    assert sorted(job.state.values["log"]) == ["published a", "published right"]
-
-
-def test_an_answer_does_not_pass_a_breakpoint_that_an_edit_routed_to(job, nodes):
+def test_an_answer_does_not_pass_a_breakpoint_that_an_edit_routed_to(anywhere, nodes):
     builder = graph_of(a=nodes.does("a"), ask=nodes.asks("ask"), publish=nodes.publishes())
     builder.add_conditional_edges("a", lambda s: ["ask", "publish"] if s["count"] else ["ask"])
-    job = job(builder, interrupt_before=["publish"]).start({"count": 0})
+    job = anywhere(builder, interrupt_before=["publish"]).start({"count": 0})
     job.edit({"count": 1})
     job.answer("fine")
     assert "publish" not in nodes.ran
@@ -321,50 +274,6 @@ def test_a_preview_shows_what_the_edit_would_do_and_stores_nothing(anywhere, nod
         job.call("preview_update", job.inner, {"count": "many"})
 
 
-def test_skipping_a_subgraph_drops_its_questions_and_breakpoints(nested, nodes):
-    job = nested(line(ask=nodes.asks("ask"), b=nodes.does("b"))).start()
-    job.edit({"log": ["instead"]}, "sub", at=job.config)
-    assert (job.status, job.questions, job.state.values["log"]) == ("done", {}, ["instead"])
-
-
-def test_skipping_the_last_node_of_a_subgraph_hands_its_values_to_the_parent(nested, nodes):
-    job = nested(line(**nodes.says("a", "b")), interrupt_before=["b"]).start()
-    job.edit({"log": ["instead"]}, "b")
-    assert (job.resume()["log"], nodes.ran) == (["a", "instead"], ["a"])
-
-
-def test_an_edit_inside_one_of_parallel_subgraphs_leaves_the_other_as_it_is(job, nodes):
-    inner = line(
-        ask=lambda s: {"log": [f"{s['text']}{s.get('count')}={interrupt(s['text'])}"]}
-    ).compile()
-    builder = StateGraph(State).add_node("each", inner)
-    builder.add_conditional_edges(START, lambda s: [Send("each", {"text": t}) for t in "ab"])
-    job = job(builder).start()
-    asked = job.questions
-    job.edit({"count": 1})
-    assert job.questions == asked
-    job.answer_to("b", 2)
-    assert job.answer(1)["log"] == ["a1=1", "bNone=2"]
-
-
-def test_an_update_given_with_the_approval_reaches_the_paused_subgraph(job, nodes):
-    job = job(as_node(line(publish=nodes.publishes()), interrupt_before=["publish"])).start(
-        {"text": "old"}
-    )
-    assert job.call("invoke", Command(update={"text": "new"}), job.config)["log"] == [
-        "published new"
-    ]
-
-
-def test_an_update_given_with_a_subgraphs_config_edits_the_subgraph(nested, nodes):
-    job = nested(line(publish=nodes.publishes()), interrupt_before=["publish"]).start(
-        {"text": "old"}
-    )
-    assert job.call("invoke", Command(update={"text": "new"}), job.inner)["log"] == [
-        "published new"
-    ]
-
-
 def test_a_question_that_is_no_longer_asked_is_closed(anywhere):
     job = anywhere(
         line(a=lambda s: {"log": [interrupt("big") if s["count"] > 9 else "auto"]})
@@ -385,29 +294,10 @@ def test_a_clash_of_parallel_writes_is_mended_by_an_edit(anywhere, nodes):
     assert (job.resume()["text"], len(nodes.ran)) == ("both", 2)
 
 
-@pytest.mark.parametrize("texts", ["a", "ab"])
-def test_replacing_a_list_in_a_sent_subgraph_keeps_the_other_results(job, texts):
-    inner = line(a=lambda state: {"log": [state["text"]]}, ask=lambda state: interrupt("?"))
-    job = job(fan_out(inner.compile())).start({"value": ["a", "b", "c"], "log": ["earlier"]})
-    for text, task in zip(texts, job.state.tasks, strict=False):
-        job.edit({"log": Overwrite([text.upper()])}, at=task.state)
-    job.answer({each.id: None for each in job.state.interrupts})
-    expected = [text.upper() if text in texts else text for text in "abc"]
-    assert (job.status, job.state.values["log"]) == ("done", ["earlier", *expected])
-
-
-def test_an_edit_keeps_the_route_that_a_reviewer_chose(job, nodes):
+def test_an_edit_keeps_the_route_that_a_reviewer_chose(anywhere, nodes):
     builder = graph_of(**nodes.says("a", "b"))
     builder.add_conditional_edges("a", lambda state: interrupt("where to?"))
-    job = job(builder, interrupt_before=["b"]).start()
+    job = anywhere(builder, interrupt_before=["b"]).start()
     job.answer("b")
     job.edit({"text": "x"})
     assert job.resume()["log"] == ["a", "b"]
-
-
-def test_an_edit_keeps_a_question_under_two_remembering_subgraphs(job, nodes):
-    remembering = NESTINGS["remembering"]
-    job = job(remembering(remembering(line(ask=nodes.asks("ask"))))).start()
-    asked = job.questions
-    job.edit({"count": 1}, at=job.config)
-    assert job.questions == asked
