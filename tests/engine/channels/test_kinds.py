@@ -28,7 +28,7 @@ def test_an_ephemeral_value_lasts_one_step(lib, run):
 
     graph = lib.chain(State, writes("a", hint="x"), logs("b"), writes("c", hint="y"), saved=True)
     yield from values(run, graph, {"hint": "first"})
-    yield run(graph).stream({"text": "again"}, THREAD, stream_mode="values")
+    yield from values(run, graph, {"text": "again"})
 
 
 @alike

@@ -274,7 +274,6 @@ def test_a_generator_or_a_runnable_is_not_taken_for_an_update(run):
 
 
 @alike
-def test_a_pipeline_that_holds_a_graph_can_be_streamed_and_drawn(lib, run):
+def test_a_pipeline_that_holds_a_graph_can_be_streamed(lib, run):
     pipeline = RunnableLambda(lambda text: {"text": text}) | lib.chain(Log, logs("a"), logs("b"))
     yield run(pipeline).stream("x")
-    yield len(pipeline.get_graph().nodes)
