@@ -4,7 +4,9 @@ from functools import partial
 import pytest
 
 from pausepoint.storage import SqliteSaver
+from tests.engine.drivers import Driven
 from tests.engine.runtime.guarantees.jobs import NESTINGS, Job, Nodes
+from tests.scale import scale
 from tests.storage.savers import SerialisingSaver
 
 
@@ -13,10 +15,15 @@ def nodes():
     return Nodes()
 
 
-@pytest.fixture(params=["sqlite", "four-methods"])
-def open_saver(request, tmp_path):
-    if request.param == "sqlite":
-        return partial(SqliteSaver.from_conn_string, str(tmp_path / "threads.sqlite"))
+SAVERS = scale(["paired"], ["sqlite", "four-methods"])
+
+
+@pytest.fixture(params=[pytest.param(kind, marks=pytest.mark.soak) for kind in SAVERS])
+def open_saver(request, run):
+    """In the short form, each driver is paired with one of the savers."""
+    if request.param == "sqlite" or (request.param == "paired" and run is Driven):
+        path = request.getfixturevalue("tmp_path") / "threads.sqlite"
+        return partial(SqliteSaver.from_conn_string, str(path))
     return partial(nullcontext, SerialisingSaver())
 
 

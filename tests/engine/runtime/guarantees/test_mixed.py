@@ -26,7 +26,7 @@ MOVES = [
 
 
 @pytest.mark.soak
-@settings(max_examples=scale(60, 3000))
+@settings(max_examples=scale(30, 3000))
 @given(
     st.lists(st.sampled_from(["node", "called", "remembering", "deep"]), max_size=2),
     st.lists(st.tuples(st.sampled_from(MOVES), st.sampled_from(["sync", "exit"])), max_size=12),

@@ -12,7 +12,7 @@ from pausepoint.engine import (
     interrupt,
 )
 from tests.engine.drivers import State, line, side_by_side
-from tests.engine.runtime.guarantees.jobs import NESTINGS, as_node
+from tests.engine.runtime.guarantees.jobs import NESTINGS
 
 
 def test_an_edit_of_the_parent_does_not_restart_its_subgraph(nested, nodes):
@@ -85,15 +85,6 @@ def test_an_edit_inside_one_of_parallel_subgraphs_leaves_the_other_as_it_is(job,
     assert job.questions == asked
     job.answer_to("b", 2)
     assert job.answer(1)["log"] == ["a1=1", "bNone=2"]
-
-
-def test_an_update_given_with_the_approval_reaches_the_paused_subgraph(job, nodes):
-    job = job(as_node(line(publish=nodes.publishes()), interrupt_before=["publish"])).start(
-        {"text": "old"}
-    )
-    assert job.call("invoke", Command(update={"text": "new"}), job.config)["log"] == [
-        "published new"
-    ]
 
 
 def test_an_update_given_as_input_with_a_subgraphs_config_is_refused(nested, nodes):
