@@ -52,7 +52,7 @@ def test_a_retry_runs_only_what_failed(anywhere, nodes, durability):
 
 
 @durabilities
-def test_a_retry_has_the_same_answer_and_idempotency_key(anywhere, nodes, durability):
+def test_a_retry_after_an_edit_has_the_same_answer_and_key(anywhere, nodes, durability):
     keys, attempt = [], nodes.fails_once("pay")
 
     def pay(state, runtime):
@@ -64,6 +64,7 @@ def test_a_retry_has_the_same_answer_and_idempotency_key(anywhere, nodes, durabi
     job.resume(durability=durability)
     with pytest.raises(ConnectionError):
         job.answer("yes", durability=durability)
+    job.edit({"text": "another card"})
     assert job.resume(durability=durability)["value"] == "yes"
     assert len(keys) == 2 and keys[0] == keys[1]
 
