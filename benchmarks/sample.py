@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import json
-import resource
 import sys
 import tempfile
 import zlib
@@ -12,6 +11,12 @@ from pathlib import Path
 
 from benchmarks.peers import PEERS
 from benchmarks.workloads import WORKLOADS, Watch
+
+
+def peak_megabytes() -> float:
+    """From Linux's own count, since `getrusage` starts at the parent's peak."""
+    status = Path("/proc/self/status")
+    return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024 if status.exists() else 0
 
 
 def main(name: str, peer: str, size: str, postgres: str | None = None) -> None:
@@ -25,7 +30,7 @@ def main(name: str, peer: str, size: str, postgres: str | None = None) -> None:
     sample = {
         "seconds": watch.seconds,
         "result": zlib.crc32(json.dumps(result, sort_keys=True).encode()),
-        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "megabytes": peak_megabytes(),
         "disk": on_disk,
     }
     print(json.dumps(sample))

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 from pausepoint.engine.checkpoint.threads import Decision, Pause, Thread
 from pausepoint.engine.constants import Config
 from pausepoint.engine.primitives import StateSnapshot, StateUpdate
-from pausepoint.engine.runtime import decisions, snapshots, updates
+from pausepoint.engine.runtime import snapshots
 from pausepoint.engine.runtime.calls import SignedOptions, as_context, full_config
 from pausepoint.engine.runtime.config import thread_id_of
 from pausepoint.engine.runtime.driver import SYNC, drive
+from pausepoint.engine.runtime.edits import decisions, updates
 from pausepoint.engine.runtime.effects import Driver, Io, Steps
 from pausepoint.engine.runtime.ledger import Signature
 

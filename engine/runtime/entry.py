@@ -14,10 +14,10 @@ from pausepoint.engine.errors import EmptyInputError, GraphInterrupt, InvalidUpd
 from pausepoint.engine.primitives import Command, Overwrite
 from pausepoint.engine.runtime import checks, travel
 from pausepoint.engine.runtime.config import thread_id_of
+from pausepoint.engine.runtime.edits.values import mark_edited, state_after_edit
 from pausepoint.engine.runtime.ledger import Ledger
 from pausepoint.engine.runtime.outputs import read_output
 from pausepoint.engine.runtime.questions import match_answers
-from pausepoint.engine.runtime.revision import mark_edited, state_after_edit
 from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.stopping import description, position
 from pausepoint.engine.runtime.subgraph import owner_of, remembered

@@ -11,9 +11,9 @@ from pausepoint.engine.checkpoint.records import Write, checkpoint_config, iso_t
 from pausepoint.engine.constants import INTERRUPT, NS_SEPARATOR, ROOT, START, Config
 from pausepoint.engine.errors import GraphInterrupt, UnsupportedFeatureError, suggest
 from pausepoint.engine.primitives import Interrupt, StreamMode
+from pausepoint.engine.runtime.edits.values import with_finished
 from pausepoint.engine.runtime.effects import Bell, Emit, Steps
 from pausepoint.engine.runtime.outputs import as_result
-from pausepoint.engine.runtime.revision import with_finished
 from pausepoint.engine.runtime.task import Task, listed
 
 if TYPE_CHECKING:

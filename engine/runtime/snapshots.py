@@ -11,8 +11,8 @@ from pausepoint.engine.checkpoint.tasks import PendingTask
 from pausepoint.engine.constants import ROOT, Config, is_internal
 from pausepoint.engine.primitives import PregelTask, StateSnapshot
 from pausepoint.engine.runtime.config import thread_id_of
+from pausepoint.engine.runtime.edits.values import with_finished
 from pausepoint.engine.runtime.outputs import as_result
-from pausepoint.engine.runtime.revision import with_finished
 from pausepoint.engine.runtime.run import Run, origin_of
 from pausepoint.engine.runtime.state import State
 from pausepoint.engine.runtime.task import join_ns, listed, node_path, shared_namespace, task_path

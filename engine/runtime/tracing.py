@@ -144,6 +144,7 @@ class Messages(BaseCallbackHandler):
         self.sink, self.ns = sink, ns
         self.calls: dict[UUID, tuple[str, dict[str, Any]]] = {}
         self.seen: set[str] = set()
+        self.read: dict[str, tuple[int, Any]] = {}
 
     # A model streams its tokens only to a handler that has these two methods.
     def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
@@ -179,11 +180,19 @@ class Messages(BaseCallbackHandler):
     def node_wrote(self, task: Task, writes: Iterable[Write]) -> None:
         new = [m for m in _messages_in(value for _, value in writes) if m.id not in self.seen]
         if any(message.id for message in new):
-            held = task.run.frame.state.values.values()
+            held = [self._unread(*item) for item in task.run.frame.state.values.items()]
             self.seen.update(message.id for message in _messages_in(held) if message.id)
         for message in new:
             if message.id not in self.seen:
                 self._put(message, task.run.ns, task.metadata)
+
+    def _unread(self, key: str, value: Any) -> Any:
+        """A long conversation is not read through at every step, only its new end."""
+        if type(value) is not list or not value:
+            return value
+        count, last = self.read.get(key, (0, None))
+        self.read[key] = len(value), value[-1]
+        return value[count:] if 0 < count <= len(value) and value[count - 1] is last else value
 
     def _put(self, message: BaseMessage, ns: str, metadata: dict[str, Any]) -> None:
         message.id = message.id or str(uuid4())

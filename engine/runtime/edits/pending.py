@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,14 +10,14 @@ from pausepoint.engine.checkpoint.records import TaskKey, TaskResult, Write
 from pausepoint.engine.checkpoint.tasks import Target
 from pausepoint.engine.constants import END
 from pausepoint.engine.errors import GraphInterrupt
-from pausepoint.engine.runtime.effects import Driver, Steps
-from pausepoint.engine.runtime.perform import enter, route
-from pausepoint.engine.runtime.revision import (
+from pausepoint.engine.runtime.edits.values import (
     mark_edited,
     match_sends,
     state_after_edit,
     with_finished,
 )
+from pausepoint.engine.runtime.effects import Driver, Steps
+from pausepoint.engine.runtime.perform import enter, route
 from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.state import State, same
 from pausepoint.engine.runtime.task import Task, listed
@@ -98,7 +98,7 @@ def revise(run: Run, edits: Sequence[Edit], driver: Driver) -> Steps[Revised]:
         choices = yield from _choose_again(run, before, state, driver)
     if writes:
         mark_edited(tasks)
-    return Revised(results, _redirect(run, choices, dict(writes)), bool(replaced), seen)
+    return Revised(results, _redirect(run, choices, before), bool(replaced), seen)
 
 
 def _names(edit: Edit, task: Task, tasks: Sequence[Task]) -> bool:
@@ -143,7 +143,7 @@ def _choose_again(run: Run, before: State, after: State, driver: Driver) -> Step
     return choices
 
 
-def _redirect(run: Run, new: Choices, edited: Collection[str]) -> dict[TaskKey, Task]:
+def _redirect(run: Run, new: Choices, before: State) -> dict[TaskKey, Task]:
     """Put new choices in place of the old, and return the tasks that go on."""
     frame, plan, old = run.frame, run.plan, _standing_choices(run)
     new = {
@@ -167,4 +167,4 @@ def _redirect(run: Run, new: Choices, edited: Collection[str]) -> dict[TaskKey, 
         frame.send_to(routed, chosen[1])
     due = {node.name for node in frame.due()}
     kept: dict[TaskKey, Task] = {task.key: task for task in run.tasks if task.key in due}
-    return kept | match_sends(run.tasks, frame.sends, edited)
+    return kept | match_sends(run.tasks, frame.sends, before, frame.state)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, get_origin
 
@@ -109,31 +109,40 @@ def mark_edited(tasks: Iterable[Task]) -> None:
 
 
 def match_sends(
-    old: Sequence[Task], sends: Sequence[Send], edited: Collection[str]
+    old: Sequence[Task], sends: Sequence[Send], before: State, after: State
 ) -> dict[TaskKey, Task]:
     """Which old task each Send continues, after the routers have made the Sends anew.
 
     One whose argument changed is other work than a task that has finished or is deep in a
-    subgraph, unless all that changed is an edited key that the Send passes along.
+    subgraph, unless all that changed is an edited key that the Send passes along whole.
     """
 
-    def essence(arg: Any) -> Any:
+    def passes_along(task: Task, send: Send) -> bool:
+        was, now = fields_of(task.arg), fields_of(send.arg)
         return (
-            {k: v for k, v in fields.items() if k not in edited}
-            if (fields := fields_of(arg))
-            else arg
+            bool(now)
+            and was.keys() <= now.keys()
+            and all(
+                same(was.get(key, MISSING), value)
+                or (
+                    same(value, after.values.get(key, MISSING))
+                    and same(was.get(key, MISSING), before.values.get(key, MISSING))
+                )
+                for key, value in now.items()
+            )
         )
 
+    rules: tuple[Callable[[Task, Send], bool], ...] = (
+        lambda task, send: same(task.arg, send.arg),
+        passes_along,
+        lambda task, send: task.writes is None and not _has_descended(task),
+    )
     kept: dict[TaskKey, Task] = {}
     left = [task for task in old if isinstance(task.key, int)]
-    for fits in (
-        lambda task, send: same(task.arg, send.arg),
-        lambda task, send: same(essence(task.arg), essence(send.arg)),
-        lambda task, send: task.writes is None and not _has_descended(task),
-    ):
+    for fits in rules:
         for index, send in enumerate(sends):
             if index not in kept:
-                found = (t for t in left if t.node.name == send.node and fits(t, send))  # type: ignore[no-untyped-call]
+                found = (t for t in left if t.node.name == send.node and fits(t, send))
                 if (task := next(found, None)) is not None:
                     kept[index] = task
                     left.remove(task)

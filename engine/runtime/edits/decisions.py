@@ -11,10 +11,11 @@ from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_con
 from pausepoint.engine.checkpoint.threads import Breakpoints
 from pausepoint.engine.constants import END, Config
 from pausepoint.engine.errors import ConflictError, NotPausedError, UnknownCheckpointError
-from pausepoint.engine.runtime import summary, travel, updates
+from pausepoint.engine.runtime import summary, travel
 from pausepoint.engine.runtime.config import thread_id_of
 from pausepoint.engine.runtime.driver import SYNC, drive
-from pausepoint.engine.runtime.editing import Edit
+from pausepoint.engine.runtime.edits.checkpoints import apply
+from pausepoint.engine.runtime.edits.pending import Edit
 from pausepoint.engine.runtime.ledger import Ledger, Signature
 from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.stopping import description, position, waiting_details
@@ -53,7 +54,7 @@ def reject(graph: CompiledStateGraph, config: Config, signature: Signature) -> C
         # A half-met join would otherwise count this run's branches towards the next run's.
         for channel in run.plan.joins.keys() & run.frame.stored:
             run.frame.clear(channel)
-        drive(updates.apply(run, [Edit(END, [])], SYNC, "reject"))
+        drive(apply(run, [Edit(END, [])], SYNC, "reject"))
         line = summary.one_line(signature.note or "")
         run.parts.append(ledger.record("rejected", summary=line, **position(run)))
         run.commit(durable=True)

@@ -2,39 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pausepoint.engine.channels.kinds import reducer_of
-from pausepoint.engine.checkpoint.records import Source, TaskKey, TaskResult, Write
-from pausepoint.engine.checkpoint.threads import Action, Decision, Gate, Status
+from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.constants import (
     COPY,
     EDIT,
     END,
     INPUT,
-    MISSING,
-    PARENT,
     START,
     Config,
     plain_name,
 )
 from pausepoint.engine.errors import InvalidUpdateError, NotPausedError, suggest
-from pausepoint.engine.graph.schema import fields_of
-from pausepoint.engine.primitives import Overwrite, StateUpdate
+from pausepoint.engine.primitives import StateUpdate
 from pausepoint.engine.runtime import checks, entry, travel
 from pausepoint.engine.runtime.config import thread_id_of
-from pausepoint.engine.runtime.editing import Edit, revise
+from pausepoint.engine.runtime.edits.checkpoints import apply, conclude, inner_run
+from pausepoint.engine.runtime.edits.pending import Edit
 from pausepoint.engine.runtime.effects import Driver, Io, Steps
 from pausepoint.engine.runtime.ledger import Ledger
 from pausepoint.engine.runtime.outputs import read_output
 from pausepoint.engine.runtime.run import Options, Run, extras_of
-from pausepoint.engine.runtime.state import same
 from pausepoint.engine.runtime.stopping import description, position, waiting_details
-from pausepoint.engine.runtime.subgraph import namespace_of, owner_of
-from pausepoint.engine.runtime.task import Task, is_within, node_path
+from pausepoint.engine.runtime.subgraph import owner_of
+from pausepoint.engine.runtime.task import node_path
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph
@@ -125,7 +119,7 @@ def _open(root: Run) -> Run:
         if inner is not None and level.task is not None:
             checks.require_nodes(run)
             task = next(task for task in run.tasks if task.key == level.task.key)
-            run = _inner_run(task, run.graph.subgraph_at(task.node.name), inner.ns)
+            run = inner_run(task, run.graph.subgraph_at(task.node.name), inner.ns)
             run.owner = owner_of(inner.require())
     return run
 
@@ -140,12 +134,6 @@ def _open_memory(root: Run, ns: str) -> Run:
     return run
 
 
-def _inner_run(task: Task, graph: CompiledStateGraph, ns: str) -> Run:
-    run = Run(graph, task.config, Options(), task, ns)
-    run.parts = task.run.parts
-    return run
-
-
 def _superstep(run: Run, updates: list[StateUpdate], driver: Driver) -> Steps[None]:
     special = [each for each in updates if each.as_node in (END, COPY, INPUT)]
     if special and len(updates) > 1:
@@ -157,7 +145,7 @@ def _superstep(run: Run, updates: list[StateUpdate], driver: Driver) -> Steps[No
     elif updates[0].as_node == INPUT:
         assert run.ledger is not None
         entry.take_input(run, updates[0].values)
-        _conclude(run, "input", run.ledger.decision("edit"), [])
+        conclude(run, "input", run.ledger.decision("edit"), [])
     else:
         if len(updates) > 1 and any(each.as_node is None for each in updates):
             raise InvalidUpdateError("Several updates in one superstep each need an `as_node`.")
@@ -200,110 +188,6 @@ def _read(run: Run, update: StateUpdate) -> Edit:
     return Edit(plain_name(author or EDIT), writes, goto, update.task_id)
 
 
-def apply(run: Run, edits: list[Edit], driver: Driver, action: Action | None = None) -> Steps[None]:
-    """Make one checkpoint of these edits."""
-    revised = yield from revise(run, edits, driver)
-    writes = [write for edit in edits for write in edit.writes]
-    step = max(run.mark.step + 1, 0)
-    old_gate = run.mark.notes.get("gate")
-    pending = [task.node.name for task in run.tasks if task.writes is None]
-    run.tasks = run.move_on(step, revised.kept if run.keeps_tasks else None)
-    if old_gate and revised.kept:
-        run.mark.notes["gate"] = old_gate
-    if run.parent is None:
-        _hold_at_breakpoints(run, revised.kept)
-    decision = None
-    if edits[0].author != PARENT:
-        assert run.ledger is not None
-        action = action or ("skip" if revised.skipped else "edit")
-        authors = [edit.author for edit in edits if edit.author != EDIT]
-        decision = run.ledger.decision(action, pending if action == "reject" else authors)
-    edited = dict(writes)
-    if decision and revised.seen is not None:
-        # The saver knows only the stored values, without what finished tasks had added to them.
-        before = {key: revised.seen[key] for key in edited if key in revised.seen}
-        after = {key: run.frame.state.values.get(key) for key in edited}
-        decision, edited = replace(decision, before=before, after=after), {}
-    _conclude(run, "update", decision, revised.results, edited)
-    for task in run.tasks if writes and run.keeps_tasks else ():
-        if task.key in revised.kept and task.writes is None:
-            yield from _pass_down(task, revised.kept[task.key], writes, driver)
-    run.save_progress()
-
-
-def _hold_at_breakpoints(run: Run, kept: Collection[TaskKey]) -> None:
-    """An answer to an open question must not let through a gated node that an edit has added."""
-    if not any(task.progress and task.progress.open for task in run.tasks):
-        return
-    found = run.ledger.found if run.ledger else None
-    watched = found.settings.interrupt_before if found else run.options.before
-    for task in run.tasks:
-        if task.key not in kept and (watched == "*" or task.node.name in watched):
-            task.track().gates = [Gate("before", (task.node.name,), run.ns, run.mark.id)]
-
-
-def _conclude(
-    run: Run,
-    source: Source,
-    decision: Decision | None,
-    results: list[TaskResult],
-    edited: Collection[str] = (),
-) -> None:
-    if run.parent is not None:
-        _tell_root(run)
-    run.checkpoint(source, run.tasks, results, exact=True, decision=decision, edited=edited)
-
-
-def _pass_down(task: Task, was: Task, writes: list[Write], driver: Driver) -> Steps[None]:
-    """A subgraph that is under way has its own copy of the keys that it shares with its parent."""
-    if (graph := task.node.graph) is None or graph.checkpointer is False:
-        return
-    outer, shared = task.run, []
-    sent, sent_before = (fields_of(each.arg) for each in (task, was))
-    for key, value in writes:
-        if key not in graph.plan.input_keys:
-            continue
-        if task.arg is not MISSING:
-            if not same(sent.get(key), sent_before.get(key)):
-                shared.append((key, Overwrite(sent.get(key))))
-        elif reducer_of(outer.plan.channels[key]) and reducer_of(graph.plan.channels[key]):
-            shared.append((key, value))
-        else:
-            shared.append((key, Overwrite(outer.frame.state.values.get(key))))
-    if not shared:
-        return
-    ns, owner = namespace_of(task, graph, "0")
-    run = _inner_run(task, graph, ns)
-    saved = yield Io(run.open_lane().load)
-    if saved is not None and owner_of(saved) == owner:
-        run.owner, run.keeps_tasks = owner, True
-        run.restore(saved)
-        yield from apply(run, [Edit(PARENT, shared)], driver)
-
-
-def _tell_root(run: Run) -> None:
-    """After an edit in a subgraph, bring up to date what its root task is waiting for."""
-    assert run.parent is not None
-    top = run.parent.top
-    progress = top.track()
-    kept = run.mark.notes.get("task_ids", ())
-    going_on = [task for task in run.tasks if task.writes is None and repr(task.key) in kept]
-
-    def survives(ns: str) -> bool:
-        return not is_within(ns, run.ns) or any(is_within(ns, task.ns) for task in going_on)
-
-    progress.questions = {k: q for k, q in progress.questions.items() if survives(q.ns)}
-    progress.gates = [gate for gate in progress.gates if survives(gate.ns)]
-    for question in progress.questions.values():
-        question.edited = question.edited or is_within(question.ns, run.ns)
-    places = [question.ns for question in progress.open] + [gate.ns for gate in progress.gates]
-    if not any(is_within(ns, run.ns) for ns in places):
-        names = tuple(dict.fromkeys(t.node.name for t in run.tasks if t.writes is None)) or (END,)
-        run.mark.notes["gate"] = ["before", list(names), run.mark.id]
-        progress.gates.append(Gate("before", names, run.ns, run.mark.id))
-    progress.ready, progress.error, top.is_saved = False, None, False
-
-
 def _copy(run: Run) -> None:
     """Make the checkpoint again, beside itself, with tasks that start afresh."""
     if run.stored_mark is None or run.ledger is None:
@@ -317,4 +201,4 @@ def _copy(run: Run) -> None:
         run.stored_mark.known_id = parent.id if parent else None
         results = run.loaded.checkpoint.get("results", [])
     run.tasks = run.move_on(run.mark.step + 1)
-    _conclude(run, "fork", run.ledger.decision("fork"), results)
+    conclude(run, "fork", run.ledger.decision("fork"), results)

@@ -1,0 +1,1 @@
+"""Changing a stored thread without running it."""
