@@ -225,7 +225,9 @@ class BaseCheckpointSaver(Saver):
         sizes = tuple((saved.id, len(saved.pending_writes or ())) for saved in self.list(None))
         return hash(sizes), frozenset(self._claims)
 
-    def delete_thread(self, thread_id: str, *, reviewer: str | None = None) -> None:
+    def delete_thread(
+        self, thread_id: str, *, expect: str | None = None, reviewer: str | None = None
+    ) -> None:
         raise self._cannot_remove("delete_thread")
 
     def prune(

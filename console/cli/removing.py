@@ -81,8 +81,8 @@ def delete(
         review = desk.review(thread_id, expect)
         question = f"Delete thread {thread_id!r} and all its checkpoints?"
         invocation.confirm([pages.headline(review)], question, yes=yes)
-        desk.review(thread_id, review.revision)
-    desk.delete(thread_id)
+        expect = review.revision
+    desk.delete(thread_id, expect or None)
     if as_json:
         terminal.json({"deleted": [thread_id]})
     else:

@@ -151,7 +151,7 @@ class Desk(Archive):
         gate = review.thread.gate
         if question is None and not (review.open and gate and gate.reason == "question"):
             return self._resume(review, Launch(), note, confirmed)
-        asks = [self.open_question(review, question)] if question else review.open
+        asks = review.open if question is None else [self.open_question(review, question)]
         answers = {ask.id: ask.unanimous("approve") for ask in asks}
         if any(answer is MISSING for answer in answers.values()):
             raise AnswerNeededError(
@@ -175,7 +175,7 @@ class Desk(Archive):
 
     def rejection(self, review: Review, note: str, question: str | None = None) -> dict[str, Any]:
         """The questions' own reject answers by id. If there are none, rejecting ends the run."""
-        asks = [self.open_question(review, question)] if question else review.open
+        asks = review.open if question is None else [self.open_question(review, question)]
         answers = {ask.id: ask.unanimous("reject", note) for ask in asks}
         waiting = review.thread.status == "paused"
         return answers if waiting and all(each is not MISSING for each in answers.values()) else {}
@@ -306,10 +306,8 @@ class Desk(Archive):
             raise DeskError(f"Thread {review.thread_id!r} needs no repair.")
         engine.repair(act)
 
-    def delete(self, thread_id: str) -> None:
-        saver = self.require_removable()
-        read_thread(saver, thread_id)
-        saver.delete_thread(thread_id, reviewer=self.reviewer)
+    def delete(self, thread_id: str, expect: str | None = None) -> None:
+        self.require_removable().delete_thread(thread_id, expect=expect, reviewer=self.reviewer)
 
     def prune(
         self,

@@ -170,8 +170,13 @@ class Saver(Reader):
         """
 
     @abstractmethod
-    def delete_thread(self, thread_id: str, *, reviewer: str | None = None) -> None:
-        """Remove a thread that nobody holds. Its log entries stay, without their values."""
+    def delete_thread(
+        self, thread_id: str, *, expect: str | None = None, reviewer: str | None = None
+    ) -> None:
+        """Remove a thread that nobody holds. Its log entries stay, without their values.
+
+        With `expect`, a thread at any other revision is refused.
+        """
 
     @abstractmethod
     def prune(

@@ -8,7 +8,12 @@ from contextlib import suppress
 from datetime import timedelta
 
 from pausepoint.engine.checkpoint.threads import Action, Decision, Pruned, ThreadQuery, login_name
-from pausepoint.engine.errors import DamagedDataError, ThreadBusyError, UnknownThreadError
+from pausepoint.engine.errors import (
+    DamagedDataError,
+    StaleRevisionError,
+    ThreadBusyError,
+    UnknownThreadError,
+)
 from pausepoint.storage.compact.backend import Backend, Change, Entry
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.copies import keep_only, last_rows, read_rows
@@ -38,12 +43,22 @@ def _deletion(entry: Entry, action: Action, reviewer: str | None) -> list[Change
     ]
 
 
-def delete_thread(backend: Backend, records: Records, thread_id: str, reviewer: str | None) -> None:
+def delete_thread(
+    backend: Backend, records: Records, thread_id: str, expect: str | None, reviewer: str | None
+) -> None:
     if find_entry(backend, thread_id) is None:
         raise UnknownThreadError(f"There is no thread {thread_id!r}. Nothing was deleted.")
     session = CompactSession(backend, records, thread_id)
     try:
-        session.commit([Part(_deletion(session.entry, "delete", reviewer))], durable=True)
+        entry = session.entry
+        if expect is not None and not (
+            entry.record and expect == records.read(entry, "crashed").revision
+        ):
+            raise StaleRevisionError(
+                f"Thread {thread_id!r} changed after you opened it. Nothing was deleted. "
+                "Review it again."
+            )
+        session.commit([Part(_deletion(entry, "delete", reviewer))], durable=True)
     finally:
         session.release()
     backend.reclaim()

@@ -272,8 +272,10 @@ class CompactSaver(BaseCheckpointSaver):
         finally:
             session.release()
 
-    def delete_thread(self, thread_id: str, *, reviewer: str | None = None) -> None:
-        pruning.delete_thread(self._backend, self._records, str(thread_id), reviewer)
+    def delete_thread(
+        self, thread_id: str, *, expect: str | None = None, reviewer: str | None = None
+    ) -> None:
+        pruning.delete_thread(self._backend, self._records, str(thread_id), expect, reviewer)
         self._damaged.discard(thread_id)
 
     def prune(

@@ -3,7 +3,12 @@ from datetime import timedelta
 import pytest
 
 from pausepoint.engine import Command, Overwrite, interrupt
-from pausepoint.engine.errors import ThreadBusyError, UnknownThreadError, UnsupportedFeatureError
+from pausepoint.engine.errors import (
+    StaleRevisionError,
+    ThreadBusyError,
+    UnknownThreadError,
+    UnsupportedFeatureError,
+)
 from pausepoint.storage import SqliteSaver
 from tests.storage.savers import FourMethodSaver, line, loop, text, thread
 
@@ -104,3 +109,14 @@ def test_a_senseless_limit_prunes_nothing(path, options):
 def test_a_four_method_saver_says_that_it_cannot_remove():
     with pytest.raises(UnsupportedFeatureError, match="Write `delete_thread`"):
         FourMethodSaver().delete_thread("t")
+
+
+def test_a_thread_that_changed_after_it_was_read_is_not_deleted(saver):
+    graph = talker(saver, 1)
+    graph.invoke({"log": []}, thread())
+    seen = saver.get_thread("t").revision
+    graph.update_state(thread(), {"value": "new"})
+    with pytest.raises(StaleRevisionError, match="Nothing was deleted"):
+        saver.delete_thread("t", expect=seen)
+    saver.delete_thread("t", expect=saver.get_thread("t").revision)
+    assert saver.get_thread("t") is None
