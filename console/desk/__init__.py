@@ -21,7 +21,7 @@ from pausepoint.console.desk.history import HistoryRow, Route
 from pausepoint.console.desk.inbox import parse_filter, parse_status
 from pausepoint.console.desk.log import describe
 from pausepoint.console.desk.questions import Ask, Choice, ToolCall, Verdict
-from pausepoint.console.desk.review import Background, Channel, Frame, Review, node_path
+from pausepoint.console.desk.review import Background, Channel, Frame, Review
 from pausepoint.console.desk.runs import Event, Run, record_print, run_async, stray_output
 from pausepoint.console.desk.values import (
     Path,
@@ -60,6 +60,7 @@ from pausepoint.engine.errors import (
     UnknownThreadError,
     suggest,
 )
+from pausepoint.engine.runtime.task import node_path
 from pausepoint.storage.errors import DisconnectedError
 
 __all__ = [

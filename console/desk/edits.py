@@ -12,7 +12,7 @@ import dataclasses
 import sys
 import types
 import typing
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
@@ -21,12 +21,14 @@ from typing import Any, NamedTuple
 from pausepoint.console.desk.diff import align
 from pausepoint.console.desk.errors import DeskError
 from pausepoint.console.desk.values import (
+    MASK,
     Path,
     brief,
     fields_of,
     is_secret,
     items_of,
     json_keys,
+    leaves,
     parse_json,
     path_text,
     same,
@@ -122,7 +124,10 @@ def _refuse_near_misses(given: Mapping[str, Any], types: Mapping[str, Any]) -> N
 def edited(old: Any, path: Path, typed: Any, declared: Any = Any, depth: int = 1) -> Any:
     """The value of the key `path[0]`, with `typed` at `path`. `old` is left as it is."""
     if depth == len(path):
-        return _overlay(old, typed, declared, path)
+        new = _overlay(old, typed, declared, path)
+        if _masks(typed) and _holds_secret(old) and _masks(new) > _masks(old):
+            raise _secret_moved(path)
+        return new
     step = path[depth]
     part = value_at(old, (step,))
     if part is MISSING and not isinstance(old, Mapping):
@@ -191,6 +196,8 @@ def _overlay_items(
     old: Any, items: Sequence[Any], typed: list[Any], declared: Any, path: Path
 ) -> Iterator[Any]:
     shown = [to_json(item) for item in items]
+    if _masks(typed) and _holds_secret(items) and not _tells_secrets_apart(shown, typed):
+        raise _secret_moved(path)
     by_text = {repr(plain): item for plain, item in zip(shown, items, strict=True)}
     gone = by_text.keys() - set(map(repr, typed))
     are_messages = bool(items) and _is_langchain(items[0])
@@ -211,6 +218,35 @@ def _overlay_items(
                 yield _new_message(part, (*path, right))
             else:
                 yield _overlay(was, part, _declared_part(old, declared, right), (*path, right))
+
+
+def _holds_secret(value: Any) -> bool:
+    return any(map(is_secret, leaves(value)))
+
+
+def _masks(value: Any) -> int:
+    """How many texts in a value, secret or not, are the very mask that hides secrets."""
+    texts = (
+        leaf.get_secret_value() if hasattr(leaf, "get_secret_value") else leaf
+        for leaf in leaves(value)
+    )
+    return sum(text in (MASK, MASK.encode()) for text in texts if isinstance(text, str | bytes))
+
+
+def _tells_secrets_apart(shown: list[Any], typed: list[Any]) -> bool:
+    """All secrets read alike, so an item's are known only by its place or by its other parts."""
+    changed = sum(not same(*pair) for pair in zip(shown, typed, strict=False))
+    if len(typed) >= len(shown) and changed <= 1:
+        return True
+    places = Counter(map(repr, shown))
+    return all(places[repr(part)] == 1 for part in typed if _masks(part))
+
+
+def _secret_moved(path: Path) -> DeskError:
+    return DeskError(
+        f"In {path_text(path)} it is not clear which secret {MASK} stands for. Nothing was "
+        "changed. Change one item at a time, or type the secret itself."
+    )
 
 
 def _is_langchain(value: Any) -> bool:
@@ -293,6 +329,8 @@ def _with_fields(old: Any, fields: dict[Any, Any], path: Path) -> Any:
             f"field {name!r}. {hint} Nothing was changed."
         )
     changed = {name: part for name, part in fields.items() if part is not was[name]}
+    for name, part in changed.items():
+        _require_fit(_declared_part(old, Any, name), was[name], part, (*path, name))
     if isinstance(old, tuple):
         return new._replace(**changed)
     if hasattr(old, "__pydantic_fields_set__"):
@@ -300,6 +338,14 @@ def _with_fields(old: Any, fields: dict[Any, Any], path: Path) -> Any:
     for name, part in changed.items():
         object.__setattr__(new, name, part)
     return new
+
+
+def _require_fit(declared: Any, old: Any, new: Any, path: Path) -> None:
+    """The engine takes an instance on trust, and a model's own check passes "5" for 5."""
+    from pausepoint.engine.graph.typecheck import misfit
+
+    if (why := misfit(declared, new)) and not misfit(declared, old):
+        raise DeskError(f"{path_text(path)}: {why}. Nothing was changed.")
 
 
 def _checked_model(old: Any, changed: dict[str, Any], path: Path) -> Any:

@@ -13,7 +13,7 @@ from pausepoint.console.desk.review import Frame
 from pausepoint.console.desk.values import brief, fields_of, items_of, to_json
 from pausepoint.engine.checkpoint.records import HistoryEntry, TaskResult, Write, checkpoint_config
 from pausepoint.engine.checkpoint.saver import Reader
-from pausepoint.engine.constants import END, START, Config, is_internal
+from pausepoint.engine.constants import END, NS_SEPARATOR, START, Config, is_internal
 from pausepoint.engine.errors import UnknownCheckpointError
 
 _FIRST_PAGE: Final = 100
@@ -179,7 +179,8 @@ def _nested(inner: list[HistoryEntry], lanes: list[str | None], current: bool) -
     passing = "".join("│ " if awaited else "  " for awaited in lanes) or "  "
     grouped = sorted(inner, key=lambda entry: entry.ns)
     return [
-        HistoryRow(entry, passing + "  " * entry.ns.count("|") + "○ ", current) for entry in grouped
+        HistoryRow(entry, passing + "  " * entry.ns.count(NS_SEPARATOR) + "○ ", current)
+        for entry in grouped
     ]
 
 

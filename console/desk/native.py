@@ -18,11 +18,11 @@ from pausepoint.console.desk.engines import (
     Outcome,
 )
 from pausepoint.console.desk.errors import NoGraphError
-from pausepoint.console.desk.review import node_path
 from pausepoint.engine import Command, Overwrite, StateGraph
 from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape, Thread
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, ROOT
+from pausepoint.engine.runtime.task import node_path
 
 
 class NativeEngine(Engine):

@@ -15,6 +15,7 @@ from pausepoint.engine.checkpoint.tasks import PendingTask
 from pausepoint.engine.checkpoint.threads import Decision, Shape, Thread
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, is_internal
 from pausepoint.engine.errors import UnknownCheckpointError, UnknownThreadError
+from pausepoint.engine.runtime.task import node_path
 
 _RESUMES = ("approve", "answer", "replay", "supersede")
 _RECENT_DECISIONS = 20
@@ -139,12 +140,6 @@ class Background(NamedTuple):
     latest: Decision | None
 
 
-def node_path(ns: str) -> tuple[str, ...]:
-    """The nodes that a namespace leads through."""
-    levels = ns.split(NS_SEPARATOR) if ns else ()
-    return tuple(level.partition(":")[0] for level in levels if not level.isdigit())
-
-
 def read_thread(reader: Reader, thread_id: str) -> Thread:
     if thread := reader.get_thread(thread_id):
         return thread
@@ -200,7 +195,7 @@ def _questions(head: Frame) -> Iterator[Ask]:
         for question in task.progress.questions.values():
             if question.answer is MISSING and task.progress.writes is not None:
                 continue
-            asked, path = question.interrupt, node_path(question.ns) or (task.node,)
+            asked, path = question.interrupt, tuple(node_path(question.ns)) or (task.node,)
             schema = asked.response_schema
             given = (question.edited, question.answer, *read_calls(asked.value, schema))
             yield Ask(asked.id, asked.value, schema, path, *given)

@@ -11,15 +11,19 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeAlias, TypeVar
 
 from pausepoint.console.desk.engines import Chunk
-from pausepoint.console.desk.review import node_path
 from pausepoint.console.desk.values import as_message, brief
+from pausepoint.engine.constants import NS_SEPARATOR
 from pausepoint.engine.errors import PausepointError
+from pausepoint.engine.runtime.task import node_path
 
 if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
 EventKind: TypeAlias = Literal["start", "finish", "token", "custom", "print", "error"]
+
+NODE_THREADS: Final = 512
+"""Nodes that hang keep their threads, and must not use up those of later runs."""
 
 _BLOCKED_AFTER: Final = 2.0
 _MAX_EVENTS: Final = 2_000
@@ -137,7 +141,7 @@ class Run(Transcript):
 
     def _take(self, ns: tuple[str, ...], mode: str, data: Any) -> None:
         def inside(node: object) -> str:
-            return " › ".join((*node_path("|".join(ns)), *([str(node)] if node else ())))
+            return " › ".join((*node_path(NS_SEPARATOR.join(ns)), *([str(node)] if node else ())))
 
         if mode == "custom":
             self.record("custom", inside(None), brief(data, 2_000))
@@ -170,8 +174,7 @@ def _event_loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if not _loops or not _responds(_loops[-1]):
             loop = asyncio.new_event_loop()
-            # Nodes that hang keep their threads, and must not use up those of later runs.
-            loop.set_default_executor(ThreadPoolExecutor(max_workers=512))
+            loop.set_default_executor(ThreadPoolExecutor(NODE_THREADS))
             threading.Thread(target=_serve, args=(loop,), name="runs", daemon=True).start()
             _loops.append(loop)
         return _loops[-1]

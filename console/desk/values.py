@@ -95,6 +95,15 @@ def value_at(value: Any, path: Path) -> Any:
     return value
 
 
+def leaves(value: Any) -> Iterator[Any]:
+    """The parts of a value that have no parts of their own."""
+    fields = fields_of(value)
+    if (parts := items_of(value) if fields is None else fields.values()) is None:
+        yield value
+    for part in parts or ():
+        yield from leaves(part)
+
+
 def path_text(path: Path) -> str:
     """As in `messages[3].content`."""
     steps = (f".{step}" if isinstance(step, str) else f"[{brief(step)}]" for step in path)
@@ -167,7 +176,12 @@ def json_keys(fields: Mapping[Any, Any]) -> dict[str, Any]:
 def parse_json(text: str) -> Any:
     """JSON as a person types or saves it."""
     try:
-        value = json.loads(text.removeprefix("\ufeff"), object_pairs_hook=_without_repeats)
+        value = json.loads(
+            text.removeprefix("\ufeff"),
+            object_pairs_hook=_without_repeats,
+            parse_float=_finite,
+            parse_constant=_finite,
+        )
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise DeskError(f"That is not valid JSON: {_json_fault(error)} ({where}).") from None
@@ -290,6 +304,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise DeskError(f"That JSON has the key {key!r} twice in one object.")
         found[key] = value
     return found
+
+
+def _finite(text: str) -> float:
+    """Python reads NaN, which JSON does not have and which passes every bound of a schema."""
+    if not math.isfinite(number := float(text)):
+        raise DeskError("That JSON has a number that is not finite.")
+    return number
 
 
 def _too_deep() -> DeskError:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape, Thread
-from pausepoint.engine.constants import NS_SEPARATOR, Config
+from pausepoint.engine.constants import Config
+from pausepoint.engine.runtime.task import node_path
 from pausepoint.storage.langgraph.source import Stored
-from pausepoint.storage.langgraph.tasks import tasks_of, without_task_ids
+from pausepoint.storage.langgraph.tasks import tasks_of
 
 AGENT_NAME: Final = "lc_agent_name"
 """The key of the metadata in which langchain's `create_agent` stores a name that it was given."""
@@ -31,9 +32,8 @@ class KnownGraph:
 
     def at(self, ns: str) -> KnownGraph | None:
         graph: KnownGraph | None = self
-        for node in without_task_ids(ns).split(NS_SEPARATOR) if ns else ():
-            if graph and not node.isdigit():
-                graph = graph.subgraphs.get(node)
+        for node in node_path(ns):
+            graph = graph and graph.subgraphs.get(node)
         return graph
 
     def misfit(self, stored: Stored) -> str | None:

@@ -27,6 +27,7 @@ from pausepoint.engine.constants import (
 )
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.engine.primitives import Send
+from pausepoint.engine.runtime.task import shared_namespace
 from pausepoint.storage.langgraph.graphs import KnownGraph
 from pausepoint.storage.langgraph.source import SENDS, Source, Stored
 from pausepoint.storage.langgraph.tasks import (
@@ -35,7 +36,6 @@ from pausepoint.storage.langgraph.tasks import (
     question_id,
     task_ns,
     tasks_of,
-    without_task_ids,
 )
 
 MAX_SUBGRAPH_DEPTH: Final = 64
@@ -142,7 +142,7 @@ class Survey:
                 break
             yield head
         # This history outlives the task, so one that has ended may be an earlier task's.
-        if not call and (head := self._head(thread_id, without_task_ids(first))):
+        if not call and (head := self._head(thread_id, shared_namespace(first))):
             started_from = head.stored.metadata["parents"].get(level.stored.ns)
             if head.tasks or started_from == level.stored.id:
                 yield head

@@ -18,13 +18,13 @@ from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import Decision, Status, Thread, ThreadQuery, ThreadRow
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import DamagedDataError, PausepointError
+from pausepoint.engine.runtime.task import shared_namespace
 from pausepoint.storage.langgraph.graphs import KnownGraph, owner
 from pausepoint.storage.langgraph.history import as_entry, as_tuple, delta_keys
 from pausepoint.storage.langgraph.inbox import Inbox
 from pausepoint.storage.langgraph.levels import Survey
 from pausepoint.storage.langgraph.source import Source, Stored, time_of
 from pausepoint.storage.langgraph.standing import Standing
-from pausepoint.storage.langgraph.tasks import without_task_ids
 from pausepoint.storage.sql.sqlite import SqliteSaver
 
 _CHANGES_UNDER_WAY: Final = 16
@@ -101,7 +101,7 @@ class LangGraphReader(Reader):
         with self.source.unchanging():
             stored = self.source.load(thread_id, ns, named.get("checkpoint_id"))
             if stored is None and ns:
-                ns = without_task_ids(ns)
+                ns = shared_namespace(ns)
                 stored = self.source.load(thread_id, ns, named.get("checkpoint_id"))
             if stored is None:
                 return None

@@ -21,6 +21,7 @@ from pausepoint.engine.constants import (
     START,
 )
 from pausepoint.engine.primitives import Interrupt
+from pausepoint.engine.runtime.task import join_ns
 from pausepoint.storage.langgraph.source import Stored, StoredWrite
 from pausepoint.storage.langgraph.values import PlacedInterrupt
 
@@ -77,12 +78,7 @@ class Task:
 
 def task_ns(ns: str, node: str, identity: str) -> str:
     """The namespace of a task, and of the first subgraph that it runs."""
-    return f"{ns}{NS_SEPARATOR}{node}:{identity}" if ns else f"{node}:{identity}"
-
-
-def without_task_ids(ns: str) -> str:
-    """Where a subgraph compiled with `checkpointer=True` keeps its one history."""
-    return NS_SEPARATOR.join(part.partition(":")[0] for part in ns.split(NS_SEPARATOR))
+    return join_ns(ns, f"{node}:{identity}")
 
 
 def question_id(ns: str, answers: int) -> str:
@@ -103,7 +99,7 @@ def task_id(
 ) -> str:
     """LangGraph stores no list of tasks: writes find theirs by this digest of its place."""
     cause = [PUSH, str(key)] if isinstance(key, int) else [PULL, *sorted(triggers)]
-    text = "".join([f"{ns}{NS_SEPARATOR}{node}" if ns else node, str(step + 1), node, *cause])
+    text = "".join([join_ns(ns, node), str(step + 1), node, *cause])
     try:
         data = bytes.fromhex(checkpoint_id.replace("-", "")) + text.encode()
     except ValueError:  # Not one of LangGraph's ids, so no write will match.

@@ -11,11 +11,11 @@ from typing import Any, Final
 from pausepoint.console.desk.engines import Act
 from pausepoint.console.desk.langgraph.graphs import describe, needs_event_loop
 from pausepoint.console.desk.langgraph.savers import Relay, connected
-from pausepoint.console.desk.review import node_path
 from pausepoint.console.desk.runs import run_async
 from pausepoint.engine.constants import NS_SEPARATOR, ROOT, Config
 from pausepoint.engine.errors import GraphMismatchError, PausepointError
 from pausepoint.engine.runtime.config import split_configurable
+from pausepoint.engine.runtime.task import node_path
 from pausepoint.storage.langgraph import LangGraphReader
 from pausepoint.storage.langgraph.levels import Survey
 from pausepoint.storage.langgraph.source import Stored

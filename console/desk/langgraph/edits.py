@@ -33,11 +33,12 @@ from pausepoint.engine.errors import (
 )
 from pausepoint.engine.graph.schema import is_model
 from pausepoint.engine.graph.typecheck import misfit, model_misfits
+from pausepoint.engine.runtime.task import shared_namespace
 from pausepoint.storage.langgraph.history import DELTA_COUNTERS, delta_keys
 from pausepoint.storage.langgraph.levels import Level, Survey
 from pausepoint.storage.langgraph.source import NOTE, SENDS
 from pausepoint.storage.langgraph.standing import Standing
-from pausepoint.storage.langgraph.tasks import CONTROL, NO_TASK, Task, without_task_ids
+from pausepoint.storage.langgraph.tasks import CONTROL, NO_TASK, Task
 
 _CURRENT_FORMAT: Final = 4
 _NO_WRITES: Final = [("__no_writes__", None)]
@@ -60,7 +61,7 @@ class Editor:
         self._survey = Survey(binding.reader.source, binding.known)
         self._thread_id = standing.root.stored.thread_id
         levels = {level.stored.ns: level for level in standing.root.walk()}
-        level = levels.get(ns) or levels.get(without_task_ids(ns))
+        level = levels.get(ns) or levels.get(shared_namespace(ns))
         self._graph = binding.graph_at(ns)
         if level is None or self._graph is None:
             cause = "is not running any more" if level is None else "cannot be found in the graph"

@@ -20,6 +20,7 @@ from pausepoint.engine.checkpoint.threads import Action, Breakpoints, Decision, 
 from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import NotPausedError, UnknownInterruptError
 from pausepoint.engine.graph.schema import defaults_of, field_types
+from pausepoint.engine.runtime.task import node_path
 from pausepoint.storage.langgraph.graphs import joined
 from pausepoint.storage.langgraph.standing import Standing
 
@@ -162,7 +163,7 @@ def _decision(claim: Claim, launch: Launch) -> Decision | None:
         return replace(claim.decision("replay", ()), checkpoint_id=launch.checkpoint_id)
     if launch.answers:
         asked = [each for each in standing.open if each.interrupt.id in launch.answers]
-        nodes = [each.ns.rpartition("|")[2].partition(":")[0] for each in asked]
+        nodes = [node_path(each.ns)[-1] for each in asked]
         questions = {each.interrupt.id: each.interrupt.value for each in asked}
         return claim.decision("answer", nodes, questions, launch.answers)
     action: Action = "approve" if thread.status in ("paused", "unfinished") else "retry"

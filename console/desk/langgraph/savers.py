@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from pausepoint.console.desk.langgraph.classes import CheckedSerializer
 from pausepoint.engine.checkpoint.records import Write, checkpoint_config
-from pausepoint.engine.errors import StorageError
+from pausepoint.engine.errors import StorageError, missing_extra
 from pausepoint.storage.langgraph import LangGraphReader, open_file
 from pausepoint.storage.langgraph.checkpointer import CheckpointerSource, checkpointer_errors
 from pausepoint.storage.langgraph.file import FileSource
@@ -86,9 +86,7 @@ def _sqlite_saver(connection: sqlite3.Connection) -> Any:
     try:
         from langgraph.checkpoint.sqlite import SqliteSaver
     except ImportError:
-        raise StorageError(
-            "Acting on a LangGraph file needs its saver: pip install 'pausepoint[langgraph]'"
-        ) from None
+        raise StorageError(str(missing_extra("Acting on a LangGraph file", "langgraph"))) from None
     return SqliteSaver(connection)
 
 

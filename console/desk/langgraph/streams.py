@@ -15,6 +15,7 @@ from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
 
 from pausepoint.console.desk.engines import STREAM_MODES, Chunk
+from pausepoint.console.desk.runs import NODE_THREADS
 
 _in_threads: ContextVar[set[Future[Any]] | None] = ContextVar("in_threads", default=None)
 
@@ -32,7 +33,7 @@ class _WatchedExecutor(ThreadPoolExecutor):
 
 @cache
 def _watch(loop: asyncio.AbstractEventLoop) -> None:
-    loop.set_default_executor(_WatchedExecutor())
+    loop.set_default_executor(_WatchedExecutor(NODE_THREADS))
 
 
 class Stream:

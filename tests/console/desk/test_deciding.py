@@ -1,9 +1,12 @@
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from typing import TypedDict
 
 import pytest
+from langchain_core.messages import AIMessage
 
 from pausepoint.console.desk import (
     AnswerNeededError,
@@ -15,7 +18,7 @@ from pausepoint.console.desk import (
     ReadOnlyError,
     Verdict,
 )
-from pausepoint.engine import START, MessagesState, StateGraph, get_config
+from pausepoint.engine import START, MessagesState, StateGraph, ToolNode, get_config, interrupt
 from tests.console.desk.office import BATCHED, INBOX, PER_CALL, REFUND, Article, config
 
 
@@ -268,3 +271,38 @@ large = {{"asyncio", "jsonschema", "langchain_core", "pydantic", "textual"}}
 print(sorted(large & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_a_subgraph_that_a_tool_calls_is_placed_by_its_node(office):
+    inner = office.graphs["asking"].builder.compile()
+
+    def consult():
+        """Ask through a subgraph."""
+        return inner.invoke({"question": "Go on?"})["answer"]
+
+    builder = StateGraph(MessagesState).add_node(ToolNode([consult])).add_edge(START, "tools")
+    call = AIMessage("", tool_calls=[{"name": "consult", "args": {}, "id": "1"}])
+    office.add("agent", builder).invoke({"messages": [call]}, config("chat"))
+    assert [ask.path for ask in office.desk().review("chat").open] == [("tools", "ask")]
+
+
+def test_a_blank_question_id_does_not_stand_for_every_question(office):
+    builder = StateGraph(Article)
+    for name in ("first", "second"):
+        builder.add_node(name, lambda _: {"notes": [interrupt(PER_CALL)["type"]]})
+        builder.add_edge(START, name)
+    office.add("pair", builder).invoke({"topic": "refunds"}, config("pair"))
+    desk = office.desk()
+    with pytest.raises(PausepointError, match="2 open questions"):
+        desk.approve(desk.review("pair"), "")
+    with pytest.raises(PausepointError, match="2 open questions"):
+        desk.reject(desk.review("pair"), "No.", "")
+    assert office.log("pair") == []
+
+
+def test_a_thread_whose_record_is_damaged_can_be_deleted(office):
+    office.article()
+    with closing(sqlite3.connect(office.location)) as connection, connection:
+        connection.execute("UPDATE pausepoint_threads SET record = x'0102030405'")
+    office.desk().delete("article-1")
+    assert office.saver.list_threads() == []

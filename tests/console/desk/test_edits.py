@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 from pausepoint.console.desk import DeskError, Draft, PausepointError, to_json
 from pausepoint.console.desk.edits import edited
+from pausepoint.console.desk.values import MASK
 from pausepoint.engine import add_messages
 
 
@@ -184,3 +185,58 @@ def test_an_edit_inside_a_paused_subgraph_changes_only_that_subgraph(office):
     review = desk.review("lease")
     assert [desk.frame(review, ns).values["clause"] for ns in review.subgraphs] == ["fees", "pets"]
     assert review.open[0].edited
+
+
+@dataclass
+class Parcel:
+    weight: int
+    label: str = ""
+
+
+class Depot(TypedDict, total=False):
+    order: Order
+    parcel: Parcel
+    accounts: Any
+
+
+@pytest.mark.parametrize(
+    ("path", "typed"),
+    [(("order", "quantity"), "5"), (("parcel", "weight"), "heavy"), (("parcel", "label"), None)],
+)
+def test_a_field_of_an_object_takes_only_its_declared_type(office, path, typed):
+    values = {"order": order(), "parcel": Parcel(1)}
+    office.hold("depot", Depot, values)
+    with pytest.raises(PausepointError, match=path[1]):
+        save(office, "depot", path, typed)
+    assert {key: office.values("depot")[key] for key in values} == values
+
+
+def test_a_field_that_did_not_fit_its_type_before_can_still_be_edited():
+    assert edited(Parcel("light"), ("parcel", "weight"), "heavy") == Parcel("heavy")
+
+
+def account(name):
+    return {"name": name, "token": SecretStr(f"{name}'s")}
+
+
+@pytest.mark.parametrize(
+    ("old", "typed"),
+    [
+        ({"token": SecretStr("a")}, {"renamed": MASK}),
+        ([SecretStr("a"), SecretStr("b")], [MASK]),
+        ([account("jo"), account("sam")], [{"name": "Sam", "token": MASK}]),
+        ([account("jo")], [to_json(account("jo")), {"name": "sam", "token": MASK}]),
+    ],
+)
+def test_a_masked_secret_is_neither_stored_as_its_mask_nor_taken_for_another(old, typed):
+    with pytest.raises(DeskError, match="secret"):
+        edited(old, ("accounts",), typed)
+
+
+def test_secrets_stay_with_items_that_are_moved_removed_or_edited_in_place():
+    old = jo, sam = [account("jo"), account("sam")]
+    assert edited(old, ("accounts",), to_json([sam, jo])) == [sam, jo]
+    assert edited(old, ("accounts",), to_json([sam])) == [sam]
+    renamed = [jo, sam | {"name": "Sam"}]
+    assert edited(old, ("accounts",), to_json(renamed)) == renamed
+    assert edited("a rule", ("accounts",), MASK) == MASK

@@ -80,3 +80,9 @@ def test_a_reference_to_a_file_is_not_followed(tmp_path):
 def test_bad_json_is_refused_with_its_cause(text, says):
     with pytest.raises(DeskError, match=says):
         parse_json(text)
+
+
+@pytest.mark.parametrize("text", ['{"amount": NaN}', "[-Infinity]", "1e999"])
+def test_a_number_that_is_not_finite_is_refused_before_it_can_pass_a_bound(text):
+    with pytest.raises(DeskError, match="finite"):
+        parse_json(text)

@@ -419,3 +419,19 @@ def test_an_answer_survives_a_kill_inside_its_node_and_the_retry_uses_it(app):
     assert [row.status for row in desk.reader.list_threads()] == ["crashed"]
     approve(desk)
     assert app.state().values["log"] == ["pay:v1=120"]
+
+
+def test_waiting_sync_nodes_of_an_async_graph_do_not_use_up_the_threads(app):
+    names = [f"wait{number}" for number in range(40)]
+    together = threading.Barrier(len(names), timeout=10)
+
+    async def last(state):
+        return {"text": "done"}
+
+    def wait(state):
+        together.wait()
+
+    graph = build(*(f"{name} last" for name in names), last=last, **dict.fromkeys(names, wait))
+    desk = app.desk(graph.compile())
+    finish(desk.start({"text": "v1"}, thread_id="t"))
+    assert desk.review("t").head.values["text"] == "done"
