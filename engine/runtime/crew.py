@@ -5,14 +5,14 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
 from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.errors import GraphInterrupt
+from pausepoint.engine.runtime.commits import SharedCommits
 from pausepoint.engine.runtime.driver import SYNC
-from pausepoint.engine.runtime.effects import Await, Driver, Io, Steps, Wait
+from pausepoint.engine.runtime.effects import Await, Driver, Steps, Wait
 from pausepoint.engine.runtime.perform import perform
 
 if TYPE_CHECKING:
@@ -42,8 +42,7 @@ class Crew:
         self.handles: list[Any] = []
         self.lock = threading.Lock()
         self.countdown = count(len(tasks) - 1, -1)
-        self.unsaved: deque[Task] = deque()
-        self.saving = threading.Lock()
+        self.commits = SharedCommits(run)
 
     def finish(self) -> Steps[None]:
         """Return once every task has an outcome, or one has failed and the rest have stopped."""
@@ -110,8 +109,7 @@ class Crew:
                     # The last to finish is stored with the step. The others are stored before
                     # their worker goes on, so that a kill repeats only what was running.
                     if next(self.countdown) and saves:
-                        self.unsaved.append(task)
-                        yield Io(partial(self._save, task), self._try_to_save)
+                        yield self.commits.save(task)
                 except GeneratorExit:
                     raise
                 except BaseException as error:
@@ -127,31 +125,3 @@ class Crew:
                 self.workers -= 1
             if not self.workers or self.failed:
                 self.bell.ring()
-
-    def _save(self, task: Task) -> None:
-        with self.saving:
-            if not task.is_saved:
-                self._commit(wait=True)
-
-    def _try_to_save(self) -> bool:
-        if not self.saving.acquire(blocking=False):
-            return False
-        try:
-            return self._commit(wait=False)
-        finally:
-            self.saving.release()
-
-    def _commit(self, wait: bool) -> bool:
-        """One commit for all that finished while the last one was being made."""
-        lane, ledger = self.run.lane, self.run.ledger
-        assert lane is not None and ledger is not None
-        if batch := [self.unsaved.popleft() for _ in range(len(self.unsaved))]:
-            parts = [lane.prepare_writes([task.stored() for task in batch])]
-            if wait:
-                ledger.commit(parts)
-            elif not ledger.try_commit(parts):
-                self.unsaved.extend(batch)
-                return False
-            for task in batch:
-                task.is_saved = True
-        return True

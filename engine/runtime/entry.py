@@ -14,6 +14,8 @@ from pausepoint.engine.errors import EmptyInputError, GraphInterrupt, InvalidUpd
 from pausepoint.engine.primitives import Command, Overwrite
 from pausepoint.engine.runtime import checks, travel
 from pausepoint.engine.runtime.config import thread_id_of
+from pausepoint.engine.runtime.driver import SYNC, drive
+from pausepoint.engine.runtime.edits.checkpoints import pass_down
 from pausepoint.engine.runtime.edits.values import mark_edited, state_after_edit
 from pausepoint.engine.runtime.ledger import Ledger
 from pausepoint.engine.runtime.outputs import read_output
@@ -213,6 +215,9 @@ def _amend(run: Run, ledger: Ledger, writes: list[Write], goto: list[Target]) ->
     targets = [each if isinstance(each, str) else each.node for each in goto]
     decision = ledger.decision("edit", targets)
     run.amend("update", [*results, (INPUT, INPUT, writes)], decision=decision, edited=dict(writes))
+    for task in run.tasks:
+        if task.writes is None:
+            drive(pass_down(task, task, writes, SYNC, reroutes=False))
 
 
 def _answer(run: Run, ledger: Ledger, resume: Any, offered: travel.Offered | None) -> None:

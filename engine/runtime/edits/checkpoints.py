@@ -54,7 +54,7 @@ def apply(run: Run, edits: list[Edit], driver: Driver, action: Action | None = N
     conclude(run, "update", decision, revised.results, edited)
     for task in run.tasks if writes and run.keeps_tasks else ():
         if task.key in revised.kept and task.writes is None:
-            yield from _pass_down(task, revised.kept[task.key], writes, driver)
+            yield from pass_down(task, revised.kept[task.key], writes, driver, edits[0].reroutes)
     run.save_progress()
 
 
@@ -81,7 +81,9 @@ def conclude(
     run.checkpoint(source, run.tasks, results, exact=True, decision=decision, edited=edited)
 
 
-def _pass_down(task: Task, was: Task, writes: list[Write], driver: Driver) -> Steps[None]:
+def pass_down(
+    task: Task, was: Task, writes: list[Write], driver: Driver, reroutes: bool
+) -> Steps[None]:
     """A subgraph that is under way has its own copy of the keys that it shares with its parent."""
     if (graph := task.node.graph) is None or graph.checkpointer is False:
         return
@@ -105,7 +107,7 @@ def _pass_down(task: Task, was: Task, writes: list[Write], driver: Driver) -> St
     if saved is not None and owner_of(saved) == owner:
         run.owner, run.keeps_tasks = owner, True
         run.restore(saved)
-        yield from apply(run, [Edit(PARENT, shared)], driver)
+        yield from apply(run, [Edit(PARENT, shared, reroutes=reroutes)], driver)
 
 
 def _tell_root(run: Run) -> None:

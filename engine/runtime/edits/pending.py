@@ -30,6 +30,8 @@ class Edit(NamedTuple):
     writes: list[Write]
     goto: Sequence[Target] = ()
     task_id: str | None = None
+    reroutes: bool = True
+    """Whether routers choose again. For a Command given as input they do not."""
 
 
 class Revised(NamedTuple):
@@ -65,7 +67,7 @@ def revise(run: Run, edits: Sequence[Edit], driver: Driver) -> Steps[Revised]:
     done = [write for each in finished.values() for write in each]
     seen = with_finished(before, done).values if done else None
     state, results = state_after_edit(run, writes, ends_step)
-    for task, own in finished.items() if writes and not is_jump else ():
+    for task, own in finished.items() if writes and edits[0].reroutes and not is_jump else ():
         if task.node.routers and task not in replaced:
             view = with_finished(with_finished(before, own), writes)
             asking_anew = Task(run, run.mark, task.node, task.node.name)
@@ -94,7 +96,7 @@ def revise(run: Run, edits: Sequence[Edit], driver: Driver) -> Steps[Revised]:
 
     frame.adopt(state)
     choices = {task.node.name: (task.goto, task.routed) for task in standing}
-    if not as_nodes:
+    if not as_nodes and edits[0].reroutes:
         choices = yield from _choose_again(run, before, state, driver)
     if writes:
         mark_edited(tasks)

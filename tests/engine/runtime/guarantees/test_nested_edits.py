@@ -32,6 +32,22 @@ def test_an_edit_of_a_shared_key_reaches_the_paused_subgraph(job, nodes, nesting
     assert job.resume() == {"text": "new", "log": ["note", "a", "published new"]}
 
 
+@pytest.mark.parametrize("nesting", ["node", "deep", "remembering"])
+def test_an_update_given_with_the_approval_reaches_the_paused_subgraph(job, nodes, nesting):
+    inner = line(publish=nodes.publishes())
+    job = job(NESTINGS[nesting](inner, interrupt_before=["publish"])).start({"text": "old"})
+    result = job.call("invoke", Command(update={"text": "new"}), job.config)
+    assert result["log"] == ["published new"]
+
+
+@pytest.mark.parametrize("nesting", ["node", "deep", "remembering"])
+def test_an_update_given_with_the_answer_reaches_the_paused_subgraph(job, nodes, nesting):
+    inner = line(ask=nodes.asks("ask"), publish=nodes.publishes())
+    job = job(NESTINGS[nesting](inner)).start({"text": "old"})
+    result = job.call("invoke", Command(update={"text": "new"}, resume=1), job.config)
+    assert result["log"] == ["ask=1", "published new"]
+
+
 def fan_out(node):
     builder = StateGraph(State).add_node("each", node)
     return builder.add_conditional_edges(
