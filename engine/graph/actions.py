@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
+from types import FunctionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pausepoint.engine.errors import UnsupportedFeatureError, refuse_unsupported
@@ -52,6 +53,8 @@ class Action:
             self.coroutine = source
         else:
             self.sync = source
+        if _is_bare(source):
+            return
         try:
             first, *others = inspect.signature(source).parameters.values()
         except ValueError:  # A built-in, or a function that takes nothing.
@@ -65,7 +68,7 @@ class Action:
     def input_schema(self) -> Any:
         """The state class that its first parameter is annotated with, if any."""
         hint = self.hints.get("state")
-        return hint if isinstance(hint, type) and field_types(hint) else None
+        return hint if isinstance(hint, type) and _has_keys(hint) else None
 
     def literal_results(self) -> list[Any]:
         hint = self.hints.get("return")
@@ -119,6 +122,18 @@ def _function_of(source: Any) -> Any:
     while isinstance(source, partial):
         source = source.func
     return source if inspect.isroutine(source) or not callable(source) else source.__call__
+
+
+@lru_cache(maxsize=256)
+def _has_keys(hint: type) -> bool:
+    return bool(field_types(hint))
+
+
+def _is_bare(source: Any) -> bool:
+    """Whether it is a function of the state alone, unannotated, with nothing to inspect."""
+    if type(source) is not FunctionType or source.__annotations__ or source.__dict__:
+        return False
+    return source.__code__.co_argcount + source.__code__.co_kwonlyargcount == 1
 
 
 def _names(code: Any) -> list[str]:

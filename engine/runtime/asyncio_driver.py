@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import types
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 from time import perf_counter
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from pausepoint.engine.runtime import driver
 from pausepoint.engine.runtime.effects import (
@@ -29,6 +31,8 @@ from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.stopping import GRACE_SECONDS
 
 _QUICK_SECONDS = 0.0002
+_NODE_THREADS = 64
+_SAVER_THREADS = 8
 _closing: set[asyncio.Future[None]] = set()
 
 
@@ -52,24 +56,57 @@ def _post(loop: asyncio.AbstractEventLoop, callback: Callable[[], Any]) -> None:
         loop.call_soon_threadsafe(callback)
 
 
-def on_thread(function: Callable[[], T], jobs: Jobs | None = None) -> asyncio.Future[T]:
-    future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-    settle: Callable[[], None]
+class _Threads:
+    """One event loop's share of the threads, so that a burst of runs does not start one each."""
 
-    def work() -> None:
-        nonlocal settle
-        try:
-            settle = partial(future.set_result, function())
-        except StopIteration as error:  # A future refuses this one exception.
-            settle = partial(future.set_exception, RuntimeError(f"A node raised {error!r}."))
-        except BaseException as error:
-            settle = partial(future.set_exception, error)
+    def __init__(self, size: int) -> None:
+        self.free = size
+        self.queue: deque[tuple[asyncio.Future[Any], Callable[[], Any], Jobs]] = deque()
 
-    def report() -> None:
-        _post(future.get_loop(), lambda: None if future.done() else settle())
+    def run(self, function: Callable[[], T], jobs: Jobs | None = None) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self.queue.append((future, function, jobs or Jobs(None)))
+        self._start_next()
+        return future
 
-    (jobs or Jobs(None)).submit(work, report)
-    return future
+    def _start_next(self) -> None:
+        while self.free and self.queue:
+            future, function, jobs = self.queue.popleft()
+            if not future.done():
+                self.free -= 1
+                self._start(future, function, jobs)
+
+    def _start(self, future: asyncio.Future[T], function: Callable[[], T], jobs: Jobs) -> None:
+        settle: Callable[[], None]
+
+        def work() -> None:
+            nonlocal settle
+            try:
+                settle = partial(future.set_result, function())
+            except StopIteration as error:  # A future refuses this one exception.
+                settle = partial(future.set_exception, RuntimeError(f"A node raised {error!r}."))
+            except BaseException as error:
+                settle = partial(future.set_exception, error)
+
+        def report() -> None:
+            self.free += 1
+            self._start_next()
+            if not future.done():
+                settle()
+
+        jobs.submit(work, partial(_post, future.get_loop(), report))
+
+
+_threads: WeakKeyDictionary[asyncio.AbstractEventLoop, tuple[_Threads, _Threads]]
+_threads = WeakKeyDictionary()
+
+
+def _threads_for(nodes: bool) -> _Threads:
+    """The saver has threads of its own, so that storing a result never waits behind a node."""
+    loop = asyncio.get_running_loop()
+    if loop not in _threads:
+        _threads[loop] = _Threads(_SAVER_THREADS), _Threads(_NODE_THREADS)
+    return _threads[loop][nodes]
 
 
 @types.coroutine
@@ -123,7 +160,9 @@ async def drive(steps: Steps[T], error: BaseException | None = None) -> Any:
         try:
             if type(effect) is Io:
                 if effect.attempt is None or not effect.attempt():
-                    future = on_thread(partial(copy_context().run, effect.run))
+                    future = _threads_for(effect.waits_for_nodes).run(
+                        partial(copy_context().run, effect.run)
+                    )
                     # The run must learn what was claimed or stored, so a cancel waits its turn.
                     while not future.done():
                         try:
@@ -141,7 +180,9 @@ async def drive(steps: Steps[T], error: BaseException | None = None) -> Any:
                 elif action.pace is not None and action.pace < _QUICK_SECONDS:
                     result = _call_sync(effect)
                 else:
-                    result = await on_thread(partial(_call_sync, effect), effect.task.run.jobs)
+                    result = await _threads_for(nodes=True).run(
+                        partial(_call_sync, effect), effect.task.run.jobs
+                    )
             elif type(effect) is Wait:
                 await _wait(effect)
             elif type(effect) is Await:
@@ -157,7 +198,7 @@ async def complete(run: Run, make_steps: Callable[[Driver], Steps[T]]) -> Any:
     await let_streams_close()
     if not run.plan.is_sync or run.tracer is not None:
         return await drive(make_steps(AsyncioDriver()))
-    future = on_thread(
+    future = _threads_for(nodes=True).run(
         partial(driver.drive, make_steps(driver.SYNC)), run.outer.jobs if run.outer else None
     )
     try:

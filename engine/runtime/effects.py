@@ -43,6 +43,7 @@ class Io:
 
     run: Callable[[], Any]
     attempt: Callable[[], bool] | None = None
+    waits_for_nodes: bool = False
 
 
 @dataclass(slots=True)

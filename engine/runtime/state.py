@@ -22,7 +22,7 @@ _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 class State:
     """Never changed once made, so that a step that fails leaves it as it was."""
 
-    __slots__ = ("changed", "channels", "plan", "values")
+    __slots__ = ("changed", "channels", "plan", "spares", "values")
 
     def __init__(
         self, plan: Plan, values: Values, channels: dict[str, Channel], changed: Iterable[str] = ()
@@ -34,6 +34,8 @@ class State:
         """The channels of all but the plain keys."""
         self.changed = changed
         """The keys that differ from the state it came from."""
+        self.spares: dict[str, Any] = {}
+        """Copies that an isolated update left as they were, and the next can use again."""
 
     @classmethod
     def restore(cls, plan: Plan, stored: Mapping[str, Any]) -> State:
@@ -76,7 +78,7 @@ class State:
         if batches:
             channels = channels.copy()
             for key, batch in batches.items():
-                if (channel := _updated(channels[key], batch, isolate)) is not None:
+                if (channel := self._updated(key, batch, isolate)) is not None:
                     channels[key] = channel
                     changed[key] = None
                     reorder = reorder or key not in values
@@ -86,6 +88,25 @@ class State:
         if reorder:
             values = {key: values[key] for key in plan.channels if key in values}
         return State(plan, values, channels, changed)
+
+    def _updated(self, key: str, batch: list[Any], isolate: bool) -> Channel | None:
+        channel = self.channels[key]
+        if len(batch) == 1 and type(batch[0]) is Overwrite and not reducer_of(channel):
+            channel = channel.from_checkpoint(MISSING)
+            channel.update([batch[0].value])
+            return channel
+        if not isolate or keeps_old_items(channel):
+            channel = channel.copy()
+            return channel if channel.update(batch) else None
+        # Each task of a wide step previews its writes. Comparing is far cheaper than copying.
+        held = channel.checkpoint()
+        if (spare := self.spares.pop(key, MISSING)) is MISSING:
+            spare = detached(held)
+        channel = channel.from_checkpoint(spare)
+        has_changed = channel.update(batch)
+        if channel.checkpoint() is not spare and same(spare, held):
+            self.spares[key] = spare
+        return channel if has_changed else None
 
     def checkpoint(self, key: str) -> Any:
         """What is stored for a key, or `MISSING`."""
@@ -109,18 +130,6 @@ def _read(channel: Channel) -> Any:
         return channel.get()
     except EmptyChannelError:
         return MISSING
-
-
-def _updated(channel: Channel, batch: list[Any], isolate: bool) -> Channel | None:
-    if not reducer_of(channel) and len(batch) == 1 and type(batch[0]) is Overwrite:
-        channel, batch = channel.from_checkpoint(MISSING), [batch[0].value]
-        channel.update(batch)
-        return channel
-    if isolate and not keeps_old_items(channel):
-        channel = channel.from_checkpoint(detached(channel.checkpoint()))
-    else:
-        channel = channel.copy()
-    return channel if channel.update(batch) else None
 
 
 def detached(value: Any) -> Any:

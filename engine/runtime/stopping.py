@@ -43,7 +43,8 @@ def stop(run: Run, stopped: BaseException | None) -> Steps[None]:
                 abandon(run, stopped)
             return at_once
 
-        yield Io(partial(abandon, run, stopped, None if is_patient else GRACE_SECONDS), close_now)
+        close = partial(abandon, run, stopped, None if is_patient else GRACE_SECONDS)
+        yield Io(close, close_now, waits_for_nodes=is_patient and run.jobs.count > 0)
 
 
 def abandon(run: Run, error: BaseException, patience: float | None = 0) -> None:
