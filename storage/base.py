@@ -35,8 +35,8 @@ from pausepoint.storage.basic.bookkeeping import as_stored, decisions_of, thread
 from pausepoint.storage.basic.session import BasicSession
 from pausepoint.storage.codec import Serde
 from pausepoint.storage.errors import busy
-from pausepoint.storage.ledger import inbox_row, matches
 from pausepoint.storage.lineage import address, history_entry
+from pausepoint.storage.threads import inbox_row, matches
 
 T = TypeVar("T")
 

@@ -6,6 +6,7 @@ from pausepoint.engine.errors import (
     StorageError,
     ThreadBusyError,
     UnknownCheckpointError,
+    UnknownThreadError,
     UnstorableValueError,
 )
 
@@ -79,3 +80,7 @@ def closed(location: str) -> StorageError:
 
 def opened_read_only(location: str) -> StorageError:
     return StorageError(f"{location} was opened read-only. Nothing ran and nothing was changed.")
+
+
+def no_thread(thread_id: str) -> UnknownThreadError:
+    return UnknownThreadError(f"There is no thread {thread_id!r} in this database.")

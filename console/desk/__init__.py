@@ -1,11 +1,11 @@
 """Review logic with no screen. The console and the commands reach data only through this."""
 
 from pausepoint.console.desk.config import as_config
-from pausepoint.console.desk.desk import Desk, Plan
+from pausepoint.console.desk.desk import Desk
 from pausepoint.console.desk.diff import Change, Difference, Span, diff_states, hunks, word_diff
+from pausepoint.console.desk.drafts import Draft
 from pausepoint.console.desk.drawing import Drawing, draw_graph, node_name
-from pausepoint.console.desk.edits import Draft
-from pausepoint.console.desk.engines import Engine, Indexing, is_langgraph
+from pausepoint.console.desk.engines import Indexing, is_langgraph
 from pausepoint.console.desk.errors import (
     AnswerNeededError,
     ConfirmationNeededError,
@@ -20,6 +20,7 @@ from pausepoint.console.desk.graphs import LoadGraphs
 from pausepoint.console.desk.history import HistoryRow, Route
 from pausepoint.console.desk.inbox import parse_filter, parse_status
 from pausepoint.console.desk.log import describe
+from pausepoint.console.desk.plans import Plan
 from pausepoint.console.desk.questions import Ask, Choice, ToolCall, Verdict
 from pausepoint.console.desk.review import Background, Channel, Frame, Review
 from pausepoint.console.desk.runs import Event, Run, record_print, run_async, stray_output
@@ -85,7 +86,6 @@ __all__ = [
     "DisconnectedError",
     "Draft",
     "Drawing",
-    "Engine",
     "Event",
     "Field",
     "FieldError",

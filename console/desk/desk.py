@@ -5,20 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.console.desk.archive import Archive
 from pausepoint.console.desk.config import as_config
-from pausepoint.console.desk.diff import Change, diff_states
-from pausepoint.console.desk.edits import (
-    Draft,
-    edited,
-    holds_text,
-    require_keys,
-    typed_as,
-    typed_input,
-)
-from pausepoint.console.desk.engines import Act, Edit, Engine, Launch
+from pausepoint.console.desk.declared import require_keys, typed_input
+from pausepoint.console.desk.drafts import Draft, holds_text
+from pausepoint.console.desk.engines import Act, Engine, Launch
 from pausepoint.console.desk.errors import (
     AnswerNeededError,
     ConfirmationNeededError,
@@ -26,6 +19,7 @@ from pausepoint.console.desk.errors import (
     ReadOnlyError,
 )
 from pausepoint.console.desk.graphs import Graphs, LoadGraphs
+from pausepoint.console.desk.plans import Plan, plan_edit
 from pausepoint.console.desk.questions import Ask
 from pausepoint.console.desk.review import (
     Frame,
@@ -37,7 +31,7 @@ from pausepoint.console.desk.values import Path, value_at
 from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Pruned, Shape, login_name
-from pausepoint.engine.constants import END, MISSING, ROOT
+from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import (
     AmbiguousAnswerError,
     NotPausedError,
@@ -45,28 +39,9 @@ from pausepoint.engine.errors import (
     UnknownInterruptError,
     suggest,
 )
+from pausepoint.storage.threads import joined_breakpoints
 
 _KEPT_RUNS: Final = 50
-
-
-class Plan(NamedTuple):
-    """An edit or a skip that has been checked and not yet stored."""
-
-    review: Review
-    edit: Edit
-    changes: list[Change]
-    pending: tuple[str, ...]
-    next: tuple[str, ...]
-    """What is pending after it."""
-
-    @property
-    def empty(self) -> bool:
-        return not self.changes and self.edit.as_node is None
-
-    @property
-    def skipped(self) -> tuple[str, ...]:
-        gone = (node for node in self.pending if node == self.edit.as_node or node not in self.next)
-        return tuple(dict.fromkeys(gone))
 
 
 class Desk(Archive):
@@ -240,27 +215,8 @@ class Desk(Archive):
         """
         frame = frame or review.head
         engine, act = self._acting(review)
-        values, types = engine.values(act, frame.ns, frame.id), engine.types(frame.ns)
-        if ROOT in types and output is not None:
-            output = {ROOT: output}
-        if not isinstance(output, dict | None):
-            raise DeskError("A node's output must be a JSON object with keys of the state.")
-        require_keys(review.thread_id, (*(path[0] for path in typed), *(output or ())), types)
-        new = dict(values)
-        for path, part in typed.items():
-            new[path[0]] = edited(new.get(path[0], MISSING), path, part, types.get(path[0], Any))
-        replaced = {key: part for key, part in new.items() if part is not values.get(key, MISSING)}
-        written = {key: typed_as(part, types.get(key, Any)) for key, part in (output or {}).items()}
-        older = None if frame.id == self.frame(review, frame.ns).id else frame.id
-        edit = Edit(replaced, written, END if as_node == "END" else as_node, frame.ns, older)
-        pending = tuple(task.node for task in frame.tasks) if older else frame.next
-        if not replaced and as_node is None:
-            return Plan(review, edit, [], pending, pending)
-        outcome = engine.preview(act, edit)
-        touched = [*replaced, *written]
-        before = {key: values[key] for key in touched if key in values}
-        after = {key: outcome.values[key] for key in touched if key in outcome.values}
-        return Plan(review, edit, diff_states(before, after), pending, outcome.next)
+        is_head = frame.id == self.frame(review, frame.ns).id
+        return plan_edit(engine, act, review, frame, typed, as_node, output, is_head=is_head)
 
     def apply(self, plan: Plan, *, note: str | None = None) -> None:
         """Store a plan, unless it changes nothing. This never resumes the run."""
@@ -399,7 +355,7 @@ def _with_nodes(engine: Engine, gates: Breakpoints, nodes: Sequence[str]) -> Bre
     for node in nodes:
         if node != "*" and node not in known:
             raise DeskError(f"Graph {engine.name!r} has no node {node!r}. {suggest(node, known)}")
-    return "*" if gates == "*" or "*" in nodes else tuple(dict.fromkeys((*gates, *nodes)))
+    return joined_breakpoints(gates, "*" if "*" in nodes else tuple(nodes))
 
 
 def _is_id(key: Any) -> bool:

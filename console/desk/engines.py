@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from pausepoint.console.desk.errors import DeskError
+from pausepoint.console.desk.forms import resolve
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import Breakpoints, Settings, Shape, Thread
-from pausepoint.engine.constants import MISSING, Config
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR, Config
+from pausepoint.engine.runtime.task import node_path
 
 UNNAMED: Final = "LangGraph"
 """What both engines call a graph that was compiled without a name."""
@@ -49,17 +51,20 @@ class Act:
 
     def require_withheld(self) -> None:
         settings = self.thread.settings if self.thread else Settings()
+        names, examples = [], []
         for option, needed, given in (
             ("--config", settings.withheld, self.config.get("configurable", {})),
             ("--context", settings.context, self.context or {}),
         ):
             if lacking := [name for name in needed if name not in given]:
+                names += lacking
                 example = ", ".join(f'"{name}": ...' for name in lacking)
-                raise DeskError(
-                    f"Thread {self.thread_id!r} was run with {', '.join(map(repr, lacking))}, "
-                    f"which is never stored. Nothing was run. Supply it with {option} "
-                    f"'{{{example}}}'."
-                )
+                examples.append(f"{option} '{{{example}}}'")
+        if names:
+            raise DeskError(
+                f"Thread {self.thread_id!r} was run with {', '.join(map(repr, names))}, which is "
+                f"never stored. Nothing was run. Supply it with {' '.join(examples)}."
+            )
 
 
 class Launch(NamedTuple):
@@ -109,7 +114,8 @@ class Engine(ABC):
     def shape(self) -> Shape: ...
 
     @abstractmethod
-    def input_schema(self) -> dict[str, Any]: ...
+    def input_schema(self) -> dict[str, Any]:
+        """The JSON Schema of a new run's input. It requires only what no run can start without."""
 
     @abstractmethod
     def breakpoints(self, thread: Thread | None) -> tuple[Breakpoints, Breakpoints]:
@@ -180,3 +186,29 @@ def bind(label: str, graph: Any, reader: Reader) -> Engine:
     from pausepoint.console.desk.native import NativeEngine
 
     return NativeEngine(label, graph, reader)
+
+
+def as_breakpoints(nodes: Any) -> Breakpoints:
+    """From what a compiled graph of either engine holds."""
+    return "*" if nodes == "*" else tuple(nodes or ())
+
+
+def graph_at(graph: Any, ns: str) -> Any:
+    """The compiled graph or subgraph of a namespace, or None if its engine cannot find it."""
+    if not ns:
+        return graph
+    return dict(graph.get_subgraphs(recurse=True)).get(NS_SEPARATOR.join(node_path(ns)))
+
+
+def with_needed_keys(schema: Mapping[str, Any], graph: Any, shape: Shape) -> dict[str, Any]:
+    """Nodes fill in a state that is a plain dict, and a key with a reducer starts out empty."""
+    builder = getattr(graph, "builder", None)
+    is_strict = builder and (
+        builder.input_schema is not builder.state_schema
+        or is_dataclass(builder.state_schema)
+        or hasattr(builder.state_schema, "model_fields")
+    )
+    reduced = {key for key, (_, reducer, _) in shape["channels"].items() if reducer}
+    whole = resolve(dict(schema), dict(schema))
+    needed = [key for key in whole.get("required", ()) if is_strict and key not in reduced]
+    return {**whole, "required": needed}

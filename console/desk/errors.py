@@ -34,3 +34,8 @@ class FieldError(DeskError):
 def explain(error: BaseException) -> str:
     """An error as a sentence. Ours are written for people; one from a graph needs its type."""
     return str(error) if isinstance(error, PausepointError) else f"{type(error).__name__}: {error}"
+
+
+def cause_of(error: Exception) -> str:
+    """An error from the user's code on one line, to be quoted in a refusal."""
+    return " ".join(explain(error).split())[:400]

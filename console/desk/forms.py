@@ -82,9 +82,7 @@ class Form:
 
     @classmethod
     def for_input(cls, schema: Schema) -> Form:
-        """A run's input is part of its state: whatever is left blank, nodes fill in later."""
-        whole = resolve(schema, schema)
-        return cls.of({key: part for key, part in whole.items() if key != "required"})
+        return cls.of(schema)
 
     @classmethod
     def like(cls, example: Any) -> Form:

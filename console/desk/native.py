@@ -16,13 +16,15 @@ from pausepoint.console.desk.engines import (
     Engine,
     Launch,
     Outcome,
+    as_breakpoints,
+    graph_at,
+    with_needed_keys,
 )
 from pausepoint.console.desk.errors import NoGraphError
 from pausepoint.engine import Command, Overwrite, StateGraph
 from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape, Thread
-from pausepoint.engine.constants import MISSING, NS_SEPARATOR, ROOT
-from pausepoint.engine.runtime.task import node_path
+from pausepoint.engine.constants import MISSING, ROOT
 
 
 class NativeEngine(Engine):
@@ -42,13 +44,13 @@ class NativeEngine(Engine):
         return shape
 
     def input_schema(self) -> dict[str, Any]:
-        return dict(self._graph.get_input_jsonschema())
+        return with_needed_keys(self._graph.get_input_jsonschema(), self._graph, self.shape)
 
     def breakpoints(self, thread: Thread | None) -> tuple[Breakpoints, Breakpoints]:
         if thread is not None:
             return thread.settings.interrupt_before, thread.settings.interrupt_after
         before, after = self._graph.interrupt_before_nodes, self._graph.interrupt_after_nodes
-        return "*" if before == "*" else tuple(before), "*" if after == "*" else tuple(after)
+        return as_breakpoints(before), as_breakpoints(after)
 
     def set_breakpoints(self, act: Act, before: Breakpoints, after: Breakpoints) -> None:
         self._graph.set_breakpoints(act.run_config(), before, after, **_signed(act))
@@ -57,9 +59,7 @@ class NativeEngine(Engine):
         return self._by_key(self._graph.get_state(act.run_config(ns, checkpoint_id)).values, ns)
 
     def types(self, ns: str) -> Mapping[str, Any]:
-        graph = self._graph
-        if ns:
-            graph = dict(graph.get_subgraphs(recurse=True)).get(NS_SEPARATOR.join(node_path(ns)))
+        graph = graph_at(self._graph, ns)
         return {key: channel.typ for key, channel in graph.channels.items()} if graph else {}
 
     def preview(self, act: Act, edit: Edit) -> Outcome:

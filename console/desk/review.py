@@ -14,8 +14,9 @@ from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.tasks import PendingTask
 from pausepoint.engine.checkpoint.threads import Decision, Shape, Thread
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, is_internal
-from pausepoint.engine.errors import UnknownCheckpointError, UnknownThreadError
+from pausepoint.engine.errors import UnknownCheckpointError
 from pausepoint.engine.runtime.task import node_path
+from pausepoint.storage.errors import no_thread
 
 _RESUMES = ("approve", "answer", "replay", "supersede")
 _RECENT_DECISIONS = 20
@@ -143,7 +144,7 @@ class Background(NamedTuple):
 def read_thread(reader: Reader, thread_id: str) -> Thread:
     if thread := reader.get_thread(thread_id):
         return thread
-    raise UnknownThreadError(f"There is no thread {thread_id!r} in this database.")
+    raise no_thread(thread_id)
 
 
 def read_frame(reader: Reader, thread: Thread, ns: str, checkpoint_id: str | None) -> Frame:

@@ -15,11 +15,11 @@ from pausepoint.console.desk.errors import DeskError
 from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable
 from pausepoint.engine.constants import MISSING
+from pausepoint.storage.codec.standard import MASK
 
 Path: TypeAlias = tuple[Any, ...]
 """A key of the state, then the indexes, keys and field names that lead into its value."""
 
-MASK: Final = "**********"
 MAX_JSON_DEPTH: Final = 200
 _SECRETS: Final = frozenset({"SecretStr", "SecretBytes", "Secret"})
 _SCALARS: Final = frozenset({str, int, float, bool, type(None)})

@@ -9,8 +9,8 @@ from typing import Any, Final, cast
 from pausepoint.engine.checkpoint.records import Checkpoint, CheckpointTuple, PendingWrite
 from pausepoint.engine.checkpoint.threads import Decision, Thread
 from pausepoint.storage.codec import decode, encode
-from pausepoint.storage.ledger import at_head, decision_from, implied_thread, thread_from
 from pausepoint.storage.lineage import history_entry
+from pausepoint.storage.threads import at_head, decision_from, implied_thread, thread_from
 
 THREAD: Final = "__thread__"
 DECISION: Final = "__decision__"

@@ -33,8 +33,8 @@ from pausepoint.storage.basic.bookkeeping import (
 )
 from pausepoint.storage.codec import decode, encode
 from pausepoint.storage.errors import claim_lost, no_checkpoint, unstorable, unstorable_key
-from pausepoint.storage.ledger import decision_fields, thread_fields
 from pausepoint.storage.lineage import past_of
+from pausepoint.storage.threads import decision_fields, thread_fields
 
 
 class Put(NamedTuple):

@@ -13,7 +13,7 @@ from types import MemberDescriptorType
 from typing import Any, Final, TypeAlias
 
 from pausepoint.storage.codec import classes
-from pausepoint.storage.codec.kinds import Attribute, Refusal, Unavailable, exactly
+from pausepoint.storage.codec.kinds import Refusal, Unavailable, exactly
 from pausepoint.storage.codec.limits import SCALARS
 
 Dump: TypeAlias = Callable[[Any], list[Any]]
@@ -42,10 +42,6 @@ def load(code: int, cls: type | None, parts: list[Any]) -> Any:
     if cls is None or not fits(cls):
         raise Unavailable
     return build(cls, *parts)
-
-
-def locate(value: Any, path: list[Any]) -> list[Any]:
-    return [*map(Attribute, path[1:2]), *path[2:]]
 
 
 def _caches(cls: type) -> set[str]:

@@ -69,3 +69,8 @@ class Origin:
 
     def __repr__(self) -> str:
         return f"<{len(self.payload)} stored bytes>"
+
+
+def in_fields(value: Any, path: list[Any]) -> list[Any]:
+    """For a path through a part that is a dict of the value's fields."""
+    return [*map(Attribute, path[1:2]), *path[2:]]

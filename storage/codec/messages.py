@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from pausepoint.engine.constants import MISSING
 from pausepoint.storage.codec.instances import build_model
-from pausepoint.storage.codec.kinds import Attribute
+from pausepoint.storage.codec.kinds import Attribute, in_fields
 
 MESSAGE: Final = 16
 MODULE: Final = "langchain_core.messages"
@@ -116,7 +116,7 @@ def number_of(cls: type) -> int | None:
 
 def locate(message: Any, path: list[Any]) -> list[Any]:
     if path[0] == 4:
-        return [*map(Attribute, path[1:2]), *path[2:]]
+        return in_fields(message, path)
     return [Attribute("content" if path[0] == 2 else "id"), *path[1:]]
 
 

@@ -12,7 +12,10 @@ from typing import Any, Final
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.constants import MISSING
 from pausepoint.storage.codec import arrays
-from pausepoint.storage.codec.kinds import Attribute, Kind, Refusal, Unavailable, exactly
+from pausepoint.storage.codec.kinds import Attribute, Kind, Refusal, Unavailable, exactly, in_fields
+
+MASK: Final = "**********"
+"""What is shown in place of a secret."""
 
 _FACTORIES: Final[dict[str | None, Any]] = {
     None: None,
@@ -104,7 +107,7 @@ def _secret(code: int, name: str) -> Kind:
         "pydantic",
         name,
         lambda value: [value.get_secret_value()],
-        show=lambda secret: {"value": "**********"},
+        show=lambda secret: {"value": MASK},
     )
 
 
@@ -160,7 +163,7 @@ _KINDS: Final = (
         34, "types", "SimpleNamespace",
         lambda value: [vars(value)],
         lambda cls, fields: cls(**fields),
-        lambda _, path: [*map(Attribute, path[1:2]), *path[2:]],
+        in_fields,
     ),
     _record(35, "datetime", "date", *_DATE),
     _record(36, "datetime", "time", *_TIME, by_name=True),

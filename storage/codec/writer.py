@@ -11,7 +11,7 @@ from ormsgpack import Ext, packb
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.errors import UnstorableValueError
 from pausepoint.storage.codec import instances, messages, standard
-from pausepoint.storage.codec.kinds import Attribute, Origin, Refusal
+from pausepoint.storage.codec.kinds import Attribute, Origin, Refusal, in_fields
 from pausepoint.storage.codec.limits import MAX_BYTES, MAX_DEPTH, PLAIN, SCALARS, is_plain
 
 T = TypeVar("T")
@@ -183,7 +183,7 @@ def _parts_writer(
 def _instance_writer(cls: type) -> Write:
     if found := instances.dumper(cls):
         # The dict of fields is how the instance is stored, not a level of the user's value.
-        return _parts_writer(*found, instances.locate, free_levels=1)
+        return _parts_writer(*found, in_fields, free_levels=1)
     return _refuse
 
 

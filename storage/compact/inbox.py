@@ -11,7 +11,7 @@ from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage.compact.backend import Backend, Listed
 from pausepoint.storage.compact.records import read_record
 from pausepoint.storage.compact.rows import Row
-from pausepoint.storage.ledger import at_head, inbox_row, matches
+from pausepoint.storage.threads import at_head, inbox_row, matches
 
 _UNSETTLED: Final[tuple[Status, ...]] = ("running", "crashed")
 

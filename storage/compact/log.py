@@ -13,7 +13,7 @@ from pausepoint.storage.compact.backend import Backend, Change
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.rows import pack, unpack
 from pausepoint.storage.errors import unstorable
-from pausepoint.storage.ledger import decision_fields, decision_from
+from pausepoint.storage.threads import decision_fields, decision_from
 
 
 def log_entry(decision: Decision, edits: Iterable[tuple[str, Any, Any]] = ()) -> Change:

@@ -9,7 +9,7 @@ from pausepoint.engine.checkpoint.threads import Shape, Status, Thread
 from pausepoint.storage.codec import decode, encode
 from pausepoint.storage.compact.backend import Backend, Change, Entry, node_list, plain_text
 from pausepoint.storage.compact.rows import Row, pack, unpack
-from pausepoint.storage.ledger import at_head, searchable, thread_fields, thread_from
+from pausepoint.storage.threads import at_head, searchable, thread_fields, thread_from
 
 _CACHED = 64
 

@@ -38,8 +38,8 @@ from pausepoint.storage.compact.records import Records, read_record
 from pausepoint.storage.compact.rows import Row, damaged
 from pausepoint.storage.compact.session import CompactSession, find_entry, is_thread_id
 from pausepoint.storage.errors import no_checkpoint, no_database
-from pausepoint.storage.ledger import implied_thread
 from pausepoint.storage.lineage import address, has_metadata, history_entry
+from pausepoint.storage.threads import implied_thread
 
 
 class CompactSaver(BaseCheckpointSaver):

@@ -53,10 +53,6 @@ class KnownGraph:
         return None
 
 
-def joined(first: Breakpoints, second: Breakpoints) -> Breakpoints:
-    return "*" if first == "*" or second == "*" else tuple(dict.fromkeys((*first, *second)))
-
-
 def stored_name(stored: Stored) -> str | None:
     """The graph's name, where LangGraph's server or `create_agent` has left one."""
     name = stored.metadata.get("graph_id") or stored.metadata.get(AGENT_NAME)

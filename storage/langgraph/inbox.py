@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from pausepoint.engine.checkpoint.threads import INBOX_ORDER, Status, ThreadQuery, ThreadRow
 from pausepoint.storage.langgraph.source import Source
+from pausepoint.storage.threads import searchable
 
 _SCHEMA: Final = """
 PRAGMA journal_mode = OFF;
@@ -138,7 +139,7 @@ class Inbox:
             row.updated_at,
             row.revision,
             row.damaged,
-            f"{thread_id}\n{summary}".casefold(),
+            searchable(thread_id, summary),
         )
         old = self._rows.execute("SELECT * FROM rows WHERE thread_id = ?", (thread_id,)).fetchone()
         self.version += old is None or old[1:-1] != fields

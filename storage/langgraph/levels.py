@@ -39,7 +39,8 @@ from pausepoint.storage.langgraph.tasks import (
 )
 
 MAX_SUBGRAPH_DEPTH: Final = 64
-_MAX_EDITS: Final = 100
+MAX_EDITS: Final = 100
+"""How many edits in a row are looked past, to the step before them."""
 _SAMPLE: Final = 50
 
 
@@ -103,7 +104,7 @@ class Survey:
 
     def last_step(self, stored: Stored) -> tuple[str, ...]:
         """The nodes whose output led to a checkpoint, looking past the edits since."""
-        for _ in range(_MAX_EDITS):
+        for _ in range(MAX_EDITS):
             if "after" in stored.note:
                 return tuple(stored.note["after"])
             if stored.source == "input" or not (parent := self.parent(stored)):

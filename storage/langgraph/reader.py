@@ -26,6 +26,7 @@ from pausepoint.storage.langgraph.levels import Survey
 from pausepoint.storage.langgraph.source import Source, Stored, time_of
 from pausepoint.storage.langgraph.standing import Standing
 from pausepoint.storage.sql.sqlite import SqliteSaver
+from pausepoint.storage.threads import inbox_row
 
 _CHANGES_UNDER_WAY: Final = 16
 
@@ -183,9 +184,4 @@ class LangGraphReader(Reader):
             standing = self.standing(thread_id, record)
         except DamagedDataError:
             return ThreadRow(thread_id, None, "failed", (), "damaged", 0.0, "", damaged=True)
-        if standing is None:
-            return None
-        it = standing.thread()
-        return ThreadRow(
-            thread_id, it.graph, it.status, it.next, it.summary, it.updated_at, it.revision
-        )
+        return inbox_row(standing.thread()) if standing else None

@@ -11,10 +11,11 @@ from pausepoint.engine.checkpoint.tasks import Question
 from pausepoint.engine.checkpoint.threads import Failure, Gate, Settings, Status, Thread
 from pausepoint.engine.constants import MISSING, ROOT
 from pausepoint.engine.runtime.summary import of_gate, of_questions, one_line
-from pausepoint.storage.langgraph.graphs import KnownGraph, joined, stored_name
+from pausepoint.storage.langgraph.graphs import KnownGraph, stored_name
 from pausepoint.storage.langgraph.levels import Level
 from pausepoint.storage.langgraph.source import time_of
 from pausepoint.storage.langgraph.tasks import Task
+from pausepoint.storage.threads import joined_breakpoints
 
 _RAISED: Final = re.compile(r"""([\w.]+)\((?:(['"])(.*)\2|(.*))\)""", re.DOTALL)
 
@@ -76,8 +77,8 @@ class Standing:
         settings = record.settings if record else Settings()
         if graph:
             settings = settings._replace(
-                interrupt_before=joined(graph.before, settings.interrupt_before),
-                interrupt_after=joined(graph.after, settings.interrupt_after),
+                interrupt_before=joined_breakpoints(graph.before, settings.interrupt_before),
+                interrupt_after=joined_breakpoints(graph.after, settings.interrupt_after),
             )
         thread = Thread(
             stored.thread_id,

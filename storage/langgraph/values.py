@@ -19,6 +19,7 @@ from xxhash import xxh3_128_hexdigest
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.engine.primitives import Interrupt, Overwrite, Send
+from pausepoint.storage.codec.standard import MASK
 
 MAX_OBJECT_DEPTH: Final = 100
 _NESTED_PARSERS: Final = 3
@@ -153,7 +154,7 @@ def _from_envelope(value: dict[str, Any]) -> Any:
 
 def _instance(module: str, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     if name in ("SecretStr", "SecretBytes"):
-        return StoredObject(module, name, {"value": "**********"})
+        return StoredObject(module, name, {"value": MASK})
     # Arguments that do not fit, such as a set of objects, are still shown as fields.
     with suppress(TypeError, ValueError, ArithmeticError, AttributeError):
         if build := _STANDARD.get((module, name)):

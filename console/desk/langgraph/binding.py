@@ -8,22 +8,21 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Final
 
-from pausepoint.console.desk.engines import Act
+from pausepoint.console.desk.engines import Act, graph_at
+from pausepoint.console.desk.errors import cause_of
 from pausepoint.console.desk.langgraph.graphs import describe, needs_event_loop
 from pausepoint.console.desk.langgraph.savers import Relay, connected
 from pausepoint.console.desk.runs import run_async
-from pausepoint.engine.constants import NS_SEPARATOR, ROOT, Config
+from pausepoint.engine.constants import ROOT, Config
 from pausepoint.engine.errors import GraphMismatchError, PausepointError
 from pausepoint.engine.runtime.config import split_configurable
-from pausepoint.engine.runtime.task import node_path
 from pausepoint.storage.langgraph import LangGraphReader
-from pausepoint.storage.langgraph.levels import Survey
+from pausepoint.storage.langgraph.levels import MAX_EDITS, Survey
 from pausepoint.storage.langgraph.source import Stored
 from pausepoint.storage.langgraph.standing import Standing
 
 _NOT_CONFIG: Final = ("source", "step", "writes", "thread_id", "run_id", "task_id")
 _NOT_CONFIG_PREFIXES: Final = ("langgraph_", "checkpoint_", "ls_", "lc_", "__")
-_MAX_EDITS: Final = 100
 
 
 def withheld(act: Act) -> tuple[str, ...]:
@@ -40,12 +39,6 @@ class Binding:
     @cached_property
     def is_async(self) -> bool:
         return needs_event_loop(self.graph)
-
-    def graph_at(self, ns: str) -> Any:
-        """The graph or the subgraph of a namespace, or None if LangGraph cannot find it."""
-        if not ns:
-            return self.graph
-        return dict(self.graph.get_subgraphs(recurse=True)).get(NS_SEPARATOR.join(node_path(ns)))
 
     def on(self, saver: Relay) -> Any:
         return self.graph.copy({"checkpointer": saver})
@@ -96,14 +89,14 @@ class Binding:
         except PausepointError:
             raise
         except Exception as error:  # It validates the state and replays reducers, on every read.
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:400]
             raise GraphMismatchError(
-                f"Graph {self.known.name!r} cannot read that state: {cause}. Nothing was changed."
+                f"Graph {self.known.name!r} cannot read that state: {cause_of(error)}. "
+                "Nothing was changed."
             ) from error
 
     def values(self, saver: Relay, config: Config) -> Mapping[str, Any]:
         values = self.state(saver, config).values
-        graph = self.graph_at(config["configurable"].get("checkpoint_ns", ""))
+        graph = graph_at(self.graph, config["configurable"].get("checkpoint_ns", ""))
         if graph is not None and ROOT in graph.channels:
             return {ROOT: values}
         return dict(values) if isinstance(values, Mapping) else {}
@@ -117,7 +110,7 @@ class Binding:
     def _remembered(self, head: Stored | None) -> dict[str, Any]:
         """The scalars of the last run's `configurable`, which its checkpoints have as metadata."""
         survey = Survey(self.reader.source, None)
-        for _ in range(_MAX_EDITS):
+        for _ in range(MAX_EDITS):
             if not head or head.source in ("loop", "input") or not (parent := survey.parent(head)):
                 break
             head = parent

@@ -18,7 +18,7 @@ from pausepoint.console.desk.errors import DeskError
 from pausepoint.console.desk.langgraph.savers import Relay
 from pausepoint.engine.checkpoint.records import Write, checkpoint_config
 from pausepoint.engine.constants import INTERRUPT, PULL, PUSH
-from pausepoint.engine.errors import UnknownCheckpointError
+from pausepoint.storage.errors import no_checkpoint
 from pausepoint.storage.langgraph.graphs import KnownGraph
 from pausepoint.storage.langgraph.history import DELTA_COUNTERS
 from pausepoint.storage.langgraph.levels import Level, Survey
@@ -166,7 +166,7 @@ def copy_thread(
             break
         lineage[wanted], wanted = None, stored.parent_id
     if not lineage:
-        raise UnknownCheckpointError(f"Thread {thread_id!r} has no checkpoint {checkpoint_id!r}.")
+        raise no_checkpoint(thread_id, checkpoint_id)
     # What came of an older checkpoint is no part of the copy, which does that step afresh.
     begun = lineage.keys() - (() if is_head else (checkpoint_id,))
     inner = [

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Final, NamedTuple
 
-from pausepoint.console.desk.engines import Edit, Outcome
-from pausepoint.console.desk.errors import DeskError
+from pausepoint.console.desk.engines import Edit, Outcome, graph_at
+from pausepoint.console.desk.errors import DeskError, cause_of
 from pausepoint.console.desk.langgraph.binding import Binding
 from pausepoint.console.desk.langgraph.branches import (
     Move,
@@ -28,12 +28,12 @@ from pausepoint.engine.constants import EDGE_PREFIX, END, INTERRUPT, MISSING, RO
 from pausepoint.engine.errors import (
     InvalidUpdateError,
     PausepointError,
-    UnknownCheckpointError,
     suggest,
 )
 from pausepoint.engine.graph.schema import is_model
 from pausepoint.engine.graph.typecheck import misfit, model_misfits
 from pausepoint.engine.runtime.task import shared_namespace
+from pausepoint.storage.errors import no_checkpoint
 from pausepoint.storage.langgraph.history import DELTA_COUNTERS, delta_keys
 from pausepoint.storage.langgraph.levels import Level, Survey
 from pausepoint.storage.langgraph.source import NOTE, SENDS
@@ -62,7 +62,7 @@ class Editor:
         self._thread_id = standing.root.stored.thread_id
         levels = {level.stored.ns: level for level in standing.root.walk()}
         level = levels.get(ns) or levels.get(shared_namespace(ns))
-        self._graph = binding.graph_at(ns)
+        self._graph = graph_at(binding.graph, ns)
         if level is None or self._graph is None:
             cause = "is not running any more" if level is None else "cannot be found in the graph"
             raise DeskError(
@@ -114,9 +114,7 @@ class Editor:
     def _older(self, checkpoint_id: str) -> Level:
         source = self._binding.reader.source
         if not (stored := source.load(self._thread_id, self._head.stored.ns, checkpoint_id)):
-            raise UnknownCheckpointError(
-                f"Thread {self._thread_id!r} has no checkpoint {checkpoint_id!r}."
-            )
+            raise no_checkpoint(self._thread_id, checkpoint_id)
         return self._survey.level(stored)
 
     def _at(self, checkpoint_id: str | None = None) -> Config:
@@ -317,10 +315,9 @@ class Editor:
         except PausepointError:
             raise
         except Exception as error:
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:400]
             raise InvalidUpdateError(
-                f"The graph refused this change to thread {self._thread_id!r}, with {cause}. "
-                "Nothing was changed."
+                f"The graph refused this change to thread {self._thread_id!r}, with "
+                f"{cause_of(error)}. Nothing was changed."
             ) from error
 
 

@@ -7,7 +7,17 @@ from contextlib import aclosing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from pausepoint.console.desk.engines import UNNAMED, Act, Chunk, Edit, Engine, Launch, Outcome
+from pausepoint.console.desk.engines import (
+    UNNAMED,
+    Act,
+    Chunk,
+    Edit,
+    Engine,
+    Launch,
+    Outcome,
+    graph_at,
+    with_needed_keys,
+)
 from pausepoint.console.desk.errors import DeskError, NoGraphError
 from pausepoint.console.desk.langgraph import runs
 from pausepoint.console.desk.langgraph.binding import Binding
@@ -20,12 +30,13 @@ from pausepoint.console.desk.langgraph.streams import Stream
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Shape, Status, Thread
-from pausepoint.engine.errors import NotPausedError, UnknownThreadError
+from pausepoint.engine.errors import NotPausedError
 from pausepoint.engine.graph.typecheck import json_schema
+from pausepoint.storage.errors import no_thread
 from pausepoint.storage.langgraph import LangGraphReader
-from pausepoint.storage.langgraph.graphs import joined
 from pausepoint.storage.langgraph.standing import Standing
 from pausepoint.storage.langgraph.tasks import ERROR, NO_TASK, RESUME
+from pausepoint.storage.threads import joined_breakpoints
 
 
 class LangGraphEngine(Engine):
@@ -54,12 +65,13 @@ class LangGraphEngine(Engine):
     def input_schema(self) -> dict[str, Any]:
         graph = self._binding.graph
         try:
-            return dict(graph.get_input_jsonschema())
+            schema = graph.get_input_jsonschema()
         except Exception:  # On Python 3.11 it fails for a state that is a `typing.TypedDict`.
-            return json_schema(graph.builder.input_schema) if hasattr(graph, "builder") else {}
+            schema = json_schema(graph.builder.input_schema) if hasattr(graph, "builder") else {}
+        return with_needed_keys(schema, graph, self.shape)
 
     def types(self, ns: str) -> Mapping[str, Any]:
-        graph = self._binding.graph_at(ns)
+        graph = graph_at(self._binding.graph, ns)
         channels = state_channels(graph) if graph is not None else {}
         return {key: channel.ValueType for key, channel in channels.items()}
 
@@ -72,7 +84,7 @@ class LangGraphEngine(Engine):
         if thread is None:
             return known.before, known.after
         before, after = thread.settings[:2]
-        return joined(known.before, before), joined(known.after, after)
+        return joined_breakpoints(known.before, before), joined_breakpoints(known.after, after)
 
     def set_breakpoints(self, act: Act, before: Breakpoints, after: Breakpoints) -> None:
         known = self._binding.known
@@ -193,7 +205,7 @@ class LangGraphEngine(Engine):
         record = self._reader.ledger.get_thread(act.thread_id)
         if standing := checked_standing(self._reader, self._binding.known, act, record):
             return standing
-        raise UnknownThreadError(f"There is no thread {act.thread_id!r} in this database.")
+        raise no_thread(act.thread_id)
 
     def _editor(self, act: Act, standing: Standing, saver: Relay, ns: str = "") -> Editor:
         config = self._binding.config(act, standing.root.stored)
@@ -212,7 +224,7 @@ class LangGraphEngine(Engine):
 def _existing(claim: Claim) -> tuple[Standing, Thread]:
     if claim.standing and claim.thread:
         return claim.standing, claim.thread
-    raise UnknownThreadError(f"There is no thread {claim.act.thread_id!r} in this database.")
+    raise no_thread(claim.act.thread_id)
 
 
 def _commit(

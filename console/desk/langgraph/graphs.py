@@ -12,7 +12,8 @@ from typing import Any, Final
 
 from langgraph.channels import BaseChannel
 
-from pausepoint.engine.checkpoint.threads import Breakpoints, Shape
+from pausepoint.console.desk.engines import as_breakpoints
+from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, JOIN_PREFIX, ROOT, START, is_internal
 from pausepoint.storage.langgraph.graphs import AGENT_NAME, KnownGraph
 
@@ -40,8 +41,8 @@ def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGra
     return KnownGraph(
         name,
         shape,
-        _breakpoints(graph.interrupt_before_nodes),
-        _breakpoints(graph.interrupt_after_nodes),
+        as_breakpoints(graph.interrupt_before_nodes),
+        as_breakpoints(graph.interrupt_after_nodes),
         tuple(channel for channel in graph.channels if channel.startswith(JOIN_PREFIX)),
         subgraphs,
         (graph.config or {}).get("metadata", {}).get(AGENT_NAME),
@@ -100,10 +101,6 @@ def _is_async_only(value: Any) -> bool:
         return value.func is None
     runnable = any(kind.__name__ in ("RunnableCallable", "RunnableLambda") for kind in kinds)
     return runnable and getattr(value, "func", None) is None
-
-
-def _breakpoints(nodes: Any) -> Breakpoints:
-    return "*" if nodes == "*" else tuple(nodes or ())
 
 
 def _edges(graph: Any) -> list[list[Any]]:

@@ -21,8 +21,8 @@ from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import NotPausedError, UnknownInterruptError
 from pausepoint.engine.graph.schema import defaults_of, field_types
 from pausepoint.engine.runtime.task import node_path
-from pausepoint.storage.langgraph.graphs import joined
 from pausepoint.storage.langgraph.standing import Standing
+from pausepoint.storage.threads import joined_breakpoints
 
 _CUT_SHORT: Final = ("crashed", "cancelled")
 _MAX_RETRIES: Final = 100
@@ -49,8 +49,8 @@ def run(binding: Binding, act: Act, launch: Launch, stream: Stream) -> None:
                 f"Thread {act.thread_id!r} is {thread.status}: nothing is pending."
             )
         _remember(claim, binding, launch)
-        before = joined(binding.known.before, claim.settings.interrupt_before)
-        after = joined(binding.known.after, claim.settings.interrupt_after)
+        before = joined_breakpoints(binding.known.before, claim.settings.interrupt_before)
+        after = joined_breakpoints(binding.known.after, claim.settings.interrupt_after)
         after = "*" if launch.single_step else after
         config = binding.config(act, head)
         if launch.checkpoint_id:

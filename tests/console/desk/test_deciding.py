@@ -1,12 +1,14 @@
+import operator
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage
+from pydantic import BaseModel
 
 from pausepoint.console.desk import (
     AnswerNeededError,
@@ -306,3 +308,32 @@ def test_a_thread_whose_record_is_damaged_can_be_deleted(office):
         connection.execute("UPDATE pausepoint_threads SET record = x'0102030405'")
     office.desk().delete("article-1")
     assert office.saver.list_threads() == []
+
+
+def test_a_new_run_requires_only_the_keys_that_it_cannot_start_without(office):
+    class Brief(TypedDict):
+        topic: str
+
+    class Ticket(BaseModel):
+        topic: str
+        notes: Annotated[list[str], operator.add]
+        urgent: bool = False
+
+    builders = {
+        "dict": StateGraph(Brief),
+        "input": StateGraph(Article, input_schema=Brief),
+        "model": StateGraph(Ticket),
+    }
+    for name, builder in builders.items():
+        office.add(name, builder.add_node("work", lambda state: None).add_edge(START, "work"))
+    graphs = office.desk().graphs
+    required = {name: graphs.named(name).input_schema()["required"] for name in builders}
+    assert required == {"dict": [], "input": ["topic"], "model": ["topic"]}
+
+
+def test_one_refusal_names_both_the_secret_and_the_context_that_a_resume_lacks(office):
+    given = {"configurable": {"thread_id": "article-1", "api_key": "sk-1"}}
+    office.graphs["editorial"].invoke({"topic": "prices"}, given, context={"tenant": "acme"})
+    desk = office.desk()
+    with pytest.raises(DeskError, match=r"--config .*api_key.* --context .*tenant"):
+        desk.approve(desk.review("article-1")).accepted()

@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field, SecretStr
 
 from pausepoint.console.desk import DeskError, Draft, PausepointError, to_json
 from pausepoint.console.desk.edits import edited
-from pausepoint.console.desk.values import MASK
 from pausepoint.engine import add_messages
+from pausepoint.storage.codec.standard import MASK
 
 
 class Colour(Enum):

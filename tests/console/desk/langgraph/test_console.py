@@ -36,6 +36,7 @@ def test_an_edited_text_is_what_runs_after_approval(app):
         await person.retype("v2")
         await person.press("ctrl+s", "enter")
         await person.until(lambda: "v2" in str(app.state().values))
+        await person.sees("sam edited")
         await person.press("a")
         await person.sees("paused before publish")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.checkpoint.threads import (
+    Breakpoints,
     Decision,
     Failure,
     Gate,
@@ -148,3 +149,7 @@ def matches(row: ThreadRow, query: ThreadQuery) -> bool:
         and (query.node is None or query.node in row.next)
         and (not query.text or query.text.casefold() in searchable(row.thread_id, row.summary))
     )
+
+
+def joined_breakpoints(first: Breakpoints, second: Breakpoints) -> Breakpoints:
+    return "*" if first == "*" or second == "*" else tuple(dict.fromkeys((*first, *second)))
