@@ -15,6 +15,7 @@ from pausepoint.storage import DisconnectedError, PostgresSaver, RedisSaver, ope
 from tests import servers
 from tests.servers import PASSWORD
 from tests.storage.savers import eventually, line, processes, thread
+from tests.test_manual import ROOT, blocks, run
 
 
 @pytest.fixture(params=["postgres", "redis"])
@@ -179,4 +180,16 @@ sys.modules["psycopg"] = None
 from pausepoint.storage import PostgresSaver
 """
     failed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "pip install 'pausepoint[postgres]'" in failed.stderr
+    assert "pip install '.[postgres]'" in failed.stderr
+
+
+def test_the_manuals_worker_leaves_a_pause_that_its_reviewer_approves(server, tmp_path):
+    page = ROOT / "docs" / "teams.md"
+    (worker,), (reviewer,) = blocks(page, "py"), blocks(page, "sh")
+    url, console = server.new_url(), reviewer.splitlines()[-1]
+    (tmp_path / "worker.py").write_text(worker, "utf-8")
+    script = f"export PAUSEPOINT_DB='{url}' && python worker.py && {console} resume article-1"
+    done = run(["bash", "-c", script], tmp_path)
+    assert done.returncode == 0, done.stderr
+    with open_saver(url, create=False) as saver:
+        assert "8%" in saver.get(thread("article-1"))["channel_values"]["published"]
