@@ -53,3 +53,8 @@ def test_half_answered_questions_in_subgraphs_can_be_finished(saver):
         answers = {question.id: question.value.upper() for question in pause.interrupts}
         final = graph.invoke(Command(resume=answers), thread("questions"))
     assert final["log"] == ["yes", "SURE?", "B?", "SURE?", "plain"]
+
+
+def test_a_fork_from_the_middle_runs_to_the_end(saver):
+    # It holds 25 items, and a new counter takes 50 steps from wherever it starts.
+    assert counter(saver).invoke(None, thread("fork"))["log"] == list(map(item, range(75)))
