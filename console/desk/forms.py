@@ -81,10 +81,6 @@ class Form:
             return cls(schema, (Field((), "json", True),))
 
     @classmethod
-    def for_input(cls, schema: Schema) -> Form:
-        return cls.of(schema)
-
-    @classmethod
     def like(cls, example: Any) -> Form:
         """A form for an object that has no schema, from the values that it holds."""
         named = {str: "string", int: "number", float: "number", bool: "boolean"}

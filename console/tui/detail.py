@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any
+from operator import attrgetter
+from typing import Any, Final
 
 from textual.app import ComposeResult
 from textual.widget import Widget
@@ -33,6 +34,9 @@ from pausepoint.console.tui.tabs.log import LogTab
 from pausepoint.console.tui.tabs.review import ReviewTab
 from pausepoint.console.tui.tabs.state import StateTab
 from pausepoint.console.tui.tabs.tab import Reading, Tab, standing, tally
+
+_LOOK: Final = attrgetter("revision", "status", "graph")
+"""A LangGraph thread learns its graph, at the same revision, once the graphs are loaded."""
 
 
 class Detail(Widget):
@@ -181,7 +185,7 @@ class Detail(Widget):
                 return Reading.of(self.desk, thread_id, since), ""
             was = old.review.thread if old else None
             now = self.desk.reader.get_thread(thread_id) if old else None
-            if was and now and (was.revision, was.status) == (now.revision, now.status):
+            if was and now and _LOOK(was) == _LOOK(now):
                 return old, ""
             since = None
             if old and self.acting_on != thread_id:
@@ -246,6 +250,9 @@ class Detail(Widget):
                 ("pausepoint run --graph app.py:graph --input '{…}'", "data"), margin=("  ", "")
             )
             yield from (
+                BLANK,
+                text(("To see the runs that your app has stored, name its database:", "")),
+                text(("pausepoint --db checkpoints.sqlite", "data"), margin=("  ", "")),
                 BLANK,
                 text(("Or look around with ", ""), ("pausepoint demo", "data"), (".", "")),
             )

@@ -58,7 +58,7 @@ class Chooser(Bar, can_focus=True):
         self.text = start
         self.clicked = self._choose
         self._choices = {str(at): _label(choice) for at, choice in enumerate(field.choices)}
-        if not field.required or field.blank is not MISSING:
+        if field.blank is not MISSING or (not field.required and field.default is MISSING):
             self._choices[""] = "none"
 
     def on_key(self, event: events.Key) -> None:
@@ -128,6 +128,20 @@ class FormDialog(Dialog):
     def on_mount(self) -> None:
         self.set_focus(self._inputs[0])
 
+    def set_focus(
+        self, widget: Widget | None, scroll_visible: bool = True, from_app_focus: bool = False
+    ) -> None:
+        # Textual would scroll to the field alone, and hide the caption that says what it is.
+        super().set_focus(widget, False, from_app_focus)
+        if widget in self._inputs:
+            self.call_after_refresh(self._reveal, widget)
+
+    def _reveal(self, entry: Widget) -> None:
+        if entry in (widgets := self._fields.children):
+            caption = widgets[max(0, widgets.index(entry) - 1)]
+            both = caption.virtual_region.union(entry.virtual_region)
+            self._fields.scroll_to_region(both, animate=False, immediate=True)
+
     def guards_enter(self) -> bool:
         """A held enter would walk through the fields, and submit their defaults."""
         untouched = [each.text for each in self._inputs] == self.form.texts(self.start_value)
@@ -148,7 +162,7 @@ class FormDialog(Dialog):
         super().refuse(error)
         for field, entry in zip(self.form.fields, self._inputs, strict=True):
             if isinstance(error, FieldError) and error.path[: len(field.path)] == field.path:
-                entry.focus()
+                self.set_focus(entry)
 
     def _build(self, texts: Sequence[str]) -> list[Widget]:
         widgets: list[Widget] = []

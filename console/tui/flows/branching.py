@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from pausepoint.console.desk import DeskError, Field, Form, Frame, Run, brief, check
 from pausepoint.console.tui.dialogs import Dialog, Picker
@@ -14,6 +16,7 @@ from pausepoint.console.tui.tabs.graph import Node
 from pausepoint.console.tui.tabs.tab import tally
 
 _THREAD_ID = "(thread id)"
+_FIRST_MESSAGE = {"type": "string", "description": "What the user says"}
 
 
 class Branching(Editing):
@@ -50,7 +53,15 @@ class Branching(Editing):
                 return
             picked = choice
         schema = await asyncio.to_thread(engines[picked].input_schema)
-        form = Form.for_input(schema)
+        reducers = {
+            key: reducer
+            for key, (_, reducer, _) in engines[picked].shape["channels"].items()
+            if reducer and key in schema.get("properties", ())
+        }
+        talks = [key for key, reducer in reducers.items() if reducer.endswith("add_messages")]
+        # A reducer takes more than its key's declared type, such as a role and a content.
+        demands = _retyped(schema, reducers, {})
+        form = Form.of(_retyped(schema, talks, _FIRST_MESSAGE))
         named = all(field.path for field in form.fields)
         if named:
             form = replace(form, fields=(*form.fields, Field((_THREAD_ID,), "text", False)))
@@ -59,7 +70,10 @@ class Branching(Editing):
         async def submit() -> None:
             given = dialog.value
             thread_id = given.pop(_THREAD_ID, None) if isinstance(given, dict) else None
-            check(given, form.schema)
+            check(given, demands)
+            for key in talks:
+                if isinstance(said := given.get(key), str):
+                    given[key] = [{"role": "user", "content": said}]
             run = await asyncio.to_thread(
                 self.desk.start, given, name=names[picked], thread_id=thread_id
             )
@@ -136,3 +150,9 @@ class Branching(Editing):
         if await self.ask(dialog, submit):
             self.console.say(f"Copied to {copies[0]}.")
             await self.console.go_to(copies[0])
+
+
+def _retyped(schema: dict[str, Any], keys: Collection[str], part: dict[str, Any]) -> dict[str, Any]:
+    if not keys:
+        return schema
+    return {**schema, "properties": {**schema["properties"], **dict.fromkeys(keys, part)}}
