@@ -56,6 +56,7 @@ class Inbox(Widget):
         self._tally = Bar(self._draw_counts, "counts")
         self._spawn = spawn
         self._pages: dict[int, list[ThreadRow]] = {}
+        self._listed = 0
         self._wanted: set[int] = set()
         self._pinned: _Pin | None = None
         self._reading = asyncio.Lock()
@@ -66,7 +67,7 @@ class Inbox(Widget):
 
     @property
     def total(self) -> int:
-        return sum(self.counts.values()) + bool(self._pinned and self._pinned.listed_at is None)
+        return self._listed + bool(self._pinned and self._pinned.listed_at is None)
 
     def read_first(self) -> None:
         """Fill the first screen, before there is a screen to keep responsive."""
@@ -139,6 +140,7 @@ class Inbox(Widget):
     ) -> None:
         was_pinned = self._pinned is not None
         self.counts, self._pages, self._pinned = counts, pages, None
+        self._listed = _length(counts, pages)
         listed_at = self._listed_at(kept)
         row = stray if listed_at is None else self._row(listed_at)
         cursor = min(self.rows.cursor, self.total - (listed_at is not None))
@@ -235,3 +237,10 @@ class Inbox(Widget):
         if self.filter_text:
             lines.append(fit([("/ ", "dim"), (self.filter_text, "key")], width))
         return [*lines, [("─" * width, "faint")]]
+
+
+def _length(counts: dict[Status, int], pages: dict[int, list[ThreadRow]]) -> int:
+    """Threads come and go between the count and the pages. The pages are what is shown."""
+    last = max(pages)
+    end = last * _PAGE + len(pages[last])
+    return end if len(pages[last]) < _PAGE else max(end, sum(counts.values()))

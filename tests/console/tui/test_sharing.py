@@ -39,6 +39,27 @@ async def test_a_change_that_has_not_reached_the_screen_yet_refuses_the_decision
     assert office.ran == []
 
 
+async def test_a_thread_that_arrives_between_two_reads_does_not_move_the_selection(office):
+    office.article("old")
+    office.article("recent")
+    desk = office.desk()
+    count = desk.reader.count_threads
+
+    def count_just_too_soon(query):
+        counted = count(query)
+        if office.saver.get_thread("new") is None:
+            office.article("new")
+        return counted
+
+    async with console(desk) as person:
+        await person.press("G")
+        assert person.selected == "old"
+        desk.reader.count_threads = count_just_too_soon
+        await person.main.inbox.reload()
+        await person.sees("3 paused")
+        assert person.selected == "old"
+
+
 async def test_typed_text_survives_a_conflict(office):
     office.article()
     async with console(office.desk()) as person:
