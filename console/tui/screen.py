@@ -185,7 +185,8 @@ class Console(Screen[None], inherit_bindings=False):
         ended = {run for run in runs.values() if run.finished}
         for run in ended - self._announced:
             if run.error:
-                self.say(f"{run.thread_id} failed: {explain(run.error)}", "bad")
+                why = explain(run.error).partition("\n")[0]
+                self.say(f"{run.thread_id} failed: {why}", "bad")
         self._announced = ended
         if isinstance(self.detail.tab, LogTab):
             shown = runs.get(self.detail.thread_id or "")
@@ -225,11 +226,13 @@ class Console(Screen[None], inherit_bindings=False):
         labels = {key: BY_KEY[key].label for key in (keys if reading else ("n", "/"))}
         if in_detail and self.detail.tab is self.detail.history:
             labels |= {"/": "search", "enter": "state", "f": "replay/branch"}
+        if reading and reading.review.thread.status != "running":
+            labels.pop("x", None)
         if reading and "a" in labels:
             status, asks = reading.review.thread.status, reading.review.open
             if status in ("done", "rejected", "running"):
                 labels = {"x": "cancel"} if status == "running" else {}
-                labels |= {key: BY_KEY[key].label for key in keys if key not in "ars."}
+                labels |= {key: BY_KEY[key].label for key in keys if key not in "ars.x"}
             elif status not in ("paused", "unfinished"):
                 labels["a"] = "retry"
             elif asks and not asks[0].calls:
@@ -243,6 +246,6 @@ class Console(Screen[None], inherit_bindings=False):
                 "space": "mark",
                 "escape": "unmark",
             }
-        if self.desk.read_only or not self.desk.has_graphs:
+        if self.desk.read_only or not self.desk.has_graphs or self.status.graph_trouble:
             labels = {key: label for key, label in labels.items() if key not in tuple("areEsfn.bx")}
         return [*labels.items(), ("tab", "pane"), ("q", "quit"), ("?", "help")]

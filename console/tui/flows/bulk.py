@@ -22,7 +22,7 @@ from pausepoint.console.tui.dialogs import Dialog
 from pausepoint.console.tui.editors import Prompt
 from pausepoint.console.tui.flows.flow import Flow
 from pausepoint.console.tui.items import BLANK, Block, row, text
-from pausepoint.console.tui.tabs.review import latest_text, question_blocks
+from pausepoint.console.tui.tabs.review import latest_text, pending_blocks, question_blocks
 from pausepoint.console.tui.tabs.tab import standing, tally
 
 _AT_ONCE: Final = 8
@@ -82,15 +82,17 @@ class Bulk(Flow):
         asks = review.open if gate and gate.reason == "question" else []
         if any(ask.unanimous("approve") is MISSING for ask in asks):
             raise AnswerNeededError("It needs an answer.")
-        runs = "" if asks else f"; runs {tally(review.head.next) or 'nothing more'}"
+        frame = self.desk.frame(review, gate.ns) if gate and gate.ns and not asks else review.head
+        runs = "" if asks else f"; runs {tally(frame.next) or 'nothing more'}"
         blocks: list[Block] = [
             text((review.thread_id, "bold"), (f"  {standing(review.thread)}{runs}", "dim"))
         ]
         blocks += [block for ask in asks for block in question_blocks(ask)]
         if not asks:
-            path = latest_text(review.head)
-            latest = brief(value_at(review.head.values, path), 200)
+            path = latest_text(frame)
+            latest = brief(value_at(frame.values, path), 200)
             blocks.append(row((f"  {path[0]}  " if path else "  ", "key"), (latest, "")))
+            blocks += pending_blocks(frame, set())
         return blocks
 
     def _rejection(self, review: Review) -> list[Block]:

@@ -69,7 +69,8 @@ class ReviewTab(Tab):
             summary = "; ".join(f"{change.key} {change.summary}" for change in changes)
             yield row(("Since the last pause: ", "dim"), (summary, ""))
         yield from self._questions(reading)
-        yield from self._about_to_run(reading)
+        if not reading.review.open:
+            yield from pending_blocks(_deciding_frame(reading), self.toggled)
         for frame in reversed(reading.frames.values()):
             if frame is _deciding_frame(reading) or not frame.ns:
                 yield BLANK
@@ -92,7 +93,8 @@ class ReviewTab(Tab):
             yield text((f"{failure.node or 'The run'} raised {failure.type}", "bad bold"))
             yield long_text(failure.message, key="failure", value=failure.traceback)
             yield text(("Retrying runs: ", ""), pending)
-            lines = failure.traceback.rstrip().splitlines()
+            # Python's row of carets points at nothing once the line above it is wrapped.
+            lines = [line for line in failure.traceback.splitlines() if line.strip(" ^~")]
             cut = len(lines) > 8 and "traceback" not in self.toggled
             yield BLANK
             if cut:
@@ -144,27 +146,6 @@ class ReviewTab(Tab):
             yield from question_blocks(ask, self.toggled)
         if any(ask.edited for ask in review.open):
             yield from _edits(reading)
-
-    def _about_to_run(self, reading: Reading) -> Iterator[Block]:
-        """The arguments of what is pending, which the table would cut short or leave out."""
-        frame = _deciding_frame(reading)
-        if reading.review.open or not frame.next:
-            return
-        sends = frame.saved.checkpoint.get("pending_sends", [])
-        # An agent sends each tool call as a task of its own. Those are shown as calls, below.
-        calls = [call for value in frame.values.values() for call in _last_calls(value)]
-        sends = [send for send in sends if not any(_carries(send.arg, call) for call in calls)]
-        for index, send in enumerate(sends[:_MOST_SENDS]):
-            yield from Tree(("send", index), self.toggled).branch((f"→ {send.node}",), send.arg)
-        if len(sends) > _MOST_SENDS:
-            yield row((f"… and {count(len(sends) - _MOST_SENDS, 'more task')}", "dim italic"))
-        tree = Tree(frame.ns, self.toggled, whole=True)
-        for key, value in frame.values.items():
-            for index, call in enumerate(_last_calls(value)):
-                path = (key, len(value) - 1, "tool_calls", index, "args")
-                name = brief(value_at(call, ("name",)))
-                yield text(("→ ", "dim"), (name, "data bold"), key=Part(frame.ns, path))
-                yield from tree.inside(path, value_at(call, ("args",)), 2)
 
     def _table(self, reading: Reading, frame: Frame) -> Iterator[Block]:
         focus = latest_text(frame)
@@ -244,6 +225,27 @@ def question_blocks(ask: Ask, toggled: set[Hashable] | None = None) -> Iterator[
         if call.description:
             yield long_text(call.description, "italic", ("  ", ""), key)
         yield from Tree(key, toggled, whole=True).inside((), call.args, 1)
+
+
+def pending_blocks(frame: Frame, toggled: set[Hashable]) -> Iterator[Block]:
+    """The arguments of what is pending, which the table would cut short or leave out."""
+    if not frame.next:
+        return
+    sends = frame.saved.checkpoint.get("pending_sends", [])
+    # An agent sends each tool call as a task of its own. Those are shown as calls, below.
+    calls = [call for value in frame.values.values() for call in _last_calls(value)]
+    sends = [send for send in sends if not any(_carries(send.arg, call) for call in calls)]
+    for index, send in enumerate(sends[:_MOST_SENDS]):
+        yield from Tree(("send", index), toggled).branch((f"→ {send.node}",), send.arg)
+    if len(sends) > _MOST_SENDS:
+        yield row((f"… and {count(len(sends) - _MOST_SENDS, 'more task')}", "dim italic"))
+    tree = Tree(frame.ns, toggled, whole=True)
+    for key, value in frame.values.items():
+        for index, call in enumerate(_last_calls(value)):
+            path = (key, len(value) - 1, "tool_calls", index, "args")
+            name = brief(value_at(call, ("name",)))
+            yield text(("→ ", "dim"), (name, "data bold"), key=Part(frame.ns, path))
+            yield from tree.inside(path, value_at(call, ("args",)), 2)
 
 
 def asked_by(key: Hashable) -> Asked | None:

@@ -1,8 +1,10 @@
 import asyncio
 
 import pytest
+from langchain_core.messages import AIMessage
 
-from tests.console.desk.office import BATCHED, INBOX
+from pausepoint.engine import START, MessagesState, StateGraph
+from tests.console.desk.office import BATCHED, EMAIL, INBOX, REFUND, Article, config
 from tests.console.tui.person import console
 
 
@@ -215,6 +217,34 @@ async def test_one_call_is_edited_and_another_rejected(office):
         },
         {"type": "reject", "message": "Not yet"},
     ]
+
+
+async def test_the_preview_of_marked_runs_shows_every_call_that_waits_at_a_breakpoint(office):
+    calls = [{"id": "1", **REFUND}, {"id": "2", **EMAIL}]
+    said = AIMessage("I will refund the order, and then write to apologise.", tool_calls=calls)
+    office.hold("agent", MessagesState, {"messages": [said]})
+    async with console(office.desk()) as person:
+        await person.press("space", "a")
+        await person.sees("Approve 1 run?")
+        preview = person.screen.partition("Approve 1 run?")[2].partition("enter approve")[0]
+        assert all(part in preview for part in ("refund", "120.5", "send_email", "jo@example.com"))
+
+
+async def test_the_preview_of_a_marked_run_names_what_waits_inside_its_subgraph(office):
+    inner = office.graphs["editorial"].builder.compile(interrupt_before=["publish"])
+    outer = StateGraph(Article).add_node("inner", inner).add_edge(START, "inner")
+    office.add("outer", outer).invoke({"topic": "tides"}, config("nested"))
+    async with console(office.desk()) as person:
+        await person.press("space", "a")
+        await person.sees("; runs publish", "draft  All about tides. Read on.")
+
+
+async def test_cancelling_is_not_offered_for_a_run_that_waits(office):
+    office.article()
+    async with console(office.desk()) as person:
+        await person.press("5")
+        await person.sees("enter open")
+        assert "x cancel" not in person.screen
 
 
 async def test_marked_runs_are_decided_together_except_those_that_changed_or_need_an_answer(office):

@@ -72,8 +72,28 @@ async def test_the_first_screen_does_not_wait_for_the_graph_and_a_failed_import_
         await person.sees("All about prices.", "loading graph")
         go.set()
         await person.sees("app.py failed to import.")
+        assert "a approve" not in person.screen
         await person.press("3")
         await person.sees("Step 1")
+
+
+async def test_an_empty_inbox_says_how_to_open_another_database(office):
+    async with console(office.desk()) as person:
+        await person.sees("No runs yet.", "pausepoint --db")
+
+
+async def test_a_failure_takes_one_status_line_and_its_traceback_has_no_carets(office):
+    def check(state):
+        raise ValueError("2 errors\nfirst detail\nsecond detail")
+
+    office.in_review = lambda state: [state, check(state)]
+    office.article()
+    async with console(office.desk(), (130, 40)) as person:
+        await person.press("a")
+        await person.sees("article-1 failed: ValueError: 2 errors", "Retrying runs")
+        assert "article-1 failed" in person.lines[-2]
+        assert "^^" in office.saver.get_thread("article-1").failure.traceback
+        assert "^^" not in person.screen
 
 
 async def test_a_read_only_console_browses_and_changes_nothing(office):
