@@ -153,6 +153,7 @@ def _nodes_option(name: str, help: str) -> Callable[[Any], Any]:
 @_nodes_option("--after", "Pause after this node, or * for all.")
 @_nodes_option("--clear", "First remove this node's breakpoints, or * for all.")
 @expect_option
+@note_option
 @json_option
 def breakpoints(
     invocation: Invocation,
@@ -161,6 +162,7 @@ def breakpoints(
     after: tuple[str, ...],
     clear: tuple[str, ...],
     expect: str | None,
+    note: str | None,
     as_json: bool,
 ) -> None:
     """List, add or remove a thread's breakpoints."""
@@ -180,7 +182,7 @@ def breakpoints(
         for node in set(clear) - {"*"}:
             if not any(node in (nodes if gates == "*" else gates) for gates in was):
                 raise DeskError(f"Thread {thread_id!r} has no breakpoint at {node!r}.")
-        desk.set_breakpoints(review, [*kept(was[0]), *before], [*kept(was[1]), *after])
+        desk.set_breakpoints(review, [*kept(was[0]), *before], [*kept(was[1]), *after], note=note)
         review = desk.review(thread_id)
     found = dict(zip(("before", "after"), map(list, desk.breakpoints(review)), strict=True))
     if as_json:

@@ -168,6 +168,10 @@ def next_command(desk: Desk, review: Review, options: Options) -> Iterator[Line]
     words += [word for target in targets for word in ("--graph", target)]
     thread = ["--", review.thread_id] if review.thread_id.startswith("-") else [review.thread_id]
     flags = ["--expect", review.revision]
+    settings = review.thread.settings
+    for option, names in (("--config", settings.withheld), ("--context", settings.context)):
+        if names:
+            flags += [option, "{" + ", ".join(f"{visible_json(name)}: ..." for name in names) + "}"]
     if plain := next((ask for ask in review.open if not ask.calls), None):
         flags += ["--interrupt", plain.id[:8]] * (len(review.open) > 1) + ["--value", "JSON"]
     words += ["resume", *flags, *thread] if len(thread) > 1 else ["resume", *thread, *flags]
@@ -258,7 +262,8 @@ def _takes(schema: dict[str, Any]) -> Iterator[Line]:
         return
     yield ["  ", ("takes an object with", "dim")]
     for field in fields:
-        kind = " | ".join(map(visible_json, field.choices)) or field.kind
+        # The hint of any other kind begins by naming it.
+        kind = "text" if field.kind == "text" else " | ".join(map(visible_json, field.choices))
         about = (kind, field.hint, "" if field.required else "optional", field.description)
         yield ["    ", (path_text(field.path), "name"), " ", ", ".join(filter(None, about))]
 

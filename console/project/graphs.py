@@ -201,6 +201,8 @@ def _explain(error: Exception) -> str:
     advice = ""
     if isinstance(error, ModuleNotFoundError):
         advice = f" Is it installed for {sys.executable}?"
+        if (error.name or "").partition(".")[0] == "langgraph":
+            advice += " In a clone of Pausepoint, run: pip install '.[langgraph]'"
     return f"{said}{_place(error)}.{advice}"
 
 

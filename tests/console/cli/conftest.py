@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from pausepoint.console.cli import main
+from pausepoint.engine.checkpoint.threads import login_name
 from tests.console.project.home import home, write  # noqa: F401
 
 GRAPHS = ("orders", "nested", "tools", "noisy", "slow", "secret", "survey")
@@ -97,4 +98,6 @@ def shop(cli):
     targets = json.dumps([f"shop.py:{name}" for name in GRAPHS])
     write("pyproject.toml", f'[tool.pausepoint]\ndb = "runs.db"\ngraph = {targets}\n')
     os.environ["LOGNAME"] = "sam"
-    return cli
+    login_name.cache_clear()
+    yield cli
+    login_name.cache_clear()

@@ -68,6 +68,18 @@ def test_breakpoints_of_a_run_are_remembered_and_can_be_changed(shop):
     assert shop("resume", "a", "--json").json["next"] == ["ship"]
 
 
+def test_a_change_of_breakpoints_takes_a_note(shop):
+    shop.start("a")
+    shop("breakpoints", "a", "--clear", "ship", "--note", "a trusted customer")
+    assert shop("log", "a", "--json").json[0]["note"] == "a trusted customer"
+
+
+def test_the_command_to_carry_on_names_a_secret_without_its_value(shop):
+    said = shop("run", "--name=secret", "--input={}", "--config", '{"api_key": "sk-xyz"}').out
+    assert """--config '{"api_key": ...}'""" in said
+    assert "sk-xyz" not in said
+
+
 def test_a_step_runs_one_node_where_there_is_no_breakpoint(shop):
     shop.start("a")
     shop("breakpoints", "a", "--clear", "*")

@@ -132,6 +132,7 @@ def test_a_variable_that_cannot_be_set_is_named():
         ("def graph(model): pass", "flow.py:graph", "this one needs 'model'"),
         ("\ndef graph(): 1 / 0", "flow.py:graph", r"ZeroDivisionError.*flow.py, line 2\)"),
         ("import not_installed", "flow.py:graph", "'not_installed'.*line 1.*Is it installed"),
+        ("import langgraph.gone", "flow.py:graph", r"pip install '\.\[langgraph\]'"),
         ("def (:", "flow.py:graph", r"SyntaxError.*flow.py, line 1"),
         ("import sys\nsys.exit(0)", "flow.py:graph", "exits while being imported.*line 2"),
         ("raise OSError('a\\nb')", "flow.py:graph", "OSError: a b"),
