@@ -19,7 +19,8 @@ from pausepoint.console.cli.arguments import (
 )
 from pausepoint.console.cli.completion import thread_argument
 from pausepoint.console.cli.invocation import Invocation, command
-from pausepoint.console.desk import Pruned
+from pausepoint.console.cli.terminal import Line
+from pausepoint.console.desk import Pruned, StorageError
 from pausepoint.console.text import count
 
 _NAMED: Final = 20
@@ -78,10 +79,14 @@ def delete(
     desk, terminal = invocation.open(), invocation.terminal
     desk.require_removable()
     if expect or not yes:
-        review = desk.review(thread_id, expect)
+        about: Line
+        try:
+            review = desk.review(thread_id, expect)
+            about, expect = pages.headline(review), review.revision
+        except StorageError as error:
+            about = [str(error)]
         question = f"Delete thread {thread_id!r} and all its checkpoints?"
-        invocation.confirm([pages.headline(review)], question, yes=yes)
-        expect = review.revision
+        invocation.confirm([about], question, yes=yes)
     desk.delete(thread_id, expect or None)
     if as_json:
         terminal.json({"deleted": [thread_id]})

@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 
@@ -52,3 +55,13 @@ def test_a_deleted_thread_keeps_its_log(stocked):
 def test_a_thread_that_changed_after_the_preview_is_not_deleted(stocked):
     assert stocked("delete", "paused", person=lambda: stocked.finish("paused") or "y").code == 4
     assert "paused" in ids(stocked)
+
+
+def test_a_damaged_thread_is_deleted_after_asking(shop):
+    shop.start("a")
+    with closing(sqlite3.connect("runs.db")) as connection, connection:
+        connection.execute("UPDATE pausepoint_threads SET record = x'0102030405'")
+    assert shop("delete", "a", person=lambda: "n").code == 2
+    assert ids(shop) == {"a"}
+    assert shop("delete", "a", person=lambda: "y").code == 0
+    assert ids(shop) == set()
