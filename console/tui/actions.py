@@ -6,9 +6,10 @@ import asyncio
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Final
 
-from pausepoint.console.desk import MISSING, DeskError, parse_filter, to_json
+from pausepoint.console.desk import MISSING, DeskError, Run, StorageError, parse_filter, to_json
 from pausepoint.console.text import count, visible, visible_json
 from pausepoint.console.tui.changes import change_blocks
 from pausepoint.console.tui.dialogs import Dialog
@@ -255,7 +256,7 @@ class Actions:
         )
 
     async def quit(self) -> None:
-        if running := [run for run in self.desk.runs.values() if not run.finished]:
+        if running := await asyncio.to_thread(self._in_progress, list(self.desk.runs.values())):
             names = ", ".join(run.thread_id for run in running[:5])
             about = [
                 text((f"{count(len(running), 'run')} in progress: ", "warn bold"), (names, "")),
@@ -267,6 +268,16 @@ class Actions:
                 run.cancel()
             await asyncio.gather(*(asyncio.to_thread(run.settle) for run in running))
         self.console.app.exit()
+
+    def _in_progress(self, runs: list[Run]) -> list[Run]:
+        """A cancelled run has ended, but its sync node may not have."""
+        running = [run for run in runs if not run.finished]
+        with suppress(StorageError):  # A lost database must not keep anyone from quitting.
+            for run in runs:
+                if run.cancelled and run not in running:
+                    thread = self.desk.reader.get_thread(run.thread_id)
+                    running += [run] if thread and thread.status == "running" else []
+        return running
 
     async def _in_turn(self, handler: Callable[[str], Awaitable[None]], key: str) -> None:
         async with self._turn:

@@ -122,6 +122,10 @@ async def test_a_node_that_hangs_can_be_cancelled_and_quitting_asks_first(office
         await person.sees("1 run in progress")
         await person.press("escape", "x")
         await person.sees("Cancelling article-1")
+        await person.until(lambda: person.main.desk.runs["article-1"].finished)
+        await person.press("q")
+        await person.sees("1 run in progress")
+        await person.press("escape")
         office.release.set()
         await person.sees("Cancelled. Continuing runs")
     assert office.ran == ["review"]
