@@ -139,6 +139,13 @@ def conversation(lib: Peer, length: int, with_messages: bool) -> Any:
     )
 
 
+def chat(lib: Peer) -> Any:
+    builder = lib.StateGraph(lib.MessagesState).add_edge(START, "reply")
+    return builder.add_node(
+        "reply", lambda state: {"messages": [("ai", state["messages"][-1].content[::-1])]}
+    )
+
+
 def editorial(lib: Peer) -> Any:
     builder = lib.StateGraph(Article).add_edge(START, "write")
     return builder.add_sequence(

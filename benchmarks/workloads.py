@@ -115,6 +115,17 @@ def review_cycles(lib: Any, count: int, watch: Watch) -> Any:
     return result
 
 
+def chat_turns(lib: Any, turns: int, watch: Watch) -> Any:
+    """One `invoke` for each thing that a user says, so each starts from the stored thread."""
+    thread = new_thread()
+    with lib.saver("sqlite") as saver:
+        graph = graphs.chat(lib).compile(saver)
+        with watch():
+            for turn in range(turns):
+                result = graph.invoke({"messages": [("user", f"{turn:0500}")]}, thread)
+    return [message.content for message in result["messages"]]
+
+
 def after_conversation(read: Callable[[Any, Any, Any], Any]) -> Callable[[Any, int, Watch], Any]:
     def run(lib: Any, length: int, watch: Watch) -> Any:
         thread = new_thread()
@@ -269,6 +280,7 @@ WORKLOADS = {
     "subgraphs, SQLite": Workload(
         whole_run(_subgraphs, NO_RESULTS, "sqlite"), 100, "subgraph", {"LangGraph": 1}
     ),
+    "chat, one invoke a turn, SQLite": Workload(chat_turns, 100, "turn", {"LangGraph": 1}),
     "ainvoke, sync nodes": _steps(whole_run(graphs.loop, ZERO, is_async=True)),
     "astream, sync nodes": _steps(whole_run(graphs.loop, ZERO, is_async=True, mode="updates")),
     **{

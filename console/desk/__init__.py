@@ -39,6 +39,7 @@ from pausepoint.console.desk.values import (
     type_name,
     value_at,
 )
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import HistoryEntry, iso_time
 from pausepoint.engine.checkpoint.threads import (
     INBOX_ORDER,
@@ -61,7 +62,6 @@ from pausepoint.engine.errors import (
     UnknownThreadError,
     suggest,
 )
-from pausepoint.engine.runtime.task import node_path
 from pausepoint.storage.errors import DisconnectedError
 
 __all__ = [

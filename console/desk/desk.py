@@ -30,6 +30,7 @@ from pausepoint.console.desk.runs import Run
 from pausepoint.console.desk.values import Path, value_at
 from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.saver import Reader, Saver
+from pausepoint.engine.checkpoint.tasks import is_question_id
 from pausepoint.engine.checkpoint.threads import Breakpoints, Pruned, Shape, login_name
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import (
@@ -140,7 +141,12 @@ class Desk(Archive):
     ) -> Run:
         """Answer one question, named by its id or the start of it, or several with an id map."""
         answers = {question: value}
-        if question is None and isinstance(value, dict) and value and all(map(_is_id, value)):
+        if (
+            question is None
+            and isinstance(value, dict)
+            and value
+            and all(map(is_question_id, value))
+        ):
             answers = value
         asked = [(self.open_question(review, name), given) for name, given in answers.items()]
         for ask, given in asked:
@@ -356,7 +362,3 @@ def _with_nodes(engine: Engine, gates: Breakpoints, nodes: Sequence[str]) -> Bre
         if node != "*" and node not in known:
             raise DeskError(f"Graph {engine.name!r} has no node {node!r}. {suggest(node, known)}")
     return joined_breakpoints(gates, "*" if "*" in nodes else tuple(nodes))
-
-
-def _is_id(key: Any) -> bool:
-    return isinstance(key, str) and len(key) == 32 and not key.strip("0123456789abcdef")

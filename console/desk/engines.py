@@ -9,10 +9,10 @@ from typing import Any, Final, NamedTuple, Protocol, TypeAlias, runtime_checkabl
 
 from pausepoint.console.desk.errors import DeskError
 from pausepoint.console.desk.forms import resolve
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import Breakpoints, Settings, Shape, Thread
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, Config
-from pausepoint.engine.runtime.task import node_path
 
 UNNAMED: Final = "LangGraph"
 """What both engines call a graph that was compiled without a name."""

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from pausepoint.console.desk.diff import Change, diff_states
 from pausepoint.console.desk.questions import Ask, read_calls
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.tasks import PendingTask
 from pausepoint.engine.checkpoint.threads import Decision, Shape, Thread
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, is_internal
 from pausepoint.engine.errors import UnknownCheckpointError
-from pausepoint.engine.runtime.task import node_path
 from pausepoint.storage.errors import no_thread
 
 _RESUMES = ("approve", "answer", "replay", "supersede")

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, TypeAlias, Ty
 
 from pausepoint.console.desk.engines import Chunk
 from pausepoint.console.desk.values import as_message, brief
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.constants import NS_SEPARATOR
 from pausepoint.engine.errors import PausepointError
-from pausepoint.engine.runtime.task import node_path
 
 if TYPE_CHECKING:
     import asyncio

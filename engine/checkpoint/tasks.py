@@ -120,6 +120,10 @@ class PendingTask(NamedTuple):
     progress: Progress
 
 
+def is_question_id(key: Any) -> bool:
+    return isinstance(key, str) and len(key) == 32 and not key.strip("0123456789abcdef")
+
+
 def task_id(checkpoint_id: str, notes: dict[str, Any], key: TaskKey) -> str:
     """A task's id: the same on every retry, and across an edit that keeps the task."""
     if "task_ids" in notes and (kept := notes["task_ids"].get(repr(key))):

@@ -20,7 +20,7 @@ from pausepoint.engine.errors import suggest
 from pausepoint.engine.graph.actions import Action, name_of
 from pausepoint.engine.graph.branches import BranchSpec
 from pausepoint.engine.graph.retry import RetryPolicy
-from pausepoint.engine.graph.schema import Values, defaults_of, reader_of
+from pausepoint.engine.graph.schema import Values, defaults_of, reader_of, type_name
 from pausepoint.engine.runtime.config import merge_configs
 from pausepoint.engine.runtime.scope import Runtime
 
@@ -214,7 +214,7 @@ class Plan:
                 key: [
                     type(channel).__name__,
                     name_of(reducer) if (reducer := reducer_of(channel)) else None,
-                    _type_name(channel.typ),
+                    type_name(channel.typ),
                 ]
                 for key, channel in self.channels.items()
             },
@@ -244,10 +244,3 @@ def _pass_on(value: Any) -> Any:
 
 def _is_graph(value: Any) -> bool:
     return getattr(type(value), "is_pausepoint_graph", False) is True
-
-
-def _type_name(typ: Any) -> str:
-    import re
-
-    text = typ.__name__ if type(typ) is type else str(typ).removeprefix("<class '").strip("'>")
-    return re.sub(r"\b(?:[A-Za-z_]\w*\.|<locals>\.)+(?=[\w<])|<locals>\.", "", text)[:120]

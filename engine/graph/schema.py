@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Annotated, Any, NotRequired, Required, TypeAlias, get_origin, get_type_hints
@@ -166,3 +167,9 @@ def fields_of(value: Any) -> Mapping[str, Any]:
     return (
         value if isinstance(value, Mapping) else values_of(value) or getattr(value, "__dict__", {})
     )
+
+
+def type_name(typ: Any) -> str:
+    """A declared type as a person would write it, without module paths."""
+    text = typ.__name__ if type(typ) is type else str(typ).removeprefix("<class '").strip("'>")
+    return re.sub(r"\b(?:[A-Za-z_]\w*\.|<locals>\.)+(?=[\w<])|<locals>\.", "", text)[:120]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.constants import EDGE_PREFIX, END
 from pausepoint.engine.errors import GraphMismatchError, MissingClassError, suggest
 from pausepoint.engine.primitives import Send
-from pausepoint.engine.runtime.task import node_path
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.plan import Plan

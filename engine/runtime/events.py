@@ -150,7 +150,13 @@ class Events:
         """Sends, then nodes by name; on resuming from an edit or a fork, as a snapshot has them."""
         run = self.run
         found = run.ledger.found if run.ledger else None
-        if run.source in ("update", "fork") and found and found.checkpoint_id == run.mark.id:
+        is_head = (
+            found
+            and found.step == run.mark.step
+            and run.loaded
+            and run.loaded.id == found.checkpoint_id
+        )
+        if is_head and run.source in ("update", "fork"):
             return listed(tasks)
         return sorted(tasks, key=lambda task: isinstance(task.key, str))
 

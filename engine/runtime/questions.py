@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +9,8 @@ from functools import reduce
 from hashlib import blake2b
 from typing import Any
 
-from pausepoint.engine.checkpoint.tasks import Progress, Question
+from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.engine.checkpoint.tasks import Progress, Question, is_question_id
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR
 from pausepoint.engine.errors import (
     AmbiguousAnswerError,
@@ -22,9 +22,6 @@ from pausepoint.engine.errors import (
 from pausepoint.engine.primitives import Interrupt
 from pausepoint.engine.runtime.scope import current_task
 from pausepoint.engine.runtime.state import detached, same
-from pausepoint.engine.runtime.task import node_path
-
-_ID_SHAPE = re.compile(r"[0-9a-f]{32}")
 
 _answer_types: dict[str, Any] = {}
 """The types that this process has asked with, since not all can be found again by name."""
@@ -105,7 +102,11 @@ def match_answers(
         )
     by_id = {question.interrupt.id: question for question in questions}
     listed = ", ".join(list(by_id)[:8])
-    if isinstance(resume, dict) and resume and all(_is_id(key) or key in by_id for key in resume):
+    if (
+        isinstance(resume, dict)
+        and resume
+        and all(is_question_id(key) or key in by_id for key in resume)
+    ):
         if unknown := [key for key in resume if key not in by_id]:
             raise UnknownInterruptError(
                 f"Thread {thread!r} has no open question {unknown[0]}. Open: {listed}. "
@@ -122,10 +123,6 @@ def match_answers(
     for question, answer in pairs:
         check_answer(question, answer)
     return pairs
-
-
-def _is_id(key: Any) -> bool:
-    return isinstance(key, str) and _ID_SHAPE.fullmatch(key) is not None
 
 
 def check_answer(question: Question, answer: Any) -> None:

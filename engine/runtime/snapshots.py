@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from pausepoint.engine.checkpoint.namespaces import join_ns, node_path, shared_namespace
 from pausepoint.engine.checkpoint.records import CheckpointTuple, TaskResult, checkpoint_config
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.tasks import PendingTask
@@ -15,7 +16,7 @@ from pausepoint.engine.runtime.edits.values import with_finished
 from pausepoint.engine.runtime.outputs import as_result
 from pausepoint.engine.runtime.run import Run, origin_of
 from pausepoint.engine.runtime.state import State
-from pausepoint.engine.runtime.task import join_ns, listed, node_path, shared_namespace, task_path
+from pausepoint.engine.runtime.task import listed, task_path
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.channels.kinds import reducer_of, replacement
+from pausepoint.engine.checkpoint.namespaces import join_ns, shared_namespace
 from pausepoint.engine.checkpoint.records import (
     CheckpointTuple,
     HistoryEntry,
@@ -17,7 +18,7 @@ from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.constants import MISSING, PARENT, START
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.runtime.state import same
-from pausepoint.engine.runtime.task import Task, join_ns, shared_namespace
+from pausepoint.engine.runtime.task import Task
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from pausepoint.engine.checkpoint.namespaces import join_ns
 from pausepoint.engine.checkpoint.records import TaskKey, Write
 from pausepoint.engine.checkpoint.session import TaskWrites
 from pausepoint.engine.checkpoint.tasks import Progress, Question, Target, task_id
-from pausepoint.engine.constants import MISSING, NS_SEPARATOR, PARENT, PULL, PUSH, Config
+from pausepoint.engine.constants import MISSING, PARENT, PULL, PUSH, Config
 from pausepoint.engine.errors import GraphInterrupt, PausepointError
 from pausepoint.engine.primitives import StreamWriter
 from pausepoint.engine.runtime.config import TASK_KEY
@@ -180,30 +181,6 @@ class Task:
 
 def task_path(key: TaskKey) -> tuple[Any, ...]:
     return (PUSH, key, False) if isinstance(key, int) else (PULL, key)
-
-
-def join_ns(outer: str, inner: str) -> str:
-    return f"{outer}{NS_SEPARATOR}{inner}" if outer else inner
-
-
-def shared_namespace(ns: str) -> str:
-    """Where a subgraph that keeps its state between calls is stored: the path without task ids."""
-    return NS_SEPARATOR.join(part.partition(":")[0] for part in ns.split(NS_SEPARATOR))
-
-
-def is_within(ns: str, outer: str) -> bool:
-    prefixes = outer + NS_SEPARATOR, shared_namespace(outer) + NS_SEPARATOR
-    return (ns + NS_SEPARATOR).startswith(prefixes)
-
-
-def node_path(ns: str) -> list[str]:
-    """The nodes that a namespace passes through, without task ids and call numbers."""
-    first, *rest = ns.split(NS_SEPARATOR)
-    parts = [
-        first,
-        *(part for part in rest if not part.rpartition("/")[2].isdigit() or ":" in part),
-    ]
-    return [part.partition(":")[0] for part in parts if part]
 
 
 def listed(tasks: Sequence[Task]) -> list[Task]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from time import time
 from typing import TYPE_CHECKING, TypeAlias
 
+from pausepoint.engine.checkpoint.namespaces import is_within, join_ns
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config, iso_time
 from pausepoint.engine.checkpoint.session import Lane, Prepared, Step
 from pausepoint.engine.checkpoint.tasks import PendingTask, Progress, Question, pending_tasks
@@ -17,7 +18,7 @@ from pausepoint.engine.errors import NotPausedError, UnknownCheckpointError
 from pausepoint.engine.runtime.ledger import Ledger
 from pausepoint.engine.runtime.marks import IdClock
 from pausepoint.engine.runtime.subgraph import owner_of
-from pausepoint.engine.runtime.task import Task, is_within, join_ns
+from pausepoint.engine.runtime.task import Task
 
 if TYPE_CHECKING:
     from pausepoint.engine.runtime.run import Run

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape, Thread
 from pausepoint.engine.constants import Config
-from pausepoint.engine.runtime.task import node_path
 from pausepoint.storage.langgraph.source import Stored
 from pausepoint.storage.langgraph.tasks import tasks_of
 

@@ -13,6 +13,7 @@ from functools import lru_cache
 from itertools import count
 from typing import Final
 
+from pausepoint.engine.checkpoint.namespaces import shared_namespace
 from pausepoint.engine.checkpoint.tasks import Progress, Question, Target
 from pausepoint.engine.checkpoint.threads import Breakpoints, Gate
 from pausepoint.engine.constants import (
@@ -27,7 +28,6 @@ from pausepoint.engine.constants import (
 )
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.engine.primitives import Send
-from pausepoint.engine.runtime.task import shared_namespace
 from pausepoint.storage.langgraph.graphs import KnownGraph
 from pausepoint.storage.langgraph.source import SENDS, Source, Stored
 from pausepoint.storage.langgraph.tasks import (

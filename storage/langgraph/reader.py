@@ -8,6 +8,7 @@ from functools import lru_cache
 from math import inf
 from typing import Final
 
+from pausepoint.engine.checkpoint.namespaces import shared_namespace
 from pausepoint.engine.checkpoint.records import (
     CheckpointTuple,
     HistoryEntry,
@@ -18,7 +19,6 @@ from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import Decision, Status, Thread, ThreadQuery, ThreadRow
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import DamagedDataError, PausepointError
-from pausepoint.engine.runtime.task import shared_namespace
 from pausepoint.storage.langgraph.graphs import KnownGraph, owner
 from pausepoint.storage.langgraph.history import as_entry, as_tuple, delta_keys
 from pausepoint.storage.langgraph.inbox import Inbox

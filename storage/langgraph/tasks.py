@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from xxhash import xxh3_128_hexdigest
 
+from pausepoint.engine.checkpoint.namespaces import join_ns
 from pausepoint.engine.checkpoint.records import TaskKey, Unreadable, Write
 from pausepoint.engine.constants import (
     EDGE_PREFIX,
@@ -21,7 +22,6 @@ from pausepoint.engine.constants import (
     START,
 )
 from pausepoint.engine.primitives import Interrupt
-from pausepoint.engine.runtime.task import join_ns
 from pausepoint.storage.langgraph.source import Stored, StoredWrite
 from pausepoint.storage.langgraph.values import PlacedInterrupt
 

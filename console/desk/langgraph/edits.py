@@ -24,6 +24,7 @@ from pausepoint.console.desk.langgraph.branches import (
 from pausepoint.console.desk.langgraph.graphs import state_channels
 from pausepoint.console.desk.langgraph.savers import Relay, Staging
 from pausepoint.console.desk.values import same, to_json
+from pausepoint.engine.checkpoint.namespaces import shared_namespace
 from pausepoint.engine.constants import EDGE_PREFIX, END, INTERRUPT, MISSING, ROOT, START, Config
 from pausepoint.engine.errors import (
     InvalidUpdateError,
@@ -32,7 +33,6 @@ from pausepoint.engine.errors import (
 )
 from pausepoint.engine.graph.schema import is_model
 from pausepoint.engine.graph.typecheck import misfit, model_misfits
-from pausepoint.engine.runtime.task import shared_namespace
 from pausepoint.storage.errors import no_checkpoint
 from pausepoint.storage.langgraph.history import DELTA_COUNTERS, delta_keys
 from pausepoint.storage.langgraph.levels import Level, Survey

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,6 +14,7 @@ from langgraph.channels import BaseChannel
 from pausepoint.console.desk.engines import as_breakpoints
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, JOIN_PREFIX, ROOT, START, is_internal
+from pausepoint.engine.graph.schema import type_name
 from pausepoint.storage.langgraph.graphs import AGENT_NAME, KnownGraph
 
 _MAX_CONTAINER: Final = 2_000
@@ -33,7 +33,7 @@ def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGra
         nodes=[node for node in graph.nodes if node != START],
         edges=_edges(graph),
         channels={
-            key: [type(channel).__name__, _reducer_name(channel), _type_name(channel.typ)]
+            key: [type(channel).__name__, _reducer_name(channel), type_name(channel.typ)]
             for key, channel in state_channels(graph).items()
         },
         subgraphs={node: inner.shape for node, inner in subgraphs.items()},
@@ -131,7 +131,3 @@ def _choices(builder: Any) -> Iterator[tuple[str, str, str | None]]:
 def _reducer_name(channel: Any) -> str | None:
     reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
     return getattr(reducer, "__name__", type(reducer).__name__) if reducer else None
-
-
-def _type_name(typ: Any) -> str:
-    return typ.__name__ if type(typ) is type else re.sub(r"\b(\w+\.)+", "", str(typ))

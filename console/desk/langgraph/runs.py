@@ -16,11 +16,11 @@ from pausepoint.console.desk.langgraph.binding import Binding, withheld
 from pausepoint.console.desk.langgraph.claims import Claim
 from pausepoint.console.desk.langgraph.holds import HeldTasks
 from pausepoint.console.desk.langgraph.streams import Stream
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Action, Breakpoints, Decision, Failure, Status
 from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import NotPausedError, UnknownInterruptError
 from pausepoint.engine.graph.schema import defaults_of, field_types
-from pausepoint.engine.runtime.task import node_path
 from pausepoint.storage.langgraph.standing import Standing
 from pausepoint.storage.threads import joined_breakpoints
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pausepoint.engine.channels.kinds import reducer_of
+from pausepoint.engine.checkpoint.namespaces import is_within
 from pausepoint.engine.checkpoint.records import Source, TaskKey, TaskResult, Write
 from pausepoint.engine.checkpoint.threads import Action, Decision, Gate
 from pausepoint.engine.constants import (
@@ -22,7 +23,7 @@ from pausepoint.engine.runtime.effects import Driver, Io, Steps
 from pausepoint.engine.runtime.run import Options, Run
 from pausepoint.engine.runtime.state import same
 from pausepoint.engine.runtime.subgraph import namespace_of, owner_of
-from pausepoint.engine.runtime.task import Task, is_within
+from pausepoint.engine.runtime.task import Task
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.constants import (
     COPY,
@@ -28,7 +29,6 @@ from pausepoint.engine.runtime.outputs import read_output
 from pausepoint.engine.runtime.run import Options, Run, extras_of
 from pausepoint.engine.runtime.stopping import description, position, waiting_details
 from pausepoint.engine.runtime.subgraph import owner_of
-from pausepoint.engine.runtime.task import node_path
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph
