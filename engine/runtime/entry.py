@@ -124,7 +124,7 @@ def take_input(run: Run, input: Any) -> None:
     if input is None:
         raise EmptyInputError("There is no input, and no stored run to continue.")
     writes, goto = _read_input(run, input)
-    frame.drop({*frame.armed.values()})
+    frame.drop(frame.due())
     frame.sends, frame.causes, frame.was_wide = [], {}, False
     frame.adopt(frame.state.after(defaults(run, writes), tick=False))
     values = dict(writes)

@@ -238,6 +238,10 @@ class Duel:
         if as_node is None:
             # "Without as_node, pending work is kept": a Command's choice, or an earlier edit's.
             chose = any(goto for goto, _ in causes.values())
+            # LangGraph's edit also lets a deferred node out before its turn.
+            held = {node.name for node in graph.plan.nodes.values() if node.defer} - pending
+            if any(f"branch:to:{name}" in saved.checkpoint["channel_values"] for name in held):
+                return True
             if was_wide or chose or saved.metadata["source"] != "loop" or pending & {*causes}:
                 return True
         elif any(map(self.outlives_a_skip, saved.checkpoint["channel_values"])):
@@ -253,7 +257,7 @@ class Duel:
 
 @pytest.mark.soak
 @pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
-@settings(max_examples=scale(150, 5000))
+@settings(max_examples=scale(150, 5000), report_multiple_bugs=False)
 @given(spec=graphs(), actions=actions, first=st.integers(0, 2))
 def test_both_engines_give_the_same_results_streams_and_histories(is_async, spec, actions, first):
     duel = Duel(spec, is_async)
