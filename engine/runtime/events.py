@@ -126,6 +126,10 @@ class Events:
         if self.modes and _touches(writes, self.keys):
             self._values(state)
 
+    def handed_back(self, tasks: Sequence[Task]) -> list[Write]:
+        """The output of subgraphs, which calls for a `values` event even if it changes nothing."""
+        return [write for task in tasks for write in task.shown or ()]
+
     def checkpoint_reached(self) -> None:
         run = self.run
         if run.lane is None or self.modes.isdisjoint(("checkpoints", "debug")):
@@ -240,8 +244,9 @@ class Events:
     def paused(self, pause: GraphInterrupt) -> None:
         """The root graph's last events. Its result includes what tasks of the open step wrote."""
         run = self.run
-        if writes := [write for task in run.tasks for write in task.writes or ()]:
-            self.state_written(writes, with_finished(run.frame.state, writes))
+        writes = [write for task in run.tasks for write in task.writes or ()]
+        if shown := writes or self.handed_back(run.tasks):
+            self.state_written(shown, with_finished(run.frame.state, writes))
         if not pause.interrupts:
             self.emit("updates", {INTERRUPT: ()})
 

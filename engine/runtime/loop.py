@@ -150,7 +150,7 @@ def _apply(run: Run, tasks: Sequence[Task]) -> Sequence[Task]:
     run.frame.advance(tasks, state)
     if run.handoff is not None and task.node.name != START:
         run.handoff.writes += writes
-    if shown := writes or [write for each in tasks for write in each.shown or ()]:
+    if shown := writes or run.events.handed_back(tasks):
         run.events.state_written(shown)
     return run.move_on(run.mark.step + 1)
 

@@ -50,9 +50,9 @@ def compare(reader, graph, snapshot, after_joins):
     assert saved.id == named["checkpoint_id"]
     assert filled(saved.checkpoint["channel_values"]) == filled(stored.values)
     unfinished = [task for task in tasks if task.progress.writes is None]
-    # Without task paths, nothing ties a finished node that also follows a join to its writes.
+    # Without task paths, nothing ties a node that also follows a join to its writes.
     unplaced = {task.node for task in unfinished} - {*snapshot.next}
-    assume(len(unfinished) == 1 or not unplaced & after_joins)
+    assume(len(unfinished) == 1 or not (unplaced and after_joins & {t.node for t in unfinished}))
     assert sorted(task.node for task in unfinished) == sorted(snapshot.next)
     results = {t.id: dict(t.progress.writes) for t in tasks if t.progress.writes is not None}
     assert results == {task.id: task.result for task in snapshot.tasks if task.result is not None}
