@@ -120,6 +120,10 @@ class PendingTask(NamedTuple):
     progress: Progress
 
 
+def node_of(target: Target) -> str:
+    return target.node if isinstance(target, Send) else target
+
+
 def is_question_id(key: Any) -> bool:
     return isinstance(key, str) and len(key) == 32 and not key.strip("0123456789abcdef")
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.engine.checkpoint.tasks import node_of
 from pausepoint.engine.constants import EDGE_PREFIX, END
 from pausepoint.engine.errors import GraphMismatchError, MissingClassError, suggest
-from pausepoint.engine.primitives import Send
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.plan import Plan
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def require_nodes(run: Run) -> None:
     """Without this, a thread whose pending node was renamed would look finished."""
-    found = run.ledger.found if run.ledger and run.parent is None else None
+    found = run.found
     for path in _pending_paths(run):
         plan: Plan | None = run.plan
         was = found.shape if found else None
@@ -47,12 +47,10 @@ def _pending_paths(run: Run) -> Iterator[list[str]]:
     yield from ([name] for name in {send.node for send in checkpoint.get("pending_sends", ())})
     edges = (name for name in checkpoint["channel_values"] if name.startswith(EDGE_PREFIX))
     yield from ([name.removeprefix(EDGE_PREFIX)] for name in edges)
-    found = run.ledger.found if run.ledger and run.parent is None else None
+    found = run.found
     depth = len(node_path(run.ns))
     for task in run.tasks:
-        chosen = (
-            each.node if isinstance(each, Send) else each for each in (*task.goto, *task.routed)
-        )
+        chosen = map(node_of, (*task.goto, *task.routed))
         # Going to a node that never existed only ends that branch.
         yield from (
             [name] for name in chosen if found and found.shape and name in found.shape["nodes"]

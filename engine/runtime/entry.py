@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple, Write
-from pausepoint.engine.checkpoint.tasks import Progress, Target
+from pausepoint.engine.checkpoint.tasks import Progress, Target, node_of
 from pausepoint.engine.checkpoint.threads import Action, Gate
 from pausepoint.engine.constants import INPUT, MISSING, ROOT, START
 from pausepoint.engine.errors import EmptyInputError, GraphInterrupt, InvalidUpdateError
@@ -212,8 +212,7 @@ def _amend(run: Run, ledger: Ledger, writes: list[Write], goto: list[Target]) ->
     frame.send_to(goto, frame.causes.setdefault(INPUT, [[], []])[0])
     if writes:
         mark_edited(run.tasks)
-    targets = [each if isinstance(each, str) else each.node for each in goto]
-    decision = ledger.decision("edit", targets)
+    decision = ledger.decision("edit", map(node_of, goto))
     run.amend("update", [*results, (INPUT, INPUT, writes)], decision=decision, edited=dict(writes))
     for task in run.tasks:
         if task.writes is None:

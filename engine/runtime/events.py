@@ -153,7 +153,7 @@ class Events:
     def _announced(self, tasks: Sequence[Task]) -> list[Task]:
         """Sends, then nodes by name; on resuming from an edit or a fork, as a snapshot has them."""
         run = self.run
-        found = run.ledger.found if run.ledger else None
+        found = run.found
         is_head = (
             found
             and found.step == run.mark.step

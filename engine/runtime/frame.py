@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple, TaskKey
-from pausepoint.engine.checkpoint.tasks import Target
+from pausepoint.engine.checkpoint.tasks import Target, node_of
 from pausepoint.engine.constants import END, MISSING, is_internal, plain_name
 from pausepoint.engine.errors import InvalidUpdateError, refuse_foreign, suggest
 from pausepoint.engine.primitives import Send
@@ -124,9 +124,9 @@ class Frame:
         """Trigger nodes and queue Sends, and add their keys to `keys`."""
         nodes = self.plan.nodes
         for target in targets:
-            name = target.node if isinstance(target, Send) else target
+            name = node_of(target)
             if (node := nodes.get(name)) is None:
-                _pass_over(target, nodes)
+                _pass_over(name, nodes)
             elif isinstance(target, Send):
                 keys.append(len(self.sends))
                 self.sends.append(target)
@@ -186,8 +186,7 @@ def checked_targets(targets: Iterable[Target]) -> list[Target]:
     return checked
 
 
-def _pass_over(target: Target, nodes: Iterable[str]) -> None:
-    name = target.node if isinstance(target, Send) else target
+def _pass_over(name: str, nodes: Iterable[str]) -> None:
     if name != END:
         import logging
 

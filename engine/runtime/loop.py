@@ -60,7 +60,7 @@ def _supersteps(run: Run, driver: Driver) -> Steps[None]:
             yield commit
         if sink is not None and sink.buffer:
             yield from sink.flush()
-        if run.cancelled or (run.outer is not None and run.outer.is_cancelled()):
+        if run.is_cancelled():
             raise Cancelled
 
         task = tasks[0]

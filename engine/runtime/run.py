@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pausepoint.engine.checkpoint.records import CheckpointTuple, Source, TaskKey, TaskResult, Write
 from pausepoint.engine.checkpoint.session import Lane, Prepared, Step
 from pausepoint.engine.checkpoint.tasks import progress_by_task
-from pausepoint.engine.checkpoint.threads import Breakpoints, Decision
+from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Thread
 from pausepoint.engine.constants import MISSING, START, Config
 from pausepoint.engine.errors import ConcurrentWriteError
 from pausepoint.engine.graph.schema import fields_of
@@ -126,6 +126,11 @@ class Run:
             from pausepoint.engine.runtime import tracing
 
             tracing.attach(self)
+
+    @property
+    def found(self) -> Thread | None:
+        """For the root graph, its thread's record as it was when claimed."""
+        return self.ledger.found if self.ledger and not self.ns else None
 
     def open_lane(self, lane: Lane | None = None) -> Lane:
         assert self.ledger is not None

@@ -63,7 +63,7 @@ def _hold_at_breakpoints(run: Run, kept: Collection[TaskKey]) -> None:
     """An answer to an open question must not let through a gated node that an edit has added."""
     if not any(task.progress and task.progress.open for task in run.tasks):
         return
-    found = run.ledger.found if run.ledger and not run.ns else None
+    found = run.found
     watched = found.settings.interrupt_before if found else run.graph.default_options().before
     for task in run.tasks:
         if task.key not in kept and (watched == "*" or task.node.name in watched):
