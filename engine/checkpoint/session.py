@@ -37,7 +37,8 @@ class Step:
     seen: dict[str, dict[str, int]]
     changed: Collection[str]
     """Channels with a new value or version. One that is not in `values` has been emptied."""
-    seen_changed: Collection[str]
+    seen_changed: Mapping[str, dict[str, int] | None]
+    """The part of `seen` that changed. None stands for a node that is no longer in it."""
     sends: list[Send]
     triggered: list[str]
     results: list[TaskResult]
@@ -112,15 +113,13 @@ class Session(ABC):
         """
 
     @abstractmethod
-    def commit(self, parts: Sequence[Prepared], durable: bool = False) -> None:
+    def commit(self, parts: Sequence[Prepared], durable: bool = False, wait: bool = True) -> bool:
         """Store all parts or none, if the claim still holds; else raise `ClaimLostError`.
 
-        Every commit survives a killed process. A `durable` one survives a power cut.
+        Every commit survives a killed process. A `durable` one survives a power cut. Without
+        `wait`, do nothing and return False if it would mean waiting: so an event loop can often
+        do without a thread.
         """
-
-    def try_commit(self, parts: Sequence[Prepared]) -> bool:
-        """Commit if that means no waiting, so that an event loop can do without a thread."""
-        return False
 
     @abstractmethod
     def release(self) -> None:

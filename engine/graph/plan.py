@@ -139,6 +139,7 @@ class Plan:
     def _sort_channels(self, builder: StateGraph) -> None:
         channels = self.channels = dict(builder.channels)
         self.is_root = list(channels) == [ROOT]
+        self.named_keys = frozenset(channels)
         self.plain = frozenset(key for key, each in channels.items() if type(each) is LastValue)
         """Keys so simple that a run keeps just their values."""
         self.special = {key: each for key, each in channels.items() if key not in self.plain}

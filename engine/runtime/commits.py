@@ -69,10 +69,7 @@ class SharedCommits:
     def _commit(self, tasks: list[Task], wait: bool) -> bool:
         lane, ledger = self.run.lane, self.run.ledger
         assert lane is not None and ledger is not None
-        parts = [lane.prepare_writes([task.stored() for task in tasks])]
-        if wait:
-            ledger.commit(parts)
-        elif not ledger.try_commit(parts):
+        if not ledger.commit([lane.prepare_writes([task.stored() for task in tasks])], wait=wait):
             return False
         for task in tasks:
             task.is_saved = True

@@ -57,7 +57,7 @@ class Frame:
             if (node := plan.triggered.get(channel)) and self._is_new(channel, node)
         }
         self.changed: dict[str, None] = {}
-        self.seen_changed: dict[str, None] = {}
+        self.seen_changed: dict[str, dict[str, int]] = {}
 
     def _is_new(self, channel: str, node: Node) -> bool:
         join = self.plan.joins.get(channel)
@@ -82,8 +82,8 @@ class Frame:
                 node = task.node
                 for channel in node.triggers:
                     if channel in armed:
-                        self.seen.setdefault(node.name, {})[channel] = self.versions[channel]
-                        self.seen_changed[node.name] = None
+                        seen = self.seen_changed[node.name] = self.seen.setdefault(node.name, {})
+                        seen[channel] = self.versions[channel]
                         self.clear(channel)
         self.sends = []
         self.causes = {}
@@ -124,17 +124,17 @@ class Frame:
         """Trigger nodes and queue Sends, and add their keys to `keys`."""
         nodes = self.plan.nodes
         for target in targets:
-            name = node_of(target)
-            if (node := nodes.get(name)) is None:
-                _pass_over(name, nodes)
-            elif isinstance(target, Send):
-                keys.append(len(self.sends))
-                self.sends.append(target)
-            else:
+            if isinstance(target, str) and target in nodes:
+                node = nodes[target]
                 keys.append(node.name)
                 if node.defer and node.trigger in self.armed:
                     self._note_held(node)
                 self.arm(node)
+            elif isinstance(target, Send) and target.node in nodes:
+                keys.append(len(self.sends))
+                self.sends.append(target)
+            else:
+                _pass_over(node_of(target), nodes)
 
     def _note_held(self, node: Node) -> None:
         """An earlier step chose this deferred node too, which no edit of this one can undo."""
@@ -161,13 +161,15 @@ class Frame:
 
     def settle(self) -> None:
         """Bring `stored` up to date with the keys that changed."""
-        state, keys = self.state, self.plan.channels
+        state, stored, plan = self.state, self.stored, self.plan
         for key in self.changed:
-            if key in keys:
+            if key in plan.plain and key in state.values:
+                stored[key] = state.values[key]
+            elif key in plan.channels:
                 if (value := state.checkpoint(key)) is MISSING:
-                    self.stored.pop(key, None)
+                    stored.pop(key, None)
                 else:
-                    self.stored[key] = value
+                    stored[key] = value
 
 
 def checked_targets(targets: Iterable[Target]) -> list[Target]:

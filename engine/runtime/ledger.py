@@ -80,18 +80,11 @@ class Ledger:
         self.thread = replace(old, status=status, updated_at=now, serial=old.serial + 1, **changes)
         return self.session.prepare_thread(self.thread)
 
-    def commit(self, parts: list[Prepared], durable: bool = False) -> None:
+    def commit(self, parts: list[Prepared], durable: bool = False, wait: bool = True) -> bool:
         if self.fault:
             raise self.fault
         try:
-            self.session.commit(parts, durable)
-        except BaseException as error:
-            self.fault = error
-            raise
-
-    def try_commit(self, parts: list[Prepared]) -> bool:
-        try:
-            return not self.fault and self.session.try_commit(parts)
+            return self.session.commit(parts, durable, wait)
         except BaseException as error:
             self.fault = error
             raise

@@ -49,7 +49,7 @@ def _supersteps(run: Run, driver: Driver) -> Steps[None]:
     events, sink, options = run.events, run.sink, run.options
     has_gates = bool(options.before or options.after or options.single_step)
     inline = run.graph.step_timeout is None and not (sink and sink.is_live)
-    commit = Io(run.commit, run.try_commit)
+    is_async, commit = driver.is_async, Io(run.commit, run.try_commit)
     events.checkpoint_reached()
     entry.check_gate(run)
     while tasks := run.tasks:
@@ -57,7 +57,10 @@ def _supersteps(run: Run, driver: Driver) -> Steps[None]:
             events.tasks_begin(tasks)
         # Input that no router reads is applied at once, and shares the next step's commit.
         if run.parts and (sink or tasks[0].node.name != START or tasks[0].node.routers):
-            yield commit
+            if is_async:
+                yield commit
+            else:
+                run.commit()
         if sink is not None and sink.buffer:
             yield from sink.flush()
         if run.is_cancelled():
@@ -66,7 +69,7 @@ def _supersteps(run: Run, driver: Driver) -> Steps[None]:
         task = tasks[0]
         alone = len(tasks) == 1
         ready = tasks if alone and task.progress is None else _ready(run, tasks)
-        if len(ready) == 1 and inline and (not driver.is_async or _stays_on_loop(ready[0])):
+        if len(ready) == 1 and inline and (not is_async or _stays_on_loop(ready[0])):
             try:
                 yield from perform(ready[0], driver, alone)
             except Exception as error:
@@ -82,7 +85,7 @@ def _supersteps(run: Run, driver: Driver) -> Steps[None]:
         gate = _gate(run, tasks, upcoming) if has_gates else None
         out_of_steps = run.mark.step >= run.last_step
         if run.lane is not None:
-            _save(run, tasks, upcoming, gate, is_last=bool(gate or out_of_steps or not upcoming))
+            _save(run, tasks, upcoming, gate, gate is not None or out_of_steps or not upcoming)
         run.tasks = upcoming
 
         if out_of_steps:
@@ -177,16 +180,20 @@ def _save(
     if gate is not None:
         # The pause may be stored after this checkpoint. A kill in between must not open the gate.
         run.mark.notes["gate"] = [gate.reason, list(gate.nodes), gate.checkpoint_id]
-    results = [(task.key, task.node.name, task.writes or []) for task in ran]
+    results = []
+    for task in ran:
+        results.append((task.key, task.node.name, task.writes or []))
     if run.saves_at_exit:
         earlier = run.unstored_results if run.handoff and run.unstored_results else []
         earlier += results
         run.unstored_results = earlier
-    else:
-        # A node that asks starts again from its top, so only the changes made in place before
-        # it may be stored with its pause.
-        exact = is_last or upcoming[0].node.asks or upcoming[-1].node.asks
-        run.checkpoint("loop", upcoming, results, exact=exact)
+        return
+    # A node that asks starts again from its top, so only the changes made in place before it
+    # may be stored with its pause.
+    exact = is_last
+    for task in upcoming:
+        exact = exact or task.node.asks
+    run.checkpoint("loop", upcoming, results, exact)
 
 
 def _out_of_steps(run: Run, gate: Gate | None) -> GraphRecursionError:

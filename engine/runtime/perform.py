@@ -68,7 +68,7 @@ def _attempt(task: Task, driver: Driver, alone: bool) -> Steps[None]:
         output = [Command(update=each.update, goto=each.goto) for each in raised.commands]
 
     task.output = output
-    if type(output) is dict and output.keys() <= plan.channels.keys() and not plan.is_root:
+    if type(output) is dict and plan.named_keys.issuperset(output) and not plan.is_root:
         writes = [*output.items()]
     else:
         writes, task.goto = read_output(plan, output, plan.channels, f"node {node.name!r}")
@@ -82,7 +82,7 @@ def _attempt(task: Task, driver: Driver, alone: bool) -> Steps[None]:
         writes = run.handoff.settled(writes)
     if node.routers:
         # A lone task's preview becomes the next state, so its reducers run just once.
-        state = run.state_after([task], writes, isolate=not alone or run.saves_at_exit)
+        state = run.state_after([task], writes, not alone or run.saves_at_exit)
         task.staged = state if alone else None
         task.routed = yield from route(task, state, context, driver)
     task.writes = writes

@@ -12,7 +12,7 @@ from pausepoint.engine.checkpoint.records import CheckpointTuple, Source, TaskKe
 from pausepoint.engine.checkpoint.session import Lane, Prepared, Step
 from pausepoint.engine.checkpoint.tasks import progress_by_task
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Thread
-from pausepoint.engine.constants import MISSING, START, Config
+from pausepoint.engine.constants import MISSING, Config
 from pausepoint.engine.errors import ConcurrentWriteError
 from pausepoint.engine.graph.schema import fields_of
 from pausepoint.engine.primitives import Durability
@@ -173,18 +173,20 @@ class Run:
 
     def move_on(self, step: int, kept: Mapping[TaskKey, Task] | None = None) -> Sequence[Task]:
         """Stand at a new checkpoint, and return its tasks. Those in `kept` go on as they were."""
-        notes: dict[str, Any] = {"causes": self.frame.causes}
-        self.mark = Mark(self.clock, step, notes)
-        if self.frame.was_wide:
+        frame = self.frame
+        notes: dict[str, Any] = {"causes": frame.causes}
+        if frame.was_wide:
             notes["wide"] = True
+        known_id = None
         if self.lane is not None and not self.saves_at_exit:
-            self.mark.known_id = self.clock.next()
+            known_id = self.clock.next()
         if self.parent is not None:
             if self.owner is not None:
                 notes["owner"] = self.owner
             if self.lane is None:
                 # Nothing is stored, yet a question must have the same id when it is asked again.
-                self.mark.known_id = f"{self.ns}:{step}"
+                known_id = f"{self.ns}:{step}"
+        self.mark = Mark(self.clock, step, notes, known_id)
         tasks = self.due_tasks()
         if kept:
             notes["task_ids"] = {repr(key): task.id for key, task in kept.items()}
@@ -201,11 +203,9 @@ class Run:
             tasks.append(Task(self, mark, node, node.name))
         if frame.sends:
             nodes = self.plan.nodes
-            tasks += [
-                Task(self, mark, nodes[send.node], index, send.arg)
-                for index, send in enumerate(frame.sends)
-                if send.node in nodes
-            ]
+            for index, send in enumerate(frame.sends):
+                if send.node in nodes:
+                    tasks.append(Task(self, mark, nodes[send.node], index, send.arg))
         return tasks
 
     def state_after(
@@ -214,18 +214,13 @@ class Run:
         try:
             return self.frame.state.after(writes, isolate)
         except ConcurrentWriteError as clash:
-            key = clash.key
-            names = [t.node.name for t in tasks if any(k == key for k, _ in t.writes or ())]
-            raise ConcurrentWriteError(
-                key, names or [tasks[0].node.name], clash.overwrites
-            ) from None
+            raise _with_writers(clash, tasks) from None
 
     def checkpoint(
         self,
         source: Source,
         tasks: Sequence[Task],
         results: list[TaskResult],
-        *,
         exact: bool = False,
         decision: Decision | None = None,
         edited: Collection[str] = (),
@@ -239,20 +234,19 @@ class Run:
         if exact:
             frame.touch(self.drifted())
         frame.settle()
-        values, sends = frame.stored, frame.sends
-        if self.veil.keys:
-            sends = self.veil.targets(sends)
-            results = [(key, node, self.veil.writes(writes)) for key, node, writes in results]
-            if START in values:
-                values = {**values, START: self.veil.input(values[START])}
-        triggered = [task.node.name for task in tasks if type(task.key) is str]
+        triggered = []
+        for task in tasks:
+            if type(task.key) is str:
+                triggered.append(task.key)
         if len(triggered) > 1:
             triggered.sort(key=plan.rank.__getitem__)
         step = Step(
-            mark.id, time(), source, mark.step, self.metadata,
-            values, frame.versions, frame.seen, frame.changed, frame.seen_changed,
-            sends, triggered, results, mark.notes, () if exact else plan.trusted,
+            mark.known_id or mark.id, time(), source, mark.step, self.metadata,
+            frame.stored, frame.versions, frame.seen, frame.changed, frame.seen_changed,
+            frame.sends, triggered, results, mark.notes, () if exact else plan.trusted,
         )  # fmt: skip
+        if plan.untracked:
+            self.veil.cover(step)
         self.parts.append(lane.prepare(step, decision, edited))
         frame.changed, frame.seen_changed = {}, {}
         if "amends" not in mark.notes:
@@ -308,7 +302,7 @@ class Run:
 
     def try_commit(self) -> bool:
         assert self.ledger is not None
-        if done := self.ledger.try_commit(self.parts):
+        if done := self.ledger.commit(self.parts, False, False):
             self.parts = []
         return done
 
@@ -325,6 +319,11 @@ class Run:
     def write_custom(self, chunk: Any) -> None:
         if "custom" in self.modes:
             self.events.emit("custom", chunk)
+
+
+def _with_writers(clash: ConcurrentWriteError, tasks: Sequence[Task]) -> ConcurrentWriteError:
+    names = [task.node.name for task in tasks if clash.key in dict(task.writes or ())]
+    return ConcurrentWriteError(clash.key, names or [tasks[0].node.name], clash.overwrites)
 
 
 def origin_of(saved: CheckpointTuple) -> tuple[Source, str | None]:

@@ -25,7 +25,7 @@ class State:
     __slots__ = ("changed", "channels", "plan", "spares", "values")
 
     def __init__(
-        self, plan: Plan, values: Values, channels: dict[str, Channel], changed: Iterable[str] = ()
+        self, plan: Plan, values: Values, channels: dict[str, Channel], changed: dict[str, None]
     ) -> None:
         self.plan = plan
         self.values = values
@@ -48,7 +48,7 @@ class State:
             value = _read(channels[key]) if key in channels else stored.get(key, MISSING)
             if value is not MISSING:
                 values[key] = value
-        return cls(plan, values, channels)
+        return cls(plan, values, channels, {})
 
     def after(self, writes: Iterable[Write], isolate: bool = False, tick: bool = True) -> State:
         """The state after one step's writes.
@@ -69,25 +69,31 @@ class State:
             else:
                 values[key] = value.value if type(value) is Overwrite else value
                 changed[key] = None
-        channels = self.channels
-        if tick:
-            for key in plan.ticking:
-                if key in values:
-                    batches.setdefault(key, [])
+        state = State(plan, values, self.channels, changed)
+        if batches or plan.ticking or len(values) != len(self.values):
+            self._reduce_into(state, batches, isolate, tick)
+        return state
+
+    def _reduce_into(
+        self, state: State, batches: dict[str, list[Any]], isolate: bool, tick: bool
+    ) -> None:
+        """Finish the next state: update its channels, and put its keys in the schema's order."""
+        values = state.values
+        for key in self.plan.ticking if tick else ():
+            if key in values:
+                batches.setdefault(key, [])
         reorder = len(values) != len(self.values)
-        if batches:
-            channels = channels.copy()
-            for key, batch in batches.items():
-                if (channel := self._updated(key, batch, isolate)) is not None:
-                    channels[key] = channel
-                    changed[key] = None
-                    reorder = reorder or key not in values
-                    values[key] = _read(channel)
-                    if values[key] is MISSING:
-                        del values[key]
+        state.channels = self.channels.copy()
+        for key, batch in batches.items():
+            if (channel := self._updated(key, batch, isolate)) is not None:
+                state.channels[key] = channel
+                state.changed[key] = None
+                reorder = reorder or key not in values
+                values[key] = _read(channel)
+                if values[key] is MISSING:
+                    del values[key]
         if reorder:
-            values = {key: values[key] for key in plan.channels if key in values}
-        return State(plan, values, channels, changed)
+            state.values = {key: values[key] for key in self.plan.channels if key in values}
 
     def _updated(self, key: str, batch: list[Any], isolate: bool) -> Channel | None:
         channel = self.channels[key]

@@ -138,7 +138,7 @@ def _branch(level: Level, kept: list[PendingTask], parents: dict[str, str]) -> l
     notes["task_ids"] = {repr(task.key): task.id for task in kept}
     step = Step(
         clock.next(), time(), "fork", saved.metadata["step"] + 1, {"parents": parents},
-        old["channel_values"], old["channel_versions"], old["versions_seen"], (), (),
+        old["channel_values"], old["channel_versions"], old["versions_seen"], (), {},
         old.get("pending_sends", []), old.get("triggered", []), [], notes, (),
     )  # fmt: skip
     progress = [stored for task in kept if (stored := task.progress.stored(task.id)).writes]

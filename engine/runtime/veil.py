@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Final
 
 from pausepoint.engine.checkpoint.records import Write
+from pausepoint.engine.checkpoint.session import Step
 from pausepoint.engine.checkpoint.tasks import Target
-from pausepoint.engine.constants import MISSING
+from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.graph.schema import values_of
 from pausepoint.engine.primitives import Command, Send
 
@@ -25,7 +26,13 @@ class Veil:
     def writes(self, writes: list[Write]) -> list[Write]:
         return [write for write in writes if write[0] not in self.keys] if self.keys else writes
 
-    def input(self, given: Any) -> Any:
+    def cover(self, step: Step) -> None:
+        step.sends = self.targets(step.sends)
+        step.results = [(key, node, self.writes(writes)) for key, node, writes in step.results]
+        if START in step.values:
+            step.values = {**step.values, START: self._input(step.values[START])}
+
+    def _input(self, given: Any) -> Any:
         if isinstance(given, Command):
             goto: Any = given.goto
             return Command(update=self.writes(given.update), goto=self.targets(goto))

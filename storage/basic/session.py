@@ -188,7 +188,9 @@ class BasicSession(Session):
             calls += [Record(config, task, writes[0]) for task, writes in records(saved).items()]
         return calls
 
-    def commit(self, parts: Sequence[Calls], durable: bool = False) -> None:
+    def commit(self, parts: Sequence[Calls], durable: bool = False, wait: bool = True) -> bool:
+        if not wait:
+            return False
         calls = [call for part in parts for call in part]
         with self._lock:
             if self._claims.get(self.thread_id) is not self:
@@ -213,6 +215,7 @@ class BasicSession(Session):
                     record.writes or cast(list[Write], [(NOTHING, None)]),
                     record_id(record.name, self._number),
                 )
+        return True
 
     def release(self) -> None:
         with self._lock:

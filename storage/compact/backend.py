@@ -153,12 +153,13 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def commit(self, claim: Claim, changes: Sequence[Change], durable: bool) -> None:
-        """Apply all changes in order or none; raise `ClaimLostError` unless the claim holds."""
+    def commit(
+        self, claim: Claim, changes: Sequence[Change], durable: bool, wait: bool = True
+    ) -> bool:
+        """Apply all changes in order or none; raise `ClaimLostError` unless the claim holds.
 
-    def try_commit(self, claim: Claim, changes: Sequence[Change]) -> bool:
-        """`commit`, if that means no waiting."""
-        return False
+        Without `wait`, do nothing and return False if it would mean waiting.
+        """
 
     @abstractmethod
     def reclaim(self) -> None:

@@ -10,7 +10,7 @@ from pausepoint.engine.constants import NS_SEPARATOR
 from pausepoint.storage.compact.backend import Backend, Change, Entry
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.ropes import ranges
-from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, Row, pack_row, unpack
+from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, Row, squeeze, unpack
 from pausepoint.storage.lineage import past_of
 
 Rows = dict[tuple[str, str], Row]
@@ -59,7 +59,7 @@ def copy_past(backend: Backend, source: Entry, checkpoint_id: str) -> list[Chang
                 changes.append(("piece", (strand, start, sealed)))
     spans: dict[str, tuple[str, str]] = {}
     for (ns, name), row in past.items():
-        changes.append(("checkpoint", (ns, name, pack_row(ns, name, tuple(row)))))
+        changes.append(("checkpoint", (ns, name, squeeze(ns, name, row))))
         spans[ns] = spans.get(ns, (name,))[0], name
     for ns, (low, high) in spans.items():
         writes = backend.writes(source.key, ns, low, high)
@@ -102,7 +102,7 @@ def keep_only(chain: Chain, rows: Rows, kept: Rows) -> list[Change]:
             changed = list(row.channels) if row.changed is None else row.changed
             row = row._replace(parent=None, depth=0, changed=changed, **frame._asdict())
             changes.append(("drop_checkpoint", (ns, name)))
-            changes.append(("checkpoint", (ns, name, pack_row(ns, name, tuple(row)))))
+            changes.append(("checkpoint", (ns, name, squeeze(ns, name, row))))
         refs += row.refs()
     for number, _, sealed in chain.backend.decisions(chain.thread_id, None, None, values=True):
         if sealed is not None:

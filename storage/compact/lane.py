@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple
 from pausepoint.engine.checkpoint.session import Lane, Step, TaskWrites
 from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import UnstorableValueError
+from pausepoint.engine.primitives import Send
 from pausepoint.storage.codec import encode
 from pausepoint.storage.compact.backend import Change
 from pausepoint.storage.compact.chain import Chain
@@ -17,7 +18,7 @@ from pausepoint.storage.compact.large import LargeValues
 from pausepoint.storage.compact.lists import KnownList
 from pausepoint.storage.compact.log import log_entry
 from pausepoint.storage.compact.ropes import INLINE, Stored, ranges
-from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, damaged, pack, pack_row
+from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, damaged, pack
 from pausepoint.storage.errors import unstorable, unstorable_key
 
 if TYPE_CHECKING:
@@ -27,24 +28,17 @@ _KEYFRAME: Final = 32
 """Steps between keyframes, plus one for each channel and node: so their cost a step is fixed."""
 
 _METADATA: Final = "\0metadata"
+_NONE: Final = encode(None)
+"""What every edge writes."""
 
 
-class Part:
-    """Prepared changes. A step's part also names its lane, its turn there and its large values."""
+Part: TypeAlias = tuple[list[Change], "CompactLane | None", int, dict[str, Stored] | None]
+"""Prepared changes. A step's part also names its lane, its turn there and its large values."""
 
-    __slots__ = ("changes", "lane", "large", "turn")
 
-    def __init__(
-        self,
-        changes: list[Change],
-        lane: CompactLane | None = None,
-        turn: int = 0,
-        large: dict[str, Stored] | None = None,
-    ) -> None:
-        self.changes = changes
-        self.lane = lane
-        self.turn = turn
-        self.large = large
+def loose(changes: list[Change]) -> Part:
+    """A part that is no step, and so may be committed in any order."""
+    return changes, None, 0, None
 
 
 class CompactLane(Lane):
@@ -110,21 +104,80 @@ class CompactLane(Lane):
     def prepare(
         self, step: Step, decision: Decision | None = None, edited: Collection[str] = ()
     ) -> Part:
-        values, versions = step.values, step.versions
-        large = self._large
+        large, held = self._large, self._channels
+        is_first = self._metadata is None
+        depth = self._depth + 1
+        try:
+            delta, results = self._encode(step, self._due(step) if is_first else step.changed)
+            sends = self._encode_sends(step.sends) if step.sends else None
+            metadata = self._metadata_ref
+            if step.metadata is not self._metadata:
+                metadata = self._encode_metadata(step.metadata)
+            whole = self._id is None or (
+                depth > _KEYFRAME and depth > _KEYFRAME + len(held) + len(step.seen)
+            )
+            if whole:
+                depth = 0
+            fields = (
+                self._id,
+                depth,
+                step.ts,
+                step.source,
+                step.step,
+                step.metadata.get("parents"),
+                metadata if whole or metadata != self._metadata_ref else None,
+                held | delta if whole else delta,
+                list(step.changed) if whole or is_first else None,
+                step.seen if whole else step.seen_changed,
+                sends,
+                step.triggered,
+                results,
+                step.notes,
+            )
+            ns = self._ns
+            changes: list[Change] = [("checkpoint", (ns, step.id, pack(ns + step.id, fields)))]
+            if decision:
+                changes.append(log_entry(decision, self._edits(edited, delta)))
+        except (UnstorableValueError, TypeError) as error:
+            large.abandon()
+            raise (
+                unstorable("this step", error) if isinstance(error, TypeError) else error
+            ) from None
+        if self._has_transient:
+            if step.source == "loop" and results:
+                changes.append(("drop_transient", (ns, self._id)))
+            self._has_transient = False
+
+        new = None
+        if large.stored or large.new or large.pieces:
+            pieces, new = large.advance(delta)
+            changes += pieces
+        held |= delta
+        self._id, self._depth = step.id, depth
+        self._metadata, self._metadata_ref = step.metadata, metadata
+        self.prepared += 1
+        return changes, self, self.prepared, new
+
+    def _due(self, step: Step) -> list[str]:
+        """A lane's first step also stores whatever its checkpoint lacks."""
+        held = self._channels
+        unstored = [name for name in step.values if held.get(name, (None,))[0] is None]
+        return [*dict.fromkeys([*step.changed, *unstored, *(step.versions.keys() - held.keys())])]
+
+    def _encode(
+        self, step: Step, names: Iterable[str]
+    ) -> tuple[dict[str, Sequence[Any]], list[Any]]:
+        """The `channels` and the `results` of a row."""
+        values, versions, large = step.values, step.versions, self._large
         delta: dict[str, Sequence[Any]] = {}
-        names = step.changed
-        first = self._metadata is None
-        if first:
-            held = self._channels
-            unstored = [name for name in values if held.get(name, (None,))[0] is None]
-            names = [*dict.fromkeys([*names, *unstored, *(versions.keys() - held.keys())])]
-        what = channel = ""
+        results = []
+        ref: Ref | None
         try:
             for channel in names:
                 value = values.get(channel, MISSING)
-                ref: Ref | None
-                if value is MISSING:
+                if value is None:
+                    ref = _NONE
+                elif value is MISSING:
                     ref = None
                 elif type(value) is list and channel in step.trusted:
                     ref = large.store_list(channel, value, step)
@@ -132,7 +185,6 @@ class CompactLane(Lane):
                     is_input = channel == START
                     ref = large.store_input(ref, step) if is_input else large.store(channel, ref)
                 delta[channel] = ref, versions.get(channel)
-            results = []
             for key, node, writes in step.results:
                 refs = []
                 for channel, value in writes:
@@ -142,60 +194,24 @@ class CompactLane(Lane):
                         ref = large.store_write(channel, ref)
                     refs.append((channel, ref))
                 results.append((key, node, refs))
-            sends = None
-            if step.sends:
-                nodes = [send.node for send in step.sends]
-                what = f"the argument of a Send to {' or '.join(map(repr, dict.fromkeys(nodes)))}"
-                sends = nodes, [large.store_argument(send.arg) for send in step.sends]
-            metadata = self._metadata_ref
-            if step.metadata is not self._metadata:
-                what = "the run's metadata"
-                rest = {name: item for name, item in step.metadata.items() if name != "parents"}
-                metadata = large.store(_METADATA, encode(rest))
         except UnstorableValueError as error:
-            large.abandon()
-            raise unstorable(what, error) if what else unstorable_key(channel, error) from None
+            raise unstorable_key(channel, error) from None
+        return delta, results
 
-        depth = self._depth + 1
-        whole = self._id is None or depth > _KEYFRAME + len(self._channels) + len(step.seen)
-        if whole:
-            depth = 0
-        fields = (
-            self._id,
-            depth,
-            step.ts,
-            step.source,
-            step.step,
-            step.metadata.get("parents"),
-            metadata if whole or metadata != self._metadata_ref else None,
-            self._channels | delta if whole else delta,
-            list(step.changed) if whole or first else None,
-            step.seen if whole else {node: step.seen.get(node) for node in step.seen_changed},
-            sends,
-            step.triggered,
-            results,
-            step.notes,
-        )
+    def _encode_sends(self, sends: list[Send]) -> tuple[list[str], list[Ref]]:
+        nodes = [send.node for send in sends]
         try:
-            row = self._ns, step.id, pack_row(self._ns, step.id, fields, bool(large.pieces))
-            changes: list[Change] = [("checkpoint", row)]
-            if decision:
-                changes.append(log_entry(decision, self._edits(edited, delta)))
-        except TypeError as error:
-            large.abandon()
-            raise unstorable("this step", error) from None
-        if self._has_transient and step.source == "loop" and results:
-            changes.append(("drop_transient", (self._ns, self._id)))
+            return nodes, [self._large.store_argument(send.arg) for send in sends]
+        except UnstorableValueError as error:
+            names = " or ".join(map(repr, dict.fromkeys(nodes)))
+            raise unstorable(f"the argument of a Send to {names}", error) from None
 
-        new = None
-        if large.stored or large.new or large.pieces:
-            pieces, new = large.advance(delta)
-            changes += pieces
-        self._channels.update(delta)
-        self._id, self._depth, self._has_transient = step.id, depth, False
-        self._metadata, self._metadata_ref = step.metadata, metadata
-        self.prepared += 1
-        return Part(changes, self, self.prepared, new)
+    def _encode_metadata(self, metadata: dict[str, Any]) -> Ref:
+        rest = {name: item for name, item in metadata.items() if name != "parents"}
+        try:
+            return self._large.store(_METADATA, encode(rest))
+        except UnstorableValueError as error:
+            raise unstorable("the run's metadata", error) from None
 
     def _edits(
         self, edited: Collection[str], delta: dict[str, Sequence[Any]]
@@ -217,4 +233,4 @@ class CompactLane(Lane):
             data = pack(f"{ns}{checkpoint_id}{task}", encoded)
             changes.append(("write", (ns, checkpoint_id, task, int(transient), data)))
             self._has_transient |= transient
-        return Part(changes)
+        return loose(changes)

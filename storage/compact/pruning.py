@@ -17,7 +17,7 @@ from pausepoint.engine.errors import (
 from pausepoint.storage.compact.backend import Backend, Change, Entry
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.copies import keep_only, last_rows, read_rows
-from pausepoint.storage.compact.lane import Part
+from pausepoint.storage.compact.lane import loose
 from pausepoint.storage.compact.log import log_entry
 from pausepoint.storage.compact.records import Records, read_record
 from pausepoint.storage.compact.session import CompactSession, find_entry
@@ -58,7 +58,7 @@ def delete_thread(
                 f"Thread {thread_id!r} changed after you opened it. Nothing was deleted. "
                 "Review it again."
             )
-        session.commit([Part(_deletion(entry, "delete", reviewer))], durable=True)
+        session.commit([loose(_deletion(entry, "delete", reviewer))], durable=True)
     finally:
         session.release()
     backend.reclaim()
@@ -108,7 +108,7 @@ def prune(
                 count, changes = plan(entry)
                 if changes:
                     if session:
-                        session.commit([Part(changes)])
+                        session.commit([loose(changes)])
                     pruned.append(thread_id)
                     checkpoints += count
         except (ThreadBusyError, DamagedDataError):

@@ -54,13 +54,11 @@ def unpack(name: str, sealed: object, what: str) -> Any:
     return unpackb(unseal(name, sealed, what), option=OPT_NON_STR_KEYS)
 
 
-def pack_row(ns: str, checkpoint_id: str, fields: tuple[Any, ...], squeeze: bool = True) -> bytes:
-    """Seal the fields of a `Row`. Squeezing halves it, and takes as long as the rest of a step."""
-    name, data = ns + checkpoint_id, packb(fields, option=OPT_NON_STR_KEYS)
-    if squeeze:
-        deflater = compressobj(1, DEFLATED, _WINDOW, 2, zdict=_COMMON + name.encode())
-        data = _DEFLATED + deflater.compress(data) + deflater.flush()
-    return seal(name, data)
+def squeeze(ns: str, checkpoint_id: str, row: Row) -> bytes:
+    """`pack` a row at half the size. A run does not, since it would add a sixth to each step."""
+    name, data = ns + checkpoint_id, packb(tuple(row), option=OPT_NON_STR_KEYS)
+    deflater = compressobj(1, DEFLATED, _WINDOW, 2, zdict=_COMMON + name.encode())
+    return seal(name, _DEFLATED + deflater.compress(data) + deflater.flush())
 
 
 class Row(NamedTuple):

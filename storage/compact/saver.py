@@ -296,7 +296,7 @@ def _as_step(
     checkpoint: Checkpoint, metadata: Any, parent: CheckpointTuple | None, drifted: list[str]
 ) -> Step:
     values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
-    changed, nodes = dict.fromkeys(drifted), set(checkpoint["versions_seen"])
+    changed = dict.fromkeys(drifted)
     old: Any = parent.checkpoint if parent else {}
     old_versions = old.get("channel_versions", {})
     changed |= dict.fromkeys(name for name in old.get("channel_values", ()) if name not in values)
@@ -313,7 +313,7 @@ def _as_step(
         versions,
         checkpoint["versions_seen"],
         changed,
-        nodes.union(old.get("versions_seen", ())),
+        dict.fromkeys(old.get("versions_seen", ())) | checkpoint["versions_seen"],
         checkpoint.get("pending_sends", []),
         checkpoint.get("triggered", []),
         checkpoint.get("results", []),

@@ -13,7 +13,7 @@ from pausepoint.engine.checkpoint.threads import Decision, Thread
 from pausepoint.engine.errors import PausepointError, StorageError
 from pausepoint.storage.compact.backend import Backend, Change, Claim, Entry, plain_text
 from pausepoint.storage.compact.copies import copy_past
-from pausepoint.storage.compact.lane import CompactLane, Part
+from pausepoint.storage.compact.lane import CompactLane, Part, loose
 from pausepoint.storage.compact.log import log_entry
 from pausepoint.storage.compact.records import Records
 from pausepoint.storage.compact.ropes import Stored, Strands
@@ -73,62 +73,47 @@ class CompactSession(Session):
         return CompactLane(self, ns)
 
     def prepare_thread(self, thread: Thread) -> Part:
-        return Part(self._records.changes(thread, self.thread))
+        return loose(self._records.changes(thread, self.thread))
 
     def prepare_decision(self, decision: Decision) -> Part:
-        return Part([log_entry(decision)])
+        return loose([log_entry(decision)])
 
     def prepare_copy(self, source_thread_id: str, checkpoint_id: str) -> Part:
         source = find_entry(self.backend, source_thread_id)
         if source is None:
             raise no_checkpoint(source_thread_id, checkpoint_id)
-        return Part(copy_past(self.backend, source, checkpoint_id))
+        return loose(copy_past(self.backend, source, checkpoint_id))
 
-    def commit(self, parts: Sequence[Part], durable: bool = False) -> None:
-        with self._lock:
-            if changes := self._changes(parts):
-                # A commit whose answer is lost may still have happened.
-                self.is_new = False
-                self.backend.commit(self.claim, changes, durable)
-                self._committed(parts)
-
-    def try_commit(self, parts: Sequence[Part]) -> bool:
-        if not self._lock.acquire(blocking=False):
+    def commit(self, parts: Sequence[Part], durable: bool = False, wait: bool = True) -> bool:
+        if not self._lock.acquire(wait):
             return False
         try:
-            if changes := self._changes(parts):
-                if not self.backend.try_commit(self.claim, changes):
+            if self._released:
+                raise claim_lost(self.claim.thread_id)
+            changes: list[Change] = []
+            turns: dict[CompactLane, int] = {}
+            for more, lane, turn, _ in parts:
+                changes += more
+                if lane is not None:
+                    # A row without its parent could never be read.
+                    if turn - 1 != lane.committed and turn - 1 != turns.get(lane):
+                        raise _orphan(self.claim.thread_id)
+                    turns[lane] = turn
+            if changes:
+                # A commit whose answer is lost may still have happened.
+                self.is_new = self.is_new and not wait
+                if not self.backend.commit(self.claim, changes, durable, wait):
                     return False
-                self._committed(parts)
+                self.claim.commits += 1
+                self.is_new = False
+                for _, lane, turn, large in parts:
+                    if lane is not None:
+                        lane.committed = turn
+                        if large:
+                            self.recent.update(large)
             return True
         finally:
             self._lock.release()
-
-    def _changes(self, parts: Sequence[Part]) -> list[Change]:
-        if self._released:
-            raise claim_lost(self.claim.thread_id)
-        changes: list[Change] = []
-        turns: dict[CompactLane, int] = {}
-        for part in parts:
-            if lane := part.lane:
-                # A row without its parent could never be read.
-                if part.turn != turns.get(lane, lane.committed) + 1:
-                    raise StorageError(
-                        f"An earlier step of thread {self.claim.thread_id!r} was not stored, so "
-                        "this one cannot be. Retry the thread."
-                    )
-                turns[lane] = part.turn
-            changes += part.changes
-        return changes
-
-    def _committed(self, parts: Sequence[Part]) -> None:
-        self.claim.commits += 1
-        self.is_new = False
-        for part in parts:
-            if part.lane:
-                part.lane.committed = part.turn
-                if part.large:
-                    self.recent.update(part.large)
 
     def release(self) -> None:
         with self._lock:
@@ -141,3 +126,10 @@ class CompactSession(Session):
                         self.backend.commit(self.claim, [("drop_thread", ())], durable=False)
             finally:
                 self.backend.let_go(self.claim.token)
+
+
+def _orphan(thread_id: str) -> StorageError:
+    return StorageError(
+        f"An earlier step of thread {thread_id!r} was not stored, so this one cannot be. "
+        "Retry the thread."
+    )

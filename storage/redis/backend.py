@@ -316,11 +316,16 @@ class RedisBackend(Backend):
     def take(self, thread_id: str, previous: int | None, token: int) -> bool:
         return bool(self._run(scripts.TAKE, thread_id, "" if previous is None else previous, token))
 
-    def commit(self, claim: Claim, changes: Sequence[Change], durable: bool) -> None:
+    def commit(
+        self, claim: Claim, changes: Sequence[Change], durable: bool, wait: bool = True
+    ) -> bool:
+        if not wait:
+            return False
         words = [word for change in changes for word in _words(change)]
         held = claim.thread_id, claim.key, claim.token, claim.commits
         if not self._run(scripts.COMMIT, *held, *words):
             raise claim_lost(claim.thread_id)
+        return True
 
     def reclaim(self) -> None:
         """Redis frees the memory of a key as it is removed."""

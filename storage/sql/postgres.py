@@ -296,7 +296,11 @@ class PostgresBackend(SqlBackend):
             WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objsubid = 1"""
         return set(tokens) - {token for (token,) in self._select(held)} if tokens else set()
 
-    def commit(self, claim: Claim, changes: Sequence[Change], durable: bool) -> None:
+    def commit(
+        self, claim: Claim, changes: Sequence[Change], durable: bool, wait: bool = True
+    ) -> bool:
+        if not wait:
+            return False
         check = [claim.key, claim.token, durable]
         kinds = tuple(kind for kind, _ in changes)
 
@@ -318,6 +322,7 @@ class PostgresBackend(SqlBackend):
             if isinstance(error.__cause__, errors.RaiseException):
                 raise claim_lost(claim.thread_id) from None
             raise
+        return True
 
     def reclaim(self) -> None:
         tables = ", ".join(f"pausepoint_{name}" for name in ("checkpoints", "pieces", "writes"))

@@ -80,6 +80,7 @@ class SqliteBackend(SqlBackend):
         self._path = None
         if location == ":memory:":
             self._connection = files.connect(None)
+            self._cursor = self._connection.cursor()
             files.create_tables(self._connection, location)
         else:
             self._path = os.path.realpath(os.path.expanduser(location))
@@ -98,6 +99,7 @@ class SqliteBackend(SqlBackend):
                 raise closed(self.location)
             if opened := files.open_existing(self._path, self.location):
                 self._connection, snapshot = opened
+                self._cursor = self._connection.cursor()
                 self._snapshot = self._stamp() if snapshot else None
                 self._opened += 1
                 self._file = os.stat(self._path)
@@ -193,48 +195,50 @@ class SqliteBackend(SqlBackend):
             return set(tokens) - self._held
         return self._patiently(locks.dead, self._path, tokens)
 
-    def commit(self, claim: Claim, changes: Sequence[Change], durable: bool) -> None:
-        self._patiently(self._commit, claim, changes, durable)
+    def commit(
+        self, claim: Claim, changes: Sequence[Change], durable: bool, wait: bool = True
+    ) -> bool:
+        if self._lock.acquire(wait):
+            try:
+                return self._commit(claim, changes, durable)
+            except _FAILURES as error:
+                if not _is_busy(error):
+                    raise files.explain(error, self.location, 0) from error
+            finally:
+                self._lock.release()
+        return wait and self._patiently(self._commit, claim, changes, durable)
 
-    def try_commit(self, claim: Claim, changes: Sequence[Change]) -> bool:
-        if not self._lock.acquire(blocking=False):
-            return False
-        try:
-            self._commit(claim, changes, False)
-        except _FAILURES as error:
-            if _is_busy(error):
-                return False
-            raise files.explain(error, self.location, 0) from error
-        finally:
-            self._lock.release()
-        return True
-
-    def _commit(self, claim: Claim, changes: Sequence[Change], durable: bool) -> None:
+    def _commit(self, claim: Claim, changes: Sequence[Change], durable: bool) -> bool:
         connection = self._connection or self._writer()
-        execute, key = connection.execute, claim.key
         if connection.in_transaction:
             # The collector closed an abandoned stream in the middle of another run's commit.
             raise StorageError(f"The end of thread {claim.thread_id!r} was not stored. Retry it.")
-        (first, fields), *rest = changes
-        is_step = first == "checkpoint"
-        needs_transaction = durable or bool(rest) or not is_step
+        kind, fields = changes[0]
+        if durable or kind != "checkpoint" or len(changes) > 1:
+            self._transact(connection, claim, changes, durable)
+        elif not self._cursor.execute(_STEP, (claim.key, claim.token, *fields)).rowcount:
+            raise claim_lost(claim.thread_id)
+        return True
+
+    def _transact(
+        self, connection: sqlite3.Connection, claim: Claim, changes: Sequence[Change], durable: bool
+    ) -> None:
+        execute, key = connection.cursor().execute, claim.key
         if durable:
             execute("PRAGMA synchronous = FULL")
         try:
-            if needs_transaction:
-                execute("BEGIN IMMEDIATE")
-            # A step's own statement checks the claim.
-            if is_step:
-                holds = execute(_STEP, (key, claim.token, *fields)).rowcount
+            execute("BEGIN IMMEDIATE")
+            kind, fields = changes[0]
+            if kind == "checkpoint":
+                holds, changes = execute(_STEP, (key, claim.token, *fields)).rowcount, changes[1:]
             else:
                 holds = len(execute(_CHECK, (key, claim.token)).fetchall())
             if not holds:
                 raise claim_lost(claim.thread_id)
-            if needs_transaction:
-                for kind, fields in rest if is_step else changes:
-                    for statement in CHANGES[kind]:
-                        execute(statement, (key, *fields))
-                execute("COMMIT")
+            for kind, fields in changes:
+                for statement in CHANGES[kind]:
+                    execute(statement, (key, *fields))
+            execute("COMMIT")
         finally:
             if connection.in_transaction:
                 connection.rollback()

@@ -197,7 +197,7 @@ def _copy(run: Run) -> None:
         run.lane = run.ledger.session.lane(run.ns)
         parent = run.lane.load(run.parent_id) if run.parent_id else None
         frame.changed = dict.fromkeys((*frame.versions, *frame.stored))
-        frame.seen_changed = dict.fromkeys(frame.seen)
+        frame.seen_changed = frame.seen.copy()
         run.stored_mark.known_id = parent.id if parent else None
         results = run.loaded.checkpoint.get("results", [])
     run.tasks = run.move_on(run.mark.step + 1)

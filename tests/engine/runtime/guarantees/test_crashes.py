@@ -26,7 +26,7 @@ class Trial:
         self.faults = []
         self.sessions = []
         if saver == "built-in":
-            saver, commits = InMemorySaver(), ("commit", "try_commit")
+            saver, commits = InMemorySaver(), ("commit",)
         else:
             saver, commits = self.power.guard(SerialisingSaver(), "put", "put_writes"), ()
 

@@ -115,7 +115,7 @@ def test_nothing_runs_unless_the_decision_was_stored(run, nodes, monkeypatch, de
 
     def claim_on_a_full_disk(thread_id):
         session = claim(thread_id)
-        session.commit = session.try_commit = refuse
+        session.commit = refuse
         return session
 
     monkeypatch.setattr(saver, "claim", claim_on_a_full_disk)
