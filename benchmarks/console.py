@@ -23,7 +23,6 @@ import tempfile
 import termios
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
@@ -88,7 +87,7 @@ def write_database(
         assert model is not None
         for number in range(threads):
             session = saver.claim(f"thread-{number}")
-            record = replace(model, thread_id=f"thread-{number}", updated_at=float(number))
+            record = model._replace(thread_id=f"thread-{number}", updated_at=float(number))
             session.commit([session.prepare_thread(record)])
             session.release()
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -174,7 +174,7 @@ def _our_inbox(graph: Any, copies: dict[str, str], watch: Watch) -> Any:
     saver = graph.checkpointer
     records = {source: saver.get_thread(source) for source in {*copies.values()}}
     for number, (name, source) in enumerate(copies.items()):
-        record = replace(records[source], thread_id=name, updated_at=float(number))
+        record = records[source]._replace(thread_id=name, updated_at=float(number))
         session = saver.claim(name)
         parts = [session.prepare_copy(source, record.checkpoint_id)]
         session.commit([*parts, session.prepare_thread(record)])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from pausepoint.engine.checkpoint.records import HistoryEntry
@@ -46,6 +45,10 @@ def thread_fields(thread: Thread) -> list[Any]:
             list(context),
         ],
     ]
+
+
+def checkpoint_of(fields: list[Any]) -> str:
+    return str(fields[2])
 
 
 def thread_from(fields: list[Any], shape: Shape | None = None) -> Thread:
@@ -105,9 +108,8 @@ def decision_from(fields: list[Any], number: int) -> Decision:
 def at_head(thread: Thread, status: Status, head: HistoryEntry | None) -> Thread:
     """A record stored as `running`, brought up to the thread's newest checkpoint."""
     if head is None:
-        return replace(thread, status=status)
-    return replace(
-        thread,
+        return thread._replace(status=status)
+    return thread._replace(
         status=status,
         checkpoint_id=head.id,
         step=head.step,
@@ -120,7 +122,7 @@ def implied_thread(thread_id: str, head: HistoryEntry, earlier: Thread | None = 
     """The record of a thread whose newest checkpoint was stored with a bare `put`."""
     thread = earlier or Thread(thread_id, "done", head.id, head.step, (), head.ts, head.ts)
     gate = Gate("before", head.next) if head.next else None
-    thread = replace(thread, serial=thread.serial + 1, gate=gate, failure=None)
+    thread = thread._replace(serial=thread.serial + 1, gate=gate, failure=None)
     return at_head(thread, "paused" if gate else "done", head)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
 
 from pausepoint.engine.constants import Config
@@ -120,6 +121,4 @@ def checkpoint_config(thread_id: str, ns: str = "", checkpoint_id: str | None = 
 
 def iso_time(seconds: float) -> str:
     """A Unix time as a checkpoint's `ts`."""
-    from datetime import UTC, datetime
-
     return datetime.fromtimestamp(seconds, UTC).isoformat()

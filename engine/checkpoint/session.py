@@ -45,6 +45,8 @@ class Step:
     notes: dict[str, Any]
     trusted: Collection[str]
     """Lists whose reducer leaves old items alone: one not in `results` is unchanged if it `is`."""
+    may_rest: bool = True
+    """Whether the run may pause or end here."""
 
 
 class TaskWrites(NamedTuple):

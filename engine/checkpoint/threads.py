@@ -74,8 +74,7 @@ class Shape(TypedDict):
     subgraphs: dict[str, Shape]
 
 
-@dataclass(frozen=True, slots=True)
-class Thread:
+class Thread(NamedTuple):
     """A thread's stored record.
 
     It is written at decisions, pauses and ends, not at every step: for one stored as `running`, a
@@ -95,7 +94,7 @@ class Thread:
     summary: str = ""
     gate: Gate | None = None
     failure: Failure | None = None
-    settings: Settings = field(default_factory=Settings)
+    settings: Settings = Settings()
     shape: Shape | None = None
 
     @property

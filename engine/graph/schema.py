@@ -164,6 +164,8 @@ def values_of(instance: Any) -> Values | None:
 
 def fields_of(value: Any) -> Mapping[str, Any]:
     """The named parts of a mapping or an object; none for anything else."""
+    if value is None:
+        return {}
     return (
         value if isinstance(value, Mapping) else values_of(value) or getattr(value, "__dict__", {})
     )

@@ -24,6 +24,8 @@ from pausepoint.engine.runtime.task import Task
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph
 
+_CHOICES = (("durability", get_args(Durability)), ("version", ("v1", "v2")))
+
 
 class SignedOptions(TypedDict, total=False):
     """What makes a call a decision by someone."""
@@ -72,9 +74,9 @@ def new_run(
         known = suggest(name, RunOptions.__optional_keys__)
         raise TypeError(f"A run takes no argument {name!r}. {known}")
     refuse_unsupported(control=given.get("control"))
-    for name, kind in (("durability", Durability), ("version", Literal["v1", "v2"])):
-        if (value := given.get(name)) is not None and value not in get_args(kind):
-            raise ValueError(f"There is no {name} {value!r}. {suggest(value, get_args(kind))}")
+    for name, choices in _CHOICES:
+        if (value := given.get(name)) is not None and value not in choices:
+            raise ValueError(f"There is no {name} {value!r}. {suggest(value, choices)}")
     plan = graph.plan
     options = Options(
         as_context(graph, given.get("context")),

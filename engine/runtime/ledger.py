@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from time import time
 from typing import Any, NamedTuple
 
@@ -77,7 +76,7 @@ class Ledger:
         now = time()
         old = self.thread or Thread(self.thread_id, status, "", -1, (), now, now)
         changes = {"gate": None, "failure": None, "summary": "", **changes}
-        self.thread = replace(old, status=status, updated_at=now, serial=old.serial + 1, **changes)
+        self.thread = old._replace(status=status, updated_at=now, serial=old.serial + 1, **changes)
         return self.session.prepare_thread(self.thread)
 
     def commit(self, parts: list[Prepared], durable: bool = False, wait: bool = True) -> bool:

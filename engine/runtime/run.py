@@ -243,7 +243,7 @@ class Run:
         step = Step(
             mark.known_id or mark.id, time(), source, mark.step, self.metadata,
             frame.stored, frame.versions, frame.seen, frame.changed, frame.seen_changed,
-            frame.sends, triggered, results, mark.notes, () if exact else plan.trusted,
+            frame.sends, triggered, results, mark.notes, () if exact else plan.trusted, exact,
         )  # fmt: skip
         if plan.untracked:
             self.veil.cover(step)

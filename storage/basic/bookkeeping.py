@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, Final, cast
 
 from pausepoint.engine.checkpoint.records import Checkpoint, CheckpointTuple, PendingWrite
@@ -92,7 +91,7 @@ def thread_of(thread_id: str, history: Iterable[CheckpointTuple], held: bool) ->
                 return implied_thread(thread_id, head, thread)
             if not is_running:
                 return thread
-            thread = replace(thread, gate=None)
+            thread = thread._replace(gate=None)
             return at_head(thread, "running" if held else "crashed", head)
     return head and implied_thread(thread_id, head)
 

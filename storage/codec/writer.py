@@ -43,6 +43,14 @@ def encode(value: Any) -> bytes:
     return data
 
 
+def encode_plain(value: Any) -> bytes:
+    """`encode`, without its walk, for a small value that is known to be of msgpack's own types."""
+    try:
+        return packb(value)
+    except _PACK_ERROR:
+        return encode(value)
+
+
 def register_type(cls: type[T], to_data: Callable[[T], Any], from_data: Callable[[Any], T]) -> None:
     """Store instances of exactly this class as `to_data(value)`, and load them with `from_data`."""
     if not isinstance(cls, type) or not callable(to_data) or not callable(from_data):

@@ -14,6 +14,7 @@ FORMAT_VERSION: Final = 1
 Kind: TypeAlias = Literal[
     "checkpoint",  # ns, id, data
     "piece",  # strand, start, data
+    "regrow",  # strand, start, data; replaces a piece, where the backend `regrows`
     "write",  # ns, checkpoint id, task id, transient, data; replaces the task's earlier one
     "thread",  # status, updated_at, graph, nodes, search, record
     "shape",  # digest, data; a known digest is left alone
@@ -21,7 +22,7 @@ Kind: TypeAlias = Literal[
     "drop_transient",  # ns, checkpoint id
     "drop_writes",  # ns, checkpoint id
     "drop_checkpoint",  # ns, id
-    "drop_piece",  # strand, start
+    "drop_pieces",  # strand, start, stop: those that start in this range
     "drop_values",  # thread id: the values of its log entries
     "drop_history",  # all checkpoints, writes and pieces
     "drop_thread",  # the thread's entry, and with it the claim
@@ -39,6 +40,16 @@ class Entry(NamedTuple):
     """Of the latest claim, alive or not."""
     status: Status | None
     record: bytes | None
+
+
+class Head(NamedTuple):
+    """A thread's row, with the newest root checkpoint that it had then or later."""
+
+    entry: Entry
+    id: str | None
+    data: bytes | None
+    has_writes: bool
+    """False if that checkpoint is known to have no pending writes."""
 
 
 class Listed(NamedTuple):
@@ -66,6 +77,10 @@ def plain_text(text: str) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
 
 
+def is_plain_text(text: str) -> bool:
+    return text.isprintable() or plain_text(text) == text
+
+
 def node_list(*nodes: str) -> str:
     """Names as one text, in which the list of any one of them can be found."""
     return plain_text("".join(f"\x1f{node}\x1f" for node in nodes))
@@ -75,6 +90,8 @@ class Backend(ABC):
     """A database. Before it is set up it reads as empty. Its failures are `StorageError`s."""
 
     location: str
+    regrows = False
+    """Whether making a piece longer costs less than adding one, as it does in a file of pages."""
 
     @abstractmethod
     def exists(self) -> bool: ...
@@ -88,6 +105,12 @@ class Backend(ABC):
 
     @abstractmethod
     def entry(self, thread_id: str) -> Entry | None: ...
+
+    def head(self, thread_id: str) -> Head | None:
+        if (entry := self.entry(thread_id)) is None:
+            return None
+        rows = self.checkpoints(entry.key, "", None, 1)
+        return Head(entry, *rows[0][1:], True) if rows else Head(entry, None, None, False)
 
     @abstractmethod
     def threads(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any, Final, cast
 
@@ -16,8 +17,9 @@ from pausepoint.engine.checkpoint.records import (
 )
 from pausepoint.engine.primitives import Send
 from pausepoint.storage.codec import decode
-from pausepoint.storage.compact.backend import Backend, Bound
+from pausepoint.storage.compact.backend import Backend, Bound, Head
 from pausepoint.storage.compact.rows import Frame, Ref, Row, damaged, unpack, unseal
+from pausepoint.storage.compact.strands import Piece
 from pausepoint.storage.lineage import has_metadata
 
 _PAGE: Final = 1024
@@ -35,18 +37,28 @@ class Chain:
         self.build = build
         self.unloaded: dict[str, str] = {}
         self.has_transient = False
+        self._without_writes: str | None = None
         self._rows: dict[tuple[str, str], bytes] = {}
         self._frames: dict[tuple[str, str], Frame] = {}
-        self._strands: dict[int, list[tuple[int, bytes]]] = {}
-        self._earlier_strands: dict[int, list[tuple[int, bytes]]] = {}
+        self._strands: dict[int, list[list[Piece]]] = {}
+        """The unbroken runs of pieces that have been read, by strand."""
+        self._earlier_strands: dict[int, list[list[Piece]]] = {}
 
-    def find(self, ns: str, checkpoint_id: str | None, ahead: int = 7) -> Found | None:
+    def find(self, ns: str, checkpoint_id: str | None) -> Found | None:
         """A checkpoint's row or, without an id, the newest."""
-        # Most threads are short, so a few more rows usually spare a second query.
-        rows = self._fetch(ns, ("<=", checkpoint_id) if checkpoint_id else None, 1 + ahead)
+        rows = self._fetch(ns, ("<=", checkpoint_id) if checkpoint_id else None, 1)
         if not rows or checkpoint_id not in (None, rows[0][1]):
             return None
         return ns, rows[0][1], Row.read(*rows[0])
+
+    def at_head(self, head: Head, recorded: str) -> Found | None:
+        """The newest root row, which must be no older than the one that the record names."""
+        if head.id is None:
+            return None
+        if head.id < recorded:
+            raise damaged(f"Checkpoint {recorded}")
+        self._without_writes = None if head.has_writes else head.id
+        return "", head.id, Row.read("", head.id, head.data)
 
     def pages(
         self, ns: str | None, bound: Bound | None = None, size: int = 16
@@ -73,6 +85,8 @@ class Chain:
     def frame(self, found: Found, remember: bool = False) -> Frame:
         """Fold a row onto its ancestors. `remember` keeps theirs for a walk back in time."""
         ns, checkpoint_id, row = found
+        if not row.depth and row.metadata:
+            return Frame(row.metadata, row.channels.copy(), row.seen)
         path = [(checkpoint_id, row)]
         known = self._frames.pop((ns, checkpoint_id), None)
         if known:
@@ -98,38 +112,51 @@ class Chain:
         return Frame(metadata, channels, seen)
 
     def spell(self, ref: Ref) -> bytes:
-        if isinstance(ref, bytes):
-            return ref
-        return b"".join([part if isinstance(part, bytes) else self._range(*part) for part in ref])
+        return b"".join(self._parts(ref))
 
-    def _range(self, strand: int, start: int, stop: int) -> memoryview:
-        windows = self._strands.get(strand)
-        if windows is None:
-            windows = self._strands[strand] = self._earlier_strands.get(strand, [])[-32:]
-        for first, data in reversed(windows):
-            if first <= start and stop <= first + len(data):
-                break
-        else:
-            pieces = self.backend.pieces(self.key, strand, start, stop)
-            what = f"A value of thread {self.thread_id!r}"
-            first = end = pieces[0][0] if pieces else start
-            parts = []
-            for _, sealed in pieces:
-                parts.append(unseal(f"{strand}+{end}", sealed, what))
-                end += len(parts[-1])
-            if first > start or end < stop:
-                raise damaged(what)
-            data = b"".join(parts)
-            windows.append((first, data))
-        return memoryview(data)[start - first : stop - first]
+    def _parts(self, ref: Ref) -> list[bytes | memoryview]:
+        if isinstance(ref, bytes):
+            return [ref]
+        parts: list[bytes | memoryview] = []
+        for segment in ref:
+            if isinstance(segment, bytes):
+                parts.append(segment)
+                continue
+            _, start, stop = segment
+            run = self.pieces(*segment)
+            low, high = bisect_left(run, (start + 1,)) - 1, bisect_left(run, (stop,))
+            found = [data for _, data in run[low:high]]
+            found[-1] = found[-1][: stop - run[high - 1][0]]
+            found[0] = found[0][start - run[low][0] :]
+            parts += found
+        return parts
+
+    def pieces(self, strand: int, start: int, stop: int) -> list[Piece]:
+        """An unbroken run of checked pieces that covers a range."""
+        runs = self._strands.get(strand)
+        if runs is None:
+            runs = self._strands[strand] = self._earlier_strands.get(strand, [])[-32:]
+        for run in reversed(runs):
+            if run[0][0] <= start and stop <= run[-1][0] + len(run[-1][1]):
+                return run
+        rows = self.backend.pieces(self.key, strand, start, stop)
+        what = f"A value of thread {self.thread_id!r}"
+        first = end = rows[0][0] if rows else start
+        run = []
+        for _, sealed in rows:
+            data = unseal(f"{strand}+{end}", sealed, what)
+            run.append((end, data))
+            end += len(data)
+        if first > start or end < stop:
+            raise damaged(what)
+        runs.append(run)
+        return run
 
     def value(self, ref: Ref, owner: str | None = None) -> Any:
         """Decode a value, and note under `owner` if its class is missing."""
-        if owner is None:
-            return decode(self.spell(ref), build=self.build)
         missing: list[str] = []
-        value = decode(self.spell(ref), build=self.build, unloaded=missing)
-        if missing:
+        value = decode(*self._parts(ref), build=self.build, unloaded=missing)
+        if missing and owner is not None:
             self.unloaded[owner] = missing[0]
         return value
 
@@ -150,10 +177,10 @@ class Chain:
         self, found: Found, frame: Frame, writes: list[tuple[str, str, int, bytes]] | None = None
     ) -> CheckpointTuple:
         ns, checkpoint_id, row = found
-        if writes is None:
+        if writes is None and checkpoint_id != self._without_writes:
             writes = self.backend.writes(self.key, ns, checkpoint_id, checkpoint_id)
         pending: list[PendingWrite] = []
-        for _, task, transient, sealed in writes:
+        for _, task, transient, sealed in writes or ():
             self.has_transient |= bool(transient)
             what = f"A task at checkpoint {checkpoint_id}"
             for channel, data in unpack(f"{ns}{checkpoint_id}{task}", sealed, what):
@@ -191,6 +218,7 @@ class Chain:
     def history(
         self, ns: str | None, before: str | None, wanted: dict[str, Any] | None
     ) -> Iterator[CheckpointTuple]:
+        awaited: set[str] = set()
         for page in self.pages(ns, ("<", before) if before else None):
             spans: dict[str, tuple[str, str]] = {}
             for row_ns, checkpoint_id, _ in page:
@@ -201,7 +229,12 @@ class Chain:
                     writes.setdefault((row_ns, write[0]), []).append(write)
             for row_ns, checkpoint_id, sealed in page:
                 found = row_ns, checkpoint_id, Row.read(row_ns, checkpoint_id, sealed)
+                awaited.discard(checkpoint_id)
+                if (parent := found[2].parent) and parent < checkpoint_id:
+                    awaited.add(parent)
                 frame = self.frame(found, remember=True)
                 if not wanted or has_metadata(self.metadata(found[2], frame), wanted):
                     self._earlier_strands, self._strands = self._strands, {}
                     yield self.checkpoint(found, frame, writes.get((row_ns, checkpoint_id), []))
+        if awaited:  # A keyframe reads without its parent, so nothing else would miss that.
+            raise damaged(f"Checkpoint {max(awaited)}")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import accumulate
 
 from pausepoint.engine.constants import NS_SEPARATOR
+from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage.compact.backend import Backend, Change, Entry
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.ropes import ranges
-from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, Row, squeeze, unpack
+from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, Row, pack, unpack
+from pausepoint.storage.compact.strands import add_pieces
 from pausepoint.storage.lineage import past_of
 
 Rows = dict[tuple[str, str], Row]
@@ -25,26 +26,34 @@ def read_rows(chain: Chain) -> Rows:
     }
 
 
-class _Used:
-    """The bytes of strands that some values spell."""
+def _used(refs: Iterable[Ref | None]) -> dict[int, list[tuple[int, int]]]:
+    """The ranges of each strand that some values spell, in order and apart from each other."""
+    used: dict[int, list[tuple[int, int]]] = {}
+    for strand, start, stop in sorted(ranges(refs)):
+        spans = used.setdefault(strand, [])
+        if spans and start <= spans[-1][1]:
+            spans[-1] = spans[-1][0], max(stop, spans[-1][1])
+        else:
+            spans.append((start, stop))
+    return used
 
-    def __init__(self, refs: Iterable[Ref | None]) -> None:
-        found: dict[int, list[tuple[int, int]]] = {}
-        for strand, start, stop in ranges(refs):
-            found.setdefault(strand, []).append((start, stop))
-        self.strands: dict[int, tuple[list[int], list[int]]] = {}
-        """The starts in order, and the furthest stop up to each."""
-        for strand, spans in found.items():
-            starts, stops = zip(*sorted(spans), strict=True)
-            self.strands[strand] = list(starts), list(accumulate(stops, max))
 
-    def needs(self, strand: int, start: int, sealed_size: int) -> bool:
-        starts, stops = self.strands.get(strand, ([], []))
-        earlier = bisect_left(starts, start + sealed_size - SEAL_SIZE)
-        return earlier > 0 and stops[earlier - 1] > start
+def _store_again(
+    chain: Chain, strand: int, spans: Iterable[tuple[int, int]], changes: list[Change]
+) -> None:
+    """Store just these bytes: a piece may also hold text that is to be left behind."""
+    for start, stop in spans:
+        add_pieces(changes, strand, start, chain.spell([[strand, start, stop]]))
 
 
 def copy_past(backend: Backend, source: Entry, checkpoint_id: str) -> list[Change]:
+    try:
+        return _copy(backend, source, checkpoint_id)
+    except DamagedDataError:  # The source is not claimed, so it may just have been pruned.
+        return _copy(backend, source, checkpoint_id)
+
+
+def _copy(backend: Backend, source: Entry, checkpoint_id: str) -> list[Change]:
     chain = Chain(backend, source.thread_id, source.key)
     rows = read_rows(chain)
     history = [row.entry(*name) for name, row in rows.items()]
@@ -52,19 +61,16 @@ def copy_past(backend: Backend, source: Entry, checkpoint_id: str) -> list[Chang
         (e.ns, e.id): rows[e.ns, e.id] for e in past_of(history, source.thread_id, checkpoint_id)
     }
     changes: list[Change] = []
-    used = _Used(ref for row in past.values() for ref in row.refs())
-    for strand, (starts, stops) in used.strands.items():
-        for start, sealed in backend.pieces(source.key, strand, starts[0], stops[-1]):
-            if used.needs(strand, start, len(sealed)):
-                changes.append(("piece", (strand, start, sealed)))
+    for strand, used in _used(ref for row in past.values() for ref in row.refs()).items():
+        _store_again(chain, strand, used, changes)
     spans: dict[str, tuple[str, str]] = {}
     for (ns, name), row in past.items():
-        changes.append(("checkpoint", (ns, name, squeeze(ns, name, row))))
+        changes.append(("checkpoint", (ns, name, pack(ns + name, tuple(row), beside=1))))
         spans[ns] = spans.get(ns, (name,))[0], name
     for ns, (low, high) in spans.items():
         writes = backend.writes(source.key, ns, low, high)
         changes += [("write", (ns, *write)) for write in writes if (ns, write[0]) in past]
-    # The source is not claimed. Pruning drops rows along with their pieces, so this notices it.
+    # Pruning drops rows along with their writes, so this notices it.
     if not all(chain.find("", name) for name in spans[""]):
         return copy_past(backend, source, checkpoint_id)
     return changes
@@ -102,14 +108,18 @@ def keep_only(chain: Chain, rows: Rows, kept: Rows) -> list[Change]:
             changed = list(row.channels) if row.changed is None else row.changed
             row = row._replace(parent=None, depth=0, changed=changed, **frame._asdict())
             changes.append(("drop_checkpoint", (ns, name)))
-            changes.append(("checkpoint", (ns, name, squeeze(ns, name, row))))
+            changes.append(("checkpoint", (ns, name, pack(ns + name, tuple(row), beside=1))))
         refs += row.refs()
     for number, _, sealed in chain.backend.decisions(chain.thread_id, None, None, values=True):
         if sealed is not None:
             before, after = unpack("values", sealed, f"Log entry {number}")
             refs += before + after
-    used = _Used(refs)
+    used = _used(refs)
     for strand, start, size in chain.backend.piece_sizes(chain.key):
-        if not used.needs(strand, start, size):
-            changes.append(("drop_piece", (strand, start)))
+        stop, spans = start + size - SEAL_SIZE, used.get(strand, [])
+        near = spans[max(bisect_left(spans, (start,)) - 1, 0) : bisect_left(spans, (stop,))]
+        needed = [(max(low, start), min(high, stop)) for low, high in near if high > start]
+        if needed != [(start, stop)]:
+            changes.append(("drop_pieces", (strand, start, start + 1)))
+            _store_again(chain, strand, needed, changes)
     return changes

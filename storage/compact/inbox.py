@@ -74,7 +74,7 @@ class Inbox:
 
     def _row(self, listed: Listed, status: Status) -> ThreadRow:
         try:
-            thread, _ = read_record(listed.thread_id, listed.record)
+            thread = read_record(listed.thread_id, listed.record)
         except DamagedDataError:
             at = listed.updated_at if type(listed.updated_at) is float else 0.0
             return ThreadRow(str(listed.thread_id), None, status, (), "", at, "", damaged=True)

@@ -18,7 +18,7 @@ from pausepoint.storage.compact.large import LargeValues
 from pausepoint.storage.compact.lists import KnownList
 from pausepoint.storage.compact.log import log_entry
 from pausepoint.storage.compact.ropes import INLINE, Stored, ranges
-from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, damaged, pack
+from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, pack
 from pausepoint.storage.errors import unstorable, unstorable_key
 
 if TYPE_CHECKING:
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
 _KEYFRAME: Final = 32
 """Steps between keyframes, plus one for each channel and node: so their cost a step is fixed."""
+
+_AT_REST: Final = 8
+"""Where a thread comes to rest it is read most, so a step there pays for this many entries."""
 
 _METADATA: Final = "\0metadata"
 _NONE: Final = encode(None)
@@ -63,12 +66,14 @@ class CompactLane(Lane):
         if session.is_new:
             return None
         chain = Chain(session.backend, claim.thread_id, claim.key)
-        found = chain.find(self._ns, checkpoint_id)
+        if self._ns or checkpoint_id:
+            found = chain.find(self._ns, checkpoint_id)
+        else:
+            head = session.backend.head(claim.thread_id) if claim.commits else session.head
+            recorded = session.thread.checkpoint_id if session.thread else ""
+            found = head and chain.at_head(head, recorded)
         if not found:
             return None
-        recorded = session.thread.checkpoint_id if session.thread else ""
-        if not self._ns and not checkpoint_id and found[1] < recorded:
-            raise damaged(f"Checkpoint {recorded}")
         frame = chain.frame(found)
         saved = chain.checkpoint(found, frame)
         self._start(found[1], found[2].depth, frame.channels)
@@ -81,9 +86,10 @@ class CompactLane(Lane):
                 self._large.stored[channel] = Stored(data, len(data), ref)
                 if type(value) is list:
                     self._large.lists[channel] = KnownList(value, len(data))
-                for last, _, _ in list(ranges([ref]))[-1:]:
-                    for _, start, size in session.backend.piece_sizes(claim.key, last):
-                        session.strands.adopt(self._ns, last, start + size - SEAL_SIZE)
+                for last in list(ranges([ref]))[-1:]:
+                    for strand, start, size in session.backend.piece_sizes(claim.key, last[0]):
+                        end = start + size - SEAL_SIZE
+                        session.strands.adopt(self._ns, strand, end, chain.pieces(*last))
         session.recent.update(self._large.stored)
         return saved
 
@@ -113,8 +119,9 @@ class CompactLane(Lane):
             metadata = self._metadata_ref
             if step.metadata is not self._metadata:
                 metadata = self._encode_metadata(step.metadata)
+            entries = len(held) + len(step.seen)
             whole = self._id is None or (
-                depth > _KEYFRAME and depth > _KEYFRAME + len(held) + len(step.seen)
+                depth > entries // _AT_REST if step.may_rest else depth > _KEYFRAME + entries
             )
             if whole:
                 depth = 0
@@ -135,7 +142,8 @@ class CompactLane(Lane):
                 step.notes,
             )
             ns = self._ns
-            changes: list[Change] = [("checkpoint", (ns, step.id, pack(ns + step.id, fields)))]
+            row = pack(ns + step.id, fields, large.added)
+            changes: list[Change] = [("checkpoint", (ns, step.id, row))]
             if decision:
                 changes.append(log_entry(decision, self._edits(edited, delta)))
         except (UnstorableValueError, TypeError) as error:
@@ -186,13 +194,12 @@ class CompactLane(Lane):
                     ref = large.store_input(ref, step) if is_input else large.store(channel, ref)
                 delta[channel] = ref, versions.get(channel)
             for key, node, writes in step.results:
-                refs = []
+                refs: list[tuple[str, Ref | None]] = []
                 for channel, value in writes:
                     if value is values.get(channel, MISSING) and channel in delta:
-                        ref = None
-                    elif len(ref := encode(value)) > INLINE:
-                        ref = large.store_write(channel, ref)
-                    refs.append((channel, ref))
+                        refs.append((channel, None))
+                    else:
+                        refs.append((channel, large.store_write(channel, value)))
                 results.append((key, node, refs))
         except UnstorableValueError as error:
             raise unstorable_key(channel, error) from None

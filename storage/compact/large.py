@@ -8,9 +8,10 @@ from pausepoint.engine.checkpoint.session import Step
 from pausepoint.engine.constants import START
 from pausepoint.storage.codec import encode
 from pausepoint.storage.compact.backend import Change
-from pausepoint.storage.compact.lists import KnownList, list_body
-from pausepoint.storage.compact.ropes import INLINE, Stored, Strands, cut, respell
+from pausepoint.storage.compact.lists import KnownList, has_items, list_body, list_header
+from pausepoint.storage.compact.ropes import INLINE, Stored, cut, extend, respell, settle
 from pausepoint.storage.compact.rows import Ref, Segment
+from pausepoint.storage.compact.strands import Strands
 
 _BORROW: Final = 4096
 """New bytes of a value join its own strand, even if they are stored elsewhere, up to this many."""
@@ -32,11 +33,13 @@ class LargeValues:
         self.lists: dict[str, KnownList] = {}
         self.new: dict[str, Stored] = {}
         self.pieces: list[Change] = []
+        self.added = 0
+        """How many bytes the step adds to strands."""
         self._ns = ns
         self._strands = strands
         self._recent = recent
-        self._fresh: dict[str, tuple[Stored, int]] = {}
-        """Where to look for a channel's next write: its new bytes, and from which position."""
+        self._fresh: dict[str, tuple[Stored, int, list[Any] | None]] = {}
+        """Where to look for a channel's next write: its new bytes, from where, and their items."""
         self._ahead: dict[str, Stored] = {}
 
     def advance(self, changed: dict[str, Any]) -> tuple[list[Change], dict[str, Stored]]:
@@ -47,11 +50,12 @@ class LargeValues:
                 del self.stored[name]
                 self.lists.pop(name, None)
         self.stored.update(new)
-        self.pieces, self.new, self._fresh = [], {}, {}
+        self.pieces, self.new, self._fresh, self.added = [], {}, {}, 0
         return pieces, new
 
     def abandon(self) -> None:
-        self.pieces, self.new, self._fresh, self._ahead, self.lists = [], {}, {}, {}, {}
+        self.pieces, self.new, self._fresh, self.added = [], {}, {}, 0
+        self._ahead, self.lists = {}, {}
 
     def store(self, name: str, data: bytes, keys: Any = ()) -> Ref:
         """Store a value. `keys` names other values that it may contain."""
@@ -63,9 +67,9 @@ class LargeValues:
         rope = self._borrowed(rope, name, keys, _BORROW if len(rope) > 1 else INLINE)
         # A structure often grows just before its last few fields. Those stay out of the strand.
         spare = 32 if len(rope) > 1 and data[0] in _STRUCTURE else 0
-        stored = self._strands.settle(self._ns, Stored(data, len(data), rope), self.pieces, spare)
+        stored = settle(Stored(data, len(data), rope), self._append, spare)
         self.new[name] = stored
-        self._fresh[name] = stored, 0
+        self._fresh[name] = stored, 0, None
         return stored.rope
 
     def store_input(self, data: bytes, step: Step) -> Ref:
@@ -79,8 +83,9 @@ class LargeValues:
             if known and type(items) is list and known.takes_as_is(items):
                 tail = list_body(items)
                 if len(tail) > INLINE and (at := data.find(tail)) >= 0:
-                    ahead = self._ahead[key] = self._after(self.stored[key], tail)
-                    rope = [data[:at], *ahead.rope, data[at + len(tail) :]]
+                    placed = self._append(self.stored[key].rope[-1], tail)
+                    self._ahead[key] = Stored(tail, len(tail), [placed])
+                    rope: list[Segment] = [data[:at], placed, data[at + len(tail) :]]
                     self.new[START] = self._settle(Stored(data, len(data), rope))
                     return self.new[START].rope
         return self.store(START, data, given)
@@ -103,36 +108,44 @@ class LargeValues:
             if name in self.new:
                 self.lists[name] = KnownList(value, len(data))
             return ref
-        stored, tail = moved
+        stored, tail, added = moved
+        rope, end = stored.rope, None
         if ahead and ahead.bytes() == tail:
-            stored.rope[-1:] = ahead.rope
+            rope += ahead.rope
         elif len(tail) >= _BORROW:
-            stored.rope[-1:] = self._borrowed([tail], name, (), _BORROW)
-        self.new[name] = self._settle(stored)
-        end = cut(stored.rope, stored.size - len(tail), stored.size)
-        self._fresh[name] = Stored(tail, len(tail), end), 0
+            rope += self._borrowed([tail], name, (), _BORROW)
+        elif not (end := extend(rope, tail, self._append)):
+            rope.append(tail)
+        self.new[name] = stored if end else self._settle(stored)
+        placed = [end] if end else cut(stored.rope, stored.size - len(tail), stored.size)
+        self._fresh[name] = Stored(tail, len(tail), placed), 0, added
         return stored.rope
 
-    def store_write(self, name: str, data: bytes) -> Ref:
-        """Spell a large write with the bytes that it left in its channel."""
+    def store_write(self, name: str, value: Any) -> Ref:
+        """Store what a node wrote: if it is large, as the bytes that it left in its channel."""
+        base, position, added = self._fresh.get(name, (None, 0, None))
+        if base and added and base.size > INLINE and has_items(value, added):
+            return [list_header(len(added)), *base.rope]
+        if len(data := encode(value)) <= INLINE:
+            return data
         rope: list[Segment] = [data]
-        if name in self._fresh:
-            base, position = self._fresh.pop(name)
+        if base:
+            del self._fresh[name]
             # A written list has a header of up to 5 bytes, which the channel does not repeat.
             at = base.bytes().find(memoryview(data)[5:], position)
             if at >= 0:
-                self._fresh[name] = base, at + len(data) - 5
+                self._fresh[name] = base, at + len(data) - 5, None
                 return [data[:5], *cut(base.rope, at, at + len(data) - 5)]
             # The reducer changed the write. Searching for every later write too would be slow.
             rope = respell(data, base)
         return self._settle(Stored(data, len(data), rope)).rope
 
     def _settle(self, stored: Stored) -> Stored:
-        return self._strands.settle(self._ns, stored, self.pieces)
+        return settle(stored, self._append)
 
-    def _after(self, value: Stored, tail: bytes) -> Stored:
-        segment = self._strands.append(self._ns, value.rope[-1], tail, self.pieces)
-        return Stored(tail, len(tail), [segment])
+    def _append(self, after: Segment, data: bytes) -> list[int]:
+        self.added += len(data)
+        return self._strands.append(self._ns, after, data, self.pieces)
 
     def _borrowed(self, rope: list[Segment], name: str, keys: Any, least: int) -> list[Segment]:
         """Look for long literals in the input, in other graphs' `name`, and in `keys`."""

@@ -14,7 +14,7 @@ from pausepoint.storage.compact.ropes import Stored, cut
 _IMMUTABLE: Final = frozenset({str, bytes, int, float, bool, type(None)})
 
 
-def _header(count: int) -> bytes:
+def list_header(count: int) -> bytes:
     """How msgpack starts a list."""
     if count < 16:
         return (0x90 + count).to_bytes()
@@ -22,7 +22,12 @@ def _header(count: int) -> bytes:
 
 
 def list_body(items: list[Any]) -> bytes:
-    return encode(items)[len(_header(len(items))) :]
+    return encode(items)[len(list_header(len(items))) :]
+
+
+def has_items(value: Any, items: list[Any]) -> bool:
+    """Whether a value is a list of these very objects."""
+    return type(value) is list and len(value) == len(items) and all(map(is_, value, items))
 
 
 def _written(results: list[TaskResult]) -> set[int]:
@@ -51,7 +56,7 @@ class KnownList:
         self.items = items.copy()
         self.ids = set(map(id, items))
         self.counts = [0, len(items)]
-        self.sizes = [0, size - len(_header(len(items)))]
+        self.sizes = [0, size - len(list_header(len(items)))]
 
     def takes_as_is(self, items: list[Any]) -> bool:
         """Whether these look like the list's own plain items, which no reducer has converted."""
@@ -60,11 +65,11 @@ class KnownList:
 
     def advance(
         self, stored: Stored, channel: str, value: list[Any], results: list[TaskResult]
-    ) -> tuple[Stored, bytes] | None:
-        """Move to `value`. Returns its bytes and their new end, or None if it must be encoded."""
+    ) -> tuple[Stored, bytes, list[Any]] | None:
+        """Move to `value`. Returns its bytes, their new end and its items; or None if unknown."""
         items, counts, sizes = self.items, self.counts, self.sizes
         count, written = len(items), _written(results)
-        old_header = len(_header(count))
+        old_header = len(list_header(count))
         if self.ids.isdisjoint(written) and self._only_grew(channel, value, results):
             same = count
         else:
@@ -94,7 +99,7 @@ class KnownList:
         self.ids.update(map(id, added))
         counts.append(len(value))
         sizes.append(sizes[-1] + len(tail))
-        return stored.grown(_header(len(value)), old_header, tail), tail
+        return stored.grown(list_header(len(value)), old_header, tail), tail, added
 
     def _only_grew(self, channel: str, value: list[Any], results: list[TaskResult]) -> bool:
         """Whether the old items all stand where they stood. If so, take the new ones in."""

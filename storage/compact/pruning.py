@@ -26,7 +26,7 @@ from pausepoint.storage.compact.session import CompactSession, find_entry
 def _logged(entry: Entry, action: Action, reviewer: str | None, note: str | None = None) -> Change:
     revision = checkpoint_id = ""
     with suppress(DamagedDataError):  # Deleting is the way to be rid of a damaged thread.
-        thread, _ = read_record(entry.thread_id, entry.record)
+        thread = read_record(entry.thread_id, entry.record)
         revision, checkpoint_id = thread.revision, thread.checkpoint_id
     who, now = reviewer or login_name(), time.time()
     return log_entry(
@@ -50,7 +50,7 @@ def delete_thread(
         raise UnknownThreadError(f"There is no thread {thread_id!r}. Nothing was deleted.")
     session = CompactSession(backend, records, thread_id)
     try:
-        entry = session.entry
+        entry = session.head.entry
         if expect is not None and not (
             entry.record and expect == records.read(entry, "crashed").revision
         ):
@@ -102,7 +102,7 @@ def prune(
         session = None
         try:
             session = None if dry_run else CompactSession(backend, records, thread_id)
-            entry = session.entry if session else backend.entry(thread_id)
+            entry = session.head.entry if session else backend.entry(thread_id)
             # One that was run again since it was chosen is no longer old, or no longer finished.
             if entry and entry.record == record:
                 count, changes = plan(entry)

@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from hashlib import blake2b
+from typing import Any
 
 from pausepoint.engine.checkpoint.threads import Shape, Status, Thread
-from pausepoint.storage.codec import decode, encode
+from pausepoint.storage.codec import decode, encode, encode_plain
 from pausepoint.storage.compact.backend import Backend, Change, Entry, node_list, plain_text
 from pausepoint.storage.compact.rows import Row, pack, unpack
-from pausepoint.storage.threads import at_head, searchable, thread_fields, thread_from
+from pausepoint.storage.threads import (
+    at_head,
+    checkpoint_of,
+    searchable,
+    thread_fields,
+    thread_from,
+)
 
 _CACHED = 64
 
 
-def read_record(thread_id: str, record: object) -> tuple[Thread, bytes | None]:
-    """A record without its shape, and the shape's digest."""
+def _fields(thread_id: str, record: object) -> tuple[list[Any], bytes | None]:
     fields, digest = unpack(thread_id, record, f"The record of thread {thread_id!r}")
-    return thread_from(decode(fields)), digest
+    return decode(fields), digest
+
+
+def read_record(thread_id: str, record: object) -> Thread:
+    """A record without its shape."""
+    return thread_from(_fields(thread_id, record)[0])
+
+
+def recorded_head(entry: Entry) -> str:
+    """The id of the checkpoint that a thread's record names, if it has one."""
+    return checkpoint_of(_fields(entry.thread_id, entry.record)[0]) if entry.record else ""
 
 
 class Records:
@@ -28,9 +43,8 @@ class Records:
 
     def read(self, entry: Entry, status: Status) -> Thread:
         """The whole record. `status` is what to call it if it was stored as `running`."""
-        thread, digest = read_record(entry.thread_id, entry.record)
-        if digest:
-            thread = replace(thread, shape=self._shape(digest))
+        fields, digest = _fields(entry.thread_id, entry.record)
+        thread = thread_from(fields, self._shape(digest) if digest else None)
         if thread.status != "running":
             return thread
         rows = self._backend.checkpoints(entry.key, "", None, 1)
@@ -67,6 +81,6 @@ class Records:
             thread.graph and plain_text(thread.graph),
             node_list(*dict.fromkeys(thread.next)),
             plain_text(searchable(thread.thread_id, thread.summary)),
-            pack(thread.thread_id, (encode(thread_fields(thread)), digest)),
+            pack(thread.thread_id, (encode_plain(thread_fields(thread)), digest)),
         )
         return [*changes, ("thread", columns)]

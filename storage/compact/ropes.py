@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import os
-from _thread import allocate_lock
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final
 
-from pausepoint.storage.compact.backend import Change
-from pausepoint.storage.compact.rows import Ref, Segment, seal
+from pausepoint.storage.compact.rows import Ref, Segment
 
 INLINE: Final = 200
 """A value of up to this many bytes stays in its checkpoint's row."""
@@ -16,8 +13,6 @@ INLINE: Final = 200
 _LITERAL: Final = 64
 _SEGMENTS: Final = 24
 _MATCHES: Final = 8
-_PIECE: Final = 2**20
-_SMALL_PIECE: Final = 784
 
 
 class Stored:
@@ -31,8 +26,15 @@ class Stored:
         self.rope = rope
 
     def grown(self, header: bytes, old_header: int, tail: bytes) -> Stored:
-        """These bytes with a new header and a tail. The old bytes are not copied until read."""
-        rope = [header, *cut(self.rope, old_header, self.size), tail]
+        """These bytes with a new header and a tail, which the rope does not spell yet.
+
+        The old bytes are not copied until they are read.
+        """
+        rope = self.rope.copy()
+        if isinstance(rope[0], bytes) and len(rope[0]) == old_header:
+            rope[0] = header
+        else:
+            rope = [header, *cut(rope, old_header, self.size)]
         size = len(header) + self.size - old_header + len(tail)
         return Stored((header, old_header, self._bytes, tail), size, rope)
 
@@ -139,46 +141,30 @@ def _joined(rope: list[Segment]) -> list[Segment]:
     return joined
 
 
-class Strands:
-    """Where the strands of a claimed thread end. Only one namespace may extend each."""
+def settle(stored: Stored, append: Callable[[Segment, bytes], list[int]], spare: int = 0) -> Stored:
+    """Move a rope's long literals, but for its last `spare` bytes, into strands."""
+    rope = _joined(stored.rope)
+    if len(rope) > _SEGMENTS:
+        rope = _merged(rope, stored.bytes())
+    if spare and isinstance(last := rope[-1], bytes):
+        rope[-1:] = last[:-spare], last[-spare:]
+    for index, segment in enumerate(rope):
+        if isinstance(segment, bytes) and len(segment) > _LITERAL:
+            rope[index] = append(rope[index - 1] if index else b"", segment)
+    stored.rope = _joined(rope)
+    return stored
 
-    def __init__(self) -> None:
-        self._ends: dict[int, tuple[str, int]] = {}
-        self._next = 0
-        self._lock = allocate_lock()
 
-    def adopt(self, ns: str, strand: int, end: int) -> None:
-        self._ends.setdefault(strand, (ns, end))
-
-    def settle(self, ns: str, stored: Stored, changes: list[Change], spare: int = 0) -> Stored:
-        """Move a rope's long literals, but for its last `spare` bytes, into strands."""
-        rope = _joined(stored.rope)
-        if len(rope) > _SEGMENTS:
-            rope = _merged(rope, stored.bytes())
-        if spare and isinstance(last := rope[-1], bytes):
-            rope[-1:] = last[:-spare], last[-spare:]
-        for index, segment in enumerate(rope):
-            if isinstance(segment, bytes) and len(segment) > _LITERAL:
-                rope[index] = self.append(ns, rope[index - 1] if index else b"", segment, changes)
-        stored.rope = _joined(rope)
-        return stored
-
-    def append(self, ns: str, after: Segment, data: bytes, changes: list[Change]) -> list[int]:
-        """Store bytes right behind a segment if its strand ends there, or else in a new strand."""
-        with self._lock:
-            if isinstance(after, list) and self._ends.get(after[0]) == (ns, after[2]):
-                strand, _, start = after
-            else:
-                # A random start spares asking the database which numbers are taken.
-                strand = self._next = (self._next or int.from_bytes(os.urandom(8)) >> 2) + 1
-                start = 0
-            self._ends[strand] = ns, start + len(data)
-        # Rows of a few thousand bytes would leave up to half of each database page empty.
-        size = _SMALL_PIECE if 1000 < len(data) < 8192 else _PIECE
-        for done in range(0, len(data), size):
-            piece = seal(f"{strand}+{start + done}", data[done : done + size])
-            changes.append(("piece", (strand, start + done, piece)))
-        return [strand, start, start + len(data)]
+def extend(rope: list[Segment], tail: bytes, append: Callable[[Segment, bytes], list[int]]) -> Any:
+    """Store a long tail behind a settled rope, and return its range. None leaves it to `settle`."""
+    if len(tail) <= _LITERAL or len(rope) >= _SEGMENTS or isinstance(last := rope[-1], bytes):
+        return None
+    added = append(last, tail)
+    if added[0] == last[0]:
+        rope[-1] = [last[0], last[1], added[2]]
+    else:
+        rope.append(added)
+    return added
 
 
 def _merged(rope: list[Segment], data: bytes) -> list[Segment]:

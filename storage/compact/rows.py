@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from typing import Any, Final, NamedTuple, TypeAlias
-from zlib import DEFLATED, compressobj, crc32, decompressobj
 
 from ormsgpack import OPT_NON_STR_KEYS, packb, unpackb
+
+# The same results as `zlib`, whose checksum would be a third of reading a long thread.
+from zlib_ng.zlib_ng import DEFLATED, compressobj, crc32, decompressobj
 
 from pausepoint.engine.checkpoint.records import HistoryEntry, Source
 from pausepoint.engine.constants import is_internal
@@ -38,27 +40,29 @@ def seal(name: str, data: bytes) -> bytes:
     return data + crc32(data, crc32(name.encode())).to_bytes(SEAL_SIZE)
 
 
-def unseal(name: str, sealed: object, what: str) -> bytes:
+def unseal(name: str, sealed: object, what: str) -> memoryview:
     if type(sealed) is bytes and len(sealed) > SEAL_SIZE:
-        data = sealed[:-SEAL_SIZE]
-        if crc32(data, crc32(name.encode())) == int.from_bytes(sealed[-SEAL_SIZE:]):
+        data = memoryview(sealed)[:-SEAL_SIZE]
+        if sealed.endswith(crc32(data, crc32(name.encode())).to_bytes(SEAL_SIZE)):
             return data
     raise damaged(what)
 
 
-def pack(name: str, fields: object) -> bytes:
-    return seal(name, packb(fields, option=OPT_NON_STR_KEYS))
+def pack(name: str, fields: object, beside: int = 0) -> bytes:
+    """Seal fields. A `Row` that is stored `beside` less than twice its size in text is deflated.
+
+    That halves it, which keeps a conversation of short messages small. Beside long ones it would
+    take a tenth of the step's time, and save little.
+    """
+    data = packb(fields, option=OPT_NON_STR_KEYS)
+    if beside and beside < 2 * len(data):
+        deflater = compressobj(1, DEFLATED, _WINDOW, 2, zdict=_COMMON + name.encode())
+        data = _DEFLATED + deflater.compress(data) + deflater.flush()
+    return seal(name, data)
 
 
 def unpack(name: str, sealed: object, what: str) -> Any:
     return unpackb(unseal(name, sealed, what), option=OPT_NON_STR_KEYS)
-
-
-def squeeze(ns: str, checkpoint_id: str, row: Row) -> bytes:
-    """`pack` a row at half the size. A run does not, since it would add a sixth to each step."""
-    name, data = ns + checkpoint_id, packb(tuple(row), option=OPT_NON_STR_KEYS)
-    deflater = compressobj(1, DEFLATED, _WINDOW, 2, zdict=_COMMON + name.encode())
-    return seal(name, _DEFLATED + deflater.compress(data) + deflater.flush())
 
 
 class Row(NamedTuple):
@@ -88,8 +92,8 @@ class Row(NamedTuple):
     @classmethod
     def read(cls, ns: str, checkpoint_id: str, sealed: object) -> Row:
         name = f"{ns}{checkpoint_id}"
-        data = unseal(name, sealed, f"Checkpoint {checkpoint_id}")
-        if data.startswith(_DEFLATED):
+        data: bytes | memoryview = unseal(name, sealed, f"Checkpoint {checkpoint_id}")
+        if data[0] == _DEFLATED[0]:
             data = decompressobj(_WINDOW, _COMMON + name.encode()).decompress(data[1:])
         return cls._make(unpackb(data, option=OPT_NON_STR_KEYS))
 

@@ -30,12 +30,12 @@ from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import DamagedDataError, StorageError, UnsupportedFeatureError
 from pausepoint.storage.base import BaseCheckpointSaver
 from pausepoint.storage.compact import pruning
-from pausepoint.storage.compact.backend import Backend, plain_text
+from pausepoint.storage.compact.backend import Backend, is_plain_text
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.inbox import Inbox
 from pausepoint.storage.compact.log import read_entry
-from pausepoint.storage.compact.records import Records, read_record
-from pausepoint.storage.compact.rows import Row, damaged
+from pausepoint.storage.compact.records import Records, recorded_head
+from pausepoint.storage.compact.rows import Row
 from pausepoint.storage.compact.session import CompactSession, find_entry, is_thread_id
 from pausepoint.storage.errors import no_checkpoint, no_database
 from pausepoint.storage.lineage import address, has_metadata, history_entry
@@ -85,18 +85,18 @@ class CompactSaver(BaseCheckpointSaver):
 
     def _read(self, config: Config, build: bool, again: bool = False) -> CheckpointTuple | None:
         thread_id, ns, checkpoint_id = address(config)
-        entry = find_entry(self._backend, thread_id)
-        if entry is None or plain_text(f"{ns}{checkpoint_id}") != f"{ns}{checkpoint_id}":
+        if not is_thread_id(thread_id) or not is_plain_text(f"{ns}{checkpoint_id}"):
             return None
-        chain = Chain(self._backend, thread_id, entry.key, build)
         try:
-            if not (found := chain.find(ns, checkpoint_id)):
+            if ns or checkpoint_id:
+                chain = self._chain(thread_id, build)
+                found = chain and chain.find(ns, checkpoint_id)
+            elif head := self._backend.head(thread_id):
+                chain = Chain(self._backend, thread_id, head.entry.key, build)
+                found = chain.at_head(head, recorded_head(head.entry))
+            else:
                 return None
-            if not ns and not checkpoint_id and entry.record:
-                recorded = read_record(thread_id, entry.record)[0].checkpoint_id
-                if found[1] < recorded:
-                    raise damaged(f"Checkpoint {recorded}")
-            return chain.checkpoint(found, chain.frame(found))
+            return chain.checkpoint(found, chain.frame(found)) if chain and found else None
         except DamagedDataError:
             if again:
                 self._damaged.add(thread_id)
@@ -116,7 +116,7 @@ class CompactSaver(BaseCheckpointSaver):
     def inspect_results(self, config: Config) -> builtins.list[TaskResult]:
         thread_id, ns, checkpoint_id = address(config)
         chain = self._chain(thread_id, build=False)
-        found = chain.find(ns, checkpoint_id, ahead=0) if chain else None
+        found = chain.find(ns, checkpoint_id) if chain else None
         return chain.results(found[2]) if chain and found else []
 
     def list(
@@ -145,7 +145,11 @@ class CompactSaver(BaseCheckpointSaver):
             if saved and (not below or saved.id < below) and has_metadata(saved.metadata, wanted):
                 yield saved
         elif chain := self._chain(thread_id):
-            yield from chain.history(config["configurable"].get("checkpoint_ns"), below, wanted)
+            try:
+                yield from chain.history(config["configurable"].get("checkpoint_ns"), below, wanted)
+            except DamagedDataError:
+                self._damaged.add(thread_id)
+                raise
 
     def read_history(
         self,
@@ -220,8 +224,8 @@ class CompactSaver(BaseCheckpointSaver):
     def claim(self, thread_id: str) -> CompactSession:
         session = CompactSession(self._backend, self._records, thread_id)
         try:
-            if session.entry.record is not None:
-                session.thread = self._records.read(session.entry, "crashed")
+            if session.head.entry.record is not None:
+                session.thread = self._records.read(session.head.entry, "crashed")
         except BaseException:
             session.release()
             raise

@@ -11,19 +11,20 @@ from typing import Final
 from pausepoint.engine.checkpoint.session import Session
 from pausepoint.engine.checkpoint.threads import Decision, Thread
 from pausepoint.engine.errors import PausepointError, StorageError
-from pausepoint.storage.compact.backend import Backend, Change, Claim, Entry, plain_text
+from pausepoint.storage.compact.backend import Backend, Change, Claim, Entry, is_plain_text
 from pausepoint.storage.compact.copies import copy_past
 from pausepoint.storage.compact.lane import CompactLane, Part, loose
 from pausepoint.storage.compact.log import log_entry
 from pausepoint.storage.compact.records import Records
-from pausepoint.storage.compact.ropes import Stored, Strands
+from pausepoint.storage.compact.ropes import Stored
+from pausepoint.storage.compact.strands import Strands
 from pausepoint.storage.errors import busy, claim_lost, no_checkpoint
 
 MAX_THREAD_ID: Final = 500
 
 
 def is_thread_id(thread_id: str) -> bool:
-    return len(thread_id) <= MAX_THREAD_ID and plain_text(thread_id) == thread_id
+    return len(thread_id) <= MAX_THREAD_ID and is_plain_text(thread_id)
 
 
 def find_entry(backend: Backend, thread_id: str) -> Entry | None:
@@ -51,18 +52,19 @@ class CompactSession(Session):
         try:
             # Read again: the last holder may have committed once more before it let go.
             taken = backend.take(thread_id, seen.token if seen else None, token)
-            entry = backend.entry(thread_id) if taken else None
-            if entry is None or entry.token != token:
+            head = backend.head(thread_id) if taken else None
+            if head is None or head.entry.token != token:
                 raise busy(thread_id)
         except BaseException:
             backend.let_go(token)
             raise
         self.backend = backend
-        self.entry = entry
-        self.claim = Claim(thread_id, entry.key, token)
+        self.head = head
+        """As it was claimed, and as it stays until the first commit."""
+        self.claim = Claim(thread_id, head.entry.key, token)
         self.thread = None
         self.is_new = seen is None
-        self.strands = Strands()
+        self.strands = Strands(backend.regrows)
         self.recent: dict[str, Stored] = {}
         """The last committed large value of each name, which any lane may refer to."""
         self._records = records

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import replace
 from functools import lru_cache
 from math import inf
 from typing import Final
@@ -83,7 +82,7 @@ class LangGraphReader(Reader):
             return None
         thread = standing.thread()
         first = self.source.first_id(thread_id)
-        return replace(thread, created_at=time_of(first)) if first else thread
+        return thread._replace(created_at=time_of(first)) if first else thread
 
     def standing(
         self, thread_id: str, record: Thread | None, graph: KnownGraph | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.tasks import Question
@@ -95,7 +95,7 @@ class Standing:
             settings=settings,
             shape=graph.shape if graph else None,
         )
-        return replace(thread, summary=self._summary(thread))
+        return thread._replace(summary=self._summary(thread))
 
     def _by_checkpoints(self) -> tuple[Status, Gate | None, Failure | None]:
         root = self.root

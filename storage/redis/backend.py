@@ -28,7 +28,6 @@ from pausepoint.storage.compact.backend import (
     node_list,
     plain_text,
 )
-from pausepoint.storage.compact.rows import SEAL_SIZE
 from pausepoint.storage.errors import (
     claim_lost,
     closed,
@@ -66,12 +65,14 @@ def _words(change: Change) -> list[Any]:
         return ["remove", _name("c", *fields), "remove", _name("a", *reversed(fields))]
     if kind == "piece":
         return ["set", _piece(*fields[:2]), fields[2]]
-    if kind == "drop_piece":
-        return ["remove", _piece(*fields)]
+    if kind == "drop_pieces":
+        strand, start, stop = fields
+        return ["remove_range", _piece(strand, start), _piece(strand, stop), ""]
     if kind == "write":
         return ["set", _name("w", *fields[:3]), b"%d%b" % fields[3:]]
     if kind in ("drop_transient", "drop_writes"):
-        return ["remove_under", _name("w", *fields, ""), "1" if kind == "drop_transient" else ""]
+        under = _name("w", *fields, "")
+        return ["remove_range", under, under + _LAST, "1" if kind == "drop_transient" else ""]
     if kind == "thread":
         status, at, graph, *rest = fields
         return [kind, status, at, "" if graph is None else f"={graph}", *rest]
@@ -245,11 +246,7 @@ class RedisBackend(Backend):
         return found
 
     def pieces(self, key: int, strand: int, start: int, stop: int) -> list[tuple[int, bytes]]:
-        rows = self._range(
-            key, b"[" + _piece(strand, 0), b"[" + _piece(strand, start), 1, back=True
-        )
-        if rows and int(rows[0][0][17:], 16) + len(rows[0][1]) - SEAL_SIZE < stop:
-            rows += self._range(key, b"(" + _piece(strand, start), b"(" + _piece(strand, stop))
+        rows = self._run(scripts.PIECES, key, *(_piece(strand, at) for at in (0, start, stop)))
         return [(int(name[17:], 16), data) for name, data in rows]
 
     def piece_sizes(self, key: int, strand: int | None = None) -> list[tuple[int, int, int]]:

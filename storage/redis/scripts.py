@@ -69,9 +69,9 @@ while at < #ARGV do
         redis.call('ZADD', index, 0, name)
     elseif kind == 'remove' then
         remove(arg())
-    elseif kind == 'remove_under' then
-        local prefix, mark = arg(), arg()
-        local names = redis.call('ZRANGEBYLEX', index, '[' .. prefix, '(' .. prefix .. '\\255')
+    elseif kind == 'remove_range' then
+        local low, high, mark = arg(), arg(), arg()
+        local names = redis.call('ZRANGEBYLEX', index, '[' .. low, '(' .. high)
         for _, name in ipairs(names) do
             if mark == '' or redis.call('HGET', data, name):sub(1, 1) == mark then remove(name) end
         end
@@ -110,6 +110,19 @@ end
 return found
 """
 """Key, ZRANGEBYLEX or its reverse, its two ends, a limit, and HGET or HSTRLEN."""
+
+PIECES: Final = f"""#!lua flags=no-writes
+local key, zero, start, stop = unpack(ARGV)
+local index, found = '{PREFIX}index:' .. key, {{}}
+local first = redis.call('ZREVRANGEBYLEX', index, '[' .. start, '[' .. zero, 'LIMIT', 0, 1)[1]
+if not first then return found end
+for _, name in ipairs(redis.call('ZRANGEBYLEX', index, '[' .. first, '(' .. stop)) do
+    found[#found + 1] = {{name, redis.call('HGET', '{PREFIX}data:' .. key, name)}}
+end
+return found
+"""
+"""Key, and the names of a strand's start and of a range's ends. A run may join pieces at any time,
+so they are read in one go."""
 
 FILTER: Final = f"""#!lua flags=no-writes
 local status, first, last, graph, node, text = unpack(ARGV)

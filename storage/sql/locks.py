@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 class _Open(NamedTuple):
     descriptor: int
+    database: str
     tokens: set[int]
 
 
@@ -53,7 +54,7 @@ def hold(database: str, token: int) -> None:
         while (identity := _identity(path)) is None:
             _create(path, database)
         if identity not in _files:
-            _files[identity] = _Open(os.open(path, os.O_RDWR), set())
+            _files[identity] = _Open(os.open(path, os.O_RDWR), database, set())
         _files[identity].tokens.add(token)
         _file_of[token] = identity
         try:
@@ -68,13 +69,19 @@ def let_go(token: int) -> None:
 
     with _guard, suppress(OSError):
         if identity := _file_of.pop(token, None):
-            descriptor, tokens = _files[identity]
+            descriptor, _, tokens = _files[identity]
             tokens.remove(token)
-            if tokens:
-                fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, token)
-            else:
+            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, token)
+
+
+def close(database: str) -> None:
+    """Close a database's side file, unless this process holds a claim there."""
+    with _guard:
+        for identity, opened in [*_files.items()]:
+            # The collector may have come by, and closed it for another saver.
+            if opened.database == database and not opened.tokens and _files.get(identity) is opened:
                 del _files[identity]
-                os.close(descriptor)
+                os.close(opened.descriptor)
 
 
 def dead(database: str, tokens: Collection[int]) -> set[int]:
@@ -110,8 +117,8 @@ def _forget() -> None:
     """A child process inherits descriptors, but no locks."""
     global _guard
     _guard = RLock()
-    for descriptor, _ in _files.values():
-        os.close(descriptor)
+    for opened in _files.values():
+        os.close(opened.descriptor)
     _files.clear()
     _file_of.clear()
 

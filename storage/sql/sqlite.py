@@ -66,6 +66,7 @@ class SqliteBackend(SqlBackend):
     """One connection, which threads take in turn and nobody holds while waiting."""
 
     _FIND = "instr"
+    regrows = True
 
     def __init__(self, location: str, read_only: bool, timeout: float) -> None:
         self.location = location
@@ -151,9 +152,11 @@ class SqliteBackend(SqlBackend):
         with self._lock:
             self._closed = True
             self._disconnect()
+        if self._path:
+            locks.close(self._path)
 
     def __del__(self) -> None:
-        self._disconnect()
+        self.close()
 
     def _select(self, sql: str, *parameters: Any) -> list[Any]:
         return self._patiently(self._fetch, sql, parameters)
@@ -189,6 +192,8 @@ class SqliteBackend(SqlBackend):
             self._held.discard(token)
         else:
             locks.let_go(token)
+            if self._closed:
+                locks.close(self._path)
 
     def dead(self, tokens: Collection[int]) -> set[int]:
         if self._path is None or not tokens:

@@ -11,6 +11,7 @@ from pausepoint.storage.compact.backend import (
     Backend,
     Bound,
     Entry,
+    Head,
     Kind,
     Listed,
     node_list,
@@ -43,6 +44,9 @@ SCHEMA: Final = (
 CHANGES: Final[dict[Kind, tuple[str, ...]]] = {
     "checkpoint": ("INSERT INTO pausepoint_checkpoints VALUES (?1, ?2, ?3, ?4)",),
     "piece": ("INSERT INTO pausepoint_pieces VALUES (?1, ?2, ?3, ?4)",),
+    "regrow": (
+        "UPDATE pausepoint_pieces SET data = ?4 WHERE thread = ?1 AND strand = ?2 AND start = ?3",
+    ),
     "write": (
         """INSERT INTO pausepoint_writes VALUES (?1, ?2, ?3, ?4, ?5, ?6)
         ON CONFLICT (thread, ns, checkpoint, task)
@@ -65,8 +69,9 @@ CHANGES: Final[dict[Kind, tuple[str, ...]]] = {
     "drop_checkpoint": (
         "DELETE FROM pausepoint_checkpoints WHERE thread = ?1 AND ns = ?2 AND id = ?3",
     ),
-    "drop_piece": (
-        "DELETE FROM pausepoint_pieces WHERE thread = ?1 AND strand = ?2 AND start = ?3",
+    "drop_pieces": (
+        """DELETE FROM pausepoint_pieces
+        WHERE thread = ?1 AND strand = ?2 AND start >= ?3 AND start < ?4""",
     ),
     "drop_values": ("UPDATE pausepoint_decisions SET refs = NULL WHERE thread_id = ?2",),
     "drop_history": tuple(
@@ -80,6 +85,16 @@ _ALL: Final = 2**62
 _HEAD: Final = (
     "FROM pausepoint_checkpoints WHERE thread = t.key AND ns = '' ORDER BY id DESC LIMIT 1"
 )
+_WITH_HEAD: Final = f"""SELECT key, thread_id, token, status, record, c.id, c.data, EXISTS (
+        SELECT 1 FROM pausepoint_writes WHERE thread = t.key AND ns = '' AND checkpoint = c.id)
+    FROM pausepoint_threads AS t LEFT JOIN pausepoint_checkpoints AS c
+        ON c.thread = t.key AND c.ns = '' AND c.id = (SELECT id {_HEAD})
+    WHERE thread_id = ?1"""
+# Two statements, since one that names `status` writes its index even for the same value.
+_TAKE: Final = """UPDATE pausepoint_threads SET token = ?2
+    WHERE thread_id = ?1 AND token = ?3 AND COALESCE(status, '') <> 'running'"""
+_TAKE_CRASHED: Final = """UPDATE pausepoint_threads SET token = ?2, status = 'crashed'
+    WHERE thread_id = ?1 AND token = ?3 AND status = 'running'"""
 
 
 class SqlBackend(Backend):
@@ -101,6 +116,10 @@ class SqlBackend(Backend):
             thread_id,
         )
         return Entry(rows[0][0], thread_id, *rows[0][1:]) if rows else None
+
+    def head(self, thread_id: str) -> Head | None:
+        rows = self._select(_WITH_HEAD, thread_id)
+        return Head(Entry._make(rows[0][:5]), *rows[0][5:]) if rows else None
 
     def _matching(self, status: Status, query: ThreadQuery) -> tuple[str, list[Any]]:
         tests: list[tuple[str, str]] = [("status = ?", status)]
@@ -207,7 +226,5 @@ class SqlBackend(Backend):
             add = """INSERT INTO pausepoint_threads (thread_id, token) VALUES (?1, ?2)
                 ON CONFLICT DO NOTHING"""
             return self._update(add, thread_id, token) == 1
-        swap = """UPDATE pausepoint_threads
-            SET token = ?2, status = CASE status WHEN 'running' THEN 'crashed' ELSE status END
-            WHERE thread_id = ?1 AND token = ?3"""
-        return self._update(swap, thread_id, token, previous) == 1
+        swap = thread_id, token, previous
+        return bool(self._update(_TAKE, *swap) or self._update(_TAKE_CRASHED, *swap))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from pausepoint.console.desk.engines import Act
@@ -104,8 +103,8 @@ class Claim:
 
     def advance(self, checkpoint_id: str | None) -> None:
         """Raise if the claim is lost. The id tells this run's crash from the app's later runs."""
-        self._record = replace(
-            self._record, checkpoint_id=checkpoint_id or self._record.checkpoint_id
+        self._record = self._record._replace(
+            checkpoint_id=checkpoint_id or self._record.checkpoint_id
         )
         self._session.commit([self._session.prepare_thread(self._record)])
 
@@ -148,8 +147,7 @@ class Claim:
         }
 
     def _store(self, decision: Decision | None, **changes: Any) -> None:
-        self._record = replace(
-            self._record,
+        self._record = self._record._replace(
             serial=self._record.serial + 1,
             updated_at=time.time(),
             graph=self._graph.name,

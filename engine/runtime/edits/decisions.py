@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config
@@ -74,7 +73,7 @@ def set_breakpoints(
             thread.settings,
             thread.settings._replace(interrupt_before=before, interrupt_after=after),
         )
-        ledger.thread = replace(thread, settings=new)
+        ledger.thread = thread._replace(settings=new)
         # `crashed` is never stored: it is how `running` reads once nobody holds the thread.
         status = "running" if thread.status == "crashed" else thread.status
         record = ledger.record(

@@ -3,30 +3,44 @@ import random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pausepoint.storage.compact.ropes import Stored, Strands, respell
+from pausepoint.storage.compact.ropes import Stored, respell, settle
 from pausepoint.storage.compact.rows import SEAL_SIZE
+from pausepoint.storage.compact.strands import Strands
 
 
 class Heap:
     """Stores each value against the one before, and checks that its rope spells it."""
 
-    def __init__(self):
-        self.strands, self.bytes, self.last, self.longest = Strands(), {}, None, 0
+    def __init__(self, regrows=True):
+        self.strands, self.pieces, self.last, self.longest = Strands(regrows), {}, None, 0
+
+    def append(self, after, data):
+        changes = []
+        placed = self.strands.append("", after, data, changes)
+        for kind, (strand, start, last) in changes:
+            pieces = self.pieces.setdefault(strand, {})
+            if kind == "drop_pieces":
+                self.pieces[strand] = {at: pieces[at] for at in pieces if not start <= at < last}
+                continue
+            if kind == "regrow":
+                assert last.startswith(pieces.pop(start))
+            assert start == sum(map(len, pieces.values()))
+            pieces[start] = last[:-SEAL_SIZE]
+        return placed
 
     def store(self, data):
-        changes = []
         rope = respell(data, self.last) if self.last else [data]
-        self.last = self.strands.settle("", Stored(data, len(data), rope), changes)
-        for _, (strand, start, sealed) in changes:
-            assert len(self.bytes.setdefault(strand, b"")) == start
-            self.bytes[strand] += sealed[:-SEAL_SIZE]
-        parts = [s if type(s) is bytes else self.bytes[s[0]][s[1] : s[2]] for s in self.last.rope]
+        self.last = settle(Stored(data, len(data), rope), self.append)
+        parts = [s if type(s) is bytes else self.strand(s[0])[s[1] : s[2]] for s in self.last.rope]
         assert b"".join(parts) == data
         self.longest = max(self.longest, len(parts))
 
+    def strand(self, number):
+        return b"".join(self.pieces[number].values())
+
     @property
     def size(self):
-        return sum(map(len, self.bytes.values()))
+        return sum(len(self.strand(number)) for number in self.pieces)
 
 
 splices = st.tuples(st.floats(0, 1), st.integers(0, 900), st.integers(0, 900), st.booleans())
@@ -56,3 +70,17 @@ def test_replacing_the_last_item_again_and_again_keeps_the_rope_short():
         kept += noise.randbytes(200)
     assert heap.longest <= 24
     assert heap.size < 3 * 2000 * 200
+
+
+@given(
+    st.lists(st.sampled_from([65, 500, 3999, 4000, 4001, 9000, 200_000]), max_size=90),
+    st.booleans(),
+)
+def test_a_strand_keeps_its_bytes_however_its_pieces_are_joined(sizes, regrows):
+    heap, noise = Heap(regrows), random.Random(0)
+    whole = noise.randbytes(100)
+    placed = heap.append(b"", whole)
+    for size in sizes:
+        whole += (data := noise.randbytes(size))
+        placed = heap.append(placed, data)
+    assert heap.strand(placed[0]) == whole

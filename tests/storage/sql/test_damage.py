@@ -42,8 +42,6 @@ def damage(path, statement):
         "UPDATE pausepoint_pieces SET data = flip(data) WHERE thread = 1",
         "UPDATE pausepoint_writes SET data = flip(data) WHERE thread = 1",
         "DELETE FROM pausepoint_pieces WHERE thread = 1",
-        """DELETE FROM pausepoint_checkpoints WHERE id =
-        (SELECT id FROM pausepoint_checkpoints WHERE thread = 1 ORDER BY id LIMIT 1 OFFSET 1)""",
         """DELETE FROM pausepoint_checkpoints
         WHERE id = (SELECT max(id) FROM pausepoint_checkpoints WHERE thread = 1)""",
     ],
@@ -61,6 +59,16 @@ def test_a_damaged_thread_is_marked_and_can_be_deleted_and_the_rest_work(path, s
         assert graph.get_state(thread("good")).values["log"] == [text(0), text(1, 900), "edit"]
         saver.delete_thread("bad")
         assert [row.thread_id for row in saver.list_threads()] == ["good"]
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_missing_earlier_checkpoint_is_noticed_by_the_history(path, place):
+    older = f"FROM pausepoint_checkpoints WHERE thread = 1 ORDER BY id LIMIT 1 OFFSET {place}"
+    damage(path, f"DELETE FROM pausepoint_checkpoints WHERE id = (SELECT id {older})")
+    with SqliteSaver(path) as saver:
+        with pytest.raises(DamagedDataError):
+            list(asker(saver).get_state_history(thread("bad")))
+        assert [row.thread_id for row in saver.list_threads() if row.damaged] == ["bad"]
 
 
 def test_a_damaged_head_is_marked_before_anyone_opens_it(path):
