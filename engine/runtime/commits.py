@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING
 
-from pausepoint.engine.runtime.effects import Io
+from pausepoint.engine.checkpoint.session import Prepared
+from pausepoint.engine.errors import UnstorableValueError
+from pausepoint.engine.runtime.effects import Io, Steps
 
 if TYPE_CHECKING:
     from pausepoint.engine.runtime.run import Run
@@ -14,63 +17,60 @@ if TYPE_CHECKING:
 
 
 class SharedCommits:
-    """One worker at a time commits, for all that finished during the commit before.
+    """One worker at a time commits, and goes on until no result is left. Nobody waits for it."""
 
-    Each waiter sleeps on a lock of its own. With one lock for all, the worker that had just
-    committed would take it again before the others woke, and every result would go alone.
-    """
-
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, ended: Callable[[Task, BaseException | None], None]) -> None:
         self.run = run
+        self.ended = ended
+        """Told of each task once it is stored, or with the reason why it is not."""
         self.lock = Lock()
         self.is_busy = False
-        self.waiting: list[tuple[Task, Lock]] = []
+        self.waiting: list[Task] = []
+        self.held = 0
+        """How many results wait, or are in the commit that is under way."""
 
-    def save(self, task: Task) -> Io:
-        return Io(partial(self._save, task), partial(self._try_to_save, task))
+    def add(self, task: Task) -> None:
+        with self.lock:
+            self.waiting.append(task)
+            self.held += 1
 
-    def _save(self, task: Task) -> None:
-        while not task.is_saved:
-            with self.lock:
-                batch, is_my_turn = self.waiting, not self.is_busy
-                if is_my_turn:
-                    self.is_busy, self.waiting = True, []
-                else:
-                    bell = Lock()
-                    bell.acquire()
-                    batch.append((task, bell))
-            if not is_my_turn:
-                bell.acquire()
-                continue
-            try:
-                self._commit([task, *(each for each, _ in batch)], wait=True)
-            finally:
-                self._pass_turn(batch)
+    def withdraw(self) -> list[Task]:
+        with self.lock:
+            tasks, self.waiting = self.waiting, []
+            self.held -= len(tasks)
+        return tasks
 
-    def _try_to_save(self, task: Task) -> bool:
+    def store(self) -> Steps[bool]:
+        """Store all results, or return False if another worker is doing so."""
         with self.lock:
             if self.is_busy:
                 return False
             self.is_busy = True
-        try:
-            return self._commit([task], wait=False)
-        finally:
-            self._pass_turn([])
+        batch: list[Task] = []
+        while True:
+            with self.lock:
+                self.held -= len(batch)
+                batch, self.waiting = self.waiting, []
+                if not batch:
+                    self.is_busy = False
+                    return True
+            yield from self._commit(batch)
 
-    def _pass_turn(self, served: list[tuple[Task, Lock]]) -> None:
-        """Wake those who were served, and one of those who came since, to commit for the rest."""
-        with self.lock:
-            self.is_busy = False
-            next_up = self.waiting[-1:]
-            del self.waiting[-1:]
-        for _, bell in (*served, *next_up):
-            bell.release()
-
-    def _commit(self, tasks: list[Task], wait: bool) -> bool:
+    def _commit(self, tasks: list[Task]) -> Steps[None]:
         lane, ledger = self.run.lane, self.run.ledger
         assert lane is not None and ledger is not None
-        if not ledger.commit([lane.prepare_writes([task.stored() for task in tasks])], wait=wait):
-            return False
+        failure = None
+        try:
+            parts: list[Prepared] = [lane.prepare_writes([task.stored() for task in tasks])]
+            yield Io(partial(ledger.commit, parts), partial(ledger.commit, parts, wait=False))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            failure = error
+        if isinstance(failure, UnstorableValueError) and len(tasks) > 1:
+            for task in tasks:  # The others must not be failed by one task's value.
+                yield from self._commit([task])
+            return
         for task in tasks:
-            task.is_saved = True
-        return True
+            task.is_saved = failure is None
+            self.ended(task, failure)

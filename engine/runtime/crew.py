@@ -42,7 +42,7 @@ class Crew:
         self.handles: list[Any] = []
         self.lock = threading.Lock()
         self.countdown = count(len(tasks) - 1, -1)
-        self.commits = SharedCommits(run)
+        self.commits = SharedCommits(run, self._ended)
 
     def finish(self) -> Steps[None]:
         """Return once every task has an outcome, or one has failed and the rest have stopped."""
@@ -93,11 +93,17 @@ class Crew:
         self.handles.append(self.driver.spawn(self._work(), self.run.jobs))
 
     def _work(self) -> Steps[None]:
-        run, queue, driver = self.run, self.queue, self.driver
+        run, queue, driver, commits = self.run, self.queue, self.driver, self.commits
         saves = run.lane is not None and not run.saves_at_exit
         self.hiring = False
+        is_relieved = commits.is_busy
         try:
-            while self._has_work() and not run.is_cancelled():
+            while True:
+                must_store = commits.held and not (is_relieved and self._has_room())
+                if must_store and not (yield from commits.store()):
+                    break  # The worker that is storing will go on, and hire again.
+                if not self._has_work() or run.is_cancelled():
+                    break
                 try:
                     task = queue.popleft()
                 except IndexError:  # Another worker took the last one.
@@ -106,22 +112,40 @@ class Crew:
                     self._hire()
                 try:
                     yield from perform(task, driver, self.alone)
-                    # The last to finish is stored with the step. The others are stored before
-                    # their worker goes on, so that a kill repeats only what was running.
-                    if next(self.countdown) and saves:
-                        yield self.commits.save(task)
                 except GeneratorExit:
                     raise
                 except BaseException as error:
-                    if self.disbanded and not isinstance(error, Exception):
-                        break
-                    task.stop(error)
-                    self.failed = self.failed or not isinstance(error, GraphInterrupt)
-                self.finished.append(task)
-                if run.modes or self.failed:
-                    self.bell.ring()
+                    self._ended(task, error)
+                else:
+                    if not saves:
+                        self._ended(task, None)
+                    elif next(self.countdown) or (run.modes and commits.held):
+                        commits.add(task)
+                    else:
+                        # What is unstored when the last task finishes is stored with the step.
+                        # But a stream's reader may hold that up, and wants the tasks in order.
+                        for each in (*commits.withdraw(), task):
+                            self._ended(each, None)
+                # A worker that commits, or one that is about to start, will store this result. On
+                # an event loop they might not get their turn: the next node may never await.
+                is_relieved = not driver.is_async and (self.hiring or commits.is_busy)
         finally:
             with self.lock:
                 self.workers -= 1
             if not self.workers or self.failed:
                 self.bell.ring()
+
+    def _has_room(self) -> bool:
+        """Until it is stored, a result takes the place of a running task: a kill repeats both."""
+        held = self.commits.held
+        return held < MAX_THREADS and held + self.workers <= self.limit
+
+    def _ended(self, task: Task, error: BaseException | None) -> None:
+        if error is not None:
+            if self.disbanded and not isinstance(error, Exception):
+                return
+            task.stop(error)
+            self.failed = self.failed or not isinstance(error, GraphInterrupt)
+        self.finished.append(task)
+        if self.run.modes or self.failed:
+            self.bell.ring()
