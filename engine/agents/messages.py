@@ -1,7 +1,5 @@
 """A conversation as a key of the state."""
 
-from collections import OrderedDict
-from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, Final, Literal
 from uuid import uuid4
@@ -30,6 +28,7 @@ class _Conversation:
         self.messages: list[BaseMessage] = []
         self.places: dict[str | None, int] = {}
         self.objects: set[int] = set()
+        self.last_id: str | None = None
         for item in items:
             message = _as_message(item)
             if message.id is None:
@@ -37,7 +36,8 @@ class _Conversation:
             self.append(message)
 
     def append(self, message: BaseMessage) -> None:
-        self.places[message.id] = len(self.messages)
+        self.last_id = message.id
+        self.places[self.last_id] = len(self.messages)
         self.objects.add(id(message))
         self.messages.append(message)
 
@@ -86,7 +86,7 @@ class _Conversation:
 
 # The latest long conversations, by the identity of their first message. An entry is taken out
 # while it is in use, so threads never share one.
-_recent: OrderedDict[int, _Conversation] = OrderedDict()
+_recent: dict[int, _Conversation] = {}
 
 
 def add_messages(
@@ -113,9 +113,8 @@ def add_messages(
     merged = conversation.messages.copy()
     if len(merged) >= _WORTH_REMEMBERING:
         _recent[id(merged[0])] = conversation
-        if len(_recent) > _REMEMBERED:
-            with suppress(KeyError):
-                _recent.popitem(last=False)
+        for oldest in [*_recent][:-_REMEMBERED]:
+            _recent.pop(oldest, None)
     return _formatted(merged, format)
 
 
@@ -140,7 +139,12 @@ def _recall(items: list[Any], written: list[BaseMessage]) -> _Conversation:
     known = _recent.pop(id(items[0]), None) if items else None
     if known is not None and known.rewind_to(items) and all(map(known.is_new, written)):
         return known
-    return _Conversation(items)
+    fresh = _Conversation(items)
+    # Each run loads its thread anew, which would leave a copy here for every turn of a chat.
+    for key, other in _recent.copy().items():
+        if other.last_id in fresh.places:
+            _recent.pop(key, None)
+    return fresh
 
 
 def _as_message(item: Any) -> BaseMessage:

@@ -9,12 +9,9 @@ from pausepoint.engine.constants import START
 from pausepoint.storage.codec import encode
 from pausepoint.storage.compact.backend import Change
 from pausepoint.storage.compact.lists import KnownList, has_items, list_body, list_header
-from pausepoint.storage.compact.ropes import INLINE, Stored, cut, extend, respell, settle
+from pausepoint.storage.compact.ropes import INLINE, NEW_END, Stored, cut, extend, respell, settle
 from pausepoint.storage.compact.rows import Ref, Segment
 from pausepoint.storage.compact.strands import Strands
-
-_BORROW: Final = 4096
-"""New bytes of a value join its own strand, even if they are stored elsewhere, up to this many."""
 
 _ARGUMENT: Final = 1024
 """A Send's argument of up to this many bytes stays in the row: a step may have thousands."""
@@ -64,7 +61,9 @@ class LargeValues:
         self.lists.pop(name, None)
         own = self.new.get(name) or self.stored.get(name)
         rope: list[Segment] = respell(data, own) if own else [data]
-        rope = self._borrowed(rope, name, keys, _BORROW if len(rope) > 1 else INLINE)
+        if (ahead := self._ahead.pop(name, None)) and rope[-1] == ahead.bytes():
+            rope[-1:] = ahead.rope
+        rope = self._borrowed(rope, name, keys, NEW_END if len(rope) > 1 else INLINE)
         # A structure often grows just before its last few fields. Those stay out of the strand.
         spare = 32 if len(rope) > 1 and data[0] in _STRUCTURE else 0
         stored = settle(Stored(data, len(data), rope), self._append, spare)
@@ -99,8 +98,7 @@ class LargeValues:
 
     def store_list(self, name: str, value: list[Any], step: Step) -> Ref:
         """Store a trusted list, if possible by encoding only its new end."""
-        known, ahead = self.lists.get(name), self._ahead.pop(name, None)
-        moved = None
+        known, moved = self.lists.get(name), None
         if known and step.source == "loop":
             moved = known.advance(self.stored[name], name, value, step.results)
         if not moved:
@@ -110,10 +108,10 @@ class LargeValues:
             return ref
         stored, tail, added = moved
         rope, end = stored.rope, None
-        if ahead and ahead.bytes() == tail:
+        if (ahead := self._ahead.pop(name, None)) and ahead.bytes() == tail:
             rope += ahead.rope
-        elif len(tail) >= _BORROW:
-            rope += self._borrowed([tail], name, (), _BORROW)
+        elif len(tail) >= NEW_END:
+            rope += self._borrowed([tail], name, (), NEW_END)
         elif not (end := extend(rope, tail, self._append)):
             rope.append(tail)
         self.new[name] = stored if end else self._settle(stored)
@@ -132,12 +130,13 @@ class LargeValues:
         if base:
             del self._fresh[name]
             # A written list has a header of up to 5 bytes, which the channel does not repeat.
-            at = base.bytes().find(memoryview(data)[5:], position)
+            held, body = base.bytes(), memoryview(data)[5:]
+            at = len(held) - len(body) if held.endswith(body) else held.find(body, position)
             if at >= 0:
                 self._fresh[name] = base, at + len(data) - 5, None
                 return [data[:5], *cut(base.rope, at, at + len(data) - 5)]
             # The reducer changed the write. Searching for every later write too would be slow.
-            rope = respell(data, base)
+            rope = respell(data, base.end(2 * NEW_END) if len(data) < NEW_END else base)
         return self._settle(Stored(data, len(data), rope)).rope
 
     def _settle(self, stored: Stored) -> Stored:

@@ -10,6 +10,9 @@ from pausepoint.storage.compact.rows import Ref, Segment
 INLINE: Final = 200
 """A value of up to this many bytes stays in its checkpoint's row."""
 
+NEW_END: Final = 4096
+"""Fewer new bytes than this are not looked for elsewhere. They join the value's own strand."""
+
 _LITERAL: Final = 64
 _SEGMENTS: Final = 24
 _MATCHES: Final = 8
@@ -37,6 +40,11 @@ class Stored:
             rope = [header, *cut(rope, old_header, self.size)]
         size = len(header) + self.size - old_header + len(tail)
         return Stored((header, old_header, self._bytes, tail), size, rope)
+
+    def end(self, size: int) -> Stored:
+        """The last bytes, up to this many."""
+        start = max(self.size - size, 0)
+        return Stored(self.bytes()[start:], self.size - start, cut(self.rope, start, self.size))
 
     def bytes(self) -> Any:
         data = self._bytes
@@ -121,6 +129,8 @@ def respell(data: bytes, base: Stored) -> list[Segment]:
         rope += [data[done : position - back], *cut(base.rope, at - back, at + ahead)]
         done, shift, leap = position + ahead, at - position, 8
         matches += 1
+        if at + ahead == len(old) and size - done < NEW_END:
+            break
     return [*rope, data[done:]]
 
 

@@ -1,4 +1,5 @@
 import copy
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -90,6 +91,13 @@ def test_appending_to_a_long_conversation_does_not_read_its_old_messages():
         add_messages(messages, reply)
         messages = add_messages(messages, reply)
     assert (len(messages), reads) == (53, [])
+
+
+def test_a_conversation_that_is_loaded_again_leaves_no_old_copy_in_memory():
+    messages = add_messages(conversation(20), [])
+    first = weakref.ref(messages[0])
+    messages = add_messages([each.model_copy() for each in messages], AIMessage("new"))
+    assert (len(messages), first()) == (21, None)
 
 
 def test_threads_that_branch_from_one_conversation_keep_their_own_messages():

@@ -14,6 +14,10 @@ class Chat(TypedDict):
     messages: Annotated[list, add_messages]
 
 
+class OwnReducer(TypedDict):
+    log: Annotated[list, lambda old, new: old + new]
+
+
 @pytest.fixture
 def size_after(path):
     def measure(work):
@@ -42,13 +46,17 @@ def test_messages_are_stored_once_however_they_are_written(size_after):
     assert size_after(talk) < 1.8 * 300 * 2000
 
 
-def test_a_conversation_of_many_runs_is_stored_about_once(size_after):
+@pytest.mark.parametrize("schema", [State, OwnReducer])
+def test_a_conversation_of_many_runs_is_stored_about_once(size_after, schema):
+    def reply(state):
+        return {"log": [text(-len(state["log"]) - 1000, 1500)]}
+
     def talk(saver):
-        graph = line(saver, reply=lambda state: {"log": [text(-len(state["log"]) - 1000, 1500)]})
+        graph = line(saver, schema=schema, reply=reply)
         for turn in range(200):
             graph.invoke({"log": [text(turn, 1500)]}, thread())
 
-    assert size_after(talk) < 2 * 400 * 1500
+    assert size_after(talk) < 1.5 * 400 * 1500
 
 
 def test_a_large_input_is_stored_once_even_through_a_subgraph(size_after):
