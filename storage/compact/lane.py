@@ -119,12 +119,8 @@ class CompactLane(Lane):
             metadata = self._metadata_ref
             if step.metadata is not self._metadata:
                 metadata = self._encode_metadata(step.metadata)
-            entries = len(held) + len(step.seen)
-            whole = self._id is None or (
-                depth > entries // _AT_REST if step.may_rest else depth > _KEYFRAME + entries
-            )
-            if whole:
-                depth = 0
+            if step.may_rest or depth > _KEYFRAME or self._id is None:
+                depth = 0 if self._is_keyframe(step, depth) else depth
             fields = (
                 self._id,
                 depth,
@@ -132,25 +128,25 @@ class CompactLane(Lane):
                 step.source,
                 step.step,
                 step.metadata.get("parents"),
-                metadata if whole or metadata != self._metadata_ref else None,
-                held | delta if whole else delta,
-                list(step.changed) if whole or is_first else None,
-                step.seen if whole else step.seen_changed,
+                None if depth and metadata is self._metadata_ref else metadata,
+                delta if depth else held | delta,
+                None if depth and not is_first else list(step.changed),
+                step.seen_changed if depth else step.seen,
                 sends,
                 step.triggered,
                 results,
                 step.notes,
             )
             ns = self._ns
-            row = pack(ns + step.id, fields, large.added)
+            row = pack(ns + step.id, fields, 0 if step.may_rest else large.added)
             changes: list[Change] = [("checkpoint", (ns, step.id, row))]
             if decision:
                 changes.append(log_entry(decision, self._edits(edited, delta)))
-        except (UnstorableValueError, TypeError) as error:
+        except TypeError as error:
             large.abandon()
-            raise (
-                unstorable("this step", error) if isinstance(error, TypeError) else error
-            ) from None
+            if isinstance(error, UnstorableValueError):
+                raise
+            raise unstorable("this step", error) from None
         if self._has_transient:
             if step.source == "loop" and results:
                 changes.append(("drop_transient", (ns, self._id)))
@@ -165,6 +161,11 @@ class CompactLane(Lane):
         self._metadata, self._metadata_ref = step.metadata, metadata
         self.prepared += 1
         return changes, self, self.prepared, new
+
+    def _is_keyframe(self, step: Step, depth: int) -> bool:
+        entries = len(self._channels) + len(step.seen)
+        due = entries // _AT_REST if step.may_rest else _KEYFRAME + entries
+        return depth > due or self._id is None
 
     def _due(self, step: Step) -> list[str]:
         """A lane's first step also stores whatever its checkpoint lacks."""
@@ -216,9 +217,10 @@ class CompactLane(Lane):
     def _encode_metadata(self, metadata: dict[str, Any]) -> Ref:
         rest = {name: item for name, item in metadata.items() if name != "parents"}
         try:
-            return self._large.store(_METADATA, encode(rest))
+            ref = self._large.store(_METADATA, encode(rest))
         except UnstorableValueError as error:
             raise unstorable("the run's metadata", error) from None
+        return self._metadata_ref if ref == self._metadata_ref else ref
 
     def _edits(
         self, edited: Collection[str], delta: dict[str, Sequence[Any]]

@@ -27,7 +27,7 @@ _file_of: dict[int, tuple[int, int]] = {}
 _guard = RLock()
 
 
-def _identity(path: str) -> tuple[int, int] | None:
+def identity_of(path: str) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
     except FileNotFoundError:
@@ -51,7 +51,7 @@ def hold(database: str, token: int) -> None:
 
     path = f"{database}-claims"
     with _guard:
-        while (identity := _identity(path)) is None:
+        while (identity := identity_of(path)) is None:
             _create(path, database)
         if identity not in _files:
             _files[identity] = _Open(os.open(path, os.O_RDWR), database, set())
@@ -90,7 +90,7 @@ def dead(database: str, tokens: Collection[int]) -> set[int]:
     path = f"{database}-claims"
     with _guard:
         others = [token for token in tokens if token not in _file_of]
-        if not others or (identity := _identity(path)) is None:
+        if not others or (identity := identity_of(path)) is None:
             return set(others)
         shared = _files.get(identity)
         descriptor = shared.descriptor if shared else os.open(path, os.O_RDONLY)

@@ -103,7 +103,7 @@ class SqliteBackend(SqlBackend):
                 self._cursor = self._connection.cursor()
                 self._snapshot = self._stamp() if snapshot else None
                 self._opened += 1
-                self._file = os.stat(self._path)
+                self._file = locks.identity_of(self._path)
         return self._connection
 
     def _disconnect(self) -> None:
@@ -183,7 +183,7 @@ class SqliteBackend(SqlBackend):
 
     def _hold_on_disk(self, path: str, token: int) -> None:
         # SQLite would go on writing to a file that has lost its name.
-        if not (os.path.exists(path) and os.path.samestat(self._file, os.stat(path))):
+        if locks.identity_of(path) != self._file:
             raise self._removed()
         locks.hold(path, token)
 
