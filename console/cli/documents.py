@@ -12,6 +12,7 @@ from pausepoint.console.desk import (
     Decision,
     Difference,
     Frame,
+    Gate,
     HistoryRow,
     Plan,
     Review,
@@ -39,7 +40,7 @@ def row(found: ThreadRow) -> Document:
 
 
 def thread(review: Review, frame: Frame) -> Document:
-    """`status`, `revision`, `pause` and `error` are the thread's now; the rest is the frame's."""
+    """The status, revision, pause, breakpoints and error are the thread's; the rest the frame's."""
     record, at_head = review.thread, frame is review.head
     gate, failure = record.gate, record.failure
     return {
@@ -52,14 +53,19 @@ def thread(review: Review, frame: Frame) -> Document:
         "revision": review.revision,
         "updated_at": iso_time(record.updated_at),
         "next": record.next if at_head else [task.node for task in frame.tasks],
-        "pause": gate
-        and {"reason": gate.reason, "nodes": gate.nodes, "subgraph": node_path(gate.ns)},
+        "pause": gate and _gate(gate),
+        "breakpoints": [_gate(each) for each in review.breakpoints],
         "error": failure and failure._asdict(),
         "values": to_json(frame.values),
+        "defaults": {each.name: each.default for each in frame.channels if each.default},
         "channel_versions": to_json(frame.versions),
         "versions_seen": to_json(frame.seen),
         "interrupts": [_question(ask) for ask in review.open if at_head],
     }
+
+
+def _gate(gate: Gate) -> Document:
+    return {"reason": gate.reason, "nodes": gate.nodes, "subgraph": node_path(gate.ns)}
 
 
 def checkpoint(found: HistoryRow) -> Document:

@@ -94,11 +94,11 @@ def situation(review: Review, background: Background | None = None) -> Iterator[
     """Why a thread has stopped, and what a decision on it would do."""
     thread = review.thread
     yield headline(review)
-    if thread.status not in ("done", "rejected") and thread.next and not review.open:
+    if thread.status not in ("done", "rejected") and review.runs and not review.open:
         verb = {"paused": "Approving runs", "running": "Running"}.get(
             thread.status, "Resuming runs"
         )
-        yield [f"{verb}: ", (listed(thread.next), "name")]
+        yield [f"{verb}: ", (listed(review.runs), "name")]
     if background and (latest := background.latest):
         unknown = ", outcome unknown" if thread.status == "crashed" else ""
         said = f"{latest.reviewer} {describe(latest)} {age(time.time() - latest.at)} ago{unknown}"
@@ -128,7 +128,9 @@ def proposal(review: Review) -> Iterator[Line]:
     yield headline(review)
     if not review.open:
         yield from quoted(review.thread.summary, 1)
-        for key, value in review.head.values.items():
+        if review.held:
+            yield ["  Approving runs: ", (listed(review.runs), "name")]
+        for key, value in (item for frame in review.deciding for item in frame.values.items()):
             if (items := items_of(value)) and (last := as_message(items[-1])) and last.tool_calls:
                 yield from labelled([(f"{key}[-1]", "name")], items[-1], 1)
     for ask in review.open:
@@ -147,7 +149,7 @@ def state(desk: Desk, review: Review, frame: Frame, *, internal: bool = False) -
         yield ["  Next from here: ", (listed([task.node for task in frame.tasks]), "name")]
     steps = desk.written_steps(review, frame) if internal else {}
     for channel in frame.channels:
-        if not internal and (channel.internal or channel.value is MISSING):
+        if not internal and (channel.internal or channel.is_blank):
             continue
         about = [] if channel.version is None else [f"v{_version(channel.version)}"]
         if internal:
@@ -155,7 +157,10 @@ def state(desk: Desk, review: Review, frame: Frame, *, internal: bool = False) -
             about += [f"written in step {steps[channel.name]}"] if channel.name in steps else []
             about += (f"{node} saw v{_version(seen)}" for node, seen in channel.seen.items())
         label = [(channel.name, "name"), (f" ({', '.join(about)})" if about else "", "dim")]
-        yield from labelled(label, channel.value, 1)
+        if channel.default:
+            yield ["  ", *label, " ", channel.default, (" (default)", "dim")]
+        else:
+            yield from labelled(label, channel.value, 1)
 
 
 def next_command(desk: Desk, review: Review, options: Options) -> Iterator[Line]:

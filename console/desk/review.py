@@ -12,8 +12,8 @@ from pausepoint.console.desk.questions import Ask, read_calls
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config
 from pausepoint.engine.checkpoint.saver import Reader
-from pausepoint.engine.checkpoint.tasks import PendingTask
-from pausepoint.engine.checkpoint.threads import Decision, Shape, Thread
+from pausepoint.engine.checkpoint.tasks import PendingTask, waiting_gates
+from pausepoint.engine.checkpoint.threads import Decision, Gate, Shape, Thread
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, is_internal
 from pausepoint.engine.errors import UnknownCheckpointError
 from pausepoint.storage.errors import no_thread
@@ -34,6 +34,12 @@ class Channel(NamedTuple):
     reducer: str | None
     declared: str | None
     internal: bool
+    default: str | None
+    """While it is empty: what a node gets in its place, in words."""
+
+    @property
+    def is_blank(self) -> bool:
+        return self.value is MISSING and self.default is None
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,16 @@ class Frame:
         """The pending nodes that have not finished."""
         return tuple(task.node for task in self.tasks if task.progress.writes is None)
 
+    @property
+    def due(self) -> tuple[str, ...]:
+        """Of those, the ones that do not wait at a breakpoint of a subgraph."""
+        return tuple(
+            task.node
+            for task in self.tasks
+            if task.progress.writes is None
+            and all(gate.ns == self.ns for gate in task.progress.gates)
+        )
+
     @cached_property
     def values(self) -> dict[str, Any]:
         held = self.saved.checkpoint["channel_values"]
@@ -81,6 +97,7 @@ class Frame:
     def channels(self) -> list[Channel]:
         held = self.saved.checkpoint["channel_values"]
         declared = self.shape["channels"] if self.shape else {}
+        defaults = self.shape.get("defaults", {}) if self.shape else {}
         seen: dict[str, dict[str, Any]] = {}
         for node, versions in self.seen.items():
             for name, version in versions.items():
@@ -90,8 +107,9 @@ class Frame:
             kind, reducer, typ = declared.get(name, (None, None, None))
             value, version = held.get(name, MISSING), self.versions.get(name)
             saw = seen.get(name, {})
+            default = defaults.get(name) if value is MISSING else None
             channels.append(
-                Channel(name, value, version, saw, kind, reducer, typ, is_internal(name))
+                Channel(name, value, version, saw, kind, reducer, typ, is_internal(name), default)
             )
         return channels
 
@@ -106,6 +124,28 @@ class Review:
     """Those of the pending step, answered ones too."""
     subgraphs: tuple[str, ...]
     """The namespaces of the subgraphs in which something waits."""
+    held: tuple[Frame, ...] = ()
+    """The subgraphs whose breakpoints an approval lets through, all at once."""
+
+    @property
+    def breakpoints(self) -> tuple[Gate, ...]:
+        return waiting_gates(self.thread.gate, self.head.tasks) if self.thread.gate else ()
+
+    @property
+    def deciding(self) -> list[Frame]:
+        """The graphs that a resume sets going."""
+        return [*self.held, *[self.head] * (not self.held or bool(self.head.due))]
+
+    @property
+    def runs(self) -> tuple[str, ...]:
+        """The nodes that a resume starts with, each under the path to its subgraph."""
+        if not self.held:
+            return self.head.next
+        return tuple(
+            " › ".join((*node_path(frame.ns), node))
+            for frame in self.deciding
+            for node in frame.due
+        )
 
     @property
     def thread_id(self) -> str:
@@ -163,9 +203,12 @@ def read_review(reader: Reader, thread_id: str) -> Review:
     while True:
         thread = read_thread(reader, thread_id)
         head = read_frame(reader, thread, "", thread.checkpoint_id)
+        at_gate = thread.gate is not None and thread.gate.reason != "question"
+        inner = dict.fromkeys(gate.ns for gate in waiting_gates(thread.gate, head.tasks) if gate.ns)
+        held = tuple(read_frame(reader, thread, ns, None) for ns in inner if at_gate)
         # These are several reads: a revision must never go out with another's questions.
         if thread.status == "running" or read_thread(reader, thread_id).revision == thread.revision:
-            return Review(thread, head, tuple(_questions(head)), tuple(_waiting(head)))
+            return Review(thread, head, tuple(_questions(head)), tuple(_waiting(head)), held)
 
 
 def read_background(reader: Reader, review: Review) -> Background:

@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple
 
 from pausepoint.console.desk import (
     MISSING,
+    Channel,
     Path,
     as_message,
     brief,
@@ -154,6 +155,12 @@ def shown(value: Any, width: int = 120) -> Span:
     return repr(value) if isinstance(value, str) else brief(value, width), (
         "dim" if fields_of(value) or items_of(value) else "data"
     )
+
+
+def shown_channel(channel: Channel, width: int = 120) -> Span:
+    if channel.default is not None:
+        return f"{channel.default} (default)", "italic"
+    return shown(channel.value, width)
 
 
 def about_of(value: Any) -> str:

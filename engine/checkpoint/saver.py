@@ -22,7 +22,7 @@ from pausepoint.engine.checkpoint.records import (
     checkpoint_config,
 )
 from pausepoint.engine.checkpoint.session import Session
-from pausepoint.engine.checkpoint.tasks import PendingTask, pending_tasks
+from pausepoint.engine.checkpoint.tasks import PendingTask, pending_tasks, waiting_gates
 from pausepoint.engine.checkpoint.threads import (
     Decision,
     Pause,
@@ -104,7 +104,10 @@ class Reader(ABC):
             # These are several reads: a revision must never go out with another's questions.
             if (again := self.get_thread(thread_id)) and again.revision == thread.revision:
                 asked = tuple(q.interrupt for task in tasks for q in task.progress.open)
-                return Pause(gate.reason, gate.nodes, asked, output, thread.revision, gate.ns)
+                gates = waiting_gates(gate, tasks)
+                return Pause(
+                    gate.reason, gate.nodes, asked, output, thread.revision, gate.ns, gates
+                )
         return None
 
 

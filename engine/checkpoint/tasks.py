@@ -120,6 +120,13 @@ class PendingTask(NamedTuple):
     progress: Progress
 
 
+def waiting_gates(shown: Gate | None, tasks: Iterable[PendingTask]) -> tuple[Gate, ...]:
+    """Every breakpoint that an approval lets through. A thread's record has only one, `shown`."""
+    own = [shown] if shown and shown.reason != "question" else []
+    held = (gate for task in tasks if task.progress.writes is None for gate in task.progress.gates)
+    return tuple(dict.fromkeys(gate._replace(checkpoint_id="") for gate in (*own, *held)))
+
+
 def node_of(target: Target) -> str:
     return target.node if isinstance(target, Send) else target
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
 
 from pausepoint.engine.primitives import Interrupt
 
@@ -72,6 +72,8 @@ class Shape(TypedDict):
     channels: dict[str, list[str | None]]
     """Per key of the state: `[kind of channel, reducer's name or None, declared type]`."""
     subgraphs: dict[str, Shape]
+    defaults: NotRequired[dict[str, str]]
+    """In words, what a node gets for a key that has no value. Those that are empty are left out."""
 
 
 class Thread(NamedTuple):
@@ -139,6 +141,8 @@ class Pause:
     revision: str
     ns: str = ""
     """The subgraph that holds the breakpoint."""
+    breakpoints: tuple[Gate, ...] = ()
+    """All that `invoke(None)` lets through. Parallel subgraphs may each wait at one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ from pausepoint.engine.constants import EDGE_PREFIX, END, JOIN_PREFIX, ROOT, STA
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.graph.actions import Action, name_of
 from pausepoint.engine.graph.branches import BranchSpec
+from pausepoint.engine.graph.defaults import shown_defaults
 from pausepoint.engine.graph.retry import RetryPolicy
 from pausepoint.engine.graph.schema import Values, defaults_of, reader_of, type_name
 from pausepoint.engine.runtime.config import merge_configs
@@ -208,7 +209,7 @@ class Plan:
         leaving = {edge[0] for edge in self._edges}
         dead_ends = [[name, END, False, None] for name in self.sources if name not in leaving]
         enclosing += (self,)
-        return {
+        shape: Shape = {
             "nodes": list(self.nodes),
             "edges": self._edges + dead_ends,
             "channels": {
@@ -225,6 +226,9 @@ class Plan:
                 if node.subgraph and node.subgraph.plan not in enclosing
             },
         }
+        if defaults := shown_defaults(self.state_schema):
+            shape["defaults"] = defaults
+        return shape
 
     def breakpoints(self, names: str | Sequence[str] | None) -> Breakpoints:
         """Check breakpoints: a mistyped one would let a run through that should have waited."""

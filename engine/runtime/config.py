@@ -65,7 +65,7 @@ def split_configurable(config: Config) -> tuple[dict[str, Any], list[str]]:
     for name, value in config["configurable"].items():
         if name in _POSITION or name.startswith("__") or value is None:
             continue
-        if _is_scalar(value) and not re.search(_SECRET_NAME, name) and not _has_password(value):
+        if _is_scalar(value) and not looks_secret(name, value):
             storable[name] = value
         else:
             withheld.append(name)
@@ -88,5 +88,6 @@ def _is_scalar(value: Any) -> bool:
     return type(value) in (str, int, float, bool)
 
 
-def _has_password(value: Any) -> bool:
-    return isinstance(value, str) and re.search(_URL_PASSWORD, value) is not None
+def looks_secret(name: str, value: Any) -> bool:
+    has_password = isinstance(value, str) and re.search(_URL_PASSWORD, value)
+    return bool(has_password or re.search(_SECRET_NAME, name))

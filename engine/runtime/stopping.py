@@ -167,13 +167,14 @@ def waiting_details(run: Run, gate: Gate | None = None) -> dict[str, Any]:
         ]
         gate = Gate("question", tuple(dict.fromkeys(asking)))
         return {"gate": gate, "summary": summary.of_questions(questions)}
-    nested = (each for task, progress in begun if task.writes is None for each in progress.gates)
+    nested = [each for task, progress in begun if task.writes is None for each in progress.gates]
     pending = tuple(dict.fromkeys(task.node.name for task in tasks if task.writes is None))
-    gate = next(nested, gate or Gate("before", pending))
+    gates = nested or [gate or Gate("before", pending)]
+    gate = gates[0]
     frame = run.frame
     keys = [key for key in run.plan.state_keys if key in frame.stored]
     keys.sort(key=lambda key: -frame.versions.get(key, 0))
-    return {"gate": gate, "summary": summary.of_gate(gate, (frame.stored[key] for key in keys))}
+    return {"gate": gate, "summary": summary.of_gates(gates, (frame.stored[key] for key in keys))}
 
 
 def _failure(run: Run, error: BaseException) -> Failure:

@@ -13,9 +13,9 @@ from pausepoint.engine.constants import MISSING
 _WIDTH = 120
 
 
-def of_gate(gate: Gate, newest_first: Iterable[Any]) -> str:
-    """The breakpoint, and the start of the text or tool call that was written last."""
-    place = f"{gate.reason} {', '.join(gate.nodes)}"
+def of_gates(gates: Sequence[Gate], newest_first: Iterable[Any]) -> str:
+    """The breakpoints, and the start of the text or tool call that was written last."""
+    place = "; ".join(dict.fromkeys(f"{gate.reason} {', '.join(gate.nodes)}" for gate in gates))
     gists = (gist(value) for value in newest_first if isinstance(value, (str, list)))
     return one_line(" · ".join(filter(None, (place, next(filter(None, gists), "")))))
 

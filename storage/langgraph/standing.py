@@ -10,7 +10,7 @@ from typing import Any, Final
 from pausepoint.engine.checkpoint.tasks import Question
 from pausepoint.engine.checkpoint.threads import Failure, Gate, Settings, Status, Thread
 from pausepoint.engine.constants import MISSING, ROOT
-from pausepoint.engine.runtime.summary import of_gate, of_questions, one_line
+from pausepoint.engine.runtime.summary import of_gates, of_questions, one_line
 from pausepoint.storage.langgraph.graphs import KnownGraph, stored_name
 from pausepoint.storage.langgraph.levels import Level
 from pausepoint.storage.langgraph.source import time_of
@@ -133,7 +133,7 @@ class Standing:
         waiting = thread.status == "unfinished" and thread.next
         gate = Gate("before", tuple(dict.fromkeys(thread.next))) if waiting else thread.gate
         keys = sorted(filter(stored.is_key, stored.versions), key=lambda key: -stored.versions[key])
-        return of_gate(gate, map(stored.values.get, keys)) if gate else ""
+        return of_gates([gate], map(stored.values.get, keys)) if gate else ""
 
 
 def innermost_gate(root: Level) -> Gate | None:

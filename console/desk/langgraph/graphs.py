@@ -14,6 +14,7 @@ from langgraph.channels import BaseChannel
 from pausepoint.console.desk.engines import as_breakpoints
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, JOIN_PREFIX, ROOT, START, is_internal
+from pausepoint.engine.graph.defaults import shown_defaults
 from pausepoint.engine.graph.schema import type_name
 from pausepoint.storage.langgraph.graphs import AGENT_NAME, KnownGraph
 
@@ -38,6 +39,9 @@ def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGra
         },
         subgraphs={node: inner.shape for node, inner in subgraphs.items()},
     )
+    if defaults := shown_defaults(getattr(getattr(graph, "builder", None), "state_schema", None)):
+        # Unlike Pausepoint, LangGraph starts a key that has a reducer empty.
+        shape["defaults"] = {k: v for k, v in defaults.items() if not _has_reducer(shape, k)}
     return KnownGraph(
         name,
         shape,
@@ -47,6 +51,10 @@ def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGra
         subgraphs,
         (graph.config or {}).get("metadata", {}).get(AGENT_NAME),
     )
+
+
+def _has_reducer(shape: Shape, key: str) -> bool:
+    return key in shape["channels"] and shape["channels"][key][1] is not None
 
 
 def state_channels(graph: Any) -> dict[str, Any]:

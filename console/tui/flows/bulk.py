@@ -82,13 +82,12 @@ class Bulk(Flow):
         asks = review.open if gate and gate.reason == "question" else []
         if any(ask.unanimous("approve") is MISSING for ask in asks):
             raise AnswerNeededError("It needs an answer.")
-        frame = self.desk.frame(review, gate.ns) if gate and gate.ns and not asks else review.head
-        runs = "" if asks else f"; runs {tally(frame.next) or 'nothing more'}"
+        runs = "" if asks else f"; runs {tally(review.runs) or 'nothing more'}"
         blocks: list[Block] = [
             text((review.thread_id, "bold"), (f"  {standing(review.thread)}{runs}", "dim"))
         ]
         blocks += [block for ask in asks for block in question_blocks(ask)]
-        if not asks:
+        for frame in () if asks else review.deciding:
             path = latest_text(frame)
             latest = brief(value_at(frame.values, path), 200)
             blocks.append(row((f"  {path[0]}  " if path else "  ", "key"), (latest, "")))

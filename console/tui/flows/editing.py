@@ -26,7 +26,7 @@ from pausepoint.console.tui.items import BLANK, Block, text
 from pausepoint.console.tui.tabs.graph import Node
 from pausepoint.console.tui.tabs.review import latest_text
 from pausepoint.console.tui.tabs.tab import tally
-from pausepoint.console.tui.tree import Part, shown
+from pausepoint.console.tui.tree import Part, shown_channel
 
 
 class Editing(Flow):
@@ -47,7 +47,7 @@ class Editing(Flow):
         entry = self.detail.history.selected if self.detail.tab is self.detail.history else None
         recent = entry.keys if entry else latest_text(frame)[:1]
         likely = next((key for key in recent if key in names), None)
-        options = [(channel.name, shown(channel.value, 45)[0]) for channel in channels]
+        options = [(channel.name, shown_channel(channel, 45)[0]) for channel in channels]
         picker = Picker(f"Edit at step {frame.step}", options, names.index(likely) if likely else 0)
         if (picked := await picker.pick(self.console)) is not None:
             await self.edit_at(frame, (names[picked],), outside)
@@ -77,9 +77,9 @@ class Editing(Flow):
 
     async def skip(self) -> None:
         await self.ready()
-        gate = self.review.thread.gate
-        inner = gate.ns if gate and gate.reason != "question" else ""
-        frame = await self.detail.selected_frame(inner)
+        waiting, key = [frame.ns for frame in self.review.deciding], self.detail.rows.key
+        inner = key.scope if isinstance(key, Part) and key.scope in waiting else waiting[0]
+        frame = await self.detail.selected_frame(str(inner))
         head = await asyncio.to_thread(self.desk.frame, self.review, frame.ns)
         shape = frame.shape or (
             None if frame.ns else await asyncio.to_thread(self.desk.shape, self.review)

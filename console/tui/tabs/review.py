@@ -26,7 +26,7 @@ from pausepoint.console.tui.changes import change_blocks
 from pausepoint.console.tui.ink import Line, Span, fit, joined, width_of, wrap
 from pausepoint.console.tui.items import BLANK, Block, Document, Item, heading, long_text, row, text
 from pausepoint.console.tui.tabs.tab import Reading, Tab, standing, tally
-from pausepoint.console.tui.tree import Part, Tree, about_of, is_short, shown
+from pausepoint.console.tui.tree import Part, Tree, about_of, is_short, shown_channel
 
 _LIST_LIMIT: Final = 4
 _MOST_SENDS: Final = 10
@@ -53,7 +53,7 @@ class ReviewTab(Tab):
         key: Hashable = None
         if asks := reading.review.open:
             key = Asked(asks[0].id)
-        elif (frame := _deciding_frame(reading)) and (focus := latest_text(frame)):
+        elif (frame := reading.review.deciding[0]) and (focus := latest_text(frame)):
             key = Part(frame.ns, focus)
         return (document.find(key) if key else None) or super().first(reading, document)
 
@@ -69,12 +69,14 @@ class ReviewTab(Tab):
             summary = "; ".join(f"{change.key} {change.summary}" for change in changes)
             yield row(("Since the last pause: ", "dim"), (summary, ""))
         yield from self._questions(reading)
-        if not reading.review.open:
-            yield from pending_blocks(_deciding_frame(reading), self.toggled)
-        for frame in reversed(reading.frames.values()):
-            if frame is _deciding_frame(reading) or not frame.ns:
-                yield BLANK
-                yield from self._table(reading, frame)
+        for frame in (*reading.review.held, reading.review.head):
+            if frame.ns:
+                yield from (BLANK, heading(f"In {' › '.join(node_path(frame.ns))}"))
+            if not reading.review.open and (frame.ns or not reading.review.held or frame.due):
+                yield from pending_blocks(frame, self.toggled)
+            if not frame.ns:
+                yield from (BLANK, *[heading("In the whole graph")] * bool(reading.review.held))
+            yield from self._table(reading, frame)
         if not any(ask.edited for ask in reading.review.open):
             yield from _edits(reading)
         if changes:
@@ -83,10 +85,7 @@ class ReviewTab(Tab):
 
     def _why(self, reading: Reading) -> Iterator[Block]:
         thread, last = reading.review.thread, reading.background.latest
-        pending: Span = (
-            tally(_deciding_frame(reading).next) or "nothing; the run ends",
-            "key bold",
-        )
+        pending: Span = (tally(reading.review.runs) or "nothing; the run ends", "key bold")
         if reading.fault:
             yield text((reading.fault, "warn"), (" Press a to repair it.", "bold"))
         if failure := thread.failure if thread.status == "failed" else None:
@@ -116,7 +115,7 @@ class ReviewTab(Tab):
             yield from self._output(reading)
 
     def _output(self, reading: Reading) -> Iterator[Block]:
-        values = _deciding_frame(reading).values
+        values = reading.review.deciding[0].values
         for node, wrote in reading.background.output.items():
             fields = fields_of(wrote) or ({"updates": wrote} if wrote else {})
             names = joined(((str(key), "key") for key in fields), (", ", ""))
@@ -154,7 +153,7 @@ class ReviewTab(Tab):
         channels = [each for each in frame.channels if not each.internal]
         channels.sort(
             key=lambda each: (
-                each.value is MISSING,
+                each.is_blank,
                 not is_short(each.value),
                 (each.name,) != focus[:1],
             )
@@ -166,7 +165,10 @@ class ReviewTab(Tab):
             moved = was not in (None, channel.version)
             seen = "/".join(str(versions.get(channel.name, "–")) for versions in saw.values())
             return [
-                (channel.name, "dim" if channel.value is MISSING else "key bold"),
+                (
+                    channel.name,
+                    "dim" if channel.is_blank else "key bold",
+                ),
                 (f"{was} → {version}", "warn") if moved else (version, ""),
                 *([(seen, "dim")] if saw else []),
             ]
@@ -181,16 +183,12 @@ class ReviewTab(Tab):
             padded = (fit([span], size, pad=True) for span, size in zip(spans, sizes, strict=True))
             return [span for cell in padded for span in (*cell, ("  ", ""))]
 
-        if frame.ns:
-            yield heading(f"In {' › '.join(node_path(frame.ns))}")
         yield Item(lambda width: [fit([*columns(table[0], width), ("value", "dim")], width)])
         tree = Tree(frame.ns, self.toggled, focus, _LIST_LIMIT)
         for spans, channel in zip(table[1:], channels, strict=True):
 
-            def draw(
-                width: int, spans: list[Span] = spans, value: Any = channel.value
-            ) -> list[Line]:
-                return value_row(columns(spans, width), value, width)
+            def draw(width: int, spans: list[Span] = spans, own: Channel = channel) -> list[Line]:
+                return _value_row(columns(spans, width), own, width)
 
             yield Item(draw, Part(frame.ns, (channel.name,)), channel.value)
             if not is_short(channel.value):
@@ -203,9 +201,10 @@ class ReviewTab(Tab):
                 yield text((due, "dim"))
 
 
-def value_row(start: Line, value: Any, width: int) -> list[Line]:
+def _value_row(start: Line, channel: Channel, width: int) -> list[Line]:
     """A row of a table. A short value that does not fit in it goes on the next line, whole."""
-    last = shown(value) if is_short(value) else (about_of(value), "dim italic")
+    value = channel.value
+    last = shown_channel(channel) if is_short(value) else (about_of(value), "dim italic")
     if width_of([*start, last]) <= width or not is_short(value):
         return [fit([*start, last], width)]
     return [fit(start, width), *wrap([last], width, ("  ", ""))]
@@ -236,7 +235,7 @@ def pending_blocks(frame: Frame, toggled: set[Hashable]) -> Iterator[Block]:
     calls = [call for value in frame.values.values() for call in _last_calls(value)]
     sends = [send for send in sends if not any(_carries(send.arg, call) for call in calls)]
     for index, send in enumerate(sends[:_MOST_SENDS]):
-        yield from Tree(("send", index), toggled).branch((f"→ {send.node}",), send.arg)
+        yield from Tree(("send", frame.ns, index), toggled).branch((f"→ {send.node}",), send.arg)
     if len(sends) > _MOST_SENDS:
         yield row((f"… and {count(len(sends) - _MOST_SENDS, 'more task')}", "dim italic"))
     tree = Tree(frame.ns, toggled, whole=True)
@@ -277,12 +276,6 @@ def _last_calls(value: Any) -> Sequence[Any]:
 
 def _carries(sent: Any, call: Any) -> bool:
     return any(same(value_at(sent, path), call) for path in (("tool_call",), (0,), ()))
-
-
-def _deciding_frame(reading: Reading) -> Frame:
-    gate = reading.review.thread.gate
-    inner = gate.ns if gate and gate.reason != "question" else ""
-    return reading.frames.get(inner, reading.review.head)
 
 
 def _edits(reading: Reading) -> Iterator[Block]:

@@ -9,7 +9,7 @@ from pausepoint.console.desk import Channel, Desk, Frame, HistoryEntry, node_nam
 from pausepoint.console.tui.ink import Line, joined, spread, wrap
 from pausepoint.console.tui.items import BLANK, Block, Item, heading, text
 from pausepoint.console.tui.tabs.tab import Reading, Tab
-from pausepoint.console.tui.tree import Part, Tree, about_of, is_short, shown
+from pausepoint.console.tui.tree import Part, Tree, about_of, is_short, shown_channel
 
 
 class Subgraph(NamedTuple):
@@ -31,11 +31,8 @@ class StateTab(Tab):
 
     def fetch(self, reading: Reading) -> bool:
         review, visiting = reading.review, self.visiting
-        inner = [
-            ns
-            for ns in review.subgraphs
-            if (Subgraph(ns) in self.toggled) != (ns in reading.frames)
-        ]
+        opened = {frame.ns for frame in review.held[:1]}
+        inner = [ns for ns in review.subgraphs if (Subgraph(ns) in self.toggled) != (ns in opened)]
         if self._fetched == (wanted := (review.revision, visiting, inner)):
             return False
         if visiting:
@@ -65,7 +62,7 @@ class StateTab(Tab):
     def _channels(self, frame: Frame) -> Iterator[Block]:
         tree = Tree(frame.ns, self.toggled)
         channels = sorted(frame.channels, key=lambda channel: channel.internal)
-        if not frame.values and not self.internals:
+        if not (frame.values or self.internals or any(each.default for each in channels)):
             yield text(("The state is empty.", "dim"))
         for channel in channels:
             if self.internals or not channel.internal:
@@ -94,7 +91,7 @@ def _channel_item(ns: str, channel: Channel, writer: HistoryEntry | None) -> Ite
         lines = [spread(name, [(version, "")], width)]
         lines += wrap(facts, width, ("  ", "")) if facts else []
         if is_short(channel.value) and not (channel.internal and channel.value is None):
-            lines += wrap([shown(channel.value)], width, ("  ", ""))
+            lines += wrap([shown_channel(channel)], width, ("  ", ""))
         return lines
 
     return Item(draw, Part(ns, (channel.name,)), channel.value)

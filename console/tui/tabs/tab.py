@@ -14,7 +14,6 @@ from typing import Any, ClassVar, Final
 from pausepoint.console.desk import (
     Background,
     Desk,
-    Frame,
     HistoryEntry,
     NoGraphError,
     Review,
@@ -41,8 +40,6 @@ class Reading:
     background: Background
     trail: list[HistoryEntry]
     """The latest steps, newest first."""
-    frames: dict[str, Frame]
-    """The head of each namespace that has been looked into."""
     saw: dict[str, dict[str, Any]]
     """By pending node, the versions that it saw when it last ran."""
     fault: str | None = None
@@ -53,13 +50,10 @@ class Reading:
     @classmethod
     def of(cls, desk: Desk, thread_id: str, since: Review | None = None) -> Reading:
         review = desk.review(thread_id)
-        frames = {"": review.head}
-        if (gate := review.thread.gate) and gate.ns and gate.reason != "question":
-            frames[gate.ns] = desk.frame(review, gate.ns)
         pending = list(dict.fromkeys(review.head.next))[:_MOST_NODES]
         saw = {node: desk.versions_read(review, review.head, node) for node in pending}
         trail = list(islice(desk.ancestry(review, review.head), _TRAIL))
-        reading = cls(review, desk.background(review), trail, frames, saw)
+        reading = cls(review, desk.background(review), trail, saw)
         if desk.graphs.loaded:
             with suppress(NoGraphError):
                 reading.fault = desk.diagnose(review)

@@ -236,7 +236,7 @@ async def test_the_preview_of_a_marked_run_names_what_waits_inside_its_subgraph(
     office.add("outer", outer).invoke({"topic": "tides"}, config("nested"))
     async with console(office.desk()) as person:
         await person.press("space", "a")
-        await person.sees("; runs publish", "draft  All about tides. Read on.")
+        await person.sees("; runs inner › publish", "draft  All about tides. Read on.")
 
 
 async def test_cancelling_is_not_offered_for_a_run_that_waits(office):

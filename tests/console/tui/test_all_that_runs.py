@@ -1,0 +1,98 @@
+"""The Review tab shows all that an approval sets going, and the values that it will get."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import TypedDict
+
+from pydantic import BaseModel, Field, SecretStr
+
+from pausepoint.console.cli import documents, pages
+from pausepoint.engine import START, StateGraph, interrupt
+from tests.console.desk.office import Article, config
+from tests.console.tui.person import console
+
+
+class Topic(TypedDict):
+    topic: str
+
+
+def gated(office, node):
+    builder = StateGraph(Article).add_node("write", lambda _: {"draft": f"Text to {node}."})
+    builder.add_node(node, lambda _: office.ran.append(node))
+    return builder.add_edge(START, "write").add_edge("write", node).compile(interrupt_before=[node])
+
+
+def start(office, **nodes):
+    builder = StateGraph(Topic)
+    for name, node in nodes.items():
+        builder.add_node(name, node).add_edge(START, name)
+    graph = office.add("both", builder)
+    graph.invoke({"topic": "tides"}, config("both"))
+    return graph
+
+
+async def test_each_of_two_parallel_breakpoints_is_shown_before_both_are_approved(office):
+    graph = start(office, mail=gated(office, "send"), money=gated(office, "wire"))
+    runs = "mail › send, money › wire"
+    assert [gate.nodes for gate in graph.get_pause(config("both")).breakpoints] == [
+        ("send",),
+        ("wire",),
+    ]
+    review = office.desk().review("both")
+    assert ["Approving runs: ", (runs, "name")] in pages.situation(review)
+    listed = documents.thread(review, review.head)["breakpoints"]
+    assert [each["subgraph"] for each in listed] == [["mail"], ["money"]]
+    async with console(office.desk(), (130, 40)) as person:
+        await person.sees(f"Approving runs: {runs}", "before send; before wire")
+        await person.sees("Text to send.", "Text to wire.")
+        await person.press("space", "a")
+        await person.sees(f"runs {runs}", "draft  Text to send.", "draft  Text to wire.")
+        await person.press("enter")
+        await person.until(lambda: office.status("both") == "done")
+    assert sorted(office.ran) == ["send", "wire"]
+
+
+def test_a_pause_at_a_question_lists_the_breakpoint_beside_it(office):
+    graph = start(office, ask=lambda _: interrupt("Go?"), money=gated(office, "wire"))
+    pause = graph.get_pause(config("both"))
+    assert (pause.reason, [gate.nodes for gate in pause.breakpoints]) == ("question", [("wire",)])
+
+
+class Payment(BaseModel):
+    title: str
+    amount: Decimal = Decimal("5000.50")
+    to: list[str] = ["jo"]
+    batch: int = Field(default_factory=lambda: 7)
+    remark: str | None = None
+    api_key: str = "hunter2"
+    login: SecretStr = SecretStr("hunter2")
+    database: str = "postgresql://ann:hunter2@db/x"
+    options: dict[str, str] = {"password": "hunter2"}
+
+
+@dataclass
+class Parcel:
+    title: str
+    kilos: float = 2.5
+    labels: list[str] = field(default_factory=list)
+
+
+async def test_a_key_without_a_value_shows_the_default_that_the_node_gets(office):
+    office.hold("pay", Payment, {"title": "Rent"})
+    async with console(office.desk(), (130, 40)) as person:
+        shown = "5000.50 (default)", "['jo'] (default)", "computed (default)"
+        await person.sees(*shown, "remark – – empty")
+        await person.press("2")
+        await person.sees(*shown)
+        await person.press("a")
+        await person.until(lambda: office.ran)
+    assert office.ran[0].amount == Decimal("5000.50")
+
+
+def test_a_default_is_listed_only_while_it_applies_and_a_secret_one_is_not_stored(office):
+    office.hold("pay", Payment, {"title": "Rent"})
+    office.hold("unset", Parcel, {"title": "Books"})
+    office.hold("set", Parcel, {"title": "Books", "kilos": 1.0})
+    reviews = [office.desk().review(name) for name in ("unset", "set")]
+    assert [documents.thread(r, r.head)["defaults"] for r in reviews] == [{"kilos": "2.5"}, {}]
+    assert "hunter2" not in repr(office.saver.get_thread("pay"))
