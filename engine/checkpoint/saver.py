@@ -149,6 +149,10 @@ class Saver(Reader):
     def read(self, config: Config) -> CheckpointTuple | None:
         """`get_tuple` as the engine stored it, without a basic saver's bookkeeping writes."""
 
+    def read_state(self, config: Config) -> CheckpointTuple | None:
+        """`read`, but it may leave out the `results`, which can be as large as the state."""
+        return self.read(config)
+
     @abstractmethod
     def read_history(
         self,

@@ -68,7 +68,8 @@ class Lane(ABC):
     def load(self, checkpoint_id: str | None = None) -> CheckpointTuple | None:
         """Move to a checkpoint, by default the newest, and return values that nobody else holds.
 
-        A lane that has loaded nothing starts a history: its first step has no parent.
+        A lane that has loaded nothing starts a history: its first step has no parent. The
+        checkpoint's `results` may be left out.
         """
 
     @abstractmethod

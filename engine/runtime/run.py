@@ -231,7 +231,7 @@ class Run:
         """
         frame, mark, plan, lane = self.frame, self.mark, self.plan, self.lane
         assert lane is not None
-        if exact:
+        if exact and source != "update":  # An edit comes before any node has had the values.
             frame.touch(self.drifted())
         frame.settle()
         triggered = []

@@ -41,7 +41,7 @@ def _plan_at(graph: CompiledStateGraph, ns: str) -> Plan | None:
 def get_state(graph: CompiledStateGraph, config: Config, subgraphs: bool) -> StateSnapshot:
     thread_id, ns, checkpoint_id = _named(config)
     saver = graph.require_saver()
-    saved = saver.read(checkpoint_config(thread_id, ns, checkpoint_id))
+    saved = saver.read_state(checkpoint_config(thread_id, ns, checkpoint_id))
     if saved is None:
         return StateSnapshot(
             {}, (), {"configurable": config["configurable"]}, None, None, None, (), ()

@@ -174,7 +174,11 @@ class Chain:
         return cast(CheckpointMetadata, metadata | self.value(frame.metadata))
 
     def checkpoint(
-        self, found: Found, frame: Frame, writes: list[tuple[str, str, int, bytes]] | None = None
+        self,
+        found: Found,
+        frame: Frame,
+        writes: list[tuple[str, str, int, bytes]] | None = None,
+        with_results: bool = True,
     ) -> CheckpointTuple:
         ns, checkpoint_id, row = found
         if writes is None and checkpoint_id != self._without_writes:
@@ -207,7 +211,7 @@ class Chain:
                 },
                 "pending_sends": sends,
                 "triggered": row.triggered,
-                "results": self.results(row),
+                "results": self.results(row) if with_results else [],
                 "notes": row.notes,
             },
             self.metadata(row, frame),

@@ -75,7 +75,7 @@ class CompactLane(Lane):
         if not found:
             return None
         frame = chain.frame(found)
-        saved = chain.checkpoint(found, frame)
+        saved = chain.checkpoint(found, frame, with_results=False)
         self._start(found[1], found[2].depth, frame.channels)
         self.unloaded = chain.unloaded
         self._metadata_ref = frame.metadata

@@ -83,7 +83,9 @@ class CompactSaver(BaseCheckpointSaver):
         entry = find_entry(self._backend, thread_id)
         return entry and Chain(self._backend, thread_id, entry.key, build)
 
-    def _read(self, config: Config, build: bool, again: bool = False) -> CheckpointTuple | None:
+    def _read(
+        self, config: Config, build: bool, with_results: bool = True, again: bool = False
+    ) -> CheckpointTuple | None:
         thread_id, ns, checkpoint_id = address(config)
         if not is_thread_id(thread_id) or not is_plain_text(f"{ns}{checkpoint_id}"):
             return None
@@ -96,19 +98,24 @@ class CompactSaver(BaseCheckpointSaver):
                 found = chain.at_head(head, recorded_head(head.entry))
             else:
                 return None
-            return chain.checkpoint(found, chain.frame(found)) if chain and found else None
+            if chain and found:
+                return chain.checkpoint(found, chain.frame(found), with_results=with_results)
+            return None
         except DamagedDataError:
             if again:
                 self._damaged.add(thread_id)
                 raise
         # Reading takes no lock, so the thread may just have been pruned or deleted.
-        return self._read(config, build, again=True)
+        return self._read(config, build, with_results, again=True)
 
     def get_tuple(self, config: Config) -> CheckpointTuple | None:
         return self._read(config, build=True)
 
     def read(self, config: Config) -> CheckpointTuple | None:
         return self.get_tuple(config)
+
+    def read_state(self, config: Config) -> CheckpointTuple | None:
+        return self._read(config, build=True, with_results=False)
 
     def inspect(self, config: Config) -> CheckpointTuple | None:
         return self._read(config, build=False)

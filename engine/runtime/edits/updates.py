@@ -199,6 +199,7 @@ def _copy(run: Run) -> None:
         frame.changed = dict.fromkeys((*frame.versions, *frame.stored))
         frame.seen_changed = frame.seen.copy()
         run.stored_mark.known_id = parent.id if parent else None
-        results = run.loaded.checkpoint.get("results", [])
+        if whole := run.ledger.saver.read(run.loaded.config):
+            results = whole.checkpoint.get("results", [])
     run.tasks = run.move_on(run.mark.step + 1)
     conclude(run, "fork", run.ledger.decision("fork"), results)
