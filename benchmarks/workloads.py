@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import multiprocessing
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -126,19 +127,52 @@ def chat_turns(lib: Any, turns: int, watch: Watch) -> Any:
     return [message.content for message in result["messages"]]
 
 
-def after_conversation(read: Callable[[Any, Any, Any], Any]) -> Callable[[Any, int, Watch], Any]:
+def after_conversation(
+    read: Callable[[Any, Any, Any], Any], with_messages: bool = False
+) -> Callable[[Any, int, Watch], Any]:
+    """Time a first look at a thread that another process wrote, as a reviewer's would be."""
+
+    def write(lib: Any, lengths: list[tuple[Any, int]]) -> None:
+        with lib.saver("sqlite") as saver:
+            for thread, length in lengths:
+                graph = graphs.conversation(lib, length, with_messages).compile(saver)
+                graph.invoke({"messages": []}, thread)
+
     def run(lib: Any, length: int, watch: Watch) -> Any:
-        thread = new_thread()
-        builder = graphs.conversation(lib, length, with_messages=False)
+        short, thread = new_thread(), new_thread()
+        lengths = [(short, 3), (thread, length)]
+        writer = multiprocessing.get_context("fork").Process(target=write, args=(lib, lengths))
+        writer.start()
+        writer.join()
         with lib.saver("sqlite") as saver:
-            builder.compile(saver).invoke({"messages": []}, thread)
-        with lib.saver("sqlite") as saver:
-            graph = builder.compile(saver)
-            graph.get_state(new_thread())
+            graph = graphs.conversation(lib, 0, with_messages).compile(saver)
+            read(lib, graph, short)
             with watch():
                 return read(lib, graph, thread)
 
     return run
+
+
+def head(lib: Any, graph: Any, thread: Any) -> Any:
+    last = graph.get_state(thread).values["messages"][-1]
+    return getattr(last, "content", last)
+
+
+def paused_states(lib: Any, count: int, watch: Watch) -> Any:
+    threads = [new_thread() for _ in range(count)]
+    with lib.saver("sqlite") as saver:
+        graph = graphs.editorial(lib).compile(saver, interrupt_before=["review"])
+        for thread in threads:
+            graph.invoke({"topic": "prices"}, thread)
+        with watch():
+            return [graph.get_state(thread).values for thread in threads]
+
+
+def short_runs(lib: Any, count: int, watch: Watch) -> Any:
+    with lib.saver("sqlite") as saver:
+        graph = graphs.editorial(lib).compile(saver)
+        with watch():
+            return [graph.invoke({"topic": "prices"}, new_thread()) for _ in range(count)]
 
 
 def history_rows(lib: Any, graph: Any, thread: Any) -> Any:
@@ -292,8 +326,9 @@ WORKLOADS = {
         for mode in ("checkpoints", "debug")
     },
     "stream messages": _thousand(whole_run(_messages, NO_MESSAGES, mode="messages"), "message"),
-    "get_state, long thread": _thousand(
-        after_conversation(lambda lib, graph, thread: graph.get_state(thread).values), ""
-    ),
+    "short runs, SQLite": Workload(short_runs, 200, "run", {"LangGraph": 1}),
+    "get_state, paused": Workload(paused_states, 200, "thread", {"LangGraph": 1}),
+    "get_state, long thread": _thousand(after_conversation(head), ""),
+    "get_state, long thread, add_messages": _thousand(after_conversation(head, True), ""),
     "get_state_history": _thousand(after_conversation(snapshots), "checkpoint"),
 }

@@ -52,7 +52,9 @@ def _supersteps(run: Run, driver: Driver) -> Steps[None]:
     is_async, commit = driver.is_async, Io(run.commit, run.try_commit)
     events.checkpoint_reached()
     entry.check_gate(run)
-    while tasks := run.tasks:
+    while True:  # Python 3.11 speeds up a long call only at a plain jump back.
+        if not (tasks := run.tasks):
+            return
         if run.modes:
             events.tasks_begin(tasks)
         # Input that no router reads is applied at once, and shares the next step's commit.

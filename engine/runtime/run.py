@@ -72,12 +72,8 @@ class Run:
     """Whether no node has finished since the stored state was last compared with the live one."""
     keeps_tasks = False
     """For an edit: whether it is made where the thread stands, so that begun tasks go on."""
-    cancelled = False
-    leaves_for_parent = False
     owner: str | None = None
     """For a subgraph that keeps its state between calls: the call that is using it."""
-    handoff: Handoff | None = None
-    tracer: Tracer | None = None
     latest: State | None = None
     """The state as of the last step that wrote an output key."""
     _bell: Bell | None = None
@@ -98,6 +94,10 @@ class Run:
         self.parent = parent
         self.ns = ns
         self.sink = sink
+        # Read at every step, which is quicker from the instance than from a default on the class.
+        self.cancelled = self.leaves_for_parent = False
+        self.handoff: Handoff | None = None
+        self.tracer: Tracer | None = None
         outer = parent.run if parent else None
         self.outer = outer
         self.jobs: Jobs = Jobs(outer.jobs if outer else None)

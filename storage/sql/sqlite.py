@@ -221,9 +221,12 @@ class SqliteBackend(SqlBackend):
         kind, fields = changes[0]
         if durable or kind != "checkpoint" or len(changes) > 1:
             self._transact(connection, claim, changes, durable)
-        elif not self._cursor.execute(_STEP, (claim.key, claim.token, *fields)).rowcount:
-            raise claim_lost(claim.thread_id)
-        return True
+            return True
+        ns, name, row = fields
+        # sqlite3 binds a bytearray at once, and for bytes first looks for an adapter.
+        if self._cursor.execute(_STEP, (claim.key, claim.token, ns, name, bytearray(row))).rowcount:
+            return True
+        raise claim_lost(claim.thread_id)
 
     def _transact(
         self, connection: sqlite3.Connection, claim: Claim, changes: Sequence[Change], durable: bool
