@@ -19,18 +19,23 @@ _END: Final = packb(_MARK)
 _UNCHECKED_LEVELS: Final = 6
 
 
-def decode(*data: bytes | memoryview, build: bool = True, unloaded: list[str] | None = None) -> Any:
-    """The value that `encode` was given, from its bytes in one part or several.
+def decode(
+    data: bytes, *, build: bool = True, unloaded: list[str] | None = None, checked: bool = False
+) -> Any:
+    """The value that `encode` was given.
 
     An instance whose class is not available comes as a `StoredObject`, and the class's name is
     added to `unloaded`. With `build=False` every instance comes so, and no code of the user's or
-    of another library is run.
+    of another library is run. `checked` says that a checksum has shown where the bytes end.
     """
     reader = _Reader(build)
     try:
-        value, mark = unpackb(b"".join((b"\x92", *data, _END)), ext_hook=reader.extension)
-        if type(mark) is not int or mark != _MARK:
-            raise ValueError("it does not end where it should")
+        if checked:
+            value = unpackb(data, ext_hook=reader.extension)
+        else:
+            value, mark = unpackb(b"".join((b"\x92", data, _END)), ext_hook=reader.extension)
+            if type(mark) is not int or mark != _MARK:
+                raise ValueError("it does not end where it should")
     except ValueError as error:
         cause = reader.error or error
         if not isinstance(cause, Exception):

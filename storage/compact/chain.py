@@ -112,11 +112,8 @@ class Chain:
         return Frame(metadata, channels, seen)
 
     def spell(self, ref: Ref) -> bytes:
-        return b"".join(self._parts(ref))
-
-    def _parts(self, ref: Ref) -> list[bytes | memoryview]:
         if isinstance(ref, bytes):
-            return [ref]
+            return ref
         parts: list[bytes | memoryview] = []
         for segment in ref:
             if isinstance(segment, bytes):
@@ -129,7 +126,17 @@ class Chain:
             found[-1] = found[-1][: stop - run[high - 1][0]]
             found[0] = found[0][start - run[low][0] :]
             parts += found
-        return parts
+        return b"".join(parts)
+
+    def spelled(self, frame: Frame) -> Frame:
+        """The same frame, with its values as bytes that need no pieces."""
+        channels = {
+            name: [ref and self.spell(ref), at] for name, (ref, at) in frame.channels.items()
+        }
+        return Frame(frame.metadata, channels, frame.seen)
+
+    def forget_pieces(self) -> None:
+        self._strands = {}
 
     def pieces(self, strand: int, start: int, stop: int) -> list[Piece]:
         """An unbroken run of checked pieces that covers a range."""
@@ -155,7 +162,7 @@ class Chain:
     def value(self, ref: Ref, owner: str | None = None) -> Any:
         """Decode a value, and note under `owner` if its class is missing."""
         missing: list[str] = []
-        value = decode(*self._parts(ref), build=self.build, unloaded=missing)
+        value = decode(self.spell(ref), build=self.build, unloaded=missing, checked=True)
         if missing and owner is not None:
             self.unloaded[owner] = missing[0]
         return value

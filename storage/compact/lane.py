@@ -75,14 +75,16 @@ class CompactLane(Lane):
         if not found:
             return None
         frame = chain.frame(found)
-        saved = chain.checkpoint(found, frame, with_results=False)
+        spelled = chain.spelled(frame)
+        saved = chain.checkpoint(found, spelled, with_results=False)
         self._start(found[1], found[2].depth, frame.channels)
         self.unloaded = chain.unloaded
         self._metadata_ref = frame.metadata
         self._has_transient = chain.has_transient
         for channel, (ref, _) in frame.channels.items():
             if isinstance(ref, list):
-                data, value = chain.spell(ref), saved.checkpoint["channel_values"][channel]
+                data = spelled.channels[channel][0]
+                value = saved.checkpoint["channel_values"][channel]
                 self._large.stored[channel] = Stored(data, len(data), ref)
                 if type(value) is list:
                     self._large.lists[channel] = KnownList(value, len(data))

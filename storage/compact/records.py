@@ -22,7 +22,7 @@ _CACHED = 64
 
 def _fields(thread_id: str, record: object) -> tuple[list[Any], bytes | None]:
     fields, digest = unpack(thread_id, record, f"The record of thread {thread_id!r}")
-    return decode(fields), digest
+    return decode(fields, checked=True), digest
 
 
 def read_record(thread_id: str, record: object) -> Thread:

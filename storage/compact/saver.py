@@ -98,9 +98,12 @@ class CompactSaver(BaseCheckpointSaver):
                 found = chain.at_head(head, recorded_head(head.entry))
             else:
                 return None
-            if chain and found:
-                return chain.checkpoint(found, chain.frame(found), with_results=with_results)
-            return None
+            if not (chain and found):
+                return None
+            frame = chain.spelled(chain.frame(found))
+            if not with_results:
+                chain.forget_pieces()  # So that the values can be built in their memory.
+            return chain.checkpoint(found, frame, with_results=with_results)
         except DamagedDataError:
             if again:
                 self._damaged.add(thread_id)
