@@ -128,7 +128,7 @@ def proposal(review: Review) -> Iterator[Line]:
     yield headline(review)
     if not review.open:
         yield from quoted(review.thread.summary, 1)
-        if review.held:
+        if review.runs != review.head.next:
             yield ["  Approving runs: ", (listed(review.runs), "name")]
         for key, value in (item for frame in review.deciding for item in frame.values.items()):
             if (items := items_of(value)) and (last := as_message(items[-1])) and last.tool_calls:

@@ -117,7 +117,7 @@ def show(
     if frame is not review.head:
         state = pages.state(desk, review, frame, internal=channels)
         return terminal.print(chain([pages.headline(review)], state))
-    frames = [frame, *(desk.frame(review, ns) for ns in review.subgraphs)]
+    frames = [frame, *desk.waiting_frames(review)]
     return terminal.print(
         chain(
             pages.situation(review, desk.background(review)),

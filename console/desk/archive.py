@@ -20,6 +20,7 @@ from pausepoint.console.desk.review import (
     read_frame,
     read_review,
     read_thread,
+    stored_frames,
 )
 from pausepoint.console.text import age
 from pausepoint.engine.checkpoint.records import HistoryEntry
@@ -49,6 +50,9 @@ class Archive:
         if not ns and checkpoint_id in (None, review.head.id):
             return review.head
         return read_frame(self.reader, review.thread, ns, checkpoint_id)
+
+    def waiting_frames(self, review: Review) -> list[Frame]:
+        return [*stored_frames(self.reader, review.thread, review.subgraphs)]
 
     def find_frame(self, review: Review, prefix: str) -> Frame:
         entry = history.find_checkpoint(self.reader, review.thread_id, prefix)

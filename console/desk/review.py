@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -139,13 +140,18 @@ class Review:
     @property
     def runs(self) -> tuple[str, ...]:
         """The nodes that a resume starts with, each under the path to its subgraph."""
-        if not self.held:
+        gates = _passed(self.thread, self.head)
+        if not gates:
             return self.head.next
-        return tuple(
-            " › ".join((*node_path(frame.ns), node))
-            for frame in self.deciding
-            for node in frame.due
-        )
+        held, named = {frame.ns: frame for frame in self.held}, []
+        for gate in gates:
+            path, frame = node_path(gate.ns), held.get(gate.ns)
+            due = frame.due if frame else gate.nodes if gate.reason == "before" else ()
+            named += [" › ".join((*path, node)) for node in due]
+            if not (frame.next if frame else due):
+                last = path if frame else (*path, ", ".join(gate.nodes))
+                named.append(f"whatever follows {' › '.join(last)}")
+        return (*named, *self.head.due)
 
     @property
     def thread_id(self) -> str:
@@ -199,13 +205,18 @@ def read_frame(reader: Reader, thread: Thread, ns: str, checkpoint_id: str | Non
     return Frame(ns, saved, reader.get_tasks(saved), shape)
 
 
+def stored_frames(reader: Reader, thread: Thread, namespaces: Iterable[str]) -> Iterator[Frame]:
+    """The heads of subgraphs. One compiled with `checkpointer=False` has none."""
+    for ns in namespaces:
+        with suppress(UnknownCheckpointError):
+            yield read_frame(reader, thread, ns, None)
+
+
 def read_review(reader: Reader, thread_id: str) -> Review:
     while True:
         thread = read_thread(reader, thread_id)
         head = read_frame(reader, thread, "", thread.checkpoint_id)
-        at_gate = thread.gate is not None and thread.gate.reason != "question"
-        inner = dict.fromkeys(gate.ns for gate in waiting_gates(thread.gate, head.tasks) if gate.ns)
-        held = tuple(read_frame(reader, thread, ns, None) for ns in inner if at_gate)
+        held = tuple(stored_frames(reader, thread, (gate.ns for gate in _passed(thread, head))))
         # These are several reads: a revision must never go out with another's questions.
         if thread.status == "running" or read_thread(reader, thread_id).revision == thread.revision:
             return Review(thread, head, tuple(_questions(head)), tuple(_waiting(head)), held)
@@ -232,6 +243,13 @@ def read_background(reader: Reader, review: Review) -> Background:
     if gate and gate.reason == "after" and (pause := reader.get_pause(thread.thread_id)):
         output = pause.output if len(pause.nodes) > 1 else {pause.nodes[0]: pause.output}
     return Background(output, edits, previous, changes, recent[0] if recent else None)
+
+
+def _passed(thread: Thread, head: Frame) -> list[Gate]:
+    """The breakpoints of subgraphs that the console's approval lets through, one for each."""
+    if thread.gate is None or thread.gate.reason == "question":
+        return []
+    return [*{gate.ns: gate for gate in waiting_gates(thread.gate, head.tasks) if gate.ns}.values()]
 
 
 def _questions(head: Frame) -> Iterator[Ask]:

@@ -3,57 +3,79 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any, Final
 
 from pausepoint.engine.graph.actions import name_of
-from pausepoint.engine.graph.schema import is_model
+from pausepoint.engine.graph.schema import field_types, is_model
 from pausepoint.engine.runtime.config import looks_secret
 
 _LONGEST: Final = 200
+_DEEPEST: Final = 3
 _PLAIN_MODULES: Final = ("datetime", "decimal", "fractions", "pathlib", "uuid")
 
 
-def shown_defaults(schema: Any) -> dict[str, str]:
-    """These are stored, so no factory is called, and nothing is told that may be a secret."""
-    shown = {}
-    for name, value, factory in _declared(schema):
+def shown_defaults(state: Any, inputs: Mapping[str, Any]) -> dict[str, str]:
+    """By key, for a state class and each node's input class, which may have its own.
+
+    These are stored, so no factory is called, and nothing is told that may be a secret.
+    """
+    readers: dict[int, list[str]] = {}
+    for node, schema in inputs.items():
+        if schema is not state:
+            readers.setdefault(id(schema), []).append(node)
+    common, others = _in_words(state), dict[str, list[str]]()
+    for nodes in readers.values():
+        own = _in_words(schema := inputs[nodes[0]])
+        for key in field_types(schema) if own or common else ():
+            if own.get(key) != common.get(key):
+                others.setdefault(key, []).append(f"{own.get(key, 'empty')} for {', '.join(nodes)}")
+    return common | {
+        key: f"{common.get(key, 'empty')}, but {'; '.join(each)}" for key, each in others.items()
+    }
+
+
+def _in_words(schema: Any) -> dict[str, str]:
+    words = {}
+    for name, value, factory, has_repr in _declared(schema):
         if factory in (list, dict, set, tuple, str) or (factory is None and _is_empty(value)):
             continue
         if factory is not None:
-            shown[name] = f"computed by {name_of(factory)}".removesuffix(" by <lambda>")
-        elif not _is_plain(name, value):
-            shown[name] = f"a {type(value).__name__}"
+            words[name] = f"computed by {name_of(factory)}".removesuffix(" by <lambda>")
+        elif not has_repr or looks_secret(name, value) or not _is_plain(value, 0):
+            words[name] = f"{type(value).__name__}, not shown"
         else:
             text = repr(value) if type(value) in (str, list, tuple, dict) else str(value)
-            shown[name] = text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
-    return shown
+            words[name] = text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
+    return words
 
 
-def _declared(schema: Any) -> Iterator[tuple[str, Any, Any]]:
+def _declared(schema: Any) -> Iterator[tuple[str, Any, Any, bool]]:
     if is_model(schema):
         for name, info in schema.model_fields.items():
             if not info.is_required():
-                yield name, info.default, info.default_factory
+                yield name, info.default, info.default_factory, info.repr
     elif dataclasses.is_dataclass(schema):
         for field in dataclasses.fields(schema):
             if field.default_factory is not dataclasses.MISSING:
-                yield field.name, None, field.default_factory
+                yield field.name, None, field.default_factory, field.repr
             elif field.default is not dataclasses.MISSING:
-                yield field.name, field.default, None
+                yield field.name, field.default, None, field.repr
 
 
 def _is_empty(value: Any) -> bool:
     return value is None or (type(value) in (str, list, tuple, dict, set) and not value)
 
 
-def _is_plain(name: str, value: Any) -> bool:
-    if type(value) in (list, tuple):
-        return all(_is_plain(name, item) for item in value)
-    if type(value) is dict:
-        return all(_is_plain(f"{name} {key}", item) for key, item in value.items())
+def _is_plain(value: Any, depth: int) -> bool:
+    if type(value) in (list, tuple, dict):
+        parts = [*value, *value.values()] if type(value) is dict else value
+        return depth < _DEEPEST and all(_is_plain(part, depth + 1) for part in parts)
     if type(value) is str:
-        return not looks_secret(name, value)
-    is_number = value is None or isinstance(value, (int, float, Enum))
-    return is_number or type(value).__module__.partition(".")[0] in _PLAIN_MODULES
+        # Within a list or a dict, any text may be the name of what stands beside it.
+        return not (depth and looks_secret(value, value))
+    if isinstance(value, int):
+        return value.bit_length() <= 3 * _LONGEST
+    is_simple = value is None or isinstance(value, (float, Enum))
+    return is_simple or type(value).__module__.partition(".")[0] in _PLAIN_MODULES

@@ -226,7 +226,8 @@ class Plan:
                 if node.subgraph and node.subgraph.plan not in enclosing
             },
         }
-        if defaults := shown_defaults(self.state_schema):
+        inputs = {name: node.spec.input_schema for name, node in self.nodes.items()}
+        if defaults := shown_defaults(self.state_schema, inputs):
             shape["defaults"] = defaults
         return shape
 

@@ -96,12 +96,13 @@ class Crew:
         run, queue, driver, commits = self.run, self.queue, self.driver, self.commits
         saves = run.lane is not None and not run.saves_at_exit
         self.hiring = False
-        is_relieved = commits.is_busy
+        is_relieved, stands_down = commits.is_busy, False
         try:
             while True:
                 must_store = commits.held and not (is_relieved and self._has_room())
                 if must_store and not (yield from commits.store()):
-                    break  # The worker that is storing will go on, and hire again.
+                    stands_down = True  # The worker that is storing will go on, and hire again.
+                    break
                 if not self._has_work() or run.is_cancelled():
                     break
                 try:
@@ -132,6 +133,8 @@ class Crew:
         finally:
             with self.lock:
                 self.workers -= 1
+            if stands_down and not commits.is_busy and self._has_work():
+                self._hire()  # It has gone on already, and may have found this place still taken.
             if not self.workers or self.failed:
                 self.bell.ring()
 

@@ -154,12 +154,20 @@ class CompactSaver(BaseCheckpointSaver):
             saved = self.get_tuple(config)
             if saved and (not below or saved.id < below) and has_metadata(saved.metadata, wanted):
                 yield saved
-        elif chain := self._chain(thread_id):
+            return
+        ns = config["configurable"].get("checkpoint_ns")
+        while chain := self._chain(thread_id):
+            logged = self._backend.decisions(thread_id, None, 1, values=False)
             try:
-                yield from chain.history(config["configurable"].get("checkpoint_ns"), below, wanted)
+                for saved in chain.history(ns, below, wanted):
+                    below = saved.id
+                    yield saved
+                return
             except DamagedDataError:
-                self._damaged.add(thread_id)
-                raise
+                # Reading takes no lock, so the thread may have been pruned, which is logged.
+                if self._backend.decisions(thread_id, None, 1, values=False) == logged:
+                    self._damaged.add(thread_id)
+                    raise
 
     def read_history(
         self,

@@ -39,9 +39,12 @@ def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGra
         },
         subgraphs={node: inner.shape for node, inner in subgraphs.items()},
     )
-    if defaults := shown_defaults(getattr(getattr(graph, "builder", None), "state_schema", None)):
+    if builder := getattr(graph, "builder", None):
+        inputs = {node: spec.input_schema for node, spec in builder.nodes.items()}
+        defaults = shown_defaults(builder.state_schema, inputs)
         # Unlike Pausepoint, LangGraph starts a key that has a reducer empty.
-        shape["defaults"] = {k: v for k, v in defaults.items() if not _has_reducer(shape, k)}
+        if unreduced := {k: v for k, v in defaults.items() if not _has_reducer(shape, k)}:
+            shape["defaults"] = unreduced
     return KnownGraph(
         name,
         shape,

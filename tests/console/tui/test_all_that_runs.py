@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TypedDict
+from uuid import UUID
 
+import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from pausepoint.console.cli import documents, pages
@@ -52,6 +54,28 @@ async def test_each_of_two_parallel_breakpoints_is_shown_before_both_are_approve
     assert sorted(office.ran) == ["send", "wire"]
 
 
+@pytest.mark.parametrize(
+    ("options", "runs"),
+    [
+        ({"interrupt_after": ["check"]}, "whatever follows inner"),
+        ({"interrupt_after": ["check"], "checkpointer": False}, "whatever follows inner › check"),
+        ({"interrupt_before": ["check"], "checkpointer": False}, "inner › check"),
+    ],
+)
+async def test_a_subgraph_with_nothing_pending_or_nothing_stored_is_approved(office, options, runs):
+    inner = StateGraph(Topic).add_node("check", lambda _: None).add_edge(START, "check")
+    builder = StateGraph(Topic).add_node("inner", inner.compile(**options))
+    builder.add_node("pay", lambda _: office.ran.append("pay"))
+    graph = office.add("outer", builder.add_edge(START, "inner").add_edge("inner", "pay"))
+    graph.invoke({"topic": "tides"}, config("outer"))
+    desk = office.desk()
+    assert len(desk.waiting_frames(desk.review("outer"))) == ("checkpointer" not in options)
+    async with console(desk, (130, 40)) as person:
+        await person.sees(f"Approving runs: {runs}")
+        await person.press("a")
+        await person.until(lambda: office.ran == ["pay"])
+
+
 def test_a_pause_at_a_question_lists_the_breakpoint_beside_it(office):
     graph = start(office, ask=lambda _: interrupt("Go?"), money=gated(office, "wire"))
     pause = graph.get_pause(config("both"))
@@ -68,6 +92,12 @@ class Payment(BaseModel):
     login: SecretStr = SecretStr("hunter2")
     database: str = "postgresql://ann:hunter2@db/x"
     options: dict[str, str] = {"password": "hunter2"}
+    headers: list[tuple[str, str]] = [("Authorization", "hunter2")]
+    token_limits: dict[str, int] = {"hunter2": 5}
+    phrase: str = Field("hunter2", repr=False)
+    password: int = 90210777
+    secret: UUID = UUID(int=0x90210777)
+    huge: int = 10**5000
 
 
 @dataclass
@@ -95,4 +125,17 @@ def test_a_default_is_listed_only_while_it_applies_and_a_secret_one_is_not_store
     office.hold("set", Parcel, {"title": "Books", "kilos": 1.0})
     reviews = [office.desk().review(name) for name in ("unset", "set")]
     assert [documents.thread(r, r.head)["defaults"] for r in reviews] == [{"kilos": "2.5"}, {}]
-    assert "hunter2" not in repr(office.saver.get_thread("pay"))
+    stored = repr(office.saver.get_thread("pay"))
+    assert "hunter2" not in stored and "90210777" not in stored
+
+
+def test_the_default_of_a_nodes_own_input_class_is_named_with_that_node(office):
+    @dataclass
+    class Heavy:
+        kilos: float = 90.0
+
+    builder = StateGraph(Parcel).add_node("lift", office.ran.append, input_schema=Heavy)
+    graph = office.add("own", builder.add_edge(START, "lift"), interrupt_before=["lift"])
+    graph.invoke({"title": "Books"}, config("own"))
+    defaults = [each.default for each in office.desk().review("own").head.channels if each.default]
+    assert defaults == ["2.5, but 90.0 for lift"]

@@ -79,6 +79,17 @@ def test_the_last_checkpoints_and_the_log_stay_whole_and_can_be_run_on(saver):
     assert len(final["log"]) == 81
 
 
+@pytest.mark.parametrize("steps", [20, 200])
+def test_a_history_that_is_pruned_while_it_is_read_just_ends(saver, steps):
+    talker(saver, steps).invoke({"log": []}, thread())
+    whole, reading = list(saver.list(thread())), saver.list(thread())
+    first = next(reading)
+    saver.prune(keep_last=2)
+    read = [first, *reading]
+    assert [each.checkpoint for each in read] == [each.checkpoint for each in whole[: len(read)]]
+    assert not saver.list_threads()[0].damaged
+
+
 def test_trimming_keeps_the_subgraphs_under_what_is_kept(saver):
     inner = line(None, ask=lambda state: {"value": interrupt("?")})
     graph = line(saver, early=line(None, a=lambda state: None), late=inner)
