@@ -10,7 +10,6 @@ import importlib.util
 import os
 import re
 import sys
-import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
@@ -27,6 +26,8 @@ def extend_path(folders: Iterable[Path]) -> None:
 
     They come after the standard library, which a user's `email.py` must not hide from the console.
     """
+    import sysconfig
+
     library = sysconfig.get_path("stdlib")
     place = sys.path.index(library) + 1 if library in sys.path else 0
     for folder in folders:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from _blake2 import blake2b  # What hashlib gives, without the 2 ms that it takes to load OpenSSL.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from hashlib import blake2b
 from typing import Any, Final, NamedTuple
 
 from pausepoint.engine.checkpoint.records import Checkpoint, PendingWrite, TaskKey, Write
@@ -135,11 +135,15 @@ def is_question_id(key: Any) -> bool:
     return isinstance(key, str) and len(key) == 32 and not key.strip("0123456789abcdef")
 
 
+def digest_of(data: bytes, size: int = 16) -> bytes:
+    return blake2b(data, digest_size=size).digest()
+
+
 def task_id(checkpoint_id: str, notes: dict[str, Any], key: TaskKey) -> str:
     """A task's id: the same on every retry, and across an edit that keeps the task."""
     if "task_ids" in notes and (kept := notes["task_ids"].get(repr(key))):
         return str(kept)
-    text = blake2b(f"{checkpoint_id}{key!r}".encode(), digest_size=16).hexdigest()
+    text = digest_of(f"{checkpoint_id}{key!r}".encode()).hex()
     return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 

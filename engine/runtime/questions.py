@@ -6,11 +6,10 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from hashlib import blake2b
 from typing import Any
 
 from pausepoint.engine.checkpoint.namespaces import node_path
-from pausepoint.engine.checkpoint.tasks import Progress, Question, is_question_id
+from pausepoint.engine.checkpoint.tasks import Progress, Question, digest_of, is_question_id
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR
 from pausepoint.engine.errors import (
     AmbiguousAnswerError,
@@ -35,7 +34,7 @@ def interrupt(value: Any, *, response_schema: Any = None) -> Any:
     """
     task = current_task("interrupt")
     ns, slot = task.ns, task.next_slot("question")
-    identity = blake2b(f"{ns}#{slot}".encode(), digest_size=16).hexdigest()
+    identity = digest_of(f"{ns}#{slot}".encode()).hex()
     asked = Question(Interrupt(value, identity, response_schema), ns, slot)
     is_typed = response_schema is not None and not isinstance(response_schema, dict)
     if is_typed:
@@ -75,7 +74,7 @@ def _answer_for(asked: Question, progress: Progress) -> Any:
 
 def _name_of(typ: Any, schema: Any) -> str:
     name = f"{typ.__module__}:{typ.__qualname__}" if isinstance(typ, type) else ":"
-    return f"{name}#{blake2b(repr(schema).encode(), digest_size=8).hexdigest()}"
+    return f"{name}#{digest_of(repr(schema).encode(), 8).hex()}"
 
 
 def _type_named(name: str) -> Any:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from hashlib import blake2b
 from typing import Any
 
+from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import Shape, Status, Thread
 from pausepoint.storage.codec import decode, encode, encode_plain
 from pausepoint.storage.compact.backend import Backend, Change, Entry, node_list, plain_text
@@ -68,7 +68,7 @@ class Records:
                 if len(self._by_identity) > _CACHED:
                     self._by_identity.clear()
                 data = encode(thread.shape)
-                digest = blake2b(data, digest_size=16).digest()
+                digest = digest_of(data)
                 # Keeping the shape keeps its id from being used again.
                 known = thread.shape, digest, pack(digest.hex(), data)
                 self._by_identity[id(thread.shape)] = known
