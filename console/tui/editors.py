@@ -137,7 +137,7 @@ class FormDialog(Dialog):
             self.call_after_refresh(self._reveal, widget)
 
     def _reveal(self, entry: Widget) -> None:
-        if entry in (widgets := self._fields.children):
+        if entry in (widgets := self._fields.displayed_children):
             caption = widgets[max(0, widgets.index(entry) - 1)]
             both = caption.virtual_region.union(entry.virtual_region)
             self._fields.scroll_to_region(both, animate=False, immediate=True)
@@ -184,7 +184,9 @@ class FormDialog(Dialog):
             [each.text for each in self._inputs], self.start_value, partly=True
         )
         self.form, self._other = self._other, self.form
-        await self._fields.remove_children()
+        # Hidden, not removed: Textual may draw a removed text area once more, and crash on it.
+        for widget in self._fields.children:
+            widget.display = False
         await self._fields.mount_all(self._build(self.form.texts(self.start_value)))
         self.set_focus(self._inputs[0])
 

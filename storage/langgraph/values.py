@@ -41,6 +41,8 @@ _STANDARD: Final[dict[tuple[str, str], Callable[..., Any]]] = {
     ("decimal", "Decimal"): Decimal,
     ("pathlib", "PosixPath"): PurePosixPath,
     ("pathlib", "WindowsPath"): PureWindowsPath,
+    ("pathlib._local", "PosixPath"): PurePosixPath,  # As Python 3.13 names them.
+    ("pathlib._local", "WindowsPath"): PureWindowsPath,
     ("uuid", "UUID"): UUID,
 }
 

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 
 from pydantic import BaseModel, create_model
@@ -84,3 +85,19 @@ async def test_the_selected_langgraph_thread_gains_its_graph_once_that_is_loaded
         go.set()
         await person.sees("helpdesk · step")
         assert "Changed while" not in person.screen
+
+
+async def test_the_screen_may_be_drawn_at_any_moment_of_a_switch_to_json(app):
+    app.start(agent(), REQUEST)
+    async with console(app.desk()) as person:
+        await person.press("n")
+        dialog = person.app.screen
+        for _ in range(2):
+            person.hit("ctrl+t")
+            for _ in range(200):
+                dialog._compositor.render_full_update()
+                await asyncio.sleep(0)
+            await person.settle()
+        await person.type("Refund it")
+        await person.press("ctrl+s")
+        await person.sees("2 paused")
