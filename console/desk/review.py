@@ -135,7 +135,7 @@ class Review:
     @property
     def deciding(self) -> list[Frame]:
         """The graphs that a resume sets going."""
-        return [*self.held, *[self.head] * (not self.held or bool(self.head.due))]
+        return [*self.held] if self.held and not self.head.due else [*self.held, self.head]
 
     @property
     def runs(self) -> tuple[str, ...]:

@@ -302,7 +302,7 @@ class Run:
 
     def try_commit(self) -> bool:
         assert self.ledger is not None
-        if done := self.ledger.commit(self.parts, False, False):
+        if done := self.ledger.commit(self.parts, wait=False):
             self.parts = []
         return done
 

@@ -69,19 +69,26 @@ class ReviewTab(Tab):
             summary = "; ".join(f"{change.key} {change.summary}" for change in changes)
             yield row(("Since the last pause: ", "dim"), (summary, ""))
         yield from self._questions(reading)
-        for frame in (*reading.review.held, reading.review.head):
-            if frame.ns:
-                yield from (BLANK, heading(f"In {' › '.join(node_path(frame.ns))}"))
-            if not reading.review.open and (frame.ns or not reading.review.held or frame.due):
-                yield from pending_blocks(frame, self.toggled)
-            if not frame.ns:
-                yield from (BLANK, *[heading("In the whole graph")] * bool(reading.review.held))
-            yield from self._table(reading, frame)
+        yield from self._states(reading)
         if not any(ask.edited for ask in reading.review.open):
             yield from _edits(reading)
         if changes:
             yield from (BLANK, heading("Changed since the last pause"))
             yield from change_blocks(changes, "since", glance=True)
+
+    def _states(self, reading: Reading) -> Iterator[Block]:
+        """Each subgraph at a breakpoint, then the whole graph: its pending calls and its values."""
+        review = reading.review
+        for frame in review.held:
+            yield from (BLANK, heading(f"In {' › '.join(node_path(frame.ns))}"))
+            yield from pending_blocks(frame, self.toggled)
+            yield from self._table(reading, frame)
+        if not review.open and review.deciding[-1] is review.head:
+            yield from pending_blocks(review.head, self.toggled)
+        yield BLANK
+        if review.held:
+            yield heading("In the whole graph")
+        yield from self._table(reading, review.head)
 
     def _why(self, reading: Reading) -> Iterator[Block]:
         thread, last = reading.review.thread, reading.background.latest
@@ -165,10 +172,7 @@ class ReviewTab(Tab):
             moved = was not in (None, channel.version)
             seen = "/".join(str(versions.get(channel.name, "–")) for versions in saw.values())
             return [
-                (
-                    channel.name,
-                    "dim" if channel.is_blank else "key bold",
-                ),
+                (channel.name, "dim" if channel.is_blank else "key bold"),
                 (f"{was} → {version}", "warn") if moved else (version, ""),
                 *([(seen, "dim")] if saw else []),
             ]
