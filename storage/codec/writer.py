@@ -137,17 +137,23 @@ def _packed(container: Any, room: int) -> bytes | None:
     return None
 
 
+def list_header(count: int) -> bytes:
+    """How an encoded list of so many items starts."""
+    return _header(0x90, count)
+
+
+def _header(short: int, count: int) -> bytes:
+    if count < 16:
+        return (short | count).to_bytes()
+    wide = 0xDC if short == 0x90 else 0xDE
+    if count < 2**16:
+        return (wide << 16 | count).to_bytes(3)
+    return ((wide + 1) << 32 | count).to_bytes(5)
+
+
 def _joined(short: int, items: list[bytes]) -> bytes:
     """A msgpack array (0x90) or map (0x80) of items that are already encoded."""
-    count = len(items)
-    wide = 0xDC if short == 0x90 else 0xDE
-    if count < 16:
-        header = bytes([short | count])
-    elif count < 2**16:
-        header = bytes([wide]) + count.to_bytes(2)
-    else:
-        header = bytes([wide + 1]) + count.to_bytes(4)
-    return b"".join([header, *items])
+    return b"".join([_header(short, len(items)), *items])
 
 
 # Bounded, since a graph factory may define new classes on every call.

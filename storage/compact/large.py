@@ -6,9 +6,9 @@ from typing import Any, Final
 
 from pausepoint.engine.checkpoint.session import Step
 from pausepoint.engine.constants import START
-from pausepoint.storage.codec import encode
+from pausepoint.storage.codec import encode, list_header
 from pausepoint.storage.compact.backend import Change
-from pausepoint.storage.compact.lists import KnownList, has_items, list_body, list_header
+from pausepoint.storage.compact.lists import KnownList, has_items, list_body
 from pausepoint.storage.compact.ropes import INLINE, NEW_END, Stored, cut, extend, respell, settle
 from pausepoint.storage.compact.rows import Ref, Segment
 from pausepoint.storage.compact.strands import Strands
@@ -115,7 +115,9 @@ class LargeValues:
         elif not (end := extend(rope, tail, self._append)):
             rope.append(tail)
         self.new[name] = stored if end else self._settle(stored)
-        placed = [end] if end else cut(stored.rope, stored.size - len(tail), stored.size)
+        placed: list[Segment] = (
+            [end] if end else cut(stored.rope, stored.size - len(tail), stored.size)
+        )
         self._fresh[name] = Stored(tail, len(tail), placed), 0, added
         return stored.rope
 

@@ -8,17 +8,10 @@ from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import TaskResult
 from pausepoint.engine.primitives import Overwrite
-from pausepoint.storage.codec import MAX_BYTES, encode
+from pausepoint.storage.codec import MAX_BYTES, encode, list_header
 from pausepoint.storage.compact.ropes import Stored, cut
 
 _IMMUTABLE: Final = frozenset({str, bytes, int, float, bool, type(None)})
-
-
-def list_header(count: int) -> bytes:
-    """How msgpack starts a list."""
-    if count < 16:
-        return (0x90 + count).to_bytes()
-    return b"\xdc" + count.to_bytes(2) if count < 2**16 else b"\xdd" + count.to_bytes(4)
 
 
 def list_body(items: list[Any]) -> bytes:

@@ -165,7 +165,9 @@ def settle(stored: Stored, append: Callable[[Segment, bytes], list[int]], spare:
     return stored
 
 
-def extend(rope: list[Segment], tail: bytes, append: Callable[[Segment, bytes], list[int]]) -> Any:
+def extend(
+    rope: list[Segment], tail: bytes, append: Callable[[Segment, bytes], list[int]]
+) -> list[int] | None:
     """Store a long tail behind a settled rope, and return its range. None leaves it to `settle`."""
     if len(tail) <= _LITERAL or len(rope) >= _SEGMENTS or isinstance(last := rope[-1], bytes):
         return None

@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 from ormsgpack import OPT_NON_STR_KEYS, packb, unpackb
 
-# The same results as `zlib`, whose checksum would be a third of reading a long thread.
+# The same results as `zlib`, whose checksum of a large value takes nine times as long.
 from zlib_ng.zlib_ng import DEFLATED, compressobj, crc32, decompressobj
 
 from pausepoint.engine.checkpoint.records import HistoryEntry, Source
