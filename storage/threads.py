@@ -22,7 +22,7 @@ from pausepoint.engine.checkpoint.threads import (
 def thread_fields(thread: Thread) -> list[Any]:
     """All of a record but its shape."""
     gate, failure = thread.gate, thread.failure
-    before, after, limit, configurable, withheld, context = thread.settings
+    before, after, limit, configurable, withheld, context = thread.settings[:6]
     return [
         thread.thread_id,
         thread.status,
@@ -149,7 +149,10 @@ def matches(row: ThreadRow, query: ThreadQuery) -> bool:
         (not query.statuses or row.status in query.statuses)
         and (query.graph is None or row.graph == query.graph)
         and (query.node is None or query.node in row.next)
-        and (not query.text or query.text.casefold() in searchable(row.thread_id, row.summary))
+        and (
+            not query.text
+            or " ".join(query.words).casefold() in searchable(row.thread_id, row.summary)
+        )
     )
 
 

@@ -37,7 +37,7 @@ def require_keys(thread_id: str, keys: Iterable[str], types: Mapping[str, Any]) 
 
 def typed_input(given: Any, types: Mapping[str, Any], shape: Shape) -> Any:
     """A run's input in the declared types. A key with a reducer takes whatever that takes."""
-    from pausepoint.engine.graph.typecheck import misfit
+    from pausepoint.engine.topology.typecheck import misfit
 
     if ROOT in types:
         return typed_as(given, types[ROOT])
@@ -65,7 +65,7 @@ def typed_as(value: Any, declared: Any) -> Any:
     """JSON as the declared type. What does not fit stays as it is, for the engine to judge."""
     if declared is Any or declared is type(value):
         return value
-    from pausepoint.engine.graph.typecheck import adapter_for
+    from pausepoint.engine.topology.typecheck import adapter_for
 
     with suppress(Exception):  # A user's validator may raise anything.
         converted = adapter_for(declared).validate_python(value)
@@ -89,7 +89,7 @@ def _keeps(typed: Any, converted: Any) -> bool:
 
 def require_fit(declared: Any, old: Any, new: Any, path: Path) -> None:
     """The engine takes an instance on trust, and a model's own check passes "5" for 5."""
-    from pausepoint.engine.graph.typecheck import misfit
+    from pausepoint.engine.topology.typecheck import misfit
 
     if (why := misfit(declared, new)) and not misfit(declared, old):
         raise DeskError(f"{path_text(path)}: {why}. Nothing was changed.")

@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from pausepoint.engine.checkpoint.threads import Action, Decision
+from pausepoint.engine.checkpoint.threads import Decision, DecisionKind
 
-_VERBS: Final[dict[Action, str]] = {
+_VERBS: Final[dict[DecisionKind, str]] = {
     "approve": "approved",
     "answer": "answered",
     "reject": "rejected",

@@ -74,6 +74,15 @@ class CheckpointTuple(NamedTuple):
         return {node: each[0] if len(each) == 1 else each for node, each in by_node.items()}
 
 
+class NodeUsage(NamedTuple):
+    """What one node of a step used, over all its tasks. Waiting for a person does not count."""
+
+    node: str
+    seconds: float
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
 class HistoryEntry(NamedTuple):
     """A checkpoint without its values: one row of a thread's history."""
 
@@ -90,6 +99,8 @@ class HistoryEntry(NamedTuple):
     next: tuple[str, ...]
     parents: dict[str, str]
     """For a subgraph's checkpoint, the checkpoint of each enclosing namespace."""
+    usage: tuple[NodeUsage, ...] = ()
+    """Of the step that led here. A checkpoint's notes hold it as rows under "usage"."""
 
 
 @dataclass(frozen=True, slots=True)

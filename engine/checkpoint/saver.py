@@ -23,6 +23,7 @@ from pausepoint.engine.checkpoint.records import (
 )
 from pausepoint.engine.checkpoint.session import Session
 from pausepoint.engine.checkpoint.tasks import PendingTask, pending_tasks, waiting_gates
+from pausepoint.engine.checkpoint.team import Team
 from pausepoint.engine.checkpoint.threads import (
     Decision,
     Pause,
@@ -113,6 +114,9 @@ class Reader(ABC):
 
 class Saver(Reader):
     """A store that graphs run on. The head of a namespace is its greatest checkpoint id."""
+
+    team: Team | None = None
+    """Workers and rules, which a saver with only the four basic methods does not have."""
 
     @abstractmethod
     def get_tuple(self, config: Config) -> CheckpointTuple | None:

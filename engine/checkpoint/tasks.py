@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
 from pausepoint.engine.checkpoint.records import Checkpoint, PendingWrite, TaskKey, Write
-from pausepoint.engine.checkpoint.session import TaskWrites
 from pausepoint.engine.checkpoint.threads import Gate
+from pausepoint.engine.checkpoint.writer import TaskWrites
 from pausepoint.engine.constants import INTERRUPT, MISSING
 from pausepoint.engine.primitives import Interrupt, Send
 

@@ -7,27 +7,33 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
 
+from pausepoint.engine.checkpoint.proposal import Headline, Proposal, Scalar
 from pausepoint.engine.primitives import Interrupt
 
 Status: TypeAlias = Literal[
-    "running", "paused", "failed", "crashed", "cancelled", "done", "rejected", "unfinished"
-]
+    "running", "paused", "queued", "failed", "crashed", "cancelled", "done", "rejected",
+    "unfinished",
+]  # fmt: skip
 """A saver reports `crashed` for a thread stored as `running` whose claim is dead.
 
 `unfinished` appears only in LangGraph's files.
 """
 
 INBOX_ORDER: tuple[Status, ...] = (
-    "paused", "failed", "crashed", "running", "unfinished", "cancelled", "rejected", "done",
+    "paused", "failed", "crashed", "queued", "running", "unfinished", "cancelled", "rejected",
+    "done",
 )  # fmt: skip
 
 Reason: TypeAlias = Literal["before", "after", "question"]
 Breakpoints: TypeAlias = Literal["*"] | tuple[str, ...]
-Action: TypeAlias = Literal[
+DecisionKind: TypeAlias = Literal[
     "approve", "answer", "reject", "edit", "skip", "retry", "replay", "fork", "supersede",
-    "breakpoints", "prune", "delete", "damaged",
+    "breakpoints", "withdraw", "refuse", "rules", "import", "prune", "delete", "damaged",
 ]  # fmt: skip
-"""`damaged` stands in for an entry of the log that can no longer be read."""
+"""`refuse` is a worker's refusal of a queued request.
+
+`damaged` stands in for an entry of the log that can no longer be read.
+"""
 
 
 class Gate(NamedTuple):
@@ -61,6 +67,14 @@ class Settings(NamedTuple):
     """Names in `configurable` whose values were not stored: secrets and objects."""
     context: tuple[str, ...] = ()
     """Names in the run's `context`, whose values are never stored."""
+    added: tuple[Breakpoints, Breakpoints] = ((), ())
+    """Before and after: the breakpoints that a reviewer added to this thread."""
+    cleared: tuple[Breakpoints, Breakpoints] = ((), ())
+    """Before and after: the graph's breakpoints that a reviewer cleared on this thread."""
+    replaced: tuple[Breakpoints | None, Breakpoints | None] = (None, None)
+    """Before and after: what the last call passed in place of the compiled breakpoints."""
+    named: bool = False
+    """Whether the graph's name was given by its author, and so binds the thread to that graph."""
 
 
 class Shape(TypedDict):
@@ -74,6 +88,28 @@ class Shape(TypedDict):
     subgraphs: dict[str, Shape]
     defaults: NotRequired[dict[str, str]]
     """In words, what a node gets for a key that has no value. Those that are empty are left out."""
+    tool_nodes: NotRequired[list[str]]
+    """The nodes that run the tool calls of the last AI message."""
+
+
+class Approval(NamedTuple):
+    """One of the several approvals that a rule asks for."""
+
+    reviewer: str
+    at: float
+    digest: str
+    """Of what was approved. The approvals of a pause count together only if theirs are equal."""
+
+
+class QueuedRequest(NamedTuple):
+    """A decision that is on record, and waits for a worker to carry it out."""
+
+    request: dict[str, Any]
+    """In JSON types."""
+    reviewer: str
+    at: float
+    status: Status
+    """What the thread's status was, and is again if the request is withdrawn or refused."""
 
 
 class Thread(NamedTuple):
@@ -98,6 +134,12 @@ class Thread(NamedTuple):
     failure: Failure | None = None
     settings: Settings = Settings()
     shape: Shape | None = None
+    proposal: Proposal | None = None
+    """What deciding will set going. A thread stored in format 1 has none until it is derived."""
+    approvals: tuple[Approval, ...] = ()
+    queued: QueuedRequest | None = None
+    refusal: str | None = None
+    """Why the last decision was not carried out, so that the thread waits again."""
 
     @property
     def revision(self) -> str:
@@ -115,6 +157,30 @@ class ThreadRow(NamedTuple):
     updated_at: float
     revision: str
     damaged: bool = False
+    headline: Headline | None = None
+    approvals: int = 0
+    """How many have been given so far."""
+
+
+Operator: TypeAlias = Literal["=", "!=", "<", "<=", ">", ">="]
+
+
+class FieldTest(NamedTuple):
+    """A comparison with a field. Numbers match only numbers, and text only text."""
+
+    name: str
+    operator: Operator
+    value: Scalar
+
+
+class Sort(NamedTuple):
+    """By a field or, if `name` is "age", by the time waited.
+
+    Numbers come before text, and threads that lack the field come last, in either direction.
+    """
+
+    name: str
+    descending: bool = False
 
 
 class ThreadQuery(NamedTuple):
@@ -124,8 +190,21 @@ class ThreadQuery(NamedTuple):
     graph: str | None = None
     node: str | None = None
     """One of the pending nodes."""
-    text: str | None = None
-    """Literal text in the id or the summary, in any letter case."""
+    text: str | tuple[str, ...] | None = None
+    """Literal texts, each in the id, the summary, the title or a field, in any letter case."""
+    tool: str | None = None
+    """The name of one of the waiting tool calls."""
+    fields: tuple[FieldTest, ...] = ()
+    """Each must hold for one of the `searchable_fields` of the thread's proposal."""
+    older_than: float | None = None
+    """Seconds since the wait began or, for a thread that does not wait, since its last change."""
+    newer_than: float | None = None
+    sort: Sort | None = None
+    """The order within each status, in place of the latest change first."""
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.text,) if isinstance(self.text, str) else self.text or ()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +233,7 @@ class Decision:
     """
 
     thread_id: str
-    action: Action
+    action: DecisionKind
     reviewer: str
     at: float
     revision: str
@@ -166,6 +245,20 @@ class Decision:
     after: dict[str, Any] = field(default_factory=dict)
     number: int = 0
     """Its place in the database's log, which the saver assigns."""
+    proposal: Proposal | None = None
+    """What was decided on. Pruning erases its payloads, and deleting erases all of it."""
+    account: str | None = None
+    """The system user, PostgreSQL role or Redis user that stored it. The saver fills this in."""
+    rule: str | None = None
+    """The rules that applied, by name."""
+    waited: float | None = None
+    """For how many seconds the thread had waited."""
+    outcome: Status | None = None
+    """The status in which the run that this set going came to rest, once it has."""
+    erased: bool = False
+    """Its values were removed by a prune or a deletion."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Short JSON values that are never erased, such as `as_graph` or the code's `fingerprint`."""
 
 
 class Pruned(NamedTuple):

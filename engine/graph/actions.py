@@ -9,8 +9,8 @@ from types import FunctionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pausepoint.engine.errors import UnsupportedFeatureError, refuse_unsupported
-from pausepoint.engine.graph.schema import field_types
 from pausepoint.engine.primitives import Command
+from pausepoint.engine.topology.schema import field_types
 
 _INJECTED = {"config": "RunnableConfig", "writer": "Callable", "runtime": "Runtime"}
 

@@ -16,7 +16,7 @@ from pausepoint.engine.graph.branches import BranchSpec, PathMap
 from pausepoint.engine.graph.compiled import CompiledStateGraph
 from pausepoint.engine.graph.plan import NodeSpec, Plan
 from pausepoint.engine.graph.retry import RetryPolicy
-from pausepoint.engine.graph.schema import Channel, channels_of
+from pausepoint.engine.topology.schema import Channel, channels_of
 
 StateT = TypeVar("StateT", default=Any)
 ContextT = TypeVar("ContextT", default=Any)

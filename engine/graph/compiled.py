@@ -17,7 +17,6 @@ from pausepoint.engine.constants import ROOT, Config
 from pausepoint.engine.errors import UnsupportedFeatureError, suggest
 from pausepoint.engine.graph.plan import Plan
 from pausepoint.engine.graph.review import ReviewCalls
-from pausepoint.engine.graph.schema import Channel
 from pausepoint.engine.primitives import StreamMode
 from pausepoint.engine.runtime import calls, driver
 from pausepoint.engine.runtime.calls import RunOptions
@@ -25,6 +24,7 @@ from pausepoint.engine.runtime.config import merge_configs
 from pausepoint.engine.runtime.effects import Driver, Steps
 from pausepoint.engine.runtime.run import Options
 from pausepoint.engine.runtime.task import Task
+from pausepoint.engine.topology.schema import Channel
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.builder import StateGraph
@@ -283,7 +283,7 @@ class CompiledStateGraph(ReviewCalls, Generic[StateT, ContextT, InputT, OutputT]
         return None if schema is None else self._json_schema(schema, "Context")
 
     def _json_schema(self, schema: Any, role: str) -> dict[str, Any]:
-        from pausepoint.engine.graph.typecheck import json_schema
+        from pausepoint.engine.topology.typecheck import json_schema
 
         described = json_schema(schema, self.name + role)
         if role != "Context":

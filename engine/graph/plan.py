@@ -19,11 +19,11 @@ from pausepoint.engine.constants import EDGE_PREFIX, END, JOIN_PREFIX, ROOT, STA
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.graph.actions import Action, name_of
 from pausepoint.engine.graph.branches import BranchSpec
-from pausepoint.engine.graph.defaults import shown_defaults
 from pausepoint.engine.graph.retry import RetryPolicy
-from pausepoint.engine.graph.schema import Values, defaults_of, reader_of, type_name
 from pausepoint.engine.runtime.config import merge_configs
 from pausepoint.engine.runtime.scope import Runtime
+from pausepoint.engine.topology.defaults import shown_defaults
+from pausepoint.engine.topology.schema import Values, defaults_of, reader_of, type_name
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.builder import StateGraph

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, get_args
 
 from pausepoint.engine.constants import INTERRUPT, Config
 from pausepoint.engine.errors import GraphInterrupt, refuse_unsupported, suggest
-from pausepoint.engine.graph.schema import is_model
 from pausepoint.engine.primitives import Command, Durability, Interrupt, StreamMode
 from pausepoint.engine.runtime.config import TASK_KEY, merge_configs
 from pausepoint.engine.runtime.effects import Driver, Steps
@@ -20,6 +19,7 @@ from pausepoint.engine.runtime.run import Options, Run
 from pausepoint.engine.runtime.scope import CURRENT_TASK
 from pausepoint.engine.runtime.subgraph import Handoff, namespace_of
 from pausepoint.engine.runtime.task import Task
+from pausepoint.engine.topology.schema import is_model
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph

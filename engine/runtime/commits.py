@@ -7,7 +7,7 @@ from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING
 
-from pausepoint.engine.checkpoint.session import Prepared
+from pausepoint.engine.checkpoint.writer import Prepared
 from pausepoint.engine.errors import UnstorableValueError
 from pausepoint.engine.runtime.effects import Io, Steps
 

@@ -1,8 +1,7 @@
-"""A run's config: merging it, and deciding which of its values may be stored."""
+"""A run's config: merging it, and reading its thread."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any, Final
 
@@ -13,9 +12,6 @@ TASK_KEY: Final = "__pausepoint_task"
 """In a node's `configurable`: lets a subgraph find its task from a thread with no context."""
 
 _TOP_LEVEL = {"callbacks", "max_concurrency", "recursion_limit", "run_id", "run_name"}
-_POSITION = {"thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map"}
-_SECRET_NAME = r"(?i)key(?!word)|(?<!max_)token|secret|passw|credential|auth(?!ors?(?![a-z]))"
-_URL_PASSWORD = r"://[^/@\s]*:[^/@\s]*@"
 
 
 def merge_configs(*configs: Mapping[str, Any] | None) -> Config:
@@ -57,37 +53,3 @@ def thread_id_of(config: Config) -> str:
             "`{'configurable': {'thread_id': ...}}` as the config."
         )
     return str(thread_id)
-
-
-def split_configurable(config: Config) -> tuple[dict[str, Any], list[str]]:
-    """The user's values that may be stored, and the names of those that may not."""
-    storable, withheld = {}, []
-    for name, value in config["configurable"].items():
-        if name in _POSITION or name.startswith("__") or value is None:
-            continue
-        if _is_scalar(value) and not looks_secret(name, value):
-            storable[name] = value
-        else:
-            withheld.append(name)
-    return storable, withheld
-
-
-def stored_metadata(config: Config) -> dict[str, Any]:
-    """What a run adds to the metadata of each of its checkpoints."""
-    own = {name: value for name, value in config["metadata"].items() if _is_scalar(value)}
-    merged = {**split_configurable(config)[0], **own}
-    reserved = {"source", "step", "parents", *_POSITION}
-    return {
-        name: value
-        for name, value in merged.items()
-        if name not in reserved and not name.startswith("langgraph_")
-    }
-
-
-def _is_scalar(value: Any) -> bool:
-    return type(value) in (str, int, float, bool)
-
-
-def looks_secret(name: str, value: Any) -> bool:
-    has_password = isinstance(value, str) and re.search(_URL_PASSWORD, value)
-    return bool(has_password or re.search(_SECRET_NAME, name))

@@ -8,7 +8,7 @@ from typing import Any
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple, Write
 from pausepoint.engine.checkpoint.tasks import Progress, Target, node_of
-from pausepoint.engine.checkpoint.threads import Action, Gate
+from pausepoint.engine.checkpoint.threads import DecisionKind, Gate
 from pausepoint.engine.constants import INPUT, MISSING, ROOT, START
 from pausepoint.engine.errors import EmptyInputError, GraphInterrupt, InvalidUpdateError
 from pausepoint.engine.primitives import Command, Overwrite
@@ -183,7 +183,7 @@ def _resume(run: Run, ledger: Ledger, command: Command[Any] | None) -> None:
         if writes or goto:
             _amend(run, ledger, writes, goto)
             changed = True
-    action: Action | None = None
+    action: DecisionKind | None = None
     if answer is not MISSING:
         action = "answer"
         _answer(run, ledger, answer, travel.offer(run, levels, asked_there) if replaying else None)
@@ -242,7 +242,7 @@ def _answer(run: Run, ledger: Ledger, resume: Any, offered: travel.Offered | Non
     )
 
 
-def _approve(run: Run, ledger: Ledger) -> Action | None:
+def _approve(run: Run, ledger: Ledger) -> DecisionKind | None:
     """Let through what waits for no answer. Return `None` if there is nothing to let through."""
     status = ledger.require_thread().status
     if status in ("done", "rejected"):
@@ -254,7 +254,7 @@ def _approve(run: Run, ledger: Ledger) -> Action | None:
     going = [task.node.name for task in unfinished if not task.is_waiting()]
     if status == "paused" and unfinished and not going:
         return None
-    action: Action = "approve" if status == "paused" else "retry"
+    action: DecisionKind = "approve" if status == "paused" else "retry"
     run.parts.append(ledger.log(action, (name for name in going if name != START)))
     return action
 

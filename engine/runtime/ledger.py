@@ -7,8 +7,8 @@ from time import time
 from typing import Any, NamedTuple
 
 from pausepoint.engine.checkpoint.saver import Saver
-from pausepoint.engine.checkpoint.session import Prepared
-from pausepoint.engine.checkpoint.threads import Action, Decision, Status, Thread, login_name
+from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Status, Thread, login_name
+from pausepoint.engine.checkpoint.writer import Prepared
 from pausepoint.engine.errors import StaleRevisionError, UnknownThreadError
 
 
@@ -54,7 +54,7 @@ class Ledger:
             )
         return self.found
 
-    def decision(self, action: Action, nodes: Iterable[str] = (), **details: Any) -> Decision:
+    def decision(self, action: DecisionKind, nodes: Iterable[str] = (), **details: Any) -> Decision:
         found = self.found
         return Decision(
             self.thread_id,
@@ -68,7 +68,7 @@ class Ledger:
             **details,
         )
 
-    def log(self, action: Action, nodes: Iterable[str] = (), **details: Any) -> Prepared:
+    def log(self, action: DecisionKind, nodes: Iterable[str] = (), **details: Any) -> Prepared:
         return self.session.prepare_decision(self.decision(action, nodes, **details))
 
     def record(self, status: Status, **changes: Any) -> Prepared:

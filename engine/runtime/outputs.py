@@ -9,9 +9,9 @@ from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.tasks import Target
 from pausepoint.engine.constants import INTERRUPT, PARENT, ROOT
 from pausepoint.engine.errors import InvalidUpdateError, refuse_foreign
-from pausepoint.engine.graph.schema import values_of
 from pausepoint.engine.primitives import Command, Send
 from pausepoint.engine.runtime.frame import checked_targets
+from pausepoint.engine.topology.schema import values_of
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.plan import Plan

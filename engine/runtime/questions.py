@@ -38,7 +38,7 @@ def interrupt(value: Any, *, response_schema: Any = None) -> Any:
     asked = Question(Interrupt(value, identity, response_schema), ns, slot)
     is_typed = response_schema is not None and not isinstance(response_schema, dict)
     if is_typed:
-        from pausepoint.engine.graph import typecheck
+        from pausepoint.engine.topology import typecheck
 
         asked.interrupt.response_schema = typecheck.json_schema(response_schema)
         asked.answer_type = _name_of(response_schema, asked.interrupt.response_schema)
@@ -129,7 +129,7 @@ def check_answer(question: Question, answer: Any) -> None:
     if (schema := question.interrupt.response_schema) is None:
         return
     if question.answer_type and (typ := _type_named(question.answer_type)) is not None:
-        from pausepoint.engine.graph.typecheck import validated_answer
+        from pausepoint.engine.topology.typecheck import validated_answer
 
         validated_answer(typ, answer)
         return

@@ -9,17 +9,14 @@ from time import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple, Source, TaskKey, TaskResult, Write
-from pausepoint.engine.checkpoint.session import Lane, Prepared, Step
+from pausepoint.engine.checkpoint.secrets import stored_metadata
 from pausepoint.engine.checkpoint.tasks import progress_by_task
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Thread
+from pausepoint.engine.checkpoint.writer import NamespaceWriter, Prepared, Step
 from pausepoint.engine.constants import MISSING, Config
 from pausepoint.engine.errors import ConcurrentWriteError
-from pausepoint.engine.graph.schema import fields_of
 from pausepoint.engine.primitives import Durability
-from pausepoint.engine.runtime.config import (
-    DEFAULT_RECURSION_LIMIT,
-    stored_metadata,
-)
+from pausepoint.engine.runtime.config import DEFAULT_RECURSION_LIMIT
 from pausepoint.engine.runtime.effects import Bell, Driver
 from pausepoint.engine.runtime.events import Events, Sink
 from pausepoint.engine.runtime.frame import Frame
@@ -29,6 +26,7 @@ from pausepoint.engine.runtime.pool import Jobs
 from pausepoint.engine.runtime.state import State, same
 from pausepoint.engine.runtime.task import Task
 from pausepoint.engine.runtime.veil import Veil
+from pausepoint.engine.topology.schema import fields_of
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph
@@ -63,7 +61,7 @@ class Run:
     last_step = 0
 
     ledger: Ledger | None = None
-    lane: Lane | None = None
+    lane: NamespaceWriter | None = None
     is_under_way = False
     """Whether it has changed its thread, and so must record how it stops."""
     unstored_results: list[TaskResult] | None = None
@@ -132,9 +130,9 @@ class Run:
         """For the root graph, its thread's record as it was when claimed."""
         return self.ledger.found if self.ledger and not self.ns else None
 
-    def open_lane(self, lane: Lane | None = None) -> Lane:
+    def open_lane(self, lane: NamespaceWriter | None = None) -> NamespaceWriter:
         assert self.ledger is not None
-        self.lane = lane or self.ledger.session.lane(self.ns)
+        self.lane = lane or self.ledger.session.writer(self.ns)
         inherited = self.outer.metadata if self.outer else stored_metadata(self.config)
         self.metadata: dict[str, Any] = {**inherited, "parents": self.parents}
         return self.lane
@@ -232,7 +230,7 @@ class Run:
         frame, mark, plan, lane = self.frame, self.mark, self.plan, self.lane
         assert lane is not None
         if exact and source != "update":  # An edit comes before any node has had the values.
-            frame.touch(self.drifted())
+            frame.touch(self.mutated_in_place())
         frame.settle()
         triggered = []
         for task in tasks:
@@ -269,7 +267,7 @@ class Run:
         finally:
             self.metadata = own
 
-    def drifted(self) -> list[str]:
+    def mutated_in_place(self) -> list[str]:
         """The keys whose value was changed in place, and not written, since it was stored."""
         assert self.lane is not None
         frame, live, unstored = self.frame, {}, []
@@ -279,7 +277,7 @@ class Run:
                     live[key] = value
                 elif not same(value, template.from_checkpoint(MISSING).checkpoint()):
                     unstored.append(key)
-        return unstored + self.lane.drifted(live)
+        return unstored + self.lane.mutated_in_place(live)
 
     def save_progress(self, tasks: Sequence[Task] | None = None) -> None:
         """Prepare the pending writes of each task that has something new to store."""

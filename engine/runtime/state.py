@@ -10,8 +10,8 @@ from pausepoint.engine.channels.kinds import keeps_old_items, reducer_of
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.constants import MISSING, ROOT
 from pausepoint.engine.errors import ConcurrentWriteError, EmptyChannelError
-from pausepoint.engine.graph.schema import Channel, Values
 from pausepoint.engine.primitives import Overwrite
+from pausepoint.engine.topology.schema import Channel, Values
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.plan import Plan

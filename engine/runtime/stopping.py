@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from pausepoint.engine.checkpoint.secrets import split_configurable
 from pausepoint.engine.checkpoint.threads import Failure, Gate, Settings, Status
 from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import (
@@ -15,13 +16,12 @@ from pausepoint.engine.errors import (
     PausepointError,
     UnstorableValueError,
 )
-from pausepoint.engine.graph.schema import fields_of
-from pausepoint.engine.runtime import summary
-from pausepoint.engine.runtime.config import split_configurable
+from pausepoint.engine.proposals import summary
 from pausepoint.engine.runtime.effects import Cancelled, Io, Steps
 from pausepoint.engine.runtime.perform import keep_output
 from pausepoint.engine.runtime.run import Run
 from pausepoint.engine.runtime.task import listed
+from pausepoint.engine.topology.schema import fields_of
 
 GRACE_SECONDS = 0.2
 """How long a cancelled or timed-out call waits for sync nodes before it leaves them behind."""
@@ -109,7 +109,7 @@ def _store_drift(run: Run) -> None:
         return
     # A router's preview may have been reduced in place. That write is not part of the state yet.
     previewed = {key for task in run.tasks if task.staged for key in task.staged.changed}
-    if previewed.isdisjoint(drifted := run.drifted()) and drifted:
+    if previewed.isdisjoint(drifted := run.mutated_in_place()) and drifted:
         run.frame.version += 1
         run.amend("loop", [])
 

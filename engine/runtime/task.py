@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.checkpoint.namespaces import join_ns
 from pausepoint.engine.checkpoint.records import TaskKey, Write
-from pausepoint.engine.checkpoint.session import TaskWrites
 from pausepoint.engine.checkpoint.tasks import Progress, Question, Target, task_id
+from pausepoint.engine.checkpoint.writer import TaskWrites
 from pausepoint.engine.constants import MISSING, PARENT, PULL, PUSH, Config
 from pausepoint.engine.errors import GraphInterrupt, PausepointError
 from pausepoint.engine.primitives import StreamWriter

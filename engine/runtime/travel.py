@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from pausepoint.engine.checkpoint.namespaces import is_within, join_ns
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config, iso_time
-from pausepoint.engine.checkpoint.session import Lane, Prepared, Step
 from pausepoint.engine.checkpoint.tasks import PendingTask, Progress, Question, pending_tasks
+from pausepoint.engine.checkpoint.writer import NamespaceWriter, Prepared, Step
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, Config
 from pausepoint.engine.errors import NotPausedError, UnknownCheckpointError
 from pausepoint.engine.runtime.ledger import Ledger
@@ -32,7 +32,7 @@ class Level:
     """One namespace on the way from the root graph to the checkpoint that was named."""
 
     ns: str
-    lane: Lane
+    lane: NamespaceWriter
     saved: CheckpointTuple | None
     head_id: str | None
     task: PendingTask | None = None
@@ -78,7 +78,7 @@ def locate(ledger: Ledger, config: Config, root_only: bool = False) -> list[Leve
 
 
 def _open(ledger: Ledger, ns: str, checkpoint_id: str | None) -> Level:
-    lane = ledger.session.lane(ns)
+    lane = ledger.session.writer(ns)
     saved = head = lane.load() if ledger.found else None
     if head is not None and checkpoint_id not in (None, head.id):
         saved = lane.load(checkpoint_id)

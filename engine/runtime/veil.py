@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Final
 
 from pausepoint.engine.checkpoint.records import Write
-from pausepoint.engine.checkpoint.session import Step
 from pausepoint.engine.checkpoint.tasks import Target
+from pausepoint.engine.checkpoint.writer import Step
 from pausepoint.engine.constants import MISSING, START
-from pausepoint.engine.graph.schema import values_of
 from pausepoint.engine.primitives import Command, Send
+from pausepoint.engine.topology.schema import values_of
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.plan import Plan

@@ -18,8 +18,9 @@ from pausepoint.engine.checkpoint.records import (
     iso_time,
 )
 from pausepoint.engine.checkpoint.saver import Saver
-from pausepoint.engine.checkpoint.session import Lane, Session, Step, TaskWrites
+from pausepoint.engine.checkpoint.session import Session
 from pausepoint.engine.checkpoint.threads import Decision, Thread
+from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step, TaskWrites
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import UnstorableValueError
 from pausepoint.storage.basic.bookkeeping import (
@@ -72,7 +73,7 @@ def _logged(decision: Decision) -> Record:
     return Record(None, DECISION, [(DECISION, _copy(entry))])
 
 
-class BasicLane(Lane):
+class BasicLane(NamespaceWriter):
     def __init__(self, session: BasicSession, ns: str) -> None:
         self.unloaded: dict[str, str] = {}
         self._session = session
@@ -92,7 +93,7 @@ class BasicLane(Lane):
         self.unloaded = {}
         return as_stored(saved, unloaded=self.unloaded)
 
-    def drifted(self, values: Mapping[str, Any]) -> list[str]:
+    def mutated_in_place(self, values: Mapping[str, Any]) -> list[str]:
         def same(channel: str) -> bool:
             try:
                 return encode(values[channel]) == encode(self._values[channel])
@@ -164,7 +165,7 @@ class BasicSession(Session):
         with self._lock:
             self._number = max([self._number, *map(max, records(saved).values())])
 
-    def lane(self, ns: str) -> BasicLane:
+    def writer(self, ns: str) -> BasicLane:
         return BasicLane(self, ns)
 
     def prepare_thread(self, thread: Thread) -> Calls:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple
-from pausepoint.engine.checkpoint.session import Lane, Step, TaskWrites
 from pausepoint.engine.checkpoint.threads import Decision
+from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step, TaskWrites
 from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import UnstorableValueError
 from pausepoint.engine.primitives import Send
@@ -44,7 +44,7 @@ def loose(changes: list[Change]) -> Part:
     return changes, None, 0, None
 
 
-class CompactLane(Lane):
+class CompactLane(NamespaceWriter):
     def __init__(self, session: CompactSession, ns: str) -> None:
         self._session = session
         self._ns = ns
@@ -95,7 +95,7 @@ class CompactLane(Lane):
         session.recent.update(self._large.stored)
         return saved
 
-    def drifted(self, values: Mapping[str, Any]) -> list[str]:
+    def mutated_in_place(self, values: Mapping[str, Any]) -> list[str]:
         found = []
         for channel, value in values.items():
             large = self._large.stored.get(channel)

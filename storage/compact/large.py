@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Final
 
-from pausepoint.engine.checkpoint.session import Step
+from pausepoint.engine.checkpoint.writer import Step
 from pausepoint.engine.constants import START
 from pausepoint.storage.codec import encode, list_header
 from pausepoint.storage.compact.backend import Change

@@ -7,7 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
-from pausepoint.engine.checkpoint.threads import Action, Decision, Pruned, ThreadQuery, login_name
+from pausepoint.engine.checkpoint.threads import (
+    Decision,
+    DecisionKind,
+    Pruned,
+    ThreadQuery,
+    login_name,
+)
 from pausepoint.engine.errors import (
     DamagedDataError,
     StaleRevisionError,
@@ -23,7 +29,9 @@ from pausepoint.storage.compact.records import Records, read_record
 from pausepoint.storage.compact.session import CompactSession, find_entry
 
 
-def _logged(entry: Entry, action: Action, reviewer: str | None, note: str | None = None) -> Change:
+def _logged(
+    entry: Entry, action: DecisionKind, reviewer: str | None, note: str | None = None
+) -> Change:
     revision = checkpoint_id = ""
     with suppress(DamagedDataError):  # Deleting is the way to be rid of a damaged thread.
         thread = read_record(entry.thread_id, entry.record)
@@ -34,7 +42,7 @@ def _logged(entry: Entry, action: Action, reviewer: str | None, note: str | None
     )
 
 
-def _deletion(entry: Entry, action: Action, reviewer: str | None) -> list[Change]:
+def _deletion(entry: Entry, action: DecisionKind, reviewer: str | None) -> list[Change]:
     return [
         ("drop_values", (entry.thread_id,)),
         _logged(entry, action, reviewer),

@@ -17,7 +17,6 @@ from pausepoint.engine.checkpoint.records import (
     Write,
     checkpoint_config,
 )
-from pausepoint.engine.checkpoint.session import Step, TaskWrites
 from pausepoint.engine.checkpoint.threads import (
     Decision,
     Pruned,
@@ -26,6 +25,7 @@ from pausepoint.engine.checkpoint.threads import (
     ThreadQuery,
     ThreadRow,
 )
+from pausepoint.engine.checkpoint.writer import Step, TaskWrites
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import DamagedDataError, StorageError, UnsupportedFeatureError
 from pausepoint.storage.base import BaseCheckpointSaver
@@ -260,16 +260,16 @@ class CompactSaver(BaseCheckpointSaver):
         stored = checkpoint_config(thread_id, ns, checkpoint["id"])
         session = self.claim(thread_id)
         try:
-            if session.lane(ns).load(checkpoint["id"]):
+            if session.writer(ns).load(checkpoint["id"]):
                 raise StorageError(
                     f"Thread {thread_id!r} already has checkpoint {checkpoint['id']!r}, and "
                     "history is never rewritten. Nothing was changed. Use a new id."
                 )
-            lane = session.lane(ns)
+            lane = session.writer(ns)
             parent = lane.load(parent_id) if parent_id else None
             if parent_id and not parent:
                 raise no_checkpoint(thread_id, parent_id)
-            drifted = lane.drifted(checkpoint["channel_values"])
+            drifted = lane.mutated_in_place(checkpoint["channel_values"])
             parts = [lane.prepare(_as_step(checkpoint, metadata, parent, drifted))]
             if not ns and (not session.thread or session.thread.checkpoint_id < checkpoint["id"]):
                 head = history_entry(CheckpointTuple(stored, checkpoint, metadata))
@@ -287,7 +287,7 @@ class CompactSaver(BaseCheckpointSaver):
         thread_id, ns, checkpoint_id = address(config)
         session = self.claim(thread_id)
         try:
-            lane = session.lane(ns)
+            lane = session.writer(ns)
             if not lane.load(checkpoint_id):
                 raise no_checkpoint(thread_id, str(checkpoint_id))
             session.commit([lane.prepare_writes([TaskWrites(task_id, [*writes], False)])])

@@ -71,7 +71,7 @@ class CompactSession(Session):
         self._lock = allocate_lock()
         self._released = False
 
-    def lane(self, ns: str) -> CompactLane:
+    def writer(self, ns: str) -> CompactLane:
         return CompactLane(self, ns)
 
     def prepare_thread(self, thread: Thread) -> Part:

@@ -153,7 +153,7 @@ class Inbox:
         given = {
             "graph = ?": query.graph,
             "EXISTS (SELECT 1 FROM json_each(next) WHERE value = ?)": query.node,
-            "instr(folded, ?)": query.text and query.text.casefold(),
+            "instr(folded, ?)": query.text and " ".join(query.words).casefold(),
         }
         terms = {term: _storable(value) for term, value in given.items() if value}
         ranks = ", ".join(str(INBOX_ORDER.index(status)) for status in query.statuses)

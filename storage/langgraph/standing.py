@@ -10,7 +10,7 @@ from typing import Any, Final
 from pausepoint.engine.checkpoint.tasks import Question
 from pausepoint.engine.checkpoint.threads import Failure, Gate, Settings, Status, Thread
 from pausepoint.engine.constants import MISSING, ROOT
-from pausepoint.engine.runtime.summary import of_gates, of_questions, one_line
+from pausepoint.engine.proposals.summary import of_gates, of_questions, one_line
 from pausepoint.storage.langgraph.graphs import KnownGraph, stored_name
 from pausepoint.storage.langgraph.levels import Level
 from pausepoint.storage.langgraph.source import time_of

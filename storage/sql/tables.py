@@ -128,7 +128,9 @@ class SqlBackend(Backend):
         if query.node is not None:
             tests.append((f"{self._FIND}(nodes, ?) > 0", node_list(query.node)))
         if query.text:
-            tests.append((f"{self._FIND}(search, ?) > 0", plain_text(query.text.casefold())))
+            tests.append(
+                (f"{self._FIND}(search, ?) > 0", plain_text(" ".join(query.words).casefold()))
+            )
         where = " AND ".join(test.replace("?", f"?{n}") for n, (test, _) in enumerate(tests, 1))
         return f"FROM pausepoint_threads WHERE {where}", [value for _, value in tests]
 

@@ -13,9 +13,9 @@ from pausepoint.console.desk.errors import cause_of
 from pausepoint.console.desk.langgraph.graphs import describe, needs_event_loop
 from pausepoint.console.desk.langgraph.savers import Relay, connected
 from pausepoint.console.desk.runs import run_async
+from pausepoint.engine.checkpoint.secrets import split_configurable
 from pausepoint.engine.constants import ROOT, Config
 from pausepoint.engine.errors import GraphMismatchError, PausepointError
-from pausepoint.engine.runtime.config import split_configurable
 from pausepoint.storage.langgraph import LangGraphReader
 from pausepoint.storage.langgraph.levels import MAX_EDITS, Survey
 from pausepoint.storage.langgraph.source import Stored

@@ -12,8 +12,8 @@ from pausepoint.console.desk.values import to_json
 from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.checkpoint.session import Session
 from pausepoint.engine.checkpoint.threads import (
-    Action,
     Decision,
+    DecisionKind,
     Failure,
     Gate,
     Settings,
@@ -72,7 +72,7 @@ class Claim:
 
     def decision(
         self,
-        action: Action,
+        action: DecisionKind,
         nodes: Sequence[str] | None = None,
         before: Mapping[str, Any] | None = None,
         after: Mapping[str, Any] | None = None,

@@ -31,8 +31,8 @@ from pausepoint.engine.errors import (
     PausepointError,
     suggest,
 )
-from pausepoint.engine.graph.schema import is_model
-from pausepoint.engine.graph.typecheck import misfit, model_misfits
+from pausepoint.engine.topology.schema import is_model
+from pausepoint.engine.topology.typecheck import misfit, model_misfits
 from pausepoint.storage.errors import no_checkpoint
 from pausepoint.storage.langgraph.history import DELTA_COUNTERS, delta_keys
 from pausepoint.storage.langgraph.levels import Level, Survey

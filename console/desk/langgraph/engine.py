@@ -31,7 +31,7 @@ from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Shape, Status, Thread
 from pausepoint.engine.errors import NotPausedError
-from pausepoint.engine.graph.typecheck import json_schema
+from pausepoint.engine.topology.typecheck import json_schema
 from pausepoint.storage.errors import no_thread
 from pausepoint.storage.langgraph import LangGraphReader
 from pausepoint.storage.langgraph.standing import Standing

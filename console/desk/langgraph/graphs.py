@@ -14,8 +14,8 @@ from langgraph.channels import BaseChannel
 from pausepoint.console.desk.engines import as_breakpoints
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, JOIN_PREFIX, ROOT, START, is_internal
-from pausepoint.engine.graph.defaults import shown_defaults
-from pausepoint.engine.graph.schema import type_name
+from pausepoint.engine.topology.defaults import shown_defaults
+from pausepoint.engine.topology.schema import type_name
 from pausepoint.storage.langgraph.graphs import AGENT_NAME, KnownGraph
 
 _MAX_CONTAINER: Final = 2_000

@@ -17,10 +17,16 @@ from pausepoint.console.desk.langgraph.claims import Claim
 from pausepoint.console.desk.langgraph.holds import HeldTasks
 from pausepoint.console.desk.langgraph.streams import Stream
 from pausepoint.engine.checkpoint.namespaces import node_path
-from pausepoint.engine.checkpoint.threads import Action, Breakpoints, Decision, Failure, Status
+from pausepoint.engine.checkpoint.threads import (
+    Breakpoints,
+    Decision,
+    DecisionKind,
+    Failure,
+    Status,
+)
 from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import NotPausedError, UnknownInterruptError
-from pausepoint.engine.graph.schema import defaults_of, field_types
+from pausepoint.engine.topology.schema import defaults_of, field_types
 from pausepoint.storage.langgraph.standing import Standing
 from pausepoint.storage.threads import joined_breakpoints
 
@@ -166,7 +172,7 @@ def _decision(claim: Claim, launch: Launch) -> Decision | None:
         nodes = [node_path(each.ns)[-1] for each in asked]
         questions = {each.interrupt.id: each.interrupt.value for each in asked}
         return claim.decision("answer", nodes, questions, launch.answers)
-    action: Action = "approve" if thread.status in ("paused", "unfinished") else "retry"
+    action: DecisionKind = "approve" if thread.status in ("paused", "unfinished") else "retry"
     return claim.decision(action)
 
 

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 from pausepoint.engine.channels.kinds import reducer_of
 from pausepoint.engine.checkpoint.namespaces import is_within
 from pausepoint.engine.checkpoint.records import Source, TaskKey, TaskResult, Write
-from pausepoint.engine.checkpoint.threads import Action, Decision, Gate
+from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Gate
 from pausepoint.engine.constants import (
     EDIT,
     END,
     MISSING,
     PARENT,
 )
-from pausepoint.engine.graph.schema import fields_of
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.runtime.edits.pending import Edit, revise
 from pausepoint.engine.runtime.effects import Driver, Io, Steps
@@ -24,12 +23,15 @@ from pausepoint.engine.runtime.run import Options, Run
 from pausepoint.engine.runtime.state import same
 from pausepoint.engine.runtime.subgraph import namespace_of, owner_of
 from pausepoint.engine.runtime.task import Task
+from pausepoint.engine.topology.schema import fields_of
 
 if TYPE_CHECKING:
     from pausepoint.engine.graph.compiled import CompiledStateGraph
 
 
-def apply(run: Run, edits: list[Edit], driver: Driver, action: Action | None = None) -> Steps[None]:
+def apply(
+    run: Run, edits: list[Edit], driver: Driver, action: DecisionKind | None = None
+) -> Steps[None]:
     """Make one checkpoint of these edits."""
     revised = yield from revise(run, edits, driver)
     writes = [write for edit in edits for write in edit.writes]

@@ -10,7 +10,8 @@ from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_con
 from pausepoint.engine.checkpoint.threads import Breakpoints
 from pausepoint.engine.constants import END, Config
 from pausepoint.engine.errors import ConflictError, NotPausedError, UnknownCheckpointError
-from pausepoint.engine.runtime import summary, travel
+from pausepoint.engine.proposals import summary
+from pausepoint.engine.runtime import travel
 from pausepoint.engine.runtime.config import thread_id_of
 from pausepoint.engine.runtime.driver import SYNC, drive
 from pausepoint.engine.runtime.edits.checkpoints import apply

@@ -194,7 +194,7 @@ def _copy(run: Run) -> None:
         raise InvalidUpdateError(f"Thread {run.thread_id!r} has no checkpoint to copy.")
     frame, results = run.frame, []
     if run.loaded is not None and run.loaded.id == run.mark.id:
-        run.lane = run.ledger.session.lane(run.ns)
+        run.lane = run.ledger.session.writer(run.ns)
         parent = run.lane.load(run.parent_id) if run.parent_id else None
         frame.changed = dict.fromkeys((*frame.versions, *frame.stored))
         frame.seen_changed = frame.seen.copy()

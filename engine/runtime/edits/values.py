@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, get_origin
 from pausepoint.engine.checkpoint.records import StoredObject, TaskKey, TaskResult, Write
 from pausepoint.engine.constants import MISSING, PARENT
 from pausepoint.engine.errors import InvalidUpdateError
-from pausepoint.engine.graph.schema import fields_of, is_model
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.runtime.state import State, same
+from pausepoint.engine.topology.schema import fields_of, is_model
 
 if TYPE_CHECKING:
     from pausepoint.engine.runtime.run import Run
@@ -79,7 +79,7 @@ def _check_types(before: State, after: State, keys: Collection[str]) -> None:
 
 
 def _model_misfits(before: State, after: State, keys: Collection[str]) -> dict[str, str]:
-    from pausepoint.engine.graph.typecheck import model_misfits
+    from pausepoint.engine.topology.typecheck import model_misfits
 
     model = after.plan.state_schema
     found = {k: why for k, why in model_misfits(model, after.values).items() if k in keys or not k}
@@ -95,7 +95,7 @@ def _misfit(typ: Any, value: Any) -> str | None:
     is_plain = get_origin(typ) is None and type(value) is typ
     if value is MISSING or typ is Any or is_plain or isinstance(value, StoredObject):
         return None
-    from pausepoint.engine.graph.typecheck import misfit
+    from pausepoint.engine.topology.typecheck import misfit
 
     return misfit(typ, value)
 

@@ -16,7 +16,7 @@ import pydantic
 import typing_extensions
 
 from pausepoint.engine.errors import InvalidAnswerError
-from pausepoint.engine.graph.schema import is_model
+from pausepoint.engine.topology.schema import is_model
 
 _ANY_CLASS = pydantic.ConfigDict(arbitrary_types_allowed=True)
 

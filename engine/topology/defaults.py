@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any, Final
 
+from pausepoint.engine.checkpoint.secrets import looks_secret
 from pausepoint.engine.graph.actions import name_of
-from pausepoint.engine.graph.schema import field_types, is_model
-from pausepoint.engine.runtime.config import looks_secret
+from pausepoint.engine.topology.schema import field_types, is_model
 
 _LONGEST: Final = 200
 _DEEPEST: Final = 3

@@ -1,0 +1,1 @@
+"""What a run stores, when, and what it must never store."""

@@ -1,0 +1,1 @@
+"""Proposals, and the filters and rules over them. Nothing here does I/O."""
