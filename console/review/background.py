@@ -1,0 +1,57 @@
+"""How a waiting thread came to be as it is."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from itertools import islice
+from typing import Final, NamedTuple
+
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.diff import Change, diff_states
+from pausepoint.console.review.log import with_values
+from pausepoint.console.review.requests import Place
+from pausepoint.console.review.views import State, ThreadView
+from pausepoint.engine.checkpoint.threads import Decision
+from pausepoint.engine.errors import UnknownCheckpointError
+
+_RESUMES: Final = ("approve", "answer", "replay", "supersede")
+_RECENT_DECISIONS: Final = 20
+
+
+class Background(NamedTuple):
+    edits: list[tuple[Decision, list[Change]]]
+    """Those made since the run paused, newest first."""
+    previous: State | None
+    """The pause before this one."""
+    changes: list[Change]
+    """From that pause to now."""
+    latest: Decision | None
+
+
+def read_background(backend: Backend, view: ThreadView) -> Background:
+    recent = list(islice(backend.decisions(view.thread_id), _RECENT_DECISIONS))
+    edits, previous = [], None
+    for decision in recent:
+        if decision.action in ("edit", "skip") and decision.after:
+            full = with_values(backend, decision)
+            edits.append((full, diff_states(full.before, full.after)))
+        elif decision.action in _RESUMES and decision.checkpoint_id != view.head.id:
+            if decision.action == "answer" and any(question.edited for question in view.open):
+                continue  # That was an answer to the present pause, from before the edit.
+            previous = stored_state(backend, view.thread_id, Place("", decision.checkpoint_id))
+            break
+    changes = diff_states(previous.values, view.head.values) if previous else []
+    return Background(edits, previous, changes, recent[0] if recent else None)
+
+
+def stored_state(backend: Backend, thread_id: str, at: Place) -> State | None:
+    """None if it was pruned, or belongs to a subgraph that stores no checkpoints."""
+    with suppress(UnknownCheckpointError):
+        return backend.get_state(thread_id, at)
+    return None
+
+
+def waiting_states(backend: Backend, view: ThreadView) -> list[State]:
+    """The heads of the subgraphs in which something waits."""
+    found = (stored_state(backend, view.thread_id, Place(ns)) for ns in view.subgraphs)
+    return [state for state in found if state]

@@ -1,0 +1,187 @@
+"""What differs between two states: by part for structures, and by word for text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
+
+from pausepoint.console.review.values import (
+    Path,
+    as_message,
+    brief,
+    fields_of,
+    items_of,
+    same,
+    to_json,
+    type_name,
+)
+from pausepoint.console.text import count
+from pausepoint.engine.constants import MISSING
+
+Span: TypeAlias = tuple[Literal["same", "removed", "added"], str]
+
+_MAX_PAIRS: Final = 1_000_000
+"""Matching takes quadratic time. A longer stretch is compared position by position."""
+_MAX_COUNTED: Final = 200_000
+_WORDS: Final = r"[\u2e80-\ud7ff]|[^\W\u2e80-\ud7ff]+|\s+|."
+"""Each CJK character is a word. Compiling this is slow, so it waits for the first diff."""
+
+
+class Difference(NamedTuple):
+    """One part that differs. The side on which it does not exist is `MISSING`."""
+
+    path: Path
+    before: Any
+    after: Any
+
+
+class Change(NamedTuple):
+    """A key of the state whose value differs."""
+
+    key: str
+    before: Any
+    after: Any
+    parts: list[Difference]
+    new_ids: int = 0
+    """Messages that differ only in generated ids. They are not among the `parts`."""
+
+    @property
+    def summary(self) -> str:
+        """As in "+1 message", "+3 words, −1 word" or "2 → 3"."""
+        if self.after is MISSING:
+            return "removed"
+        if (items := items_of(self.after)) is not None and len(self.parts[0].path) > 1:
+            sample = items or items_of(self.before) or [None]
+            noun = "message" if as_message(sample[-1]) else "item"
+            whole = [part for part in self.parts if len(part.path) == 2]
+            added = sum(part.before is MISSING for part in whole)
+            removed = sum(part.after is MISSING for part in whole)
+            inner = (p for p in self.parts if len(p.path) > 2 or not _one_sided(p))
+            return _tally(noun, added, removed, len({part.path[1] for part in inner}))
+        if self.before is MISSING:
+            if isinstance(self.after, str) and len(self.after) > 30:
+                return f"new, {count(len(self.after), 'character')}"
+            return f"set to {brief(self.after, 60)}"
+        if isinstance(self.before, str) and isinstance(self.after, str):
+            if len(self.before) + len(self.after) > _MAX_COUNTED:
+                return f"{len(self.before):,} → {count(len(self.after), 'character')}"
+            spans = word_diff(self.before, self.after)
+            added, removed = (
+                sum(len(text.split()) for kind, text in spans if kind == wanted)
+                for wanted in ("added", "removed")
+            )
+            return _tally("word", added, removed, 0) or "spacing changed"
+        if len(self.parts[0].path) > 1:
+            return f"{count(len(self.parts), 'part')} changed"
+        return f"{brief(self.before, 40)} → {brief(self.after, 40)}"
+
+
+def diff_states(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]:
+    changes = []
+    for key in {**before, **after}:
+        old, new = before.get(key, MISSING), after.get(key, MISSING)
+        grown = old is MISSING and items_of(new)
+        if parts := list(
+            _differences((key,), type(new)() if grown and type(new) is list else old, new)
+        ):
+            changes.append(Change(key, old, new, parts))
+    return changes
+
+
+def align(
+    old: Sequence[Any], new: Sequence[Any], *, unchanged: bool = True
+) -> Iterator[tuple[int | None, int | None]]:
+    """Pairs of indexes, in order: an item with what it became, or with None."""
+    for equal, start, end, new_start, new_end in _stretches(old, new, same, _fingerprint):
+        if equal and not unchanged:
+            continue
+        for offset in range(max(end - start, new_end - new_start)):
+            left, right = start + offset, new_start + offset
+            yield left if left < end else None, right if right < new_end else None
+
+
+def word_diff(before: str, after: str) -> list[Span]:
+    """Spans that spell `before` without the added ones, and `after` without the removed ones."""
+    return [span for hunk in hunks(before, after) for span in hunk]
+
+
+def hunks(before: str, after: str) -> Iterator[list[Span]]:
+    """The spans of each run of whole lines. Lines that are the same make a hunk of one span."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    for equal, start, end, new_start, new_end in _stretches(old, new, str.__eq__, str):
+        was, now = "".join(old[start:end]), "".join(new[new_start:new_end])
+        if was or now:
+            yield [("same", was)] if equal else [span for span in _by_word(was, now) if span[1]]
+
+
+def _by_word(before: str, after: str) -> Iterator[Span]:
+    old, new = re.findall(_WORDS, before), re.findall(_WORDS, after)
+    removed = added = ""
+    for equal, start, end, new_start, new_end in _stretches(old, new, str.__eq__, str):
+        was, now = "".join(old[start:end]), "".join(new[new_start:new_end])
+        # A lone space between two changed words would chop a rewritten phrase into confetti.
+        if not equal or (was == " " and (removed or added) and end < len(old)):
+            removed, added = removed + was, added + now
+        else:
+            yield from (("removed", removed), ("added", added), ("same", was))
+            removed = added = ""
+    yield from (("removed", removed), ("added", added))
+
+
+def _stretches(
+    old: Sequence[Any],
+    new: Sequence[Any],
+    equal: Callable[[Any, Any], bool],
+    key: Callable[[Any], str],
+) -> Iterator[tuple[bool, int, int, int, int]]:
+    """Both sequences cut into stretches that are equal or not."""
+    head, end, new_end = 0, len(old), len(new)
+    while head < min(end, new_end) and equal(old[head], new[head]):
+        head += 1
+    while head < min(end, new_end) and equal(old[end - 1], new[new_end - 1]):
+        end, new_end = end - 1, new_end - 1
+    yield True, 0, head, 0, head
+    if 0 < (end - head) * (new_end - head) <= _MAX_PAIRS:
+        left, right = list(map(key, old[head:end])), list(map(key, new[head:new_end]))
+        for tag, a, b, c, d in SequenceMatcher(None, left, right).get_opcodes():
+            yield (
+                tag == "equal"
+                and all(map(equal, old[head + a : head + b], new[head + c : head + d])),
+                head + a,
+                head + b,
+                head + c,
+                head + d,
+            )
+    else:
+        yield False, head, end, head, new_end
+    yield True, end, len(old), new_end, len(new)
+
+
+def _differences(path: Path, old: Any, new: Any) -> Iterator[Difference]:
+    alike = type_name(old) == type_name(new)
+    if alike and (was := fields_of(old)) is not None and (now := fields_of(new)) is not None:
+        for key in {**was, **now}:
+            yield from _differences((*path, key), was.get(key, MISSING), now.get(key, MISSING))
+    elif alike and (first := items_of(old)) is not None and (second := items_of(new)) is not None:
+        for left, right in align(first, second, unchanged=False):
+            before = MISSING if left is None else first[left]
+            after = MISSING if right is None else second[right]
+            if not same(before, after):
+                yield from _differences((*path, left if right is None else right), before, after)
+    elif not same(old, new):
+        yield Difference(path, old, new)
+
+
+def _fingerprint(item: Any) -> str:
+    return f"{type_name(item)} {to_json(item)!r}"
+
+
+def _one_sided(part: Difference) -> bool:
+    return part.before is MISSING or part.after is MISSING
+
+
+def _tally(noun: str, added: int, removed: int, changed: int) -> str:
+    tallies = (("+{}", added), ("−{}", removed), ("{} changed", changed))
+    return ", ".join(form.format(count(number, noun)) for form, number in tallies if number)

@@ -1,0 +1,65 @@
+"""The decision log: an entry in words, and the entries that a search asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Final
+
+from pausepoint.console.review.backend import Backend
+from pausepoint.engine.checkpoint.threads import Decision, DecisionKind
+
+_VERBS: Final[dict[DecisionKind, str]] = {
+    "approve": "approved",
+    "answer": "answered",
+    "reject": "rejected",
+    "edit": "edited",
+    "skip": "skipped ahead as",
+    "retry": "retried",
+    "replay": "replayed",
+    "supersede": "started a new run over",
+}
+_PHRASES: Final[dict[DecisionKind, str]] = {
+    "fork": "forked the thread",
+    "breakpoints": "set the breakpoints of the thread",
+    "withdraw": "withdrew the queued decision",
+    "refuse": "refused the queued decision",
+    "rules": "set the rules",
+    "import": "imported the thread",
+    "prune": "pruned the thread",
+    "delete": "deleted the thread",
+    "damaged": "(this entry is damaged)",
+}
+
+
+def describe(decision: Decision) -> str:
+    """What the reviewer did, as in "edited 'draft'"."""
+    if decision.action in _PHRASES:
+        return _PHRASES[decision.action]
+    names = decision.after if decision.action == "edit" else decision.nodes
+    listed = ", ".join(map(repr, dict.fromkeys(names)))
+    return f"{_VERBS[decision.action]} {listed or 'the thread'}"
+
+
+def search_log(
+    backend: Backend,
+    thread_id: str | None = None,
+    *,
+    since: float | None = None,
+    until: float | None = None,
+    by: str | None = None,
+    values: bool = False,
+) -> Iterator[Decision]:
+    """The entries from `since` up to `until`, by a reviewer or from an account, newest first."""
+    # Reviewers' clocks differ, so an entry that is too old does not end the search.
+    for entry in backend.decisions(thread_id, values=values):
+        if (since is not None and entry.at < since) or (until is not None and entry.at >= until):
+            continue
+        if by is None or by.casefold() in (
+            entry.reviewer.casefold(),
+            (entry.account or "").casefold(),
+        ):
+            yield entry
+
+
+def with_values(backend: Backend, entry: Decision) -> Decision:
+    return next(backend.decisions(entry.thread_id, before=entry.number + 1, values=True))

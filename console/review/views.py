@@ -1,0 +1,269 @@
+"""What a reviewer reads. A view holds one revision, and needs none of the graph's code."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from pausepoint.console.review.diff import Change
+from pausepoint.console.review.questions import Question
+from pausepoint.console.review.requests import ACTIONS, Action, Kind, Place, Request
+from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.engine.checkpoint.proposal import Proposal
+from pausepoint.engine.checkpoint.threads import Breakpoints, Gate, Shape, Thread
+from pausepoint.engine.constants import MISSING, is_internal
+from pausepoint.engine.errors import PausepointError
+
+
+class SourceInfo(NamedTuple):
+    """What a backend was opened on. It does not change."""
+
+    label: str
+    """Names the source on screen, so it holds no password."""
+    reviewer: str
+    read_only: bool = False
+    lacks: tuple[str, ...] = ()
+    """What this source cannot give, as sentences."""
+    derives_statuses: bool = False
+    """Statuses are exact only once `graphs` has been called and `Poll.indexing` is over."""
+
+
+CodeStatus: TypeAlias = Literal["remote", "none", "unloaded", "loaded", "changed", "broken"]
+"""Of the graphs' code in this process. A server runs its own, so there it is `remote`."""
+
+
+class Poll(NamedTuple):
+    token: Hashable
+    """It differs after any process has changed anything."""
+    code: CodeStatus = "remote"
+    indexing: tuple[int, int] | None = None
+    """While statuses are still being read: the threads done, and all."""
+
+
+class GraphInfo(NamedTuple):
+    name: str
+    shape: Shape
+    before: Breakpoints = ()
+    after: Breakpoints = ()
+    loaded: bool = True
+    """False for one that is only known from the workers that serve it."""
+
+
+class Task(NamedTuple):
+    """A node that is pending at a checkpoint."""
+
+    id: str
+    node: str
+    finished: bool = False
+    held: bool = False
+    """It waits at a breakpoint of its subgraph."""
+    error: str | None = None
+    send: Any = MISSING
+
+
+class Channel(NamedTuple):
+    """One channel at one checkpoint. `value` is `MISSING` when it is empty."""
+
+    name: str
+    value: Any
+    version: Any
+    seen: dict[str, Any]
+    """The version that each node last saw."""
+    kind: str | None
+    reducer: str | None
+    declared: str | None
+    internal: bool
+    default: str | None
+    """While it is empty: what a node gets in its place, in words."""
+
+    @property
+    def is_blank(self) -> bool:
+        return self.value is MISSING and self.default is None
+
+
+@dataclass(frozen=True)
+class State:
+    """The state of the graph, or of one of its subgraphs, at one checkpoint."""
+
+    ns: str
+    id: str
+    parent_id: str | None
+    step: int
+    channel_values: Mapping[str, Any]
+    """With the internal channels."""
+    tasks: tuple[Task, ...] = ()
+    shape: Shape | None = None
+    versions: Mapping[str, Any] = field(default_factory=dict)
+    seen: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.ns, self.id)
+
+    @property
+    def next(self) -> tuple[str, ...]:
+        """The pending nodes that have not finished."""
+        return tuple(task.node for task in self.tasks if not task.finished)
+
+    @property
+    def due(self) -> tuple[str, ...]:
+        """Of those, the ones that do not wait at a breakpoint of a subgraph."""
+        return tuple(task.node for task in self.tasks if not task.finished and not task.held)
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """The keys of the state that have a value, in their declared order."""
+        held = self.channel_values
+        order = {**dict.fromkeys(self.shape["channels"] if self.shape else ()), **held}
+        return {key: held[key] for key in order if key in held and not is_internal(key)}
+
+    @cached_property
+    def channels(self) -> list[Channel]:
+        declared = self.shape["channels"] if self.shape else {}
+        defaults = self.shape.get("defaults", {}) if self.shape else {}
+        seen: dict[str, dict[str, Any]] = {}
+        for node, versions in self.seen.items():
+            for name, version in versions.items():
+                seen.setdefault(name, {})[node] = version
+        channels = []
+        for name in {**declared, **self.channel_values, **self.versions}:
+            kind, reducer, typ = declared.get(name, (None, None, None))
+            value, version = self.channel_values.get(name, MISSING), self.versions.get(name)
+            saw = seen.get(name, {})
+            default = defaults.get(name) if value is MISSING else None
+            channels.append(
+                Channel(name, value, version, saw, kind, reducer, typ, is_internal(name), default)
+            )
+        return channels
+
+
+class Notice(NamedTuple):
+    """Something that a reviewer should know before deciding, as a sentence."""
+
+    kind: Literal["code changed", "refused", "no worker", "other graph", "source"]
+    text: str
+
+
+class Requirement(NamedTuple):
+    """What the rules in force say about a pause."""
+
+    verdict: Literal["allow", "ask", "deny"] = "ask"
+    rules: tuple[str, ...] = ()
+    approvals: int = 1
+    """How many it takes. Those given so far are `Thread.approvals`."""
+    reviewers: tuple[str, ...] = ()
+    """If any: the only ones who may approve."""
+    expires_at: float | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class ThreadView:
+    """What a decision is made on. A request made from it carries its revision."""
+
+    thread: Thread
+    """With its `proposal` and `shape`, where the source can give them."""
+    head: State
+    questions: tuple[Question, ...] = ()
+    """Those of the pending step, answered ones too."""
+    subgraphs: tuple[str, ...] = ()
+    """The namespaces of the subgraphs in which something waits, outermost first."""
+    gates: tuple[Gate, ...] = ()
+    """All the breakpoints at which it waits."""
+    held: tuple[State, ...] = ()
+    """The subgraphs whose breakpoints an approval lets through, all at once."""
+    output: Mapping[str, Any] = field(default_factory=dict)
+    """At a breakpoint after a node: what each node wrote."""
+    breakpoints: tuple[Breakpoints, Breakpoints] = ((), ())
+    """Before and after: those in force."""
+    refusals: Mapping[Kind, PausepointError] = field(default_factory=dict)
+    """For each kind of action that is not allowed now, what `submit` would raise."""
+    warnings: tuple[Notice, ...] = ()
+    requirement: Requirement = field(default_factory=Requirement)
+    served: bool = False
+    """Workers serve its graph, so a request that runs a node is queued."""
+    caution: str | None = None
+    """A question that takes a yes before the thread is resumed or rejected."""
+    fault: str | None = None
+    """If it is stuck in a way that `Repair` mends: what is wrong, and the remedy."""
+
+    @property
+    def thread_id(self) -> str:
+        return self.thread.thread_id
+
+    @property
+    def revision(self) -> str:
+        return self.thread.revision
+
+    @property
+    def proposal(self) -> Proposal | None:
+        return self.thread.proposal
+
+    @property
+    def allowed(self) -> frozenset[Kind]:
+        return frozenset(ACTIONS.keys() - self.refusals.keys())
+
+    @property
+    def open(self) -> list[Question]:
+        if self.thread.status in ("done", "rejected"):
+            return []
+        return [question for question in self.questions if question.answer is MISSING]
+
+    @property
+    def nodes(self) -> set[str]:
+        """The nodes that have run or are pending."""
+        return {*self.thread.next, *(node for node in self.head.seen if node[:2] != "__")}
+
+    @property
+    def deciding(self) -> list[State]:
+        """The graphs that a resume sets going."""
+        return [*self.held] if self.held and not self.head.due else [*self.held, self.head]
+
+    @property
+    def runs(self) -> tuple[str, ...]:
+        """The nodes that a resume starts with, each under the path to its subgraph."""
+        gates = subgraph_gates(self.thread, self.gates)
+        if not gates:
+            return self.head.next
+        held, named = {state.ns: state for state in self.held}, []
+        for gate in gates:
+            path, state = node_path(gate.ns), held.get(gate.ns)
+            due = state.due if state else gate.nodes if gate.reason == "before" else ()
+            named += [" › ".join((*path, node)) for node in due]
+            if not (state.next if state else due):
+                last = path if state else (*path, ", ".join(gate.nodes))
+                named.append(f"whatever follows {' › '.join(last)}")
+        return (*named, *self.head.due)
+
+    def request(self, action: Action, note: str | None = None, **options: Any) -> Request:
+        return Request(self.thread_id, action, self.revision, note, **options)
+
+
+class Preview(NamedTuple):
+    """What an edit, a skip or an undo would do."""
+
+    changes: list[Change]
+    pending: tuple[str, ...]
+    next: tuple[str, ...]
+    """What is pending after it."""
+    as_node: str | None = None
+    exact: bool = True
+    """False where the graph is elsewhere, so that its reducers and routers were not run."""
+
+    @property
+    def empty(self) -> bool:
+        return not self.changes and self.as_node is None
+
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        gone = (node for node in self.pending if node == self.as_node or node not in self.next)
+        return tuple(dict.fromkeys(gone))
+
+
+def subgraph_gates(thread: Thread, gates: tuple[Gate, ...]) -> list[Gate]:
+    """The breakpoints of subgraphs that an approval lets through, one for each subgraph."""
+    if thread.gate is None or thread.gate.reason == "question":
+        return []
+    return [*{gate.ns: gate for gate in gates if gate.ns}.values()]
