@@ -32,10 +32,10 @@ from pausepoint.engine.checkpoint.threads import (
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import UnsupportedFeatureError
 from pausepoint.storage.basic.bookkeeping import as_stored, decisions_of, thread_of
-from pausepoint.storage.basic.session import BasicSession
+from pausepoint.storage.basic.session import BasicSession, PreviewSession
 from pausepoint.storage.codec import Serde
 from pausepoint.storage.errors import busy
-from pausepoint.storage.lineage import address, history_entry
+from pausepoint.storage.lineage import address, entry_of
 from pausepoint.storage.threads import inbox_row, matches
 
 T = TypeVar("T")
@@ -137,6 +137,9 @@ class BaseCheckpointSaver(Saver):
             raise
         return session
 
+    def preview(self, thread_id: str) -> Session:
+        return PreviewSession(self, thread_id)
+
     def _from_head(self, head: CheckpointTuple | None) -> Iterator[CheckpointTuple]:
         """A thread's root checkpoints. `list` is called only if the head is not enough."""
         if head:
@@ -190,7 +193,7 @@ class BaseCheckpointSaver(Saver):
         if ns is None:
             del config["configurable"]["checkpoint_ns"]
         below = checkpoint_config(thread_id, ns or "", before) if before else None
-        return [history_entry(saved) for saved in self.list(config, before=below, limit=limit)]
+        return [entry_of(saved) for saved in self.list(config, before=below, limit=limit)]
 
     def get_thread(self, thread_id: str) -> Thread | None:
         # A run that starts or ends during the read must not look crashed.

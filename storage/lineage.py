@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
-from pausepoint.engine.checkpoint.records import CheckpointTuple, HistoryEntry
+from pausepoint.engine.checkpoint.records import CheckpointTuple, HistoryEntry, NodeUsage, Source
 from pausepoint.engine.constants import Config, is_internal
 from pausepoint.storage.errors import no_checkpoint
 
@@ -19,28 +20,55 @@ def address(config: Config) -> tuple[str, str, str | None]:
     return str(named["thread_id"]), ns or "", checkpoint_id or None
 
 
-def once_each(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))
+def history_entry(
+    ns: str,
+    checkpoint_id: str,
+    *,
+    parent_id: str | None,
+    ts: float,
+    source: Source | None,
+    step: int | None,
+    results: Iterable[Sequence[Any]],
+    pending: Iterable[str],
+    parents: dict[str, str] | None,
+    notes: Mapping[str, Any],
+) -> HistoryEntry:
+    """The one place where a history entry is made. The values in `results` are not looked at."""
+    nodes, keys = {}, {}
+    for _, node, writes in results:
+        nodes[node] = None
+        for key, _ in writes:
+            if not is_internal(key):
+                keys[key] = None
+    return HistoryEntry(
+        ns,
+        checkpoint_id,
+        parent_id,
+        ts,
+        source or "update",
+        step or 0,
+        tuple(nodes),
+        tuple(keys),
+        tuple(dict.fromkeys(pending)),
+        parents or {},
+        tuple([NodeUsage(*row) for row in notes["usage"]]) if "usage" in notes else (),
+    )
 
 
-def history_entry(saved: CheckpointTuple) -> HistoryEntry:
-    from datetime import datetime
-
+def entry_of(saved: CheckpointTuple) -> HistoryEntry:
     checkpoint, metadata = saved.checkpoint, saved.metadata
     sent = [send.node for send in checkpoint.get("pending_sends", ())]
-    results = checkpoint.get("results", ())
-    written = once_each(key for _, _, writes in results for key, _ in writes)
-    return HistoryEntry(
+    return history_entry(
         address(saved.config)[1],
         saved.id,
-        address(saved.parent_config)[2] if saved.parent_config else None,
-        datetime.fromisoformat(checkpoint["ts"]).timestamp(),
-        metadata.get("source", "update"),
-        metadata.get("step", 0),
-        once_each(node for _, node, _ in results),
-        tuple(key for key in written if not is_internal(key)),
-        once_each([*sent, *checkpoint.get("triggered", ())]),
-        metadata.get("parents", {}),
+        parent_id=address(saved.parent_config)[2] if saved.parent_config else None,
+        ts=datetime.fromisoformat(checkpoint["ts"]).timestamp(),
+        source=metadata.get("source"),
+        step=metadata.get("step"),
+        results=checkpoint.get("results", ()),
+        pending=[*sent, *checkpoint.get("triggered", ())],
+        parents=metadata.get("parents"),
+        notes=checkpoint.get("notes", {}),
     )
 
 

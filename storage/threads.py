@@ -1,108 +1,56 @@
-"""Thread records and decisions as plain lists, and the rules that every saver applies to them."""
+"""The rules that every saver applies to thread records and to the log."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Final, NamedTuple
 
+from pausepoint.engine.checkpoint.proposal import Headline
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.checkpoint.threads import (
     Breakpoints,
-    Decision,
-    Failure,
     Gate,
-    Settings,
-    Shape,
     Status,
     Thread,
     ThreadQuery,
     ThreadRow,
 )
 
+AWAITED: Final = ""
+"""The stored outcome of a log entry whose run has not come to rest. A thread has at most one."""
 
-def thread_fields(thread: Thread) -> list[Any]:
-    """All of a record but its shape."""
-    gate, failure = thread.gate, thread.failure
-    before, after, limit, configurable, withheld, context = thread.settings[:6]
-    return [
-        thread.thread_id,
-        thread.status,
-        thread.checkpoint_id,
-        thread.step,
-        list(thread.next),
-        thread.created_at,
-        thread.updated_at,
-        thread.serial,
-        thread.graph,
-        thread.summary,
-        gate and [gate.reason, list(gate.nodes), gate.ns],
-        failure and list(failure),
-        [
-            before if before == "*" else list(before),
-            after if after == "*" else list(after),
-            limit,
-            dict(configurable),
-            list(withheld),
-            list(context),
-        ],
-    ]
+_UNDER_WAY: Final = frozenset({"running", "queued"})
 
 
-def checkpoint_of(fields: list[Any]) -> str:
-    return str(fields[2])
+class Outcomes(NamedTuple):
+    """What one commit does to the outcomes in a thread's log."""
+
+    earlier: Status | None
+    """For the entry that awaits one."""
+    own: str | None
+    """For the commit's last entry, if that sets a run going."""
+    awaiting: Status | None
+    """What to pass to `outcomes_of` for the session's next commit."""
 
 
-def thread_from(fields: list[Any], shape: Shape | None = None) -> Thread:
-    thread_id, status, checkpoint_id, step, pending, *rest = fields
-    created_at, updated_at, serial, graph, summary, gate, failure, settings = rest
-    before, after, limit, configurable, withheld, context = settings
-    return Thread(
-        thread_id,
-        status,
-        checkpoint_id,
-        step,
-        tuple(pending),
-        created_at,
-        updated_at,
-        serial,
-        graph,
-        summary,
-        gate and Gate(gate[0], tuple(gate[1]), gate[2]),
-        failure and Failure(*failure),
-        Settings(
-            before if before == "*" else tuple(before),
-            after if after == "*" else tuple(after),
-            limit,
-            tuple(configurable.items()),
-            tuple(withheld),
-            tuple(context),
-        ),
-        shape,
-    )
+def awaiting_at_claim(thread: Thread | None) -> Status | None:
+    return thread.status if thread and thread.status in ("queued", "crashed") else None
 
 
-def decision_fields(decision: Decision) -> list[Any]:
-    """All of a log entry but its number and values."""
-    return [
-        decision.thread_id,
-        decision.action,
-        decision.reviewer,
-        decision.at,
-        decision.revision,
-        decision.checkpoint_id,
-        list(decision.nodes),
-        decision.note,
-        list(decision.before),
-        list(decision.after),
-    ]
+def outcomes_of(awaiting: Status | None, statuses: Sequence[Status], logs: bool) -> Outcomes:
+    """For a commit that stores records with these statuses, and perhaps `logs` a decision.
 
-
-def decision_from(fields: list[Any], number: int) -> Decision:
-    """A log entry whose `before` and `after` map each key to None."""
-    thread_id, action, reviewer, at, revision, checkpoint_id, nodes, note, before, after = fields
-    keys = dict.fromkeys(before), dict.fromkeys(after)
-    return Decision(
-        thread_id, action, reviewer, at, revision, checkpoint_id, tuple(nodes), note, *keys, number
-    )
+    `awaiting` is the thread's status if an entry may await its outcome, and otherwise None.
+    """
+    at_rest = statuses[-1] if statuses and statuses[-1] not in _UNDER_WAY else None
+    earlier: Status | None = None
+    if awaiting:
+        earlier = "crashed" if awaiting == "crashed" else at_rest
+        if earlier is None:
+            return Outcomes(None, None, awaiting)
+    if not logs or _UNDER_WAY.isdisjoint(statuses):
+        return Outcomes(earlier, None, None)
+    return Outcomes(earlier, at_rest, None) if at_rest else Outcomes(earlier, AWAITED, "running")
 
 
 def at_head(thread: Thread, status: Status, head: HistoryEntry | None) -> Thread:
@@ -123,10 +71,13 @@ def implied_thread(thread_id: str, head: HistoryEntry, earlier: Thread | None = 
     thread = earlier or Thread(thread_id, "done", head.id, head.step, (), head.ts, head.ts)
     gate = Gate("before", head.next) if head.next else None
     thread = thread._replace(serial=thread.serial + 1, gate=gate, failure=None)
+    # What was proposed, approved or queued was for the earlier checkpoint.
+    thread = thread._replace(proposal=None, approvals=(), queued=None, refusal=None)
     return at_head(thread, "paused" if gate else "done", head)
 
 
-def inbox_row(thread: Thread, damaged: bool = False) -> ThreadRow:
+def inbox_row(thread: Thread, damaged: bool = False, headline: Headline | None = None) -> ThreadRow:
+    """`headline` is for a record that was read without its proposal."""
     return ThreadRow(
         thread.thread_id,
         thread.graph,
@@ -136,6 +87,8 @@ def inbox_row(thread: Thread, damaged: bool = False) -> ThreadRow:
         thread.updated_at,
         thread.revision,
         damaged,
+        thread.proposal.headline if thread.proposal else headline,
+        len(thread.approvals),
     )
 
 

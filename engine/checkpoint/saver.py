@@ -35,6 +35,8 @@ from pausepoint.engine.checkpoint.threads import (
 )
 from pausepoint.engine.constants import Config
 
+_LOG_PAGE = 500
+
 
 class Reader(ABC):
     """What it takes to browse threads without their graph's code."""
@@ -75,7 +77,37 @@ class Reader(ABC):
         limit: int | None = None,
         values: bool = True,
     ) -> list[Decision]:
-        """The log, newest first. Without `values`, `before` and `after` map each key to None."""
+        """The log, newest first.
+
+        Without `values`, `before` and `after` map each key to None, and a proposal has no
+        payloads. With them, an erased value is `Unreadable("erased")`.
+        """
+
+    def search_decisions(
+        self,
+        thread_id: str | None = None,
+        *,
+        since: float | None = None,
+        until: float | None = None,
+        reviewer: str | None = None,
+        before: int | None = None,
+        values: bool = True,
+    ) -> Iterator[Decision]:
+        """The entries by `reviewer`, from the Unix time `since` up to `until`, newest first.
+
+        It reads the log a page at a time, and all of it: the writers' clocks need not agree.
+        """
+        while page := self.list_decisions(thread_id, before=before, limit=_LOG_PAGE, values=False):
+            for entry in page:
+                is_early = since is not None and entry.at < since
+                is_late = until is not None and entry.at >= until
+                if is_early or is_late or reviewer not in (None, entry.reviewer):
+                    continue
+                if values:
+                    yield from self.list_decisions(thread_id, before=entry.number + 1, limit=1)
+                else:
+                    yield entry
+            before = page[-1].number
 
     @abstractmethod
     def change_token(self) -> Hashable:
@@ -181,11 +213,19 @@ class Saver(Reader):
         """
 
     @abstractmethod
+    def preview(self, thread_id: str) -> Session:
+        """A session for trying a change out. It claims nothing, and its commits store nothing.
+
+        Its writers load what is stored, and refuse the values that a real one would refuse.
+        """
+
+    @abstractmethod
     def delete_thread(
         self, thread_id: str, *, expect: str | None = None, reviewer: str | None = None
     ) -> None:
-        """Remove a thread that nobody holds. Its log entries stay, without their values.
+        """Remove a thread that nobody holds. Its log entries stay, without values or proposals.
 
+        For a thread that was pruned, this erases the proposals that the log still has.
         With `expect`, a thread at any other revision is refused.
         """
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Final, cast
 
 from pausepoint.engine.checkpoint.records import Checkpoint, CheckpointTuple, PendingWrite
 from pausepoint.engine.checkpoint.threads import Decision, Thread
 from pausepoint.storage.codec import decode, encode
-from pausepoint.storage.lineage import history_entry
-from pausepoint.storage.threads import at_head, decision_from, implied_thread, thread_from
+from pausepoint.storage.format import BasicDecision, BasicRecord
+from pausepoint.storage.lineage import address, entry_of
+from pausepoint.storage.threads import AWAITED, at_head, implied_thread
 
 THREAD: Final = "__thread__"
 DECISION: Final = "__decision__"
+OUTCOME: Final = "__outcome__"
 NOTHING: Final = "__nothing__"
 """Stands for a task's writes where it has none."""
 
@@ -47,7 +50,7 @@ def as_stored(
     pending: list[PendingWrite] = [
         (task, channel, copy(value, channel))
         for task, versions in sorted(records(saved).items())
-        if task not in (THREAD, DECISION)
+        if task not in (THREAD, DECISION, OUTCOME)
         for channel, value in versions[max(versions)]
         if channel != NOTHING
     ]
@@ -82,9 +85,9 @@ def thread_of(thread_id: str, history: Iterable[CheckpointTuple], held: bool) ->
     head, is_gated = None, False
     for saved in history:
         if head is None:
-            head, is_gated = history_entry(saved), "gate" in saved.checkpoint.get("notes", {})
+            head, is_gated = entry_of(saved), "gate" in saved.checkpoint.get("notes", {})
         if versions := records(saved).get(THREAD):
-            thread = thread_from(*decode(encode(versions[max(versions)][0][1])))
+            thread = BasicRecord(*decode(encode(versions[max(versions)][0][1]))).thread()
             is_running = thread.status == "running"
             if thread.checkpoint_id < head.id and (is_gated or not is_running):
                 # A checkpoint and its record take two calls, and the process died between them.
@@ -98,12 +101,25 @@ def thread_of(thread_id: str, history: Iterable[CheckpointTuple], held: bool) ->
 
 def decisions_of(history: Iterable[CheckpointTuple], values: bool) -> list[Decision]:
     """The log entries among some checkpoints, newest first."""
-    log = []
+    log: list[Decision] = []
+    awaiting: dict[str, int] = {}
+    for number, thread_id, name, stored in sorted(_log_writes(history), key=lambda each: each[0]):
+        if name == DECISION:
+            entry = BasicDecision(*stored)
+            if not values:
+                entry = entry._replace(before={}, after={}, payloads=())
+            if entry.outcome == AWAITED:
+                awaiting[thread_id] = len(log)
+            log.append(BasicDecision(*decode(encode(list(entry)))).decision(number))
+        elif (place := awaiting.pop(thread_id, None)) is not None:
+            log[place] = replace(log[place], outcome=stored)
+    return log[::-1]
+
+
+def _log_writes(history: Iterable[CheckpointTuple]) -> Iterator[tuple[int, str, str, Any]]:
+    """The number, thread, kind and value of each entry and each outcome."""
     for saved in history:
-        for number, ((_, (fields, before, after)), *_) in records(saved).get(DECISION, {}).items():
-            decision = decision_from(fields, number)
-            if values:
-                decision.before.update(decode(encode(before)))
-                decision.after.update(decode(encode(after)))
-            log.append(decision)
-    return sorted(log, key=lambda decision: decision.number, reverse=True)
+        found = records(saved)
+        for name in (DECISION, OUTCOME):
+            for number, writes in found.get(name, {}).items():
+                yield number, address(saved.config)[0], name, writes[0][1]

@@ -19,13 +19,14 @@ from pausepoint.engine.checkpoint.records import (
 )
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.session import Session
-from pausepoint.engine.checkpoint.threads import Decision, Thread
+from pausepoint.engine.checkpoint.threads import Decision, Status, Thread, login_name
 from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step, TaskWrites
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import UnstorableValueError
 from pausepoint.storage.basic.bookkeeping import (
     DECISION,
     NOTHING,
+    OUTCOME,
     THREAD,
     as_stored,
     copy_checkpoint,
@@ -34,8 +35,9 @@ from pausepoint.storage.basic.bookkeeping import (
 )
 from pausepoint.storage.codec import decode, encode
 from pausepoint.storage.errors import claim_lost, no_checkpoint, unstorable, unstorable_key
+from pausepoint.storage.format import BasicDecision, BasicRecord
 from pausepoint.storage.lineage import past_of
-from pausepoint.storage.threads import decision_fields, thread_fields
+from pausepoint.storage.threads import awaiting_at_claim, outcomes_of
 
 
 class Put(NamedTuple):
@@ -51,7 +53,19 @@ class Record(NamedTuple):
     config: Config | None
     name: str
     writes: list[Write]
-    order: int = 0
+    status: Status | None = None
+    """If it is the thread's record."""
+
+    @property
+    def order(self) -> int:
+        """Each record is a call of its own, and the process may die between any two.
+
+        So no answer may be stored before its decision, and no pause before its questions or
+        after they were answered.
+        """
+        if self.name in (OUTCOME, DECISION):
+            return 0 if self.name == OUTCOME else 1
+        return 3 if self.status is None else 2 if self.status == "running" else 4
 
 
 Calls = list[Put | Record]
@@ -63,17 +77,22 @@ def _copy(value: Any, channel: str | None = None) -> Any:
     except UnstorableValueError as error:
         if channel == "Send":
             raise unstorable("the argument of a Send", error) from None
-        raise (
-            unstorable_key(channel, error) if channel else unstorable("this step", error)
-        ) from None
+        if channel is None:
+            raise unstorable("this step", error) from None
+        raise unstorable_key(channel, error) from None
 
 
 def _logged(decision: Decision) -> Record:
-    entry = [decision_fields(decision), decision.before, decision.after]
-    return Record(None, DECISION, [(DECISION, _copy(entry))])
+    entry = BasicDecision.of(replace(decision, account=decision.account or login_name()))
+    return Record(None, DECISION, [(DECISION, _copy(list(entry)))])
 
 
-class BasicLane(NamespaceWriter):
+def _with_outcome(logged: Record, outcome: str) -> Record:
+    entry = BasicDecision(*logged.writes[0][1])._replace(outcome=outcome)
+    return logged._replace(writes=[(DECISION, list(entry))])
+
+
+class BasicWriter(NamespaceWriter):
     def __init__(self, session: BasicSession, ns: str) -> None:
         self.unloaded: dict[str, str] = {}
         self._session = session
@@ -151,11 +170,13 @@ class BasicSession(Session):
         self._lock = allocate_lock()
         self._head: str | None = None
         self._number = 0
+        self._awaiting: Status | None = None
         self._waiting: list[Record] = []
         """Records of a thread that has no checkpoint yet for them to ride on."""
 
     def start(self, head: CheckpointTuple | None, thread: Thread | None) -> None:
         self.thread = thread
+        self._awaiting = awaiting_at_claim(thread)
         if head:
             self._head = head.id
             self.count_past(head)
@@ -165,12 +186,12 @@ class BasicSession(Session):
         with self._lock:
             self._number = max([self._number, *map(max, records(saved).values())])
 
-    def writer(self, ns: str) -> BasicLane:
-        return BasicLane(self, ns)
+    def writer(self, ns: str) -> BasicWriter:
+        return BasicWriter(self, ns)
 
     def prepare_thread(self, thread: Thread) -> Calls:
-        writes: list[Write] = [(THREAD, _copy([thread_fields(thread), thread.shape]))]
-        return [Record(None, THREAD, writes, -1 if thread.status == "running" else 1)]
+        writes: list[Write] = [(THREAD, _copy(list(BasicRecord.of(thread))))]
+        return [Record(None, THREAD, writes, thread.status)]
 
     def prepare_decision(self, decision: Decision) -> Calls:
         return [_logged(decision)]
@@ -198,27 +219,50 @@ class BasicSession(Session):
                 raise claim_lost(self.thread_id)
             for call in calls:
                 if isinstance(call, Put):
-                    self.saver.put(*call)
-                    if not call.parent["configurable"]["checkpoint_ns"]:
-                        self._head = max(self._head or "", call.checkpoint["id"])
-            waiting = self._waiting + [call for call in calls if isinstance(call, Record)]
-            self._waiting = []
-            # If the process dies halfway, no answer may be on record without its decision, and no
-            # pause without its questions or after they were answered.
-            waiting.sort(key=lambda record: (record.name != DECISION, record.order))
-            for record in waiting:
-                if record.config is None and self._head is None:
-                    self._waiting.append(record)
-                    continue
-                self._number = max(self._number + 1, time.time_ns() // 1000)
-                self.saver.put_writes(
-                    record.config or checkpoint_config(self.thread_id, "", self._head),
-                    record.writes or cast(list[Write], [(NOTHING, None)]),
-                    record_id(record.name, self._number),
-                )
+                    self._put(call)
+            new = self._with_outcomes([call for call in calls if isinstance(call, Record)])
+            waiting, self._waiting = self._waiting + new, []
+            for record in sorted(waiting, key=lambda record: record.order):
+                self._put_record(record)
         return True
+
+    def _put(self, call: Put) -> None:
+        self.saver.put(*call)
+        if not call.parent["configurable"]["checkpoint_ns"]:
+            self._head = max(self._head or "", call.checkpoint["id"])
+
+    def _with_outcomes(self, new: list[Record]) -> list[Record]:
+        statuses = [record.status for record in new if record.status]
+        logged = [place for place, record in enumerate(new) if record.name == DECISION]
+        earlier, own, self._awaiting = outcomes_of(self._awaiting, statuses, bool(logged))
+        if own is not None:
+            new[logged[-1]] = _with_outcome(new[logged[-1]], own)
+        return [Record(None, OUTCOME, [(OUTCOME, earlier)]), *new] if earlier else new
+
+    def _put_record(self, record: Record) -> None:
+        if record.config is None and self._head is None:
+            self._waiting.append(record)
+            return
+        self._number = max(self._number + 1, time.time_ns() // 1000)
+        self.saver.put_writes(
+            record.config or checkpoint_config(self.thread_id, "", self._head),
+            record.writes or cast(list[Write], [(NOTHING, None)]),
+            record_id(record.name, self._number),
+        )
 
     def release(self) -> None:
         with self._lock:
             if self._claims.get(self.thread_id) is self:
                 del self._claims[self.thread_id]
+
+
+class PreviewSession(BasicSession):
+    """Reads a thread as a claim would, on any saver, but holds nothing and stores nothing."""
+
+    def __init__(self, saver: Saver, thread_id: str) -> None:
+        super().__init__(saver, thread_id, claims={})
+        self.thread = saver.get_thread(thread_id)
+        self.rules = saver.team.get_rules() if saver.team else None
+
+    def commit(self, parts: Sequence[Calls], durable: bool = False, wait: bool = True) -> bool:
+        return True

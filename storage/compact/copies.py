@@ -10,7 +10,7 @@ from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage.compact.backend import Backend, Change, Entry
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.ropes import ranges
-from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, Row, pack, unpack
+from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, Row, unpack
 from pausepoint.storage.compact.strands import add_pieces
 from pausepoint.storage.lineage import past_of
 
@@ -65,7 +65,7 @@ def _copy(backend: Backend, source: Entry, checkpoint_id: str) -> list[Change]:
         _store_again(chain, strand, used, changes)
     spans: dict[str, tuple[str, str]] = {}
     for (ns, name), row in past.items():
-        changes.append(("checkpoint", (ns, name, pack(ns + name, tuple(row), beside=1))))
+        changes.append(("checkpoint", (ns, name, row.pack(ns, name, 0))))
         spans[ns] = spans.get(ns, (name,))[0], name
     for ns, (low, high) in spans.items():
         writes = backend.writes(source.key, ns, low, high)
@@ -105,10 +105,9 @@ def keep_only(chain: Chain, rows: Rows, kept: Rows) -> list[Change]:
             continue
         if row.parent and (ns, row.parent) not in kept:
             frame = chain.frame((ns, name, row))
-            changed = list(row.channels) if row.changed is None else row.changed
-            row = row._replace(parent=None, depth=0, changed=changed, **frame._asdict())
+            row = row._replace(parent=None, depth=0, **frame._asdict())
             changes.append(("drop_checkpoint", (ns, name)))
-            changes.append(("checkpoint", (ns, name, pack(ns + name, tuple(row), beside=1))))
+            changes.append(("checkpoint", (ns, name, row.pack(ns, name, 0))))
         refs += row.refs()
     for number, _, sealed in chain.backend.decisions(chain.thread_id, None, None, values=True):
         if sealed is not None:

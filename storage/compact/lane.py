@@ -18,7 +18,7 @@ from pausepoint.storage.compact.large import LargeValues
 from pausepoint.storage.compact.lists import KnownList
 from pausepoint.storage.compact.log import log_entry
 from pausepoint.storage.compact.ropes import INLINE, Stored, ranges
-from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, pack
+from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, Row, pack
 from pausepoint.storage.errors import unstorable, unstorable_key
 
 if TYPE_CHECKING:
@@ -140,7 +140,9 @@ class CompactLane(NamespaceWriter):
                 step.notes,
             )
             ns = self._ns
-            row = pack(ns + step.id, fields, 0 if step.may_rest else large.added)
+            row = Row(*fields).pack(
+                ns, step.id, None if step.may_rest else large.added // 2 or None
+            )
             changes: list[Change] = [("checkpoint", (ns, step.id, row))]
             if decision:
                 changes.append(log_entry(decision, self._edits(edited, delta)))

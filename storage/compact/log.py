@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from pausepoint.engine.checkpoint.records import Unreadable
@@ -13,7 +14,7 @@ from pausepoint.storage.compact.backend import Backend, Change
 from pausepoint.storage.compact.chain import Chain
 from pausepoint.storage.compact.rows import pack, unpack
 from pausepoint.storage.errors import unstorable
-from pausepoint.storage.threads import decision_fields, decision_from
+from pausepoint.storage.format import DECISION
 
 
 def log_entry(decision: Decision, edits: Iterable[tuple[str, Any, Any]] = ()) -> Change:
@@ -26,7 +27,7 @@ def log_entry(decision: Decision, edits: Iterable[tuple[str, Any, Any]] = ()) ->
                 before[channel] = old
             if new is not None:
                 after[channel] = new
-        data = encode([*decision_fields(decision)[:-2], list(before), list(after)])
+        data = encode(DECISION.dump(replace(decision, before=before, after=after)))
     except UnstorableValueError as error:
         raise unstorable(f"this {decision.action} in the log", error) from None
     values = pack("values", [list(before.values()), list(after.values())])
@@ -37,7 +38,7 @@ def read_entry(backend: Backend, number: int, data: bytes, refs: bytes | None) -
     """The log is never cut, so damage is marked in its entry and the others can still be read."""
     what = f"Log entry {number}"
     try:
-        decision = decision_from(decode(unpack("decision", data, what)), number)
+        decision = DECISION.load(decode(unpack("decision", data, what)), number=number)
     except DamagedDataError:
         return Decision("", "damaged", "", 0.0, "", "", note=f"{what} is damaged.", number=number)
     sides = decision.before, decision.after

@@ -2,37 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import Shape, Status, Thread
-from pausepoint.storage.codec import decode, encode, encode_plain
+from pausepoint.storage.codec import decode, encode
 from pausepoint.storage.compact.backend import Backend, Change, Entry, node_list, plain_text
 from pausepoint.storage.compact.rows import Row, pack, unpack
-from pausepoint.storage.threads import (
-    at_head,
-    checkpoint_of,
-    searchable,
-    thread_fields,
-    thread_from,
-)
+from pausepoint.storage.format import pack_record, unpack_record
+from pausepoint.storage.format import read_record as read_record
+from pausepoint.storage.threads import at_head, searchable
 
 _CACHED = 64
 
 
-def _fields(thread_id: str, record: object) -> tuple[list[Any], bytes | None]:
-    fields, digest = unpack(thread_id, record, f"The record of thread {thread_id!r}")
-    return decode(fields, checked=True), digest
-
-
-def read_record(thread_id: str, record: object) -> Thread:
-    """A record without its shape."""
-    return thread_from(_fields(thread_id, record)[0])
-
-
 def recorded_head(entry: Entry) -> str:
     """The id of the checkpoint that a thread's record names, if it has one."""
-    return checkpoint_of(_fields(entry.thread_id, entry.record)[0]) if entry.record else ""
+    return unpack_record(entry.thread_id, entry.record).checkpoint_id() if entry.record else ""
 
 
 class Records:
@@ -43,8 +27,8 @@ class Records:
 
     def read(self, entry: Entry, status: Status) -> Thread:
         """The whole record. `status` is what to call it if it was stored as `running`."""
-        fields, digest = _fields(entry.thread_id, entry.record)
-        thread = thread_from(fields, self._shape(digest) if digest else None)
+        record = unpack_record(entry.thread_id, entry.record)
+        thread = record.thread(self._shape(record.shape_digest) if record.shape_digest else None)
         if thread.status != "running":
             return thread
         rows = self._backend.checkpoints(entry.key, "", None, 1)
@@ -81,6 +65,6 @@ class Records:
             thread.graph and plain_text(thread.graph),
             node_list(*dict.fromkeys(thread.next)),
             plain_text(searchable(thread.thread_id, thread.summary)),
-            pack(thread.thread_id, (encode_plain(thread_fields(thread)), digest)),
+            pack_record(thread, digest),
         )
         return [*changes, ("thread", columns)]

@@ -38,7 +38,7 @@ from pausepoint.storage.compact.records import Records, recorded_head
 from pausepoint.storage.compact.rows import Row
 from pausepoint.storage.compact.session import CompactSession, find_entry, is_thread_id
 from pausepoint.storage.errors import no_checkpoint, no_database
-from pausepoint.storage.lineage import address, has_metadata, history_entry
+from pausepoint.storage.lineage import address, entry_of, has_metadata
 from pausepoint.storage.threads import implied_thread
 
 
@@ -272,7 +272,7 @@ class CompactSaver(BaseCheckpointSaver):
             drifted = lane.mutated_in_place(checkpoint["channel_values"])
             parts = [lane.prepare(_as_step(checkpoint, metadata, parent, drifted))]
             if not ns and (not session.thread or session.thread.checkpoint_id < checkpoint["id"]):
-                head = history_entry(CheckpointTuple(stored, checkpoint, metadata))
+                head = entry_of(CheckpointTuple(stored, checkpoint, metadata))
                 parts.append(
                     session.prepare_thread(implied_thread(thread_id, head, session.thread))
                 )
