@@ -88,6 +88,10 @@ class Delta(LangGraph):
     """LangGraph with the conversation in a `DeltaChannel`."""
 
 
+class Bare(Peer):
+    """No library: only the work that each of them has to do."""
+
+
 class Burr(Peer):
     homes = ("burr.core",)
 
@@ -96,5 +100,7 @@ PEERS: dict[str, type[Peer]] = {
     "Pausepoint": Pausepoint,
     "LangGraph": LangGraph,
     "DeltaChannel": Delta,
+    "create_agent": LangGraph,
     "Burr": Burr,
+    "bare calls": Bare,
 }
