@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 from pausepoint.console.project.errors import GraphLoadError
-from pausepoint.console.project.settings import Target
+from pausepoint.console.project.manifest import Target
 from pausepoint.engine.errors import suggest
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.[\w.]*\s+import\b", re.MULTILINE)
@@ -59,8 +59,11 @@ class Importer:
 
     def _from_file(self, target: Target, file: Path) -> ModuleType:
         root = _import_root(file)
-        # A script in a package may also import the files beside it by their bare names.
-        extend_path((file.parent, root))
+        extend_path((root,))
+        # A script in a package may import the files beside it by their bare names. They come last,
+        # or `agents/agents.py` would hide its own package, and `agents/openai.py` an installed one.
+        if str(file.parent) not in sys.path:
+            sys.path.append(str(file.parent))
         self._roots.add(root)
         parts = file.relative_to(root).with_suffix("").parts
         name = ".".join(parts).removesuffix(".__init__")

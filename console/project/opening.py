@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from pausepoint.console.desk import Desk, LoadGraphs, as_config
 from pausepoint.console.project.database import open_database
 from pausepoint.console.project.demo import demo_graphs, demo_location, require_demo
 from pausepoint.console.project.errors import SettingsError
-from pausepoint.console.project.graphs import Loader
+from pausepoint.console.project.loader import Loader
 from pausepoint.console.project.settings import Settings
 
 
@@ -45,7 +46,8 @@ def open_desk(options: Options, *, create: bool = False, code: bool = True) -> I
         else:
             location = settings.db
             if code and settings.sources.targets:
-                load = loader = Loader(settings.sources, as_config(options.config or {}))
+                loader = Loader(settings.sources, as_config(options.config or {}))
+                load = partial(_by_name, loader)
                 closing.callback(loader.close)
         reader, label = open_database(
             location,
@@ -65,3 +67,10 @@ def open_desk(options: Options, *, create: bool = False, code: bool = True) -> I
             context=options.context,
             label=label,
         )
+
+
+def _by_name(loader: Loader) -> dict[str, Any]:
+    graphs, failures = loader.load()
+    if not graphs:
+        raise next(iter(failures.values()))
+    return {each.name: each.graph for each in graphs}

@@ -1,0 +1,55 @@
+"""How a backend that runs the user's code is handed their graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from pausepoint.engine.constants import Config
+from pausepoint.engine.errors import PausepointError
+
+
+class BuildGraph(Protocol):
+    """Calls a graph's factory for one action. The graph lasts until the block ends."""
+
+    def __call__(
+        self, config: Config, context: Any = None, store: Any = None
+    ) -> AbstractContextManager[Any]: ...
+
+
+class LoadedGraph(NamedTuple):
+    name: str
+    """From `compile(name=)`, else its key in `langgraph.json`, else its file or variable."""
+    named: bool
+    """Its author gave the name, which so binds a thread to it."""
+    graph: Any
+    key: str | None = None
+    """In `langgraph.json`. LangGraph's server stores this with each thread."""
+    build: BuildGraph | None = None
+    """For a factory that takes a config or a runtime. `graph` is then only its outline."""
+
+
+class LoadedGraphs(NamedTuple):
+    graphs: tuple[LoadedGraph, ...] = ()
+    failures: Mapping[str, PausepointError] = {}
+    """By label. Each blocks only the threads that none of the `graphs` owns."""
+
+
+class GraphSource(Protocol):
+    def load(self, config: Config | None = None) -> LoadedGraphs:
+        """Import the graphs, once, from whichever thread asks first.
+
+        With a thread's `config`, the factories that failed without it are called again.
+        """
+
+    def changed_files(self) -> list[str]:
+        """The user's source files that were saved since they were imported. This is cheap."""
+
+    def reload(self) -> LoadedGraphs:
+        """Import the user's modules afresh. A run that is under way keeps the old code."""
+
+
+def is_langgraph(graph: object) -> bool:
+    """By the names of its classes, which takes importing neither engine."""
+    return any(kind.__module__.startswith("langgraph.") for kind in type(graph).__mro__)
