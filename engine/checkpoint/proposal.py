@@ -12,6 +12,8 @@ Fields: TypeAlias = dict[str, Scalar]
 """Short values by dotted name, such as `order.total`. They never hold a secret."""
 
 STATE_PREFIX = "state."
+SEARCHED_ACTIONS = 20
+"""The inbox searches the fields of so many actions of a thread. Rules read all of them."""
 
 
 class ProposedAction(NamedTuple):
@@ -49,7 +51,7 @@ class Headline(NamedTuple):
 class Proposal(NamedTuple):
     graph: str | None
     title: str
-    """The first action's name, and the text of its question if it is one."""
+    """The first action's name or, if it is a question with a wording, that wording."""
     actions: tuple[ProposedAction, ...]
     state_fields: Fields
     since: float
@@ -68,6 +70,12 @@ class Proposal(NamedTuple):
     def tools(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(each.name for each in self.actions if each.kind == "call"))
 
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """Each pending node and each node around one, and their paths as `outer/inner`."""
+        paths = dict.fromkeys(each.path for each in self.actions)
+        return tuple(dict.fromkeys(name for path in paths for name in (*path, "/".join(path))))
+
     def searchable_fields(self) -> list[tuple[str, Scalar]]:
         """The names and values that a filter compares with. A name may have several values.
 
@@ -75,7 +83,7 @@ class Proposal(NamedTuple):
         of the state is also listed under `STATE_PREFIX`.
         """
         found: dict[tuple[str, type, Scalar], None] = {}
-        for action in self.actions:
+        for action in self.actions[:SEARCHED_ACTIONS]:
             for name, value in (self.state_fields | action.fields).items():
                 found[name, type(value), value] = None
         of_state = [(STATE_PREFIX + name, value) for name, value in self.state_fields.items()]

@@ -176,7 +176,7 @@ class FieldTest(NamedTuple):
 class Sort(NamedTuple):
     """By a field or, if `name` is "age", by the time waited.
 
-    Numbers come before text, and threads that lack the field come last, in either direction.
+    In either direction the order is numbers, text, true and false, and those that lack the field.
     """
 
     name: str
