@@ -23,7 +23,7 @@ def test_a_credential_is_known_by_its_name_or_its_shape(name, value):
     for part in ("configurable", "metadata"):
         config = {"configurable": {}, "metadata": {}, part: {name: value, "user": "ann"}}
         assert stored_metadata(config) == {"user": "ann"}
-        assert SECRET not in redacted(f"Refused {SECRET!r} in {value}", config)
+        assert SECRET not in redacted(f"Refused {value!r}", config)
 
 
 @pytest.mark.parametrize(
