@@ -15,8 +15,19 @@ StreamMode: TypeAlias = Literal[
     "values", "updates", "custom", "messages", "tasks", "checkpoints", "debug"
 ]
 StreamWriter: TypeAlias = Callable[[Any], None]
+Reason: TypeAlias = Literal["before", "after", "question"]
 
 N = TypeVar("N", bound=Hashable)
+
+
+class Gate(NamedTuple):
+    """Why a run waits, and in which namespace."""
+
+    reason: Reason
+    nodes: tuple[str, ...]
+    ns: str = ""
+    checkpoint_id: str = ""
+    """For a subgraph's breakpoint, the checkpoint that an approval lets through."""
 
 
 @dataclass(init=False, slots=True, unsafe_hash=True)

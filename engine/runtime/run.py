@@ -8,9 +8,9 @@ from contextvars import Context, copy_context
 from time import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pausepoint.engine.checkpoint.format import progress_by_task
 from pausepoint.engine.checkpoint.records import CheckpointTuple, Source, TaskKey, TaskResult, Write
 from pausepoint.engine.checkpoint.secrets import stored_metadata
-from pausepoint.engine.checkpoint.tasks import progress_by_task
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Thread
 from pausepoint.engine.checkpoint.writer import NamespaceWriter, Prepared, Step
 from pausepoint.engine.constants import MISSING, Config
