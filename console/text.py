@@ -34,3 +34,25 @@ def age(seconds: float) -> str:
         if seconds >= size:
             return f"{int(seconds // size)}{unit}"
     return f"{max(0, int(seconds))}s"
+
+
+def duration(seconds: float) -> str:
+    """How long something ran, as in "12 ms", "2.5 s" and "3m 05s"."""
+    if seconds < 0.001:
+        return "<1 ms"
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f}m {int(seconds % 60):02}s"
+
+
+def rounded(number: float) -> str:
+    """As in "950", "9.1k" and "91k"."""
+    for size, unit in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
+        if number >= size * 0.9995:
+            return f"{number / size:.{1 if number < 9.95 * size else 0}f}{unit}"
+    return f"{number:.0f}"
+
+
+def byte_size(size: int) -> str:
+    """As in "300 B" and "1.5 MB"."""
+    return re.sub(r"([kMG]?)$", r" \1B", rounded(size), count=1)

@@ -2,72 +2,22 @@
 
 from __future__ import annotations
 
-import io
 import os
+import re
 import stat
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final
 
 from pausepoint.console.project.errors import SettingsError
-from pausepoint.console.project.files import read_file, read_json
+from pausepoint.console.project.files import read_file
+from pausepoint.console.project.manifest import Sources, Target, folded_table, read_manifest
 from pausepoint.engine.errors import suggest
 
-
-class Target(NamedTuple):
-    """A variable in a file or a module. A file and a module are both looked for in `folder`."""
-
-    source: str
-    variable: str
-    folder: Path
-    name: str | None = None
-    """Its key in `langgraph.json`."""
-
-    @classmethod
-    def parse(cls, text: str, folder: Path, name: str | None = None) -> Target:
-        source, _, variable = (part.strip() for part in text.rpartition(":"))
-        if not source or not all(part.isidentifier() for part in variable.split(".")):
-            raise SettingsError(
-                f"The graph {text!r} should be written file.py:name or package.module:name."
-            )
-        return cls(source, variable, folder, name)
-
-    @property
-    def file(self) -> Path | None:
-        source = self.source.replace("\\", "/")
-        if source.lower().endswith(".py") or "/" in source:
-            return self.folder / os.path.expanduser(source)
-        return None
-
-    def __str__(self) -> str:
-        return f"{self.source}:{self.variable}"
-
-
-class Sources(NamedTuple):
-    """The graphs to load, and what their code expects to find."""
-
-    targets: tuple[Target, ...] = ()
-    search_path: tuple[Path, ...] = ()
-    env: Path | dict[str, str] | None = None
-
-    def variables(self) -> dict[str, str]:
-        """An env file that is not there sets nothing: such files are rarely committed."""
-        if not isinstance(self.env, Path):
-            return self.env or {}
-        if not self.env.exists():
-            return {}
-        from dotenv import dotenv_values
-        from dotenv.parser import parse_stream
-
-        text = read_file(self.env)
-        for binding in parse_stream(io.StringIO(text)):
-            if binding.error:  # The line itself may hold a secret, so only its number is told.
-                raise SettingsError(
-                    f"Line {binding.original.line} of {self.env} should be written NAME=value."
-                )
-        values = dotenv_values(stream=io.StringIO(text))
-        return {name: value for name, value in values.items() if value is not None}
+_KEYS: Final = ("db", "graph", "store", "columns")
+_CONNECTION_STRING: Final = re.compile(r"[a-z_]+\s*=")
+"""How one of libpq's starts, as in `host=db user=app`."""
 
 
 class Settings:
@@ -76,20 +26,33 @@ class Settings:
     A file is read only once something is looked up in it, so that options get past a broken one.
     """
 
-    def __init__(self, db: str | None = None, graphs: Sequence[str] = ()) -> None:
+    def __init__(
+        self, db: str | None = None, graphs: Sequence[str] = (), store: str | None = None
+    ) -> None:
         self._db = db
+        self._store = store
         self._graphs = graphs
         self._here = Path.cwd()
 
     @cached_property
     def db(self) -> str | None:
-        if self._db is not None:
-            return _location(self._db, "--db", Path())
-        if text := os.environ.get("PAUSEPOINT_DB", "").strip():
-            return _location(text, "PAUSEPOINT_DB", Path())
-        if (given := self._table.get("db")) is not None:
-            return _location(given, f"`db` in {self._root / 'pyproject.toml'}", self._root)
-        return None
+        return self._location("db", self._db)
+
+    @cached_property
+    def store(self) -> str | None:
+        """A database, or a target such as `file.py:name`."""
+        return self._location("store", self._store)
+
+    @cached_property
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        """By graph, the fields that the inbox shows first."""
+        given = self._table.get("columns", {})
+        if not isinstance(given, dict) or not all(map(_is_list_of_text, given.values())):
+            raise SettingsError(
+                f"`columns` in {self._file} should give each graph a list of fields, as in "
+                'columns.refunds = ["amount", "reason"].'
+            )
+        return {graph: tuple(name.strip() for name in names) for graph, names in given.items()}
 
     @cached_property
     def sources(self) -> Sources:
@@ -98,17 +61,17 @@ class Settings:
             return Sources(tuple(Target.parse(text, self._here) for text in named), (self._here,))
         if (given := self._table.get("graph")) is not None:
             named = given if isinstance(given, list) else [given]
-            if not all(isinstance(text, str) for text in named):
+            if not _is_list_of_text(named):
                 raise SettingsError(
-                    f"`graph` in {self._root / 'pyproject.toml'} should be a target such as "
+                    f"`graph` in {self._file} should be a target such as "
                     '"app.py:graph", or a list of them.'
                 )
-            return Sources(tuple(Target.parse(text, self._root) for text in named), (self._root,))
-        manifest = self._root / "langgraph.json"
-        return _read_manifest(manifest) if manifest.is_file() else Sources()
+            return Sources(tuple(Target.parse(text, self.root) for text in named), (self.root,))
+        manifest = self.root / "langgraph.json"
+        return read_manifest(manifest) if manifest.is_file() else Sources()
 
     @cached_property
-    def _root(self) -> Path:
+    def root(self) -> Path:
         """The nearest folder that has either file."""
         for folder in (self._here, *self._here.parents):
             # Anyone can leave a file in a shared folder such as /tmp, and these name code to run.
@@ -120,9 +83,23 @@ class Settings:
                 return folder
         return self._here
 
+    @property
+    def _file(self) -> Path:
+        return self.root / "pyproject.toml"
+
+    def _location(self, name: str, option: str | None) -> str | None:
+        variable = f"PAUSEPOINT_{name.upper()}"
+        if option is not None:
+            return _location(option, f"--{name}", Path())
+        if text := os.environ.get(variable, "").strip():
+            return _location(text, variable, Path())
+        if (given := self._table.get(name)) is not None:
+            return _location(given, f"`{name}` in {self._file}", self.root)
+        return None
+
     @cached_property
     def _table(self) -> dict[str, Any]:
-        path = self._root / "pyproject.toml"
+        path = self._file
         if not path.is_file():
             return {}
         import tomllib
@@ -131,14 +108,19 @@ class Settings:
             table: Any = tomllib.loads(read_file(path))
         except tomllib.TOMLDecodeError as error:
             raise SettingsError(f"{path} is not TOML: {error}.") from None
+        except RecursionError:
+            raise SettingsError(f"{path} is nested too deeply to be read.") from None
+        except ValueError as error:  # Python refuses a number with thousands of digits.
+            raise SettingsError(f"{path} cannot be read: {error}.") from None
         for name in ("tool", "pausepoint"):
-            table = _folded(table, f"[tool.pausepoint] in {path}").get(name, {})
-        settings = _folded(table, f"[tool.pausepoint] in {path}")
-        for key in settings:
-            if key not in ("db", "graph"):
+            table = folded_table(table, f"[tool.pausepoint] in {path}").get(name, {})
+        settings = folded_table(table, f"[tool.pausepoint] in {path}")
+        for key, value in settings.items():
+            if any("\0" in text for text in _texts(value)):
+                raise SettingsError(f"`{key}` in {path} holds a NUL, which no name can have.")
+            if key not in _KEYS:
                 raise SettingsError(
-                    f"[tool.pausepoint] in {path} has no setting {key!r}. "
-                    + suggest(key, ("db", "graph"))
+                    f"[tool.pausepoint] in {path} has no setting {key!r}. " + suggest(key, _KEYS)
                 )
         return settings
 
@@ -153,38 +135,13 @@ def _location(given: object, origin: str, folder: Path) -> str:
     # An empty option is usually an unset shell variable: falling back would open another database.
     if not isinstance(given, str) or not (text := given.strip()):
         raise SettingsError(f"{origin} should be the path or URL of a database.")
-    return text if "://" in text else str(folder / os.path.expanduser(text))
+    names_a_server = "://" in text or _CONNECTION_STRING.match(text)
+    return text if names_a_server else str(folder / os.path.expanduser(text))
 
 
-def _folded(table: object, name: str) -> dict[str, Any]:
-    """A table of settings, whose keys count in any letter case."""
-    if not isinstance(table, dict):
-        raise SettingsError(f"{name} should be a table of settings.")
-    return {key.strip().lower(): value for key, value in table.items()}
+def _is_list_of_text(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
 
 
-def _read_manifest(path: Path) -> Sources:
-    folder = path.parent
-    manifest = _folded(read_json(read_file(path), str(path)), str(path))
-    graphs = manifest.get("graphs")
-    if not isinstance(graphs, dict):
-        raise SettingsError(f'{path} should have "graphs": {{"name": "./file.py:graph"}}.')
-    targets = []
-    for name, entry in graphs.items():
-        text = _folded(entry, name).get("path") if isinstance(entry, dict) else entry
-        if not isinstance(text, str):
-            raise SettingsError(f'The graph {name!r} in {path} should be like "./file.py:graph".')
-        targets.append(Target.parse(text, folder, name))
-
-    # Entries that start with a dot are the app's own folders, which a deployment would install.
-    dependencies = manifest.get("dependencies") or []
-    if not isinstance(dependencies, list):
-        raise SettingsError(f'"dependencies" in {path} should be a list.')
-    local = [folder / entry for entry in map(str, dependencies) if entry.startswith(".")]
-
-    env = manifest.get("env")
-    if isinstance(env, dict) and all(isinstance(value, str) for value in env.values()):
-        return Sources(tuple(targets), (folder, *local), env)
-    if isinstance(env, str | None):
-        return Sources(tuple(targets), (folder, *local), folder / env.strip() if env else None)
-    raise SettingsError(f'"env" in {path} should be a path, or an object whose values are text.')
+def _texts(value: object) -> list[str]:
+    return [each for each in (value if isinstance(value, list) else [value]) if type(each) is str]

@@ -101,14 +101,6 @@ def test_a_mistake_in_a_file_is_named(name, text, message):
         targets(Settings())
 
 
-def test_a_bad_env_line_is_named_by_number_and_never_shown():
-    write("langgraph.json", MANIFEST)
-    write(".env", "GOOD=1\nAPI KEY=hunter2\n")
-    with pytest.raises(SettingsError, match="Line 2 of") as caught:
-        Settings().sources.variables()
-    assert "hunter2" not in str(caught.value)
-
-
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
 def test_another_encoding_is_refused_by_name(encoding):
     Path("a.txt").write_bytes("café".encode(encoding))
