@@ -11,7 +11,13 @@ from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage.codec.classes import register_script
 from pausepoint.storage.codec.limits import MAX_BYTES, MAX_DEPTH
 from pausepoint.storage.codec.reader import decode
-from pausepoint.storage.codec.writer import encode, encode_plain, list_header, register_type
+from pausepoint.storage.codec.writer import (
+    encode,
+    encode_plain,
+    list_body,
+    list_header,
+    register_type,
+)
 
 __all__ = [
     "MAX_BYTES",
@@ -20,6 +26,7 @@ __all__ = [
     "decode",
     "encode",
     "encode_plain",
+    "list_body",
     "list_header",
     "register_script",
     "register_type",

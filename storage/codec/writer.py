@@ -142,6 +142,11 @@ def list_header(count: int) -> bytes:
     return _header(0x90, count)
 
 
+def list_body(items: list[Any]) -> bytes:
+    """An encoded list without its header."""
+    return encode(items)[len(list_header(len(items))) :]
+
+
 def _header(short: int, count: int) -> bytes:
     if count < 16:
         return (short | count).to_bytes()
