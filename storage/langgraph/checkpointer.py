@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import copy
-import os
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from hashlib import blake2b
-from pathlib import Path
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import Unreadable, checkpoint_config
 from pausepoint.engine.errors import DamagedDataError, PausepointError, StorageError
-from pausepoint.engine.primitives import Interrupt, Send
-from pausepoint.storage.langgraph.source import Source, Stored, StoredWrite
-from pausepoint.storage.langgraph.values import decode
+from pausepoint.engine.primitives import Send
+from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint, StoredWrite
+from pausepoint.storage.langgraph.source import Source
+from pausepoint.storage.langgraph.values import interrupt_of
 
 _SHORTEST_INTERVAL: Final = 1.0
 _REST_FACTOR: Final = 20
@@ -25,20 +23,17 @@ _REST_FACTOR: Final = 20
 class _DisplaySerializer:
     """Stands in for a checkpointer's own, which would import and call what the data names."""
 
-    def __init__(self, own: Any) -> None:
-        self._own = own
-        self._decrypt = getattr(getattr(own, "cipher", None), "decrypt", None)
+    def __init__(self, source: Source) -> None:
+        self._source = source
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._own, name)
+        return getattr(self._source.serializer, name)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         try:
-            value = decode(*data, decrypt=self._decrypt)
+            return self._source.decode(*data)
         except DamagedDataError as error:
             return Unreadable("damaged", str(error))
-        foreign = isinstance(value, Unreadable) and value.kind == "encoded"
-        return self._own.loads_typed(data) if foreign else value
 
 
 def _as_ours(value: Any) -> Any:
@@ -49,7 +44,12 @@ def _as_ours(value: Any) -> Any:
         return value
     if type(value).__name__ == "Send":
         return Send(value.node, value.arg)
-    return Interrupt(value.value, value.id, value.response_schema)
+    return interrupt_of(
+        value.value,
+        getattr(value, "id", ""),  # Which of these it has depends on LangGraph's release.
+        getattr(value, "response_schema", None),
+        ns=getattr(value, "ns", None),
+    )
 
 
 def _is_primitive(value: Any) -> bool:
@@ -72,10 +72,10 @@ def checkpointer_errors(saver: Any) -> Iterator[None]:
 class CheckpointerSource(Source):
     def __init__(self, saver: Any) -> None:
         self.saver = saver
+        self.use_serializer(saver.serde)
         self._reading = copy.copy(saver)
-        self._reading.serde = _DisplaySerializer(saver.serde)
+        self._reading.serde = _DisplaySerializer(self)
         self.location = type(saver).__name__
-        self.ledger_path = _ledger_path(saver)
         self._marks: dict[str, int] = {}
         self._unreported: set[str] | None = None
         self._changes = 0
@@ -83,7 +83,7 @@ class CheckpointerSource(Source):
 
     def load(
         self, thread_id: str, ns: str, checkpoint_id: str | None = None, *, outline: bool = False
-    ) -> Stored | None:
+    ) -> StoredCheckpoint | None:
         with checkpointer_errors(self.saver):
             saved = self._reading.get_tuple(checkpoint_config(thread_id, ns, checkpoint_id))
         if saved is None:
@@ -91,7 +91,7 @@ class CheckpointerSource(Source):
         parent = saved.parent_config and saved.parent_config["configurable"].get("checkpoint_id")
         live = saved.checkpoint["channel_values"]
         values = {key: _as_ours(value) for key, value in live.items()}
-        return Stored.parse(
+        return StoredCheckpoint.parse(
             (thread_id, ns, saved.checkpoint["id"], parent),
             {**saved.checkpoint, "channel_values": values},
             saved.metadata,
@@ -120,9 +120,6 @@ class CheckpointerSource(Source):
         with checkpointer_errors(self.saver):
             starts = self._reading.list(checkpoint_config(thread_id), filter={"step": -1})
             return min((saved.checkpoint["id"] for saved in starts), default=None)
-
-    def recent_threads(self) -> list[str]:
-        return []
 
     def all_threads(self) -> Iterator[list[str]]:
         yield list(self._marks)
@@ -155,14 +152,3 @@ class CheckpointerSource(Source):
 
     def close(self) -> None:
         """The checkpointer is the graph's, and so is closing it."""
-
-
-def _ledger_path(saver: Any) -> Path:
-    """One file for each PostgreSQL database; for other checkpointers, one for each project."""
-    from platformdirs import user_data_path
-
-    connection = getattr(saver, "conn", None)
-    place = getattr(getattr(connection, "info", None), "dsn", None)
-    place = place or getattr(connection, "conninfo", None) or os.getcwd()
-    digest = blake2b(str(place).encode(errors="replace"), digest_size=8).hexdigest()
-    return user_data_path("pausepoint") / f"langgraph-{digest}.pausepoint"

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Final
 
 from pausepoint.engine.errors import DamagedDataError, StorageError
-from pausepoint.storage.langgraph.source import Source, Stored, StoredWrite
+from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint, StoredWrite
+from pausepoint.storage.langgraph.source import NotLangGraphError, Source
 from pausepoint.storage.langgraph.values import decode
 
 _COLUMNS: Final = {
@@ -43,8 +44,7 @@ class FileSource(Source):
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(os.path.realpath(path))
-        self.ledger_path = self.path.with_name(f"{self.path.name}.pausepoint")
+        self.path: Path = Path(os.path.realpath(path))
         self.location = os.fspath(path)
         self._journals = (f"{self.path}-wal", f"{self.path}-journal")
         self._lock = threading.RLock()
@@ -56,10 +56,7 @@ class FileSource(Source):
         self._row_count: int | None = None
         self._checked: Hashable = None
         try:
-            if any(not needed <= self._columns(table) for table, needed in _COLUMNS.items()):
-                raise StorageError(
-                    f"{self.location} is not a LangGraph database. It was not changed."
-                )
+            self._check_tables()
             self._has_paths = "task_path" in self._columns("writes")
         except StorageError:
             self.close()
@@ -67,7 +64,7 @@ class FileSource(Source):
 
     def load(
         self, thread_id: str, ns: str, checkpoint_id: str | None = None, *, outline: bool = False
-    ) -> Stored | None:
+    ) -> StoredCheckpoint | None:
         named = () if checkpoint_id is None else (checkpoint_id,)
         with self.unchanging():
             rows = self._query(
@@ -87,26 +84,17 @@ class FileSource(Source):
                 " ORDER BY rowid",
                 (thread_id, ns, identity),
             )
-        try:
-            return Stored.parse(
-                (thread_id, ns, identity, parent),
-                self._decode(tag, checkpoint, outline),
+        place = (thread_id, ns, identity, parent)
+        with self.naming_damage(thread_id, identity):
+            return StoredCheckpoint.parse(
+                place,
+                self.decode(tag, checkpoint, outline=outline),
                 decode("json", metadata or b"{}"),
                 [
-                    StoredWrite(
-                        str(task),
-                        str(path),
-                        str(channel),
-                        self._decode(tag, value, outline and channel != "__interrupt__"),
-                    )
+                    StoredWrite(str(task), str(path), str(channel), self.decode(tag, value))
                     for task, path, channel, tag, value in writes
                 ],
             )
-        except DamagedDataError as error:
-            raise DamagedDataError(
-                f"Checkpoint {identity} of thread {thread_id!r} in {self.location} is damaged: "
-                f"{error}. Other threads are not affected."
-            ) from None
 
     def history(
         self, thread_id: str, ns: str | None, before: str | None, limit: int | None
@@ -176,14 +164,28 @@ class FileSource(Source):
                     if self._connection:
                         self._connection.rollback()
 
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        with self._lock:
+            self.close()
+            yield
+
     def close(self) -> None:
         with self._lock:
             if self._connection:
                 self._connection.close()
             self._connection = None
 
-    def _decode(self, tag: object, data: bytes | None, outline: bool) -> Any:
-        return decode(str(tag), data or b"", outline=outline, decrypt=self.decrypt)
+    def _check_tables(self) -> None:
+        if "thread_ts" in self._columns("checkpoints"):
+            raise StorageError(
+                f"{self.location} was written by LangGraph 0.1, whose layout neither Pausepoint "
+                "nor today's LangGraph reads. It was not changed. Files from 0.2 on can be opened."
+            )
+        if any(not needed <= self._columns(table) for table, needed in _COLUMNS.items()):
+            raise NotLangGraphError(
+                f"{self.location} is not a LangGraph database. It was not changed."
+            )
 
     def _columns(self, table: str) -> set[str]:
         return {row[1] for row in self._query(f"PRAGMA table_info({table})")}

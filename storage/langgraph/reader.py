@@ -3,44 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import lru_cache
+from contextlib import AbstractContextManager, suppress
 from math import inf
-from typing import Final
+from typing import Any, Final
 
 from pausepoint.engine.checkpoint.namespaces import shared_namespace
-from pausepoint.engine.checkpoint.records import (
-    CheckpointTuple,
-    HistoryEntry,
-    Unreadable,
-    checkpoint_config,
-)
+from pausepoint.engine.checkpoint.proposal import Proposal
+from pausepoint.engine.checkpoint.records import CheckpointTuple, HistoryEntry, checkpoint_config
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import Decision, Status, Thread, ThreadQuery, ThreadRow
 from pausepoint.engine.constants import Config
-from pausepoint.engine.errors import DamagedDataError, PausepointError
+from pausepoint.engine.errors import PausepointError
+from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint
+from pausepoint.storage.langgraph.delta import read_deltas
 from pausepoint.storage.langgraph.graphs import KnownGraph, owner
-from pausepoint.storage.langgraph.history import as_entry, as_tuple, delta_keys
-from pausepoint.storage.langgraph.inbox import Inbox
-from pausepoint.storage.langgraph.levels import Survey
-from pausepoint.storage.langgraph.source import Source, Stored, time_of
-from pausepoint.storage.langgraph.standing import Standing
-from pausepoint.storage.sql.sqlite import SqliteSaver
-from pausepoint.storage.threads import inbox_row
+from pausepoint.storage.langgraph.history import as_tuple, read_entries
+from pausepoint.storage.langgraph.index import Index
+from pausepoint.storage.langgraph.layout import time_of
+from pausepoint.storage.langgraph.progress import ProgressReader, Snapshot
+from pausepoint.storage.langgraph.proposal import derive_proposal
+from pausepoint.storage.langgraph.side import SideStore
+from pausepoint.storage.langgraph.source import Source
+from pausepoint.storage.langgraph.status import DerivedStatus
 
 _CHANGES_UNDER_WAY: Final = 16
 
 
 class LangGraphReader(Reader):
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self.location = source.location
-        self.ledger = SqliteSaver(source.ledger_path)
-        """Claims, records and the log, but no checkpoints. The first claim creates its file."""
-        self._graphs: tuple[KnownGraph, ...] = ()
-        self._inbox = Inbox(source, self._row)
+    def __init__(self, source: Source, side: SideStore, checkpointer: Any = None) -> None:
+        self.location: Final = source.location
+        self.path: Final = source.path
+        """The file, if it is one."""
+        self.conninfo: Final = source.conninfo
+        """The PostgreSQL database, if it is one. This may hold a password."""
+        self.checkpointer: Final = checkpointer
+        """The app's own, if the reader was opened on it."""
+        self.side_store: Final = side.saver
+        """Claims, records and the log, but no checkpoints. The first claim creates it."""
+        self._source = source
+        self._side = side
+        self._loaded: dict[str, KnownGraph] = {}
+        self._served: dict[str, KnownGraph] = {}
+        self._graph_changes = 0
+        self._index = Index(source, self._listed_thread)
         self._paced = False
-        self._ledger_token: Hashable = None
+        self._side_token: Hashable = None
         self._last_decision = 0
+        self._learn_served_graphs()
 
     def __enter__(self) -> LangGraphReader:
         return self
@@ -49,14 +58,31 @@ class LangGraphReader(Reader):
         self.close()
 
     def close(self) -> None:
-        self._inbox.close()
-        self.ledger.close()
-        self.source.close()
+        self._side.close()
+        self._source.close()
+
+    def released(self) -> AbstractContextManager[object]:
+        """Within this the reader has no file open, so that another connection can be the last."""
+        return self._source.released()
+
+    # What the graphs add
+
+    @property
+    def encrypted(self) -> bool:
+        """Whether the app is known to encrypt its checkpoints."""
+        return self._source.decrypt is not None
 
     def learn(self, graph: KnownGraph) -> None:
         """Read this graph's threads with its breakpoints in mind."""
-        self._graphs = (*(each for each in self._graphs if each.name != graph.name), graph)
-        self._inbox.invalidate()
+        self._source.decrypt = graph.decrypt or self._source.decrypt
+        self._loaded = {**self._loaded, graph.name: graph}
+        self._graphs_changed()
+
+    def forget_graphs(self) -> None:
+        self._loaded = {}
+        self._graphs_changed()
+
+    # The inbox
 
     def catch_up(self, seconds: float) -> tuple[int, int] | None:
         """Work out statuses for about this long: threads done and in all, or None when finished.
@@ -71,48 +97,83 @@ class LangGraphReader(Reader):
         self, query: ThreadQuery | None = None, *, limit: int | None = None, offset: int = 0
     ) -> list[ThreadRow]:
         self._catch_up(0 if self._paced else inf)
-        return self._inbox.page(query, limit, offset)
+        return self._index.rows.page(query, limit, offset)
 
     def count_threads(self, query: ThreadQuery | None = None) -> dict[Status, int]:
         self._catch_up(0 if self._paced else inf)
-        return self._inbox.counts(query)
+        return self._index.rows.counts(query)
+
+    def change_token(self) -> Hashable:
+        known = self._graph_changes, self._index.rows.version if self._paced else 0
+        return self._source.change_token(), self.side_store.change_token(), known
+
+    # One thread
 
     def get_thread(self, thread_id: str) -> Thread | None:
-        if not (standing := self.standing(thread_id, self.ledger.get_thread(thread_id))):
-            return None
-        thread = standing.thread()
-        first = self.source.first_id(thread_id)
-        return thread._replace(created_at=time_of(first)) if first else thread
-
-    def standing(
-        self, thread_id: str, record: Thread | None, graph: KnownGraph | None = None
-    ) -> Standing | None:
-        """`record` is the thread's in the ledger. `graph` is by default the one that fits."""
-        with self.source.unchanging():
-            if not (head := self.source.load(thread_id, "", outline=True)):
+        record = self.side_store.get_thread(thread_id)
+        with self._source.unchanging():
+            if not (derived := self.derive(thread_id, record)):
                 return None
-            graph = graph or owner(self._graphs, head, record)
-            return Standing(Survey(self.source, graph).level(head), graph, record)
+            thread = derived.thread()
+            configurable = self.before_edits(derived.root.checkpoint).configurable
+            return thread._replace(
+                created_at=time_of(self._source.first_id(thread_id) or thread.checkpoint_id),
+                settings=thread.settings._replace(configurable=tuple(configurable.items())),
+                proposal=derive_proposal(self._source, derived, thread),
+            )
+
+    def derive(
+        self, thread_id: str, record: Thread | None, graph: KnownGraph | None = None
+    ) -> DerivedStatus | None:
+        """`record` is the thread's in the side store. `graph` is by default the one that fits."""
+        record = record or self._side.earlier_record(thread_id)
+        with self._source.unchanging():
+            if not (head := self.load(thread_id, outline=True)):
+                return None
+            graph = graph or self._owner(head, record)
+            return DerivedStatus(self.snapshot(head, graph), graph, record, self.encrypted)
+
+    def proposal(self, derived: DerivedStatus) -> Proposal | None:
+        return derive_proposal(self._source, derived, derived.thread())
+
+    def load(
+        self,
+        thread_id: str,
+        ns: str = "",
+        checkpoint_id: str | None = None,
+        *,
+        outline: bool = False,
+    ) -> StoredCheckpoint | None:
+        """A checkpoint, by default the head. An `outline` need not hold the state's objects."""
+        return self._source.load(thread_id, ns, checkpoint_id, outline=outline)
+
+    def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
+        """The namespace and id of each checkpoint, newest first."""
+        return self._source.history(thread_id, None, None, None)
+
+    def snapshot(self, checkpoint: StoredCheckpoint, graph: KnownGraph | None) -> Snapshot:
+        return ProgressReader(self._source, graph).snapshot(checkpoint)
+
+    def last_step(self, checkpoint: StoredCheckpoint, graph: KnownGraph | None) -> tuple[str, ...]:
+        """The nodes whose output led to a checkpoint, looking past the edits since."""
+        return ProgressReader(self._source, graph).last_step(checkpoint)
+
+    def before_edits(self, checkpoint: StoredCheckpoint) -> StoredCheckpoint:
+        """The checkpoint itself if a run made it, or else the nearest ancestor that one did."""
+        return ProgressReader(self._source, None).before_edits(checkpoint)
 
     def inspect(self, config: Config) -> CheckpointTuple | None:
         named = config["configurable"]
         thread_id, ns = str(named["thread_id"]), named.get("checkpoint_ns", "")
         graph = self._graph_of(thread_id)
-        with self.source.unchanging():
-            stored = self.source.load(thread_id, ns, named.get("checkpoint_id"))
+        with self._source.unchanging():
+            stored = self.load(thread_id, ns, named.get("checkpoint_id"))
             if stored is None and ns:
-                ns = shared_namespace(ns)
-                stored = self.source.load(thread_id, ns, named.get("checkpoint_id"))
+                stored = self.load(thread_id, shared_namespace(ns), named.get("checkpoint_id"))
             if stored is None:
                 return None
-            survey = Survey(self.source, graph)
-            saved = as_tuple(survey, survey.level(stored))
-        if graph and graph.rebuild and graph.at(ns) and (keys := delta_keys(stored)):
-            try:
-                values = graph.rebuild(checkpoint_config(thread_id, ns, stored.id))
-            except PausepointError as error:
-                values = dict.fromkeys(keys, Unreadable("delta", str(error)))
-            saved.checkpoint["channel_values"].update((k, values[k]) for k in keys if k in values)
+            saved = as_tuple(ProgressReader(self._source, graph), stored)
+        saved.checkpoint["channel_values"].update(self._delta_values(stored, graph))
         return saved
 
     def list_history(
@@ -123,19 +184,9 @@ class LangGraphReader(Reader):
         before: str | None = None,
         limit: int | None = None,
     ) -> list[HistoryEntry]:
-        survey = Survey(self.source, self._graph_of(thread_id))
-
-        @lru_cache(maxsize=8)  # Each checkpoint is read as a parent, and then as itself.
-        def load(ns: str, checkpoint_id: str) -> Stored | None:
-            return self.source.load(thread_id, ns, checkpoint_id, outline=True)
-
-        return [
-            as_entry(
-                survey, stored, load(stored.ns, stored.parent_id) if stored.parent_id else None
-            )
-            for place in self.source.history(thread_id, ns, before, limit)
-            if (stored := load(*place))
-        ]
+        progress = ProgressReader(self._source, self._graph_of(thread_id))
+        places = self._source.history(thread_id, ns, before, limit)
+        return read_entries(self._source, progress, thread_id, places)
 
     def list_decisions(
         self,
@@ -145,42 +196,65 @@ class LangGraphReader(Reader):
         limit: int | None = None,
         values: bool = True,
     ) -> list[Decision]:
-        return self.ledger.list_decisions(thread_id, before=before, limit=limit, values=values)
+        return self._side.list_decisions(thread_id, before, limit, values)
 
-    def change_token(self) -> Hashable:
-        known = len(self._graphs), self._inbox.version if self._paced else 0
-        return self.source.change_token(), self.ledger.change_token(), known
+    def _delta_values(self, stored: StoredCheckpoint, graph: KnownGraph | None) -> dict[str, Any]:
+        """Whole where the graph can put them together, and otherwise as their writes."""
+        keys, values = stored.delta_keys, {}
+        if keys and graph and graph.rebuild:
+            with suppress(PausepointError):
+                whole = graph.rebuild(checkpoint_config(stored.thread_id, stored.ns, stored.id))
+                values = {key: whole[key] for key in keys if key in whole}
+        if len(values) == len(keys):
+            return values
+        deltas = read_deltas(self._source, stored)
+        return {key: delta.shown() for key, delta in deltas.items()} | values
+
+    def _owner(self, head: StoredCheckpoint, record: Thread | None) -> KnownGraph | None:
+        return owner([*(self._served | self._loaded).values()], head, record)
 
     def _graph_of(self, thread_id: str) -> KnownGraph | None:
-        if not self._graphs or not (head := self.source.load(thread_id, "", outline=True)):
-            return None
-        record = self.ledger.get_thread(thread_id)
-        return owner(self._graphs, head, record)
+        head = (self._loaded or self._served) and self.load(thread_id, outline=True)
+        return self._owner(head, self.side_store.get_thread(thread_id)) if head else None
+
+    def _graphs_changed(self) -> None:
+        self._graph_changes += 1
+        self._index.invalidate()
+
+    def _learn_served_graphs(self) -> None:
+        team = self.side_store.team
+        recorded = team.served_graphs() if team else {}
+        served = {name: KnownGraph.served(graph) for name, graph in recorded.items()}
+        if served != self._served:
+            self._served = served
+            self._graphs_changed()
 
     def _catch_up(self, seconds: float) -> tuple[int, int] | None:
-        self._inbox.invalidate(self._acted_on())
-        return self._inbox.catch_up(seconds)
+        self._index.invalidate(self._acted_on())
+        return self._index.catch_up(seconds)
 
     def _acted_on(self) -> list[str] | None:
-        """Threads whose record in the ledger may have changed, or None if any may have."""
-        threads = [row.thread_id for row in self._inbox.page(ThreadQuery(("running",)), None, 0)]
-        token = self.ledger.change_token()
-        if token == self._ledger_token:
+        """Threads whose record in the side store may have changed, or None if any may have."""
+        threads = self._index.rows.ids("running")
+        token = self.side_store.change_token()
+        if token == self._side_token:
             return threads
-        latest = self.list_decisions(limit=1, values=False)
+        self._learn_served_graphs()
+        latest = self.side_store.list_decisions(limit=1, values=False)
         number = latest[0].number if latest else 0
-        first, missed = self._ledger_token is None, number - self._last_decision
-        self._ledger_token, self._last_decision = token, number
+        first, missed = self._side_token is None, number - self._last_decision
+        self._side_token, self._last_decision = token, number
         if first or missed < 0:
             return [] if first else None
         # A record is stored once more when the change that a decision announced is complete.
-        decided = self.list_decisions(limit=missed + _CHANGES_UNDER_WAY, values=False)
-        return threads + [decision.thread_id for decision in decided]
+        decided = self.side_store.list_decisions(limit=missed + _CHANGES_UNDER_WAY, values=False)
+        return [*threads, *self._index.rows.ids("queued"), *(each.thread_id for each in decided)]
 
-    def _row(self, thread_id: str) -> ThreadRow | None:
-        record = self.ledger.get_thread(thread_id)
-        try:
-            standing = self.standing(thread_id, record)
-        except DamagedDataError:
-            return ThreadRow(thread_id, None, "failed", (), "damaged", 0.0, "", damaged=True)
-        return inbox_row(standing.thread()) if standing else None
+    def _listed_thread(self, thread_id: str) -> Thread | None:
+        """As much of `get_thread` as a row needs."""
+        record = self.side_store.get_thread(thread_id)
+        with self._source.unchanging():
+            if not (derived := self.derive(thread_id, record)):
+                return None
+            thread = derived.thread()
+            return thread._replace(proposal=derive_proposal(self._source, derived, thread))

@@ -4,38 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from hashlib import sha1
 from typing import Any, Final
 
-from xxhash import xxh3_128_hexdigest
-
-from pausepoint.engine.checkpoint.namespaces import join_ns
 from pausepoint.engine.checkpoint.records import TaskKey, Unreadable, Write
-from pausepoint.engine.constants import (
-    EDGE_PREFIX,
-    INPUT,
-    INTERRUPT,
-    JOIN_PREFIX,
-    NS_SEPARATOR,
-    PULL,
-    PUSH,
-    START,
-)
+from pausepoint.engine.constants import INPUT, INTERRUPT, JOIN_PREFIX, PULL, PUSH, START
 from pausepoint.engine.primitives import Interrupt
-from pausepoint.storage.langgraph.source import Stored, StoredWrite
-from pausepoint.storage.langgraph.values import PlacedInterrupt
-
-RESUME: Final = "__resume__"
-ERROR: Final = "__error__"
-NO_TASK: Final = "00000000-0000-0000-0000-000000000000"
-"""The task id of what a caller sent in a `Command`."""
+from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint, StoredWrite
+from pausepoint.storage.langgraph.layout import (
+    CONTROL,
+    ERROR,
+    NO_TASK,
+    RESUME,
+    question_id,
+    task_id,
+    task_ns,
+    triggered_node,
+    triggers_of,
+)
+from pausepoint.storage.langgraph.values import Notice, PlacedInterrupt
 
 UNKNOWN_NODE: Final = "(unknown node)"
-CONTROL: Final = (INTERRUPT, RESUME, ERROR, "__error_source_node__", "__scheduled__")
 
 
 @dataclass(slots=True)
-class Task:
+class StoredTask:
     id: str
     key: TaskKey
     node: str
@@ -43,10 +35,12 @@ class Task:
     """Every write but those of `CONTROL`. A task has finished once it has one."""
     asked: list[Interrupt] = field(default_factory=list)
     """Its latest questions, answered or not. Those of its subgraphs are copied here."""
+    notices: list[Any] = field(default_factory=list)
+    """The message of each `NodeInterrupt` that it last raised. These take no answer."""
     answers: list[Any] = field(default_factory=list)
     error: str | None = None
     error_last: bool = False
-    """The error was stored after the output."""
+    """The error was stored after the output or the interrupt."""
     void: bool = False
     """It stored output and then its router raised. The output has been taken out of `output`."""
 
@@ -55,15 +49,29 @@ class Task:
         """Whether `node` names one of the graph's own nodes."""
         return self.node not in (START, INPUT) and not self.node.startswith(UNKNOWN_NODE)
 
-    def take(self, writes: list[StoredWrite]) -> Task:
-        for task_id, _, channel, value in writes:
-            self.id = task_id
+    @property
+    def started(self) -> bool:
+        return bool(self.output or self.asked or self.notices or self.error)
+
+    @property
+    def path(self) -> str:
+        """LangGraph applies the writes of a step in the order of these."""
+        if isinstance(self.key, int):
+            return f"~{PUSH}, {self.key:010d}, {0:010d}"
+        return f"~{PULL}, {self.node}"
+
+    def take(self, writes: list[StoredWrite]) -> StoredTask:
+        for identity, _, channel, value in writes:
+            self.id = identity
             items = value if isinstance(value, list) else [value]
             if channel == INTERRUPT:
                 self.asked = [
-                    item if isinstance(item, Interrupt) else Interrupt(item, f"{task_id}-{index}")
+                    item if isinstance(item, Interrupt) else Interrupt(item, f"{identity}-{index}")
                     for index, item in enumerate(items)
+                    if not isinstance(item, Notice)
                 ]
+                self.notices = [item.value for item in items if isinstance(item, Notice)]
+                self.error_last = False
             elif channel == RESUME:
                 self.answers = items
             elif channel == ERROR and value is not None:
@@ -76,49 +84,9 @@ class Task:
         return self
 
 
-def task_ns(ns: str, node: str, identity: str) -> str:
-    """The namespace of a task, and of the first subgraph that it runs."""
-    return join_ns(ns, f"{node}:{identity}")
-
-
-def question_id(ns: str, answers: int) -> str:
-    """The id of the question that a task asks after that many answers."""
-    place = f"{ns}{NS_SEPARATOR}{answers}" if answers else ns
-    return xxh3_128_hexdigest(place.encode(errors="replace"))
-
-
-def task_id(
-    ns: str,
-    checkpoint_id: str,
-    step: int,
-    key: TaskKey,
-    node: str,
-    triggers: Iterable[str],
-    *,
-    early: bool = False,
-) -> str:
-    """LangGraph stores no list of tasks: writes find theirs by this digest of its place."""
-    cause = [PUSH, str(key)] if isinstance(key, int) else [PULL, *sorted(triggers)]
-    text = "".join([join_ns(ns, node), str(step + 1), node, *cause])
-    try:
-        data = bytes.fromhex(checkpoint_id.replace("-", "")) + text.encode()
-    except ValueError:  # Not one of LangGraph's ids, so no write will match.
-        data = f"{checkpoint_id}{text}".encode(errors="replace")
-    digits = sha1(data, usedforsecurity=False).hexdigest() if early else xxh3_128_hexdigest(data)
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:32]}"
-
-
-def triggers_of(node: str, channels: Iterable[str]) -> list[str]:
-    """The channels that can start a node, given those that the graph is known to have."""
-    if node == START:
-        return [START]
-    joins = {name for name in channels if name.startswith(JOIN_PREFIX) and _target(name) == node}
-    return [f"{EDGE_PREFIX}{node}", *joins]
-
-
 def tasks_of(
-    stored: Stored, joins: Iterable[str] = (), inferred: Mapping[str, str] | None = None
-) -> list[Task]:
+    stored: StoredCheckpoint, joins: Iterable[str] = (), inferred: Mapping[str, str] | None = None
+) -> list[StoredTask]:
     """Sends first, then the triggered nodes.
 
     `joins` are the graph's join channels, if it is known. `inferred` gives nodes that the
@@ -140,22 +108,27 @@ def tasks_of(
     for key, node in keyed:
         triggers = triggered.get(node, ()) if early else triggers_of(node, known)
         identity = task_id(stored.ns, stored.id, stored.step, key, node, triggers, early=early)
-        tasks.append(Task(identity, key, node))
+        tasks.append(StoredTask(identity, key, node))
         if identity in recorded:
             tasks[-1].take(recorded.pop(identity))
         else:
             silent.append(tasks[-1])
-    sent = Task(NO_TASK, INPUT, INPUT).take(recorded.pop(NO_TASK, []))
-    for writes in recorded.values():
+    sent = StoredTask(NO_TASK, INPUT, INPUT).take(recorded.pop(NO_TASK, []))
+    # A question's id names its task, so placing those first leaves fewer to choose from.
+    for writes in sorted(recorded.values(), key=_asks, reverse=True):
         _place(stored, writes, tasks, silent, guessed=guesses)
     return [sent, *tasks] if sent.output else tasks
 
 
+def _asks(writes: list[StoredWrite]) -> bool:
+    return any(write.channel == INTERRUPT for write in writes)
+
+
 def _place(
-    stored: Stored,
+    stored: StoredCheckpoint,
     writes: list[StoredWrite],
-    tasks: list[Task],
-    silent: list[Task],
+    tasks: list[StoredTask],
+    silent: list[StoredTask],
     guessed: Mapping[str, object],
 ) -> None:
     """Find the task of writes whose id could not be worked out.
@@ -163,7 +136,7 @@ def _place(
     That id depends on joins that no node has reached yet, and early releases made it otherwise.
     The writes may also be no task's at all, but an edit's or those of a call within a task.
     """
-    stray = Task("", UNKNOWN_NODE, UNKNOWN_NODE).take(writes)
+    stray = StoredTask("", UNKNOWN_NODE, UNKNOWN_NODE).take(writes)
     path = writes[0].task_path
     kind, _, detail = path.removeprefix("~").partition(", ")
     depth = stored.ns.count(":")
@@ -189,7 +162,7 @@ def _place(
         return
     shown = {question.id for task in tasks for question in task.asked}
     asks = any(question.id not in shown for question in stray.asked)
-    if not stray.output and (asks or stray.error):
+    if not stray.output and (asks or stray.notices or stray.error):
         # These stood in for it. An entrypoint of the functional API is triggered as START is.
         for task in [task for task in silent if not task.is_node or task.node in guessed]:
             silent.remove(task)
@@ -199,14 +172,14 @@ def _place(
         tasks.append(stray)
 
 
-def _triggered(stored: Stored) -> dict[str, list[str]]:
+def _triggered(stored: StoredCheckpoint) -> dict[str, list[str]]:
     """The nodes whose trigger holds a value that they have not seen, with those triggers."""
     prefixes = ("branch:", JOIN_PREFIX, "start:") if stored.format < 3 else ("branch:", JOIN_PREFIX)
     nodes: dict[str, list[str]] = {}
     for channel, value in stored.values.items():
         if channel != START and not channel.startswith(prefixes):
             continue
-        node = _target(channel)
+        node = triggered_node(channel)
         # A deferred node's trigger also says whether the rest of the graph has finished.
         if channel != START and isinstance(value, list) and len(value) == 2:
             value, finished = value
@@ -217,10 +190,6 @@ def _triggered(stored: Stored) -> dict[str, list[str]]:
         if stored.versions.get(channel, 0) > stored.seen.get(node, {}).get(channel, -1):
             nodes.setdefault(node, []).append(channel)
     return nodes
-
-
-def _target(trigger: str) -> str:
-    return trigger.rpartition(":")[2]
 
 
 def _complete(join: str, arrived: Any) -> bool:

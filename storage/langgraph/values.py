@@ -17,6 +17,7 @@ import ormsgpack
 from xxhash import xxh3_128_hexdigest
 
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable
+from pausepoint.engine.checkpoint.tasks import is_question_id
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.engine.primitives import Interrupt, Overwrite, Send
 from pausepoint.storage.codec.standard import MASK
@@ -52,6 +53,13 @@ class PlacedInterrupt(Interrupt):
     """A question from before they had ids. It names its task at each level of subgraph."""
 
     place: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Notice:
+    """What a `NodeInterrupt` stored. It stops its node like a question, but takes no answer."""
+
+    value: Any
 
 
 def decode(tag: str, data: bytes, *, outline: bool = False, decrypt: Decrypt | None = None) -> Any:
@@ -172,16 +180,19 @@ def _send(node: str, arg: Any, timeout: object = None) -> Send:
     return Send(str(node), arg)
 
 
-def _interrupt(value: Any, id: str = "", response_schema: Any = None, **old: Any) -> Interrupt:
-    if id:
-        schema = response_schema if isinstance(response_schema, dict) else None
-        return Interrupt(value, str(id), schema)
-    place = tuple(map(str, old.get("ns") or ()))
+def interrupt_of(
+    value: Any, id: str = "", response_schema: Any = None, **old: Any
+) -> Interrupt | Notice:
+    """From the fields of LangGraph's `Interrupt`, in any release."""
+    if is_question_id(id):
+        return Interrupt(value, id, response_schema if isinstance(response_schema, dict) else None)
+    if not (place := tuple(map(str, old.get("ns") or ()))):
+        return Notice(value)
     return PlacedInterrupt(value, xxh3_128_hexdigest("|".join(place).encode()), None, place)
 
 
 _PRIMITIVES: Final[dict[str, Callable[..., Any]]] = {
     "Send": _send,
-    "Interrupt": _interrupt,
+    "Interrupt": interrupt_of,
     "Overwrite": Overwrite,
 }

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from pausepoint.engine.checkpoint.records import Unreadable, checkpoint_config
+from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.checkpoint.threads import ThreadQuery
 from pausepoint.engine.primitives import Send
 from pausepoint.storage.langgraph import open_file
@@ -53,10 +53,11 @@ def test_answered_questions_are_not_open(latest):
     assert [each.value for each in latest.get_pause("two_q").interrupts] == ["q2"]
 
 
-def test_a_delta_value_is_labelled_and_its_snapshot_is_shown(latest):
+def test_a_delta_value_is_shown_as_its_last_snapshot_and_the_writes_since(latest):
     heads = [checkpoint_config("delta", "", entry.id) for entry in latest.list_history("delta")]
     values = [latest.inspect(each).checkpoint["channel_values"].get("log") for each in heads]
-    assert isinstance(values[0], Unreadable) and values[0].kind == "delta"
+    assert values[0].name == "DeltaChannel"
+    assert values[0].fields == {"last_snapshot": ["in", 0, 1], "writes": [2, 3]}
     assert values[2] == ["in", 0, 1]
 
 

@@ -28,81 +28,75 @@ from pausepoint.engine.constants import (
 )
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.engine.primitives import Send
+from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint
 from pausepoint.storage.langgraph.graphs import KnownGraph
-from pausepoint.storage.langgraph.source import SENDS, Source, Stored
-from pausepoint.storage.langgraph.tasks import (
-    UNKNOWN_NODE,
-    Task,
-    question_id,
-    task_ns,
-    tasks_of,
-)
+from pausepoint.storage.langgraph.layout import MAX_EDITS, SENDS, question_id, task_ns
+from pausepoint.storage.langgraph.source import Source
+from pausepoint.storage.langgraph.tasks import UNKNOWN_NODE, StoredTask, tasks_of
 
 MAX_SUBGRAPH_DEPTH: Final = 64
-MAX_EDITS: Final = 100
-"""How many edits in a row are looked past, to the step before them."""
 _SAMPLE: Final = 50
 
 
 @dataclass(slots=True)
-class Level:
+class Snapshot:
     """A checkpoint with its tasks. The mappings are by task id."""
 
-    stored: Stored
-    tasks: list[Task]
+    checkpoint: StoredCheckpoint
+    tasks: list[StoredTask]
     progress: dict[str, Progress] = field(default_factory=dict)
-    inner: dict[str, list[Level]] = field(default_factory=dict)
+    inner: dict[str, list[Snapshot]] = field(default_factory=dict)
     """The head of each subgraph that an unfinished task has started."""
     gate: Gate | None = None
     """The breakpoint that explains why none of the tasks has started."""
 
     @property
-    def unfinished(self) -> list[Task]:
+    def unfinished(self) -> list[StoredTask]:
         return [task for task in self.tasks if not task.output]
 
-    def ns_of(self, task: Task) -> str:
-        return task_ns(self.stored.ns, task.node, task.id)
+    def ns_of(self, task: StoredTask) -> str:
+        return task_ns(self.checkpoint.ns, task.node, task.id)
 
-    def walk(self, met: set[str] | None = None) -> Iterator[Level]:
-        """This level and those within it, each once."""
+    def walk(self, met: set[str] | None = None) -> Iterator[Snapshot]:
+        """This snapshot and those within it, each once."""
         met = set() if met is None else met
-        met.add(self.stored.ns)
+        met.add(self.checkpoint.ns)
         yield self
-        for levels in self.inner.values():
-            for level in levels:
-                if level.stored.ns not in met:
-                    yield from level.walk(met)
+        for snapshots in self.inner.values():
+            for snapshot in snapshots:
+                if snapshot.checkpoint.ns not in met:
+                    yield from snapshot.walk(met)
 
 
-class Survey:
-    """Reads the levels of one thread."""
+class ProgressReader:
+    """Reads the snapshots of one thread, each subgraph's head only once."""
 
     def __init__(self, source: Source, graph: KnownGraph | None) -> None:
         self._source = source
         self._graph = graph
-        self._heads: dict[str, Level | None] = {}
+        self._heads: dict[str, Snapshot | None] = {}
 
-    def level(self, stored: Stored) -> Level:
+    def snapshot(self, stored: StoredCheckpoint) -> Snapshot:
         if stored.ns.count(NS_SEPARATOR) > MAX_SUBGRAPH_DEPTH:
             raise DamagedDataError(
                 f"Thread {stored.thread_id!r} nests more than {MAX_SUBGRAPH_DEPTH} subgraphs."
             )
-        level = Level(stored, self.tasks(stored))
-        self._void_failed_output(level)
-        for task in level.tasks:
-            if not task.output and (inner := list(self._subgraphs(level, task))):
-                level.inner[task.id] = inner
-            level.progress[task.id] = _progress(level, task)
-        started = any(task.output or task.asked or task.error for task in level.tasks)
-        if (level.tasks or stored.ns) and not started and not level.inner:
-            level.gate = self._gate(level)
-        return level
+        snapshot = Snapshot(stored, self.tasks(stored))
+        self._void_failed_output(snapshot)
+        for task in snapshot.tasks:
+            if not task.output and (inner := list(self._subgraphs(snapshot, task))):
+                snapshot.inner[task.id] = inner
+            snapshot.progress[task.id] = _progress(snapshot, task)
+        started = any(task.started for task in snapshot.tasks)
+        if (snapshot.tasks or stored.ns) and not started and not snapshot.inner:
+            snapshot.gate = self._gate(snapshot)
+        return snapshot
 
-    def tasks(self, stored: Stored) -> list[Task]:
+    def tasks(self, stored: StoredCheckpoint) -> list[StoredTask]:
         graph = self._graph_at(stored.ns)
         return tasks_of(stored, graph.joins if graph else (), self._inferred(stored, graph))
 
-    def last_step(self, stored: Stored) -> tuple[str, ...]:
+    def last_step(self, stored: StoredCheckpoint) -> tuple[str, ...]:
         """The nodes whose output led to a checkpoint, looking past the edits since."""
         for _ in range(MAX_EDITS):
             if "after" in stored.note:
@@ -115,19 +109,27 @@ class Survey:
             stored = parent
         return ()
 
-    def parent(self, stored: Stored, *, outline: bool = True) -> Stored | None:
+    def before_edits(self, stored: StoredCheckpoint) -> StoredCheckpoint:
+        """The checkpoint itself if a run made it, or else the nearest ancestor that one did."""
+        for _ in range(MAX_EDITS):
+            if stored.source in ("loop", "input") or not (parent := self.parent(stored)):
+                break
+            stored = parent
+        return stored
+
+    def parent(self, stored: StoredCheckpoint, *, outline: bool = True) -> StoredCheckpoint | None:
         if stored.parent_id is None:
             return None
         return self._source.load(stored.thread_id, stored.ns, stored.parent_id, outline=outline)
 
-    def _void_failed_output(self, level: Level) -> None:
+    def _void_failed_output(self, snapshot: Snapshot) -> None:
         """LangGraph takes a task whose router raised for finished, and drops all that follows it.
 
         An error also stays on record after a retry has succeeded. That one came before the output,
         and would not have kept a step from ending.
         """
-        stored, stalled = level.stored, not level.unfinished
-        failed = [t for t in level.tasks if t.output and t.error and (t.error_last or stalled)]
+        stored, stalled = snapshot.checkpoint, not snapshot.unfinished
+        failed = [t for t in snapshot.tasks if t.output and t.error and (t.error_last or stalled)]
         head = failed and self._source.load(stored.thread_id, stored.ns, outline=True)
         for task in failed if head and head.id == stored.id else ():
             task.output, task.void = [], True
@@ -135,8 +137,8 @@ class Survey:
     def _graph_at(self, ns: str) -> KnownGraph | None:
         return self._graph.at(ns) if self._graph else None
 
-    def _subgraphs(self, level: Level, task: Task) -> Iterator[Level]:
-        thread_id, first = level.stored.thread_id, level.ns_of(task)
+    def _subgraphs(self, snapshot: Snapshot, task: StoredTask) -> Iterator[Snapshot]:
+        thread_id, first = snapshot.checkpoint.thread_id, snapshot.ns_of(task)
         for call in count():
             head = self._head(thread_id, f"{first}{NS_SEPARATOR}{call}" if call else first)
             if head is None:
@@ -144,27 +146,27 @@ class Survey:
             yield head
         # This history outlives the task, so one that has ended may be an earlier task's.
         if not call and (head := self._head(thread_id, shared_namespace(first))):
-            started_from = head.stored.metadata["parents"].get(level.stored.ns)
-            if head.tasks or started_from == level.stored.id:
+            started_from = head.checkpoint.metadata["parents"].get(snapshot.checkpoint.ns)
+            if head.tasks or started_from == snapshot.checkpoint.id:
                 yield head
 
-    def _head(self, thread_id: str, ns: str) -> Level | None:
+    def _head(self, thread_id: str, ns: str) -> Snapshot | None:
         if ns not in self._heads:
             self._heads[ns] = None
             if stored := self._source.load(thread_id, ns, outline=True):
-                self._heads[ns] = self.level(stored)
+                self._heads[ns] = self.snapshot(stored)
         return self._heads[ns]
 
-    def _gate(self, level: Level) -> Gate | None:
-        ns = level.stored.ns
+    def _gate(self, snapshot: Snapshot) -> Gate | None:
+        ns = snapshot.checkpoint.ns
         if not (graph := self._graph_at(ns)):
             return None
-        if graph.after and (nodes := _among(self.last_step(level.stored), graph.after)):
+        if graph.after and (nodes := _among(self.last_step(snapshot.checkpoint), graph.after)):
             return Gate("after", nodes, ns)
-        nodes = _among(tuple(task.node for task in level.tasks), graph.before)
+        nodes = _among(tuple(task.node for task in snapshot.tasks), graph.before)
         return Gate("before", nodes, ns) if nodes else None
 
-    def _inferred(self, stored: Stored, graph: KnownGraph | None) -> Mapping[str, str]:
+    def _inferred(self, stored: StoredCheckpoint, graph: KnownGraph | None) -> Mapping[str, str]:
         """Pending nodes that a checkpoint does not name, each with its trigger."""
         if stored.sealed:
             parent = self.parent(stored)
@@ -183,7 +185,7 @@ class Survey:
             return {}
         return {node: via for node, via in self._edges_taken(stored) if via in ran}
 
-    def _edges_taken(self, stored: Stored) -> Iterator[tuple[str, str]]:
+    def _edges_taken(self, stored: StoredCheckpoint) -> Iterator[tuple[str, str]]:
         """Each node with a trigger that it has seen, in threads that went at least as far."""
         others = [] if stored.ns else _recently_seen(self._source, self._source.change_token())
         for seen in (stored.seen, *others):
@@ -209,43 +211,56 @@ def _among(nodes: tuple[str, ...], breakpoints: Breakpoints) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chosen))
 
 
-def _progress(level: Level, task: Task) -> Progress:
-    stored, ns = level.stored, level.ns_of(task)
-    progress = Progress()
-    inner = level.inner.get(task.id, [])
-    # A copy is trusted only where no subgraph has a record: one with `checkpointer=False` has none.
-    superseded = any(each.tasks or task.error or INTERRUPT in each.stored.seen for each in inner)
-    failed_inside = False
+def _progress(snapshot: Snapshot, task: StoredTask) -> Progress:
+    stored, inner = snapshot.checkpoint, snapshot.inner.get(task.id, [])
+    progress, failed_inside = Progress(), False
     for each in inner:
         for part in each.progress.values():
             progress.questions.update(part.questions)
             progress.gates = list(dict.fromkeys((*progress.gates, *part.gates)))
             failed_inside = failed_inside or part.error is not None
         progress.gates += [each.gate] if each.gate and each.tasks else []
-    answered = {question_id(ns, index) for index in range(len(task.answers))}
-    asking = question_id(ns, len(task.answers))
-    edited = stored.note.get("asked_before", ())
-    for asked in task.asked:
-        own = asked.id == asking or asked.id in answered
-        if not own and (asked.id in progress.questions or superseded):
-            continue
-        # Before LangGraph numbered a task's questions they shared one id, so an id that has its
-        # answer proves nothing unless the task went on to finish or to fail.
-        done = task.output or (task.error and asked.id in answered)
-        answer = (task.answers[-1] if task.answers else None) if done else MISSING
-        progress.questions[asked.id] = Question(asked, ns, answer=answer, edited=asked.id in edited)
+    progress.questions.update(_own_questions(snapshot, task, progress.questions))
     # A breakpoint after a subgraph's last node, unless the task has since got further.
     if inner and (gate := inner[-1].gate) and not (inner[-1].tasks or progress.open or task.error):
         progress.gates.append(gate)
+    # After a `NodeInterrupt` the node runs again from its start, as after a breakpoint.
+    if task.notices and not (task.output or inner or task.error_last):
+        progress.gates.append(Gate("before", (task.node,), stored.ns))
     if task.output:
         progress.writes = [write for write in task.output if stored.is_key(write[0])]
-        progress.routed = targets(task.output)
+        progress.routed = _targets(task.output)
     elif task.void or failed_inside or not (progress.open or progress.gates):
         progress.error = task.error
     return progress
 
 
-def targets(writes: list[tuple[str, object]]) -> list[Target]:
+def _own_questions(
+    snapshot: Snapshot, task: StoredTask, inside: Mapping[str, Question]
+) -> dict[str, Question]:
+    """What a task asked, without its copies of the questions that its subgraphs have records of."""
+    ns, inner = snapshot.ns_of(task), snapshot.inner.get(task.id, [])
+    # A copy is trusted only where no subgraph has a record: one with `checkpointer=False` has none.
+    superseded = any(
+        each.tasks or task.error or INTERRUPT in each.checkpoint.seen for each in inner
+    )
+    answered = {question_id(ns, index) for index in range(len(task.answers))}
+    asking = question_id(ns, len(task.answers))
+    edited = snapshot.checkpoint.note.get("asked_before", ())
+    questions = {}
+    for asked in task.asked:
+        own = asked.id == asking or asked.id in answered
+        if not own and (asked.id in inside or superseded):
+            continue
+        # Before LangGraph numbered a task's questions they shared one id, so an id that has its
+        # answer proves nothing unless the task went on to finish or to fail.
+        done = task.output or (task.error and asked.id in answered)
+        answer = (task.answers[-1] if task.answers else None) if done else MISSING
+        questions[asked.id] = Question(asked, ns, answer=answer, edited=asked.id in edited)
+    return questions
+
+
+def _targets(writes: list[tuple[str, object]]) -> list[Target]:
     """The nodes and the Sends that a task's writes choose."""
     return [
         value if isinstance(value, Send) else channel.removeprefix(EDGE_PREFIX)

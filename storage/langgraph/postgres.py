@@ -1,0 +1,310 @@
+"""The tables of LangGraph's PostgreSQL saver, read in read-only transactions."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Final
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from pausepoint.engine.checkpoint.records import Unreadable
+from pausepoint.engine.errors import StorageError
+from pausepoint.storage.errors import disconnected
+from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint, StoredWrite
+from pausepoint.storage.langgraph.layout import SENDS
+from pausepoint.storage.langgraph.source import NotLangGraphError, Source
+from pausepoint.storage.langgraph.values import decode
+
+_DEFAULTS: Final = {"connect_timeout": "5", "fallback_application_name": "pausepoint"}
+_PAGE: Final = 200
+_TAIL_BLOCKS: Final = 32
+_SCAN_SLICE: Final = 0.05
+_REST_FACTOR: Final = 20
+"""Scanning for changes keeps the server busy for a twentieth of the time at most."""
+
+_COLUMNS: Final = """
+SELECT relname || '.' || attname, format_type(atttypid, NULL)
+FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+WHERE attrelid IN (
+    to_regclass('checkpoints'), to_regclass('checkpoint_blobs'), to_regclass('checkpoint_writes')
+)"""
+_CHECKPOINT: Final = """
+SELECT checkpoint_id, parent_checkpoint_id, checkpoint::text, metadata::text FROM checkpoints
+WHERE thread_id = %s AND checkpoint_ns = %s {} ORDER BY checkpoint_id DESC LIMIT 1"""
+# An outline leaves the state's values on the server. Only the channels that trigger nodes have a
+# colon or begin with two underscores.
+_BLOBS: Final = """
+SELECT channel, type, CASE WHEN NOT %s OR channel ~ '^__pregel|:' THEN blob END
+FROM unnest(%s::text[], %s::text[]) AS wanted (name, number), LATERAL (
+    SELECT channel, type, blob FROM checkpoint_blobs
+    WHERE thread_id = %s AND checkpoint_ns = %s AND channel = name AND version = number LIMIT 1
+) AS found WHERE type <> 'empty'"""
+# The transaction that stored a row is the only record of its order. An error or an interrupt has a
+# negative index, and comes after the output that was stored with it.
+_WRITES: Final = """
+SELECT task_id, {}, channel, type, blob FROM checkpoint_writes
+WHERE thread_id = %s AND checkpoint_ns = %s AND checkpoint_id = %s
+ORDER BY age(xmin) DESC, idx < 0, idx"""
+# The sum of the ids of the transactions that stored a thread's rows changes with any of them.
+_THREADS: Final = """
+SELECT thread_id, sum(xmin::text::bigint) + (
+    SELECT coalesce(sum(xmin::text::bigint), 0) FROM checkpoint_writes
+    WHERE checkpoint_writes.thread_id = checkpoints.thread_id
+) FROM checkpoints WHERE thread_id {} %s GROUP BY thread_id ORDER BY thread_id LIMIT %s"""
+_TAIL: Final = """
+SELECT thread_id, max(xmin::text::bigint) FROM {0} WHERE ctid >= (
+    SELECT format('(%%s,0)', greatest(
+        pg_relation_size('{0}') / current_setting('block_size')::int - %s, 0
+    ))::tid
+) GROUP BY thread_id ORDER BY 2 DESC"""
+
+
+class PostgresSource(Source):
+    """The tables have no index by time, and we may add none. So changes are found in two ways.
+
+    New rows mostly go to the last blocks of a table, which can be read at once. The rest, and
+    deletions, are found by a slow scan that goes round all threads while anything changes.
+    """
+
+    def __init__(self, conninfo: str, location: str) -> None:
+        self.conninfo = conninfo
+        self.location = location
+        self._lock = threading.RLock()
+        self._connection: psycopg.Connection[Any] | None = None
+        self._in_snapshot = False
+        self._marks: dict[str, int] = {}
+        self._listed = False
+        self._tail: set[tuple[str, int]] = set()
+        self._unreported: dict[str, None] | None = None
+        self._changes = 0
+        self._tail_read_at: Hashable = None
+        self._scan_began_at: Hashable = None
+        self._scan: Iterator[list[str]] | None = None
+        self._next_scan = 0.0
+        try:
+            self._has_paths = "checkpoint_writes.task_path" in self._checked_columns()
+        except StorageError:
+            self.close()
+            raise
+
+    @property
+    def dsn(self) -> str:
+        """What psycopg reports of an app's connection that was made from the same `conninfo`."""
+        with self._lock:
+            ours = _DEFAULTS.keys() - conninfo_to_dict(self.conninfo or "").keys()
+            parameters = self._connect().info.get_parameters()
+        return make_conninfo(**{name: parameters[name] for name in parameters if name not in ours})
+
+    def holds_native_threads(self) -> bool:
+        """Whether Pausepoint's own engine has stored checkpoints beside LangGraph's."""
+        tables = self._query(
+            "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r'"
+            " AND relname ~ '^pausepoint.*checkpoints' AND pg_table_is_visible(oid)"
+        )
+        return any(self._query(f"SELECT 1 FROM {table} LIMIT 1") for (table,) in tables)
+
+    def load(
+        self, thread_id: str, ns: str, checkpoint_id: str | None = None, *, outline: bool = False
+    ) -> StoredCheckpoint | None:
+        named = () if checkpoint_id is None else (checkpoint_id,)
+        query = _CHECKPOINT.format("AND checkpoint_id = %s" if named else "")
+        with self.unchanging():
+            if not (rows := self._query(query, thread_id, ns, *named)):
+                return None
+            identity, parent, checkpoint, metadata = rows[0]
+            with self.naming_damage(thread_id, identity):
+                return StoredCheckpoint.parse(
+                    (thread_id, ns, identity, parent),
+                    self._completed(decode("json", checkpoint), thread_id, ns, parent, outline),
+                    decode("json", metadata),
+                    self._writes(thread_id, ns, identity),
+                )
+
+    def history(
+        self, thread_id: str, ns: str | None, before: str | None, limit: int | None
+    ) -> list[tuple[str, str]]:
+        given = {"thread_id =": thread_id, "checkpoint_ns =": ns, "checkpoint_id <": before}
+        terms = {f"{term} %s": value for term, value in given.items() if value is not None}
+        return self._query(
+            f"SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE {' AND '.join(terms)}"
+            " ORDER BY checkpoint_id DESC LIMIT %s",
+            *terms.values(),
+            limit,
+        )
+
+    def first_id(self, thread_id: str) -> str | None:
+        query = "SELECT min(checkpoint_id) FROM checkpoints WHERE thread_id=%s AND checkpoint_ns=''"
+        first: str | None = self._query(query, thread_id)[0][0]
+        return first
+
+    def recent_threads(self) -> list[str]:
+        return [row[0] for row in self._query(_TAIL.format("checkpoints"), _TAIL_BLOCKS)]
+
+    def all_threads(self) -> Iterator[list[str]]:
+        for page in self._pages():
+            for thread_id, mark in page.items():
+                self._marks.setdefault(thread_id, mark)
+            yield list(page)
+        self._listed = True
+
+    def changed_threads(self) -> list[str] | None:
+        with self._lock:
+            self._look_for_changes()
+            changed, self._unreported = self._unreported, {}
+        return None if changed is None else list(changed)
+
+    def change_token(self) -> Hashable:
+        with self._lock:
+            self._look_for_changes()
+            return self._changes
+
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        with self._lock:
+            outermost, self._in_snapshot = not self._in_snapshot, True
+            try:
+                yield
+            finally:
+                if outermost:
+                    self._in_snapshot = False
+                    if self._connection:
+                        with suppress(psycopg.Error):  # The next query finds the server gone.
+                            self._connection.commit()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+            self._connection = None
+
+    def _checked_columns(self) -> dict[str, str]:
+        columns = dict(self._query(_COLUMNS))
+        if not {"checkpoint_blobs.blob", "checkpoint_writes.blob"} <= columns.keys():
+            raise NotLangGraphError(
+                f"{self.location} does not have LangGraph's tables. It was not changed."
+            )
+        if columns.get("checkpoints.checkpoint_id") != "text":
+            raise StorageError(
+                f"{self.location} has LangGraph's tables, but not those of its PostgresSaver. It "
+                "was not changed. If a LangGraph server uses it, give --db the server's URL. "
+                "Otherwise leave out --db, and name a graph that is compiled with its checkpointer."
+            )
+        return columns
+
+    def _completed(
+        self, checkpoint: Any, thread_id: str, ns: str, parent: str | None, outline: bool
+    ) -> Any:
+        """A checkpoint's row holds only the scalars among its values."""
+        versions = checkpoint.get("channel_versions") if isinstance(checkpoint, dict) else None
+        if not isinstance(versions, dict):
+            return None
+        inline = checkpoint.get("channel_values")
+        values = dict(inline) if isinstance(inline, dict) else {}
+        numbers = list(map(str, versions.values()))
+        blobs = self._query(_BLOBS, outline, list(versions), numbers, thread_id, ns)
+        for channel, tag, data in blobs:
+            values[channel] = None if data is None else self.decode(tag, data)
+            if isinstance(values[channel], Unreadable) and (channel == SENDS or ":" in channel):
+                return values[channel]  # Without its triggers, the thread would look finished.
+        if parent and checkpoint.get("v") in (1, 2, 3):  # These leave Sends among the writes.
+            writes = sorted(self._writes(thread_id, ns, parent), key=lambda write: write[1::-1])
+            values[SENDS] = [write.value for write in writes if write.channel == SENDS]
+        return {**checkpoint, "channel_values": values}
+
+    def _writes(self, thread_id: str, ns: str, checkpoint_id: str) -> list[StoredWrite]:
+        query = _WRITES.format("task_path" if self._has_paths else "''::text")
+        return [
+            StoredWrite(task, path, channel, self.decode(tag, data))
+            for task, path, channel, tag, data in self._query(query, thread_id, ns, checkpoint_id)
+        ]
+
+    def _pages(self) -> Iterator[dict[str, int]]:
+        """Each thread with a number that changes when it does."""
+        rows = self._query(_THREADS.format(">="), "", _PAGE)
+        while rows:
+            yield {thread_id: int(mark) for thread_id, mark in rows}
+            if len(rows) < _PAGE:
+                return
+            rows = self._query(_THREADS.format(">"), rows[-1][0], _PAGE)
+
+    def _look_for_changes(self) -> None:
+        moment = self._query("SELECT txid_current_snapshot()::text")[0][0]
+        if moment != self._tail_read_at:
+            tail = {
+                (thread_id, latest)
+                for table in ("checkpoints", "checkpoint_writes")
+                for thread_id, latest in self._query(_TAIL.format(table), _TAIL_BLOCKS)
+            }
+            self._report([thread_id for thread_id, _ in tail - self._tail])
+            self._tail, self._tail_read_at = tail, moment
+        if self._scan_began_at is None:  # The first listing stands in for the first scan.
+            self._scan_began_at = moment
+        if self._scan is None and self._listed and moment != self._scan_began_at:
+            self._scan, self._scan_began_at = self._differing_threads(), moment
+        if self._scan and time.monotonic() >= self._next_scan:
+            self._scan_a_little(self._scan)
+
+    def _scan_a_little(self, scan: Iterator[list[str]]) -> None:
+        started = time.monotonic()
+        self._scan = None
+        try:
+            for changed in scan:
+                self._report(changed)
+                if time.monotonic() - started > _SCAN_SLICE:
+                    self._scan = scan
+                    self._next_scan = started + (time.monotonic() - started) * _REST_FACTOR
+                    return
+        except StorageError:
+            self._scan_began_at = "before a scan that failed"
+            raise
+
+    def _differing_threads(self) -> Iterator[list[str]]:
+        gone = set(self._marks)
+        for page in self._pages():
+            changed = [name for name, mark in page.items() if self._marks.get(name) != mark]
+            self._marks.update(page)
+            gone.difference_update(page)
+            yield changed
+        for thread_id in gone:
+            del self._marks[thread_id]
+        yield list(gone)
+
+    def _report(self, thread_ids: list[str]) -> None:
+        self._changes += bool(thread_ids)
+        for thread_id in thread_ids:
+            self._marks.setdefault(thread_id, 0)  # So that its deletion is noticed.
+        if self._unreported is not None:
+            self._unreported.update(dict.fromkeys(thread_ids))
+
+    def _query(self, sql: str, *parameters: Any) -> list[Any]:
+        with self.unchanging():
+            idle = self._connection and self._connection.info.transaction_status.name == "IDLE"
+            try:
+                return self._connect().execute(sql.encode(), parameters, binary=True).fetchall()
+            except UnicodeEncodeError:
+                return []  # No stored id has a lone surrogate.
+            except psycopg.Error as error:
+                if isinstance(error, psycopg.DataError) and not error.sqlstate:
+                    return []  # Nor a NUL.
+                lost = self._connection is None or self._connection.closed
+                self.close()
+                if lost and idle:  # The server may have restarted since the last query.
+                    return self._query(sql, *parameters)
+                reason = str(error).partition("\n")[0].removeprefix("connection failed: ")
+                if lost:
+                    raise disconnected(self.location, reason) from None
+                raise StorageError(
+                    f"Cannot read {self.location}: {reason}. It was not changed."
+                ) from None
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        if self._connection is None:
+            given = conninfo_to_dict(self.conninfo or "")
+            self._connection = psycopg.connect(make_conninfo("", **_DEFAULTS | given))
+            self._connection.read_only = True
+            self._connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        return self._connection

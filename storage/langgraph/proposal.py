@@ -1,0 +1,63 @@
+"""The proposal of a waiting thread. LangGraph stores none, so it is derived on every reading."""
+
+from __future__ import annotations
+
+from pausepoint.engine.checkpoint.namespaces import shared_namespace
+from pausepoint.engine.checkpoint.proposal import Proposal
+from pausepoint.engine.checkpoint.secrets import without_credentials
+from pausepoint.engine.checkpoint.tasks import PendingTask
+from pausepoint.engine.checkpoint.threads import Thread
+from pausepoint.engine.proposals.making import make_proposal
+from pausepoint.engine.proposals.reading import PendingStep, tasks_under
+from pausepoint.engine.proposals.summary import gist, one_line
+from pausepoint.storage.langgraph.delta import read_deltas
+from pausepoint.storage.langgraph.layout import time_of
+from pausepoint.storage.langgraph.progress import ProgressReader, Snapshot
+from pausepoint.storage.langgraph.source import Source
+from pausepoint.storage.langgraph.status import DerivedStatus
+
+
+def derive_proposal(source: Source, derived: DerivedStatus, thread: Thread) -> Proposal | None:
+    if thread.status in ("running", "done", "rejected"):
+        return None
+    snapshots = {snapshot.checkpoint.ns: snapshot for snapshot in derived.root.walk()}
+
+    def read(ns: str) -> PendingStep | None:
+        snapshot = snapshots.get(ns) or snapshots.get(shared_namespace(ns))
+        return _pending_step(source, snapshot) if snapshot else None
+
+    tasks = tasks_under(_pending_step(source, derived.root), thread.gate, thread.shape, read)
+    recorded = derived.valid_record.proposal if derived.valid_record else None
+    proposal = make_proposal(
+        thread.graph,
+        tasks,
+        since=recorded.since if recorded else _waiting_since(source, derived),
+        fingerprint=recorded.fingerprint if recorded else None,
+        defaults=recorded.defaults if recorded else None,
+    )
+    if derived.notices and not derived.open:
+        message = without_credentials(one_line(gist(derived.notices[0][1])))
+        return proposal._replace(title=message or proposal.title)
+    return proposal
+
+
+def _pending_step(source: Source, snapshot: Snapshot) -> PendingStep:
+    outline = snapshot.checkpoint
+    stored = source.load(outline.thread_id, outline.ns, outline.id) or outline
+    state = {key: value for key, value in stored.values.items() if stored.is_key(key)}
+    # Only a node that takes the state as it is may be about to run the conversation's tool calls.
+    plain = (task for task in snapshot.unfinished if isinstance(task.key, str))
+    if any(not snapshot.progress[task.id].open for task in plain):
+        state |= {key: delta.items for key, delta in read_deltas(source, stored).items()}
+    tasks = [
+        PendingTask(task.id, task.key, task.node, snapshot.progress[task.id])
+        for task in snapshot.tasks
+    ]
+    return PendingStep(state, tasks, stored.sends)
+
+
+def _waiting_since(source: Source, derived: DerivedStatus) -> float:
+    """The time of the last step. An edit makes a checkpoint too, but does not end the wait."""
+    progress = ProgressReader(source, None)
+    steps = [progress.before_edits(snapshot.checkpoint) for snapshot in derived.root.walk()]
+    return max(time_of(each.id) for each in steps if not each.ns or each.source != "fork")
