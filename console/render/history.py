@@ -1,0 +1,162 @@
+"""A thread's steps: what each did, how long it took, and the tokens that it used."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Final
+
+from pausepoint.console.render import changes, status
+from pausepoint.console.render.columns import Column, Layout
+from pausepoint.console.render.document import Block, heading, long_text, row, text
+from pausepoint.console.render.lines import Line, Span, fit, joined, restyled
+from pausepoint.console.review.diff import Change
+from pausepoint.console.review.history import HistoryRow
+from pausepoint.console.review.steps import StepSummary
+from pausepoint.console.text import age, duration, rounded
+from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.engine.checkpoint.records import HistoryEntry
+from pausepoint.engine.checkpoint.threads import Decision
+from pausepoint.engine.constants import EDIT, END
+
+_BAR_CELLS: Final = 5
+_EIGHTHS: Final = " ▏▎▍▌▋▊▉"
+_ROOM_FOR_AGE: Final = 80
+_SLOW: Final = 1.0
+"""Seconds. The bars of a thread whose steps are all quicker than this stay short."""
+_COSTLY: Final = 1_000
+
+
+class Table:
+    """Columns that suit some rows. `summaries` is by checkpoint id, and may grow later.
+
+    `head` is the id of the head. `printed` adds each checkpoint's id.
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[HistoryRow],
+        summaries: Mapping[str, StepSummary],
+        head: str = "",
+        *,
+        printed: bool = False,
+    ) -> None:
+        self._summaries, self._head, self._printed = summaries, head, printed
+        used = [self._summary(each.entry) for each in rows]
+        self._slowest = max([_SLOW, *(each.seconds or 0.0 for each in used)])
+        self._costliest = max([_COSTLY, *map(_tokens, used)])
+        columns = [Column(""), Column("checkpoint"), Column("step", "number"), Column("ran", "cut")]
+        columns += [Column("wrote", "fill"), Column("time", "number"), Column("")]
+        columns += [Column("tokens", "number"), Column("age", "number")]
+        cells = [self._cells(each, False) for each in rows]
+        self._wide = Layout(columns, cells)
+        self._narrow = Layout(columns, ([*each[:-1], []] for each in cells))
+
+    def header(self, width: int) -> Line:
+        return self._layout(width).header(width)
+
+    def row(self, step: HistoryRow, width: int, *, marked: bool = False) -> Line:
+        line = self._layout(width).line(self._cells(step, marked), width)
+        return line if self._printed else fit(line, width)
+
+    def _layout(self, width: int) -> Layout:
+        return self._wide if width >= _ROOM_FOR_AGE + 40 * self._printed else self._narrow
+
+    def _summary(self, entry: HistoryEntry) -> StepSummary:
+        """Until a step's writes have been read, what its entry tells."""
+        seconds = max((each.seconds for each in entry.usage), default=None)
+        read = sum(each.input_tokens for each in entry.usage)
+        written = sum(each.output_tokens for each in entry.usage)
+        return self._summaries.get(entry.id) or StepSummary("", None, seconds, read, written)
+
+    def _cells(self, step: HistoryRow, marked: bool) -> list[Line]:
+        entry, used = step.entry, self._summary(step.entry)
+        ran = [(_inside(entry.ns), "dim"), happened(entry)]
+        tokens, seconds = _tokens(used), used.seconds
+        share = (seconds or 0.0) / self._slowest
+        if seconds is None:
+            share = tokens / self._costliest
+        return [
+            [self._lanes(step, marked)],
+            [(entry.id, "dim")] if self._printed else [],
+            [(str(entry.step), "dim")],
+            ran if step.current else restyled(ran, "dim"),
+            _wrote(step, used),
+            [] if seconds is None else [(duration(seconds), _heat(share))],
+            [(bar(share), _heat(share, "key"))],
+            [(rounded(tokens), _heat(tokens / self._costliest))] if tokens else [],
+            [(age(time.time() - entry.ts), "dim")],
+        ]
+
+    def _lanes(self, step: HistoryRow, marked: bool) -> Span:
+        lanes = step.lanes.rstrip()
+        if marked:
+            return lanes.replace("●", "☑").replace("○", "☑"), "human"
+        is_head = step.entry.id == self._head
+        return lanes.replace("●", "◉") if is_head else lanes, "key" if step.current else "dim"
+
+
+def happened(entry: HistoryEntry) -> Span:
+    """What made a checkpoint."""
+    if entry.source == "loop":
+        return status.tally(entry.nodes) or "START", "bold"
+    if entry.source != "update":
+        return "replay" if entry.source == "fork" else "input", "italic"
+    if entry.nodes == (END,):
+        return "✎ ended", "human bold"
+    nodes = ", ".join(node for node in entry.nodes if node != EDIT and node[:2] != "__")
+    return f"✎ edit as {nodes}" if nodes else "✎ edit", "human bold"
+
+
+def step_details(
+    entry: HistoryEntry,
+    changed: Sequence[Change],
+    summary: StepSummary | None = None,
+    decision: Decision | None = None,
+) -> Iterator[Block]:
+    """What one step changed. `decision` is the edit that made it, if one did."""
+    facts = [f"next: {status.tally(entry.next) or 'END'}"]
+    if summary and summary.seconds is not None:
+        facts.append(duration(summary.seconds))
+    if summary and _tokens(summary):
+        facts.append(f"{summary.input_tokens:,} tokens in, {summary.output_tokens:,} out")
+    yield heading(f"Step {entry.step}", ("  ", ""), *joined((each, "dim") for each in facts))
+    if summary and summary.error:
+        yield long_text(f"✗ {summary.error}", "bad")
+    if decision:
+        yield text((f"✎ {decision.reviewer}", "human"), (f"  {decision.note or ''}", "italic"))
+    yield from changes.changes(changed, glance=True)
+    if not changed:
+        yield row(("No value changed.", "dim"))
+
+
+def bar(share: float) -> str:
+    whole, part = divmod(round(min(share, 1.0) * _BAR_CELLS * 8), 8)
+    return ("█" * whole + _EIGHTHS[part]).rstrip()
+
+
+def _heat(share: float, usual: str = "dim") -> str:
+    return "warn bold" if share > 0.75 else usual
+
+
+def _tokens(used: StepSummary) -> int:
+    return used.input_tokens + used.output_tokens
+
+
+def _inside(ns: str) -> str:
+    """The start of the task's id tells parallel runs of one subgraph apart."""
+    task = f"#{ns.rpartition(':')[2][:3]}" if ":" in ns else ""
+    return f"{status.path_name(node_path(ns))}{task} › " if ns else ""
+
+
+def _wrote(step: HistoryRow, used: StepSummary) -> Line:
+    if step.match:
+        return [(step.match, "warn")]
+    if used.error:
+        return [("✗ ", "bad bold"), (used.error, "bad")]
+    keys = ", ".join(step.entry.keys)
+    if used.gist.startswith("→"):
+        return [(used.gist, "data")]
+    if used.gist and step.entry.keys == ("messages",):
+        return [(used.gist, "")]
+    return joined([(keys, "data"), (used.gist, "")], ("  ", ""))

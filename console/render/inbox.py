@@ -1,0 +1,177 @@
+"""The list of threads: as two lines each in a narrow pane, and otherwise as a table."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Final, TypeAlias
+
+from pausepoint.console.render import fields, status
+from pausepoint.console.render.columns import Column, Layout
+from pausepoint.console.render.lines import Line, Span, fit, joined, restyled, spread, width_of
+from pausepoint.console.review.inbox import short_id
+from pausepoint.console.text import age, count
+from pausepoint.engine.checkpoint.proposal import Fields
+from pausepoint.engine.checkpoint.threads import INBOX_ORDER, Status, ThreadRow
+
+Columns: TypeAlias = Mapping[str, Sequence[str]]
+"""By graph, the fields that the project wants to see first."""
+
+_NO_COLUMNS: Final[Columns] = MappingProxyType({})
+_MOST_COLUMNS: Final = 4
+_COMMON: Final = 0.6
+"""The share of the rows that must have a field, for it to get a column."""
+_ENDED: Final = ("done", "rejected")
+
+
+def row(
+    thread: ThreadRow, width: int, *, marked: bool = False, columns: Columns = _NO_COLUMNS
+) -> list[Line]:
+    """What the thread waits to do, above its id."""
+    name, rest = _action(thread)
+    details = _details(thread, rest, columns.get(thread.graph or "", ()))
+    lead = [_mark(thread, marked), (" ", ""), name, ("  ", ""), *details]
+    below = joined([_approvals(thread), (short_id(thread.thread_id), "dim")])
+    return [spread(lead, [_age(thread)], width), fit([("  ", ""), *below], width)]
+
+
+def summary(thread: ThreadRow) -> Line:
+    """What the thread waits to do, on one line."""
+    name, rest = _action(thread)
+    return [name, ("  ", ""), *_details(thread, rest, ())]
+
+
+class Table:
+    """Columns that suit some rows: the project's own, or else the fields that most of them have.
+
+    `sort` names a field that gets a column in any case. `printed` starts a row with its id and
+    status, which scripts cut out, and `short_ids` cuts UUIDs where their starts differ.
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[ThreadRow],
+        columns: Columns = _NO_COLUMNS,
+        *,
+        sort: str | None = None,
+        printed: bool = False,
+        short_ids: bool = True,
+    ) -> None:
+        self._columns, self._printed = columns, printed
+        self._short = short_ids and len({short_id(each.thread_id) for each in rows}) == len(rows)
+        self._names = _field_columns(rows, columns, sort)
+        own = [
+            Column(name, "number" if _holds_numbers(rows, name) else "cut") for name in self._names
+        ]
+        what = [Column("action", "cut"), *own, Column("details", "fill")]
+        since = Column("age", "number")
+        if printed:
+            titles = [Column("thread"), Column("graph", "cut"), Column("status"), since, *what]
+        else:
+            titles = [Column(""), *what, Column("graph", "cut"), since, Column("thread", "cut")]
+        self._layout = Layout(titles, (self._cells(each, False) for each in rows))
+
+    def header(self, width: int) -> Line:
+        return self._layout.header(width)
+
+    def row(self, thread: ThreadRow, width: int, *, marked: bool = False) -> Line:
+        line = self._layout.line(self._cells(thread, marked), width)
+        return line if self._printed else fit(line, width)
+
+    def _cells(self, thread: ThreadRow, marked: bool) -> list[Line]:
+        held, (name, rest) = _fields(thread), _action(thread)
+        own = [fields.cell(each, held) if each in held else [] for each in self._names]
+        details = _details(thread, rest, self._columns.get(thread.graph or "", ()), self._names)
+        if thread.approvals:
+            details = [_approvals(thread), ("  ", ""), *details]
+        what = [[name], *own, details]
+        graph = [(thread.graph or "", "dim")]
+        thread_id = short_id(thread.thread_id) if self._short else thread.thread_id
+        if self._printed:
+            state = ("damaged", "bad") if thread.damaged else status.word(thread.status)
+            return [[(thread_id, "bold")], graph, [state], [_age(thread)], *what]
+        return [[_mark(thread, marked)], *what, graph, [_age(thread)], [(thread_id, "dim")]]
+
+
+def counts(numbers: Mapping[Status, int], width: int) -> Line:
+    """In words while they fit, then as marks, then without the last statuses."""
+    held = [(each, numbers[each]) for each in INBOX_ORDER if numbers.get(each)]
+    line: Line = []
+    for worded in range(len(held), 0, -1):
+        parts = [(f"{n:,} {each}", status.mark(each)[1]) for each, n in held[:worded]]
+        for each, number in held[worded:]:
+            sign, style = status.mark(each)
+            parts.append((f"{sign} {number:,}", style))
+        line = joined(parts, ("  ", ""))
+        if width_of(line) <= width:
+            break
+    while len(line) > 1 and width_of(line) > width:
+        del line[-2:]
+    return fit(line, width)
+
+
+def _fields(thread: ThreadRow) -> Fields:
+    return thread.headline.fields if thread.headline and thread.status not in _ENDED else {}
+
+
+def _action(thread: ThreadRow) -> tuple[Span, str]:
+    """The name of what the thread waits to do, and what else there is to say about it."""
+    if thread.damaged:
+        return ("damaged", "bad bold"), ""
+    if thread.status in _ENDED:
+        return (thread.status, "dim"), thread.summary.removeprefix(thread.status).lstrip(" :·")
+    if thread.headline is None or thread.status in ("failed", "crashed", "running"):
+        return (status.tally(thread.next) or thread.status, "bold"), thread.summary
+    name, question = thread.headline.title, ""
+    if not re.fullmatch(r"[\w.:/-]+", name):  # The title of a question is its wording.
+        name, question = status.tally(dict.fromkeys(thread.next)), name
+    others = thread.headline.actions - 1
+    return (f"{name} +{others:,}" if others > 0 else name, "bold"), question
+
+
+def _details(
+    thread: ThreadRow, said: str, first: Sequence[str], without: Sequence[str] = ()
+) -> Line:
+    held = _fields(thread)
+    repeated = [name for name, value in held.items() if value == said]
+    line = fields.glance(held, first, [*without, *repeated])
+    if said:
+        style = "bad" if thread.status in ("failed", "crashed") else ""
+        line = [(said, style), *([(" · ", "faint")] if line else []), *line]
+    return restyled(line, "dim") if thread.status in _ENDED else line
+
+
+def _mark(thread: ThreadRow, marked: bool) -> Span:
+    if marked:
+        return "☑", "human bold"
+    return ("!", "bad") if thread.damaged else status.mark(thread.status)
+
+
+def _age(thread: ThreadRow) -> Span:
+    waits = thread.headline and thread.status == "paused"
+    since = thread.headline.since if thread.headline and waits else thread.updated_at
+    return age(time.time() - since), "dim"
+
+
+def _approvals(thread: ThreadRow) -> Span:
+    return f"✓ {count(thread.approvals, 'approval')}" if thread.approvals else "", "ok"
+
+
+def _field_columns(rows: Sequence[ThreadRow], columns: Columns, sort: str | None) -> list[str]:
+    having = [(each.graph, held) for each in rows if (held := _fields(each))]
+    shares = Counter(name for _, held in having for name in fields.ordered(held))
+    graphs = dict.fromkeys(graph or "" for graph, _ in having)
+    names = [name for graph in graphs for name in columns.get(graph, ())]
+    if len(graphs) > 1 or not names:
+        currencies = {fields.currency_of(name, held) for _, held in having for name in held}
+        common = (name for name, n in shares.items() if n >= max(2, _COMMON * len(having)))
+        names += [name for name in common if name not in currencies]
+        names = list(dict.fromkeys(names))[:_MOST_COLUMNS]
+    return list(dict.fromkeys([sort, *names] if sort and sort in shares else names))
+
+
+def _holds_numbers(rows: Sequence[ThreadRow], name: str) -> bool:
+    return all(fields.is_number(held[name]) for each in rows if name in (held := _fields(each)))

@@ -1,0 +1,95 @@
+"""A value on one line: all of it where it is short, and otherwise what kind of thing it is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, Final
+
+from pausepoint.console.render.lines import Span
+from pausepoint.console.review.values import (
+    brief,
+    fields_of,
+    items_of,
+    size_of,
+    to_json,
+    type_name,
+)
+from pausepoint.console.text import byte_size, count, visible_json
+from pausepoint.engine.constants import MISSING
+
+_SHORT: Final = 60
+_SMALLEST_ATTACHMENT: Final = 256
+_DATA_URL: Final = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]{1,40}){0,3};base64,")
+_BASE64: Final = re.compile(r"[A-Za-z0-9+/_-]*={0,2}")
+_BASE64_NAMES: Final = ("base64", "data", "file_data")
+_TYPE_NAMES: Final = ("mime_type", "media_type", "mimeType", "format")
+_OTHER_SCALAR: Final = re.compile(r"-?\d+(\.\d+)?|true|false|null")
+
+
+def attachment(value: Any, name: Any = None, holder: Mapping[Any, Any] | None = None) -> str | None:
+    """The type and size of an inline image or file: bytes, a data URL, or a block's base64."""
+    if not isinstance(value, str | bytes | bytearray) or len(value) < _SMALLEST_ATTACHMENT:
+        return None
+    declared = next((holder[each] for each in _TYPE_NAMES if holder and each in holder), None)
+    kind = declared if isinstance(declared, str) else None
+    if not isinstance(value, str):
+        return f"{kind or 'binary'}, {byte_size(len(value))}"
+    start = 0
+    if url := _DATA_URL.match(value):
+        kind, start = url[1], url.end()
+    elif kind is None or name not in _BASE64_NAMES:
+        return None
+    if not _BASE64.fullmatch(value, start):
+        return None
+    return f"{kind}, {byte_size((len(value) - start) * 3 // 4)}"
+
+
+def has_parts(value: Any) -> bool:
+    return bool(fields_of(value) or items_of(value))
+
+
+def spelled(value: Any) -> str:
+    """All of a value as text. Text is quoted only if it could be mistaken for something else."""
+    if isinstance(value, str):
+        unclear = value != value.strip() or not value or _OTHER_SCALAR.fullmatch(value)
+        return visible_json(value) if unclear else value
+    shown = to_json(value)
+    named = fields_of(value) is not None and not isinstance(value, Mapping)
+    said = shown if isinstance(shown, str) else visible_json(shown)
+    return f"{type_name(value)} {said}" if named else said
+
+
+def is_short(value: Any) -> bool:
+    """Whether it has no parts, and one short line says all there is to say."""
+    if isinstance(value, str):
+        return len(value) <= _SHORT and "\n" not in value
+    if has_parts(value) or getattr(value, "size", 0) > _SHORT:
+        return False
+    return len(brief(value)) <= _SHORT
+
+
+def is_flat(value: Any) -> bool:
+    """Whether it has parts, and all of them fit on a short line."""
+    fields = fields_of(value)
+    parts = items_of(value) or () if fields is None else fields.values()
+    fits = 0 < len(parts) <= _SHORT // 3 and all(map(is_short, parts))
+    return fits and len(spelled(value)) <= _SHORT + 12
+
+
+def shown(value: Any, width: int = 120) -> Span:
+    """Whole if it is short, and otherwise its start."""
+    if value is MISSING:
+        return "empty", "dim italic"
+    if is_short(value):
+        return spelled(value), "" if isinstance(value, str) else "data"
+    return brief(value, min(width, 300)), "" if isinstance(value, str) else "dim"
+
+
+def about(value: Any) -> str:
+    """As in "2,000 characters" and "Order, 3 fields"."""
+    if isinstance(value, str):
+        return count(len(value), "character")
+    if items_of(value) is not None or isinstance(value, Mapping):
+        return size_of(value)
+    return f"{type_name(value)}, {size_of(value)}" if has_parts(value) else type_name(value)

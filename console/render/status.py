@@ -1,0 +1,60 @@
+"""Statuses and nodes in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Final
+
+from pausepoint.console.render.lines import Span
+from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.engine.checkpoint.threads import Status, Thread
+from pausepoint.engine.constants import END, START
+
+_MARKS: Final[dict[Status, Span]] = {
+    "paused": ("●", "warn"),
+    "failed": ("✗", "bad"),
+    "crashed": ("!", "bad"),
+    "queued": ("◔", "key"),
+    "running": ("▶", "key"),
+    "unfinished": ("○", "warn"),
+    "cancelled": ("■", "dim"),
+    "rejected": ("⊘", "dim"),
+    "done": ("✓", "ok"),
+}
+
+
+def mark(status: Status) -> Span:
+    """A sign that tells the status without colour too."""
+    return _MARKS[status]
+
+
+def word(status: Status) -> Span:
+    return status, _MARKS[status][1]
+
+
+def standing(thread: Thread) -> str:
+    """As in "paused before review" and "failed in pay"."""
+    gate, failure = thread.gate, thread.failure
+    if thread.status == "failed" and failure and failure.node:
+        return f"failed in {failure.node}"
+    if thread.status != "paused" or gate is None:
+        return thread.status
+    if gate.reason == "question":
+        return f"asking in {tally(gate.nodes)}"
+    return f"paused {gate.reason} {path_name((*node_path(gate.ns), tally(gate.nodes)))}".rstrip()
+
+
+def node_name(node: str) -> str:
+    return {START: "START", END: "END"}.get(node, node)
+
+
+def path_name(path: Iterable[str]) -> str:
+    """A node after the nodes whose subgraphs it is in, as in "billing › pay"."""
+    return " › ".join(path)
+
+
+def tally(nodes: Iterable[str]) -> str:
+    """As in "search ×3, rank"."""
+    counts = Counter(nodes)
+    return ", ".join(node_name(node) + (f" ×{n:,}" if n > 1 else "") for node, n in counts.items())

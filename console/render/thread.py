@@ -1,0 +1,221 @@
+"""One thread: how it stands, why, and all that a decision on it would act on."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import Final
+
+from pausepoint.console.render import changes, proposal, state, status
+from pausepoint.console.render.document import (
+    BLANK,
+    DEFAULT,
+    Block,
+    Display,
+    behind,
+    heading,
+    long_text,
+    more,
+    row,
+    text,
+)
+from pausepoint.console.render.lines import Line, joined
+from pausepoint.console.render.tree import Tree
+from pausepoint.console.review.background import Background
+from pausepoint.console.review.diff import diff_states
+from pausepoint.console.review.log import describe
+from pausepoint.console.review.values import fields_of, same
+from pausepoint.console.review.views import State, ThreadView
+from pausepoint.console.text import age, count
+from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.engine.checkpoint.threads import Decision, Failure
+from pausepoint.engine.constants import MISSING
+
+_TRACEBACK_LINES: Final = 8
+_CAUSES: Final = {
+    "crashed": "Its process died.",
+    "cancelled": "It was cancelled.",
+    "unfinished": "It waits at a breakpoint, runs elsewhere, or was killed.",
+}
+_ENDED: Final = ("done", "rejected")
+
+
+def headline(view: ThreadView) -> Line:
+    """As in "refunds · paused before pay · waiting 3h · 1 of 2 approvals"."""
+    thread, needed = view.thread, view.requirement.approvals
+    parts = [(thread.graph or "", ""), (status.standing(thread), status.mark(thread.status)[1])]
+    if thread.status == "paused":
+        since = view.proposal.since if view.proposal else thread.updated_at
+        parts.append((f"waiting {age(time.time() - since)}", "dim"))
+        if needed > 1:
+            parts.append((f"{len(thread.approvals)} of {needed} approvals", "human"))
+    return joined(parts)
+
+
+def title(view: ThreadView) -> Line:
+    """The thread's id before its headline."""
+    return [(view.thread_id, "bold"), (" · ", "dim"), *headline(view)]
+
+
+def review(
+    view: ThreadView,
+    background: Background,
+    display: Display = DEFAULT,
+    saw: state.Seen | None = None,
+) -> Iterator[Block]:
+    """The situation, the state of each graph that a decision sets going, and recent changes."""
+    yield from situation(view, background, display)
+    for held in view.held:
+        yield from (BLANK, heading(f"In {status.path_name(node_path(held.ns))}"))
+        yield from state.table(held, display)
+    yield from (BLANK, heading("In the whole graph" if view.held else "State"))
+    yield from state.table(view.head, display, saw, background.previous)
+    yield from edits(background, glance=True)
+    if background.changes:
+        yield from (BLANK, heading("Changed since the last pause"))
+        yield from changes.changes(background.changes, "since", glance=True)
+
+
+def situation(
+    view: ThreadView, background: Background | None = None, display: Display = DEFAULT
+) -> Iterator[Block]:
+    """Why a thread has stopped, and each action with its arguments."""
+    thread = view.thread
+    latest = background.latest if background else None
+    if thread.status in _ENDED:
+        yield _ending(view, latest)
+        return
+    if thread.status == "failed" and thread.failure:
+        yield from _failure(thread.failure, display)
+    elif cause := _CAUSES.get(thread.status):
+        yield text((cause, f"{status.mark(thread.status)[1]} bold"))
+        if latest and thread.status == "crashed":
+            yield text((f"{decided(latest)}; the outcome is unknown.", ""))
+    yield from proposal.actions(view, display)
+    yield from notices(view)
+    if background:
+        yield from _recent(background)
+    yield from proposal.arguments(view, display)
+    yield from proposal.questions(view, display)
+    yield from _output(view, display)
+
+
+def preview(view: ThreadView) -> Iterator[Block]:
+    """A thread among several that are decided at once, with each action's short fields."""
+    yield text(*title(view))
+    yield from behind(("  ", ""), _in_brief(view))
+
+
+def notices(view: ThreadView) -> Iterator[Block]:
+    """What a reviewer should know before deciding."""
+    thread, rules = view.thread, view.requirement
+    if queued := thread.queued:
+        yield text((f"◔ {queued.reviewer} decided {_ago(queued.at)}.", "key"))
+    for approval in thread.approvals:
+        yield text((f"✓ Approved by {approval.reviewer} {_ago(approval.at)}.", "ok"))
+    if rules.rules and thread.status == "paused":
+        named = ", ".join(map(repr, rules.rules))
+        style = "bad" if rules.verdict == "deny" else "human"
+        yield text((f"§ Rule {named}: ", f"{style} bold"), (_demands(view), style))
+    for warning in (*(each.text for each in view.warnings), view.fault):
+        if warning:
+            yield text((f"⚠ {warning}", "warn"))
+
+
+def edits(background: Background, *, glance: bool = False) -> Iterator[Block]:
+    for decision, changed in background.edits:
+        did = f"{decision.reviewer} {describe(decision)}"
+        yield from (BLANK, heading(did, (f"  {_ago(decision.at)}", "dim"), style="human bold"))
+        if decision.note:
+            yield long_text(decision.note, "italic", ("  ", ""))
+        yield from changes.changes(changed, ("edit", decision.number), glance=glance)
+
+
+def news(old: ThreadView, new: ThreadView, latest: Decision | None) -> Iterator[Block]:
+    """What someone else changed while the thread was on the screen."""
+    yield heading("Changed while you were reading", style="warn bold")
+    if latest:
+        yield text((f"{decided(latest)}.", ""))
+    was, now = status.standing(old.thread), status.standing(new.thread)
+    if was != now:
+        yield text((f"It was {was}, and is now {now}.", ""))
+    asked = {question.id: question.value for question in old.open}
+    if any(not same(asked.get(question.id), question.value) for question in new.open):
+        yield text(("It asks a different question.", ""))
+    yield from changes.changes(diff_states(old.head.values, new.head.values), "news", glance=True)
+    yield BLANK
+
+
+def decided(decision: Decision) -> str:
+    """As in "kim approved 'pay' 3m ago"."""
+    return f"{decision.reviewer} {describe(decision)} {_ago(decision.at)}"
+
+
+def state_title(shown: State) -> str:
+    inside = f" of {status.path_name(node_path(shown.ns))}" if shown.ns else ""
+    return f"State{inside}"
+
+
+def _ago(at: float) -> str:
+    return f"{age(time.time() - at)} ago"
+
+
+def _ending(view: ThreadView, latest: Decision | None) -> Block:
+    if view.thread.status == "rejected" and latest and latest.action == "reject":
+        return text((f"Rejected by {latest.reviewer}: ", "bold"), (latest.note or "", ""))
+    return text((f"This run is {view.thread.status}.", "bold"))
+
+
+def _in_brief(view: ThreadView) -> Iterator[Block]:
+    if failure := view.thread.failure if view.thread.status == "failed" else None:
+        yield row((f"{failure.type}: {failure.message}", "bad"))
+    yield from proposal.in_brief(view)
+    yield from notices(view)
+
+
+def _demands(view: ThreadView) -> str:
+    rules = view.requirement
+    if rules.verdict != "ask":
+        verdict = "denied" if rules.verdict == "deny" else "allowed"
+        return f"{verdict}. {rules.reason or ''}".strip()
+    said = f"needs {count(rules.approvals, 'approval')}"
+    if rules.reviewers:
+        said += f" from {', '.join(rules.reviewers)}"
+    if rules.expires_at is not None:
+        left = rules.expires_at - time.time()
+        said += f", and expires in {age(left)}" if left > 0 else ", and has expired"
+    return f"{said}."
+
+
+def _recent(background: Background) -> Iterator[Block]:
+    for decision, changed in background.edits[:1]:
+        yield row((f"✎ {decision.reviewer} edited: ", "human"), (changes.summary(changed), ""))
+    if background.changes:
+        yield row(("Since the last pause: ", "dim"), (changes.summary(background.changes), ""))
+
+
+def _failure(failure: Failure, display: Display) -> Iterator[Block]:
+    yield text((f"{failure.node or 'The run'} raised {failure.type}", "bad bold"))
+    yield long_text(failure.message, "", ("  ", ""), "failure", failure.traceback)
+    # Python's row of carets points at nothing once the line above it is wrapped.
+    lines = [line for line in failure.traceback.splitlines() if line.strip(" ^~")]
+    is_whole = display.whole or "traceback" in display.toggled
+    kept = lines if is_whole else lines[-_TRACEBACK_LINES:]
+    if len(kept) < len(lines):
+        yield more(count(len(lines) - len(kept), "earlier line"), "traceback")
+    if kept:
+        yield long_text("\n".join(kept), "dim", ("│ ", "faint"), "traceback", failure.traceback)
+    yield BLANK
+
+
+def _output(view: ThreadView, display: Display) -> Iterator[Block]:
+    """At a breakpoint after a node: what it wrote."""
+    for node, wrote in view.output.items():
+        written = fields_of(wrote) or ({"updates": wrote} if wrote else {})
+        names = joined(((str(key), "key") for key in written), (", ", ""))
+        yield text((f"{node} wrote: ", ""), *(names or [("nothing", "dim")]))
+        tree = Tree(("output", node), display, limit=4)
+        for key, value in written.items():
+            # What the state holds just as it was written is in the table of channels.
+            if not same(value, view.deciding[0].values.get(key, MISSING)):
+                yield from tree.branch((key,), value, 1)
