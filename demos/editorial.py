@@ -7,10 +7,12 @@ import operator
 import re
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
+from pausepoint.demos import yearbook
 from pausepoint.demos.prose import sentences, terms
 from pausepoint.engine import END, START, StateGraph
 
 NOTES = {
+    "year in review": yearbook.paragraphs(),
     "prices": [
         "Monthly plans rise 8% on 1 March, the first change in three years.",
         "Annual plans keep today's price until they renew.",
@@ -49,9 +51,9 @@ class Article(Brief):
 
 
 def draft(state: Article) -> dict[str, Any]:
-    """Write up the notes on the topic, or else every note that mentions it."""
+    """Write up the notes on the topic, or else every short note that mentions it."""
     topic = state["topic"].strip()
-    everything = [note for notes in NOTES.values() for note in notes]
+    everything = [note for notes in NOTES.values() if len(notes) < 10 for note in notes]
     notes = NOTES.get(topic.lower()) or [n for n in everything if terms(n) & terms(topic)]
     body = "\n\n".join(notes) or "There are no notes on this yet. Write the article here."
     return {"draft": f"# {topic.capitalize()}\n\n{body}"}

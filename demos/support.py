@@ -5,15 +5,13 @@ the conventions of `approvals.py`. This demo needs the `agents` extra.
 """
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, trim_messages
-from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 
 from pausepoint.demos import approvals
+from pausepoint.demos.script import Script
 from pausepoint.engine import CompiledStateGraph
 from pausepoint.engine.agents.react import create_react_agent
 from pausepoint.engine.agents.tools import ToolNode
@@ -43,18 +41,11 @@ def send_email(to: str, body: str) -> str:
     return f"Queued {len(body.split())} words for {to}."
 
 
-class ScriptedModel(BaseChatModel):
+class ScriptedModel(Script):
     """Refunds the order that the customer names, then reports what the tools said."""
 
-    @property
-    def _llm_type(self) -> str:
-        return "scripted"
-
-    def bind_tools(self, tools: Sequence[Any], **options: Any) -> "ScriptedModel":
-        return self
-
-    def _generate(self, messages: list[BaseMessage], *args: Any, **options: Any) -> ChatResult:
-        return ChatResult(generations=[ChatGeneration(message=_reply(messages))])
+    def reply(self, messages: list[BaseMessage]) -> AIMessage:
+        return _reply(messages)
 
 
 def _reply(messages: list[BaseMessage]) -> AIMessage:

@@ -8,7 +8,9 @@ from functools import cache
 from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
 
 from pausepoint.engine.checkpoint.proposal import Headline, Proposal, Scalar
+from pausepoint.engine.primitives import Gate as Gate
 from pausepoint.engine.primitives import Interrupt
+from pausepoint.engine.primitives import Reason as Reason
 
 Status: TypeAlias = Literal[
     "running", "paused", "queued", "failed", "crashed", "cancelled", "done", "rejected",
@@ -24,7 +26,6 @@ INBOX_ORDER: tuple[Status, ...] = (
     "done",
 )  # fmt: skip
 
-Reason: TypeAlias = Literal["before", "after", "question"]
 Breakpoints: TypeAlias = Literal["*"] | tuple[str, ...]
 DecisionKind: TypeAlias = Literal[
     "approve", "answer", "reject", "edit", "skip", "retry", "replay", "fork", "supersede",
@@ -34,16 +35,6 @@ DecisionKind: TypeAlias = Literal[
 
 `damaged` stands in for an entry of the log that can no longer be read.
 """
-
-
-class Gate(NamedTuple):
-    """Why a run waits, and in which namespace."""
-
-    reason: Reason
-    nodes: tuple[str, ...]
-    ns: str = ""
-    checkpoint_id: str = ""
-    """For a subgraph's breakpoint, the checkpoint that an approval lets through."""
 
 
 class Failure(NamedTuple):

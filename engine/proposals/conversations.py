@@ -59,7 +59,7 @@ def with_matching_copies(message: Any) -> Any:
     calls = {call.id: call for call in calls_of(fields) if call.id and not call.error}
     if not calls:
         return message
-    changes = {}
+    changes: dict[str, Any] = {}
     if isinstance(content := fields.get("content"), list):
         changes["content"] = [_matching(block, calls) for block in content]
     extra = fields.get("additional_kwargs") or {}

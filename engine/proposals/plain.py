@@ -57,7 +57,7 @@ def unwrapped(value: Any) -> Any:
     """The value of an enum's member. Anything else is returned as it is."""
     if isinstance(value, Enum):
         return value.value
-    if isinstance(value, StoredObject) and getattr(value, "wraps", False) and not is_secret(value):
+    if isinstance(value, StoredObject) and value.wraps and not is_secret(value):
         return value.fields["value"]
     return value
 

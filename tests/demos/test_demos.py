@@ -4,8 +4,18 @@ from decimal import Decimal
 
 import pytest
 
-from pausepoint.demos import catalog, contract, editorial, invoices, research, support
+from pausepoint.demos import (
+    analyst,
+    catalog,
+    coder,
+    contract,
+    editorial,
+    invoices,
+    research,
+    support,
+)
 from pausepoint.engine import Command
+from pausepoint.engine.checkpoint.threads import ThreadQuery
 from pausepoint.engine.errors import InvalidAnswerError
 from pausepoint.storage import InMemorySaver, SqliteSaver
 
@@ -97,7 +107,8 @@ def test_each_convention_runs_an_edited_call_and_not_a_rejected_one(graph, answe
 
 
 @pytest.fixture
-def seeded(tmp_path):
+def seeded(tmp_path, monkeypatch):
+    monkeypatch.setattr(analyst, "FULL_SCAN_SECONDS", 0)
     with SqliteSaver.from_conn_string(str(tmp_path / "demo.db")) as saver:
         catalog.seed(saver)
         yield saver
@@ -130,6 +141,24 @@ def test_an_edit_and_a_retry_mend_the_seeded_failure(seeded):
     assert app.invoke(None, failed)["owed"]["Northlight Paper"] == Decimal("400.50")
 
 
+def test_correcting_the_analysts_call_mends_its_long_thread(seeded):
+    (row,) = seeded.list_threads(ThreadQuery(graph="analyst"))
+    app, failed = on(seeded, "analyst", row.thread_id)
+    assert row.status == "failed" and len(seeded.list_history(row.thread_id)) > 100
+    last = app.get_state(failed).values["messages"][-1]
+    last.tool_calls[0]["args"]["month"] = "2026-12"
+    app.update_state(failed, {"messages": [last]})
+    assert "2026-09" in app.invoke(None, failed)["messages"][-1].text
+
+
+def test_the_coder_waits_before_it_edits_a_file():
+    app = saved(coder.graph)
+    (asked,) = app.invoke({"messages": "Make the client retry."}, THREAD)["__interrupt__"]
+    assert asked.value["name"] == "edit_file"
+    said = app.invoke(Command(resume={"type": "approve"}), THREAD)["messages"][-1].text
+    assert "payments/client.py" in said
+
+
 def test_without_langchain_only_the_agents_are_left_out():
     script = """
 import sys
@@ -140,4 +169,4 @@ catalog.seed(InMemorySaver())
 print(*catalog.graphs())
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed.split() == ["editorial", "research", "contract", "invoices"]
+    assert printed.split() == ["editorial", "refunds", "research", "contract", "invoices"]
