@@ -9,12 +9,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field, is_dataclass
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple
 
-from pausepoint.console.review.errors import RequestError
+from pausepoint.console.backends.event_loop import Chunk as Chunk
+from pausepoint.console.backends.event_loop import run_async
+from pausepoint.console.backends.sources import LoadedGraph
+from pausepoint.console.review.errors import RequestError, UnavailableError
 from pausepoint.console.review.forms import resolve
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.saver import Reader, Saver
+from pausepoint.engine.checkpoint.team import ServedGraph, Team
 from pausepoint.engine.checkpoint.threads import (
     Breakpoints,
     Decision,
@@ -24,10 +28,9 @@ from pausepoint.engine.checkpoint.threads import (
     Thread,
 )
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, Config
+from pausepoint.engine.proposals.breakpoints import Sides
 
 STREAM_MODES: Final = ("tasks", "messages", "custom")
-Chunk: TypeAlias = tuple[tuple[str, ...], str, Any]
-"""An item of `astream(stream_mode=list(STREAM_MODES), subgraphs=True)`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +42,8 @@ class Call:
     """The record that was checked, or None for a thread that must not exist yet.
 
     If it is `queued`, the call carries out that request: the thread counts as being in
-    `queued.status`, and the decision is in the log already.
+    `queued.status`, and the decision is in the log already. A `queued.status` of `running` marks a
+    run that another worker handed over, which goes on without a decision or a check of the rules.
     """
     reviewer: str
     note: str | None = None
@@ -95,7 +99,7 @@ class Launch(NamedTuple):
     accept_changes: bool = False
     ask_again: bool = False
     """Run the nodes that ask, without an answer."""
-    added: tuple[Breakpoints, Breakpoints] = ((), ())
+    added: Sides = ((), ())
     """With an input: breakpoints before and after that the reviewer adds to the thread."""
     hand_over: Callable[[], QueuedRequest | None] | None = None
     """Asked between supersteps. Given a request, the run stops and leaves the thread queued."""
@@ -136,8 +140,8 @@ class Runner(ABC):
     def shape(self) -> Shape: ...
 
     @property
-    def breakpoints(self) -> tuple[Breakpoints, Breakpoints]:
-        """Before and after, as compiled."""
+    def breakpoints(self) -> Sides:
+        """As compiled."""
         before, after = self.graph.interrupt_before_nodes, self.graph.interrupt_after_nodes
         return as_breakpoints(before), as_breakpoints(after)
 
@@ -182,6 +186,19 @@ class Runner(ABC):
         A refusal is raised before the first chunk, which tells that the decision is stored.
         """
 
+    def run_to_end(self, call: Call, launch: Launch) -> None:
+        """`run` for a caller that waits, and that does not watch."""
+
+        async def exhaust() -> None:
+            async for _ in self.run(call, launch):
+                pass
+
+        run_async(exhaust())
+
+    def tools(self) -> Mapping[str, Any]:
+        """By name, the tools that the graph and its subgraphs are known to hold."""
+        return {}
+
     def repair(self, call: Call) -> None:
         raise NotImplementedError("Only an engine whose `diagnose` finds a fault has a repair.")
 
@@ -197,9 +214,28 @@ class Engine(ABC):
     """What this source cannot give, as sentences."""
     derives_statuses = False
 
+    @property
+    def team(self) -> Team:
+        if self.records.team is None:
+            raise UnavailableError(
+                f"{type(self.records).__name__} has only the four basic methods of a saver, so it "
+                "has no workers and no rules. Use SQLite, PostgreSQL or Redis for those."
+            )
+        return self.records.team
+
+    def served_graphs(self) -> dict[str, ServedGraph]:
+        return self.records.team.served_graphs() if self.records.team else {}
+
     @abstractmethod
-    def bind(self, name: str, graph: Any, *, named: bool) -> Runner:
-        """A factory's graph is bound again for each call. `named` is as in `Settings.named`."""
+    def bind(self, loaded: LoadedGraph, *, outline: bool) -> Runner:
+        """`outline` is true when graphs are loaded, and false for a factory's graph of one call."""
+
+    def forget_graphs(self) -> None:  # noqa: B027
+        """All the graphs are about to be bound again."""
+
+    def factory_arguments(self, outline: Runner, call: Call) -> tuple[Any, Any]:
+        """The context and the store that a graph's factory is given."""
+        return call.context, None
 
     @abstractmethod
     def record(self, thread: Thread, decision: Decision, **changes: Any) -> None:

@@ -98,7 +98,7 @@ def answers_of(view: ThreadView, resume: Resume) -> dict[str, Any]:
         question = open_question(view, name)
         verdicts = resume.verdicts.get(name)
         given = resume.answers[name] if verdicts is None else question.answer_from(verdicts)
-        question.check(given)
+        question.check(given, schema=not question.has_model)
         answers[question.id] = given
     return answers
 

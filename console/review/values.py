@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time
-from enum import Enum
 from typing import Any, Final, NamedTuple, TypeAlias
 
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable
+from pausepoint.engine.checkpoint.secrets import MASK
 from pausepoint.engine.constants import MISSING
-from pausepoint.storage.codec.standard import MASK
+from pausepoint.engine.proposals.plain import fields_of as fields_of
+from pausepoint.engine.proposals.plain import is_secret as is_secret
+from pausepoint.engine.proposals.plain import unwrapped
 
 Path: TypeAlias = tuple[Any, ...]
 """A key of the state, then the indexes, keys and field names that lead into its value."""
 
 MAX_JSON_DEPTH: Final = 200
-_SECRETS: Final = frozenset({"SecretStr", "SecretBytes", "Secret"})
 _SCALARS: Final = frozenset({str, int, float, bool, type(None)})
 _JSON_SLIPS: Final = {
     ("```",): "it has a ``` fence around it",
@@ -48,32 +48,6 @@ class Message(NamedTuple):
 
 def type_name(value: Any) -> str:
     return value.name if isinstance(value, StoredObject) else type(value).__name__
-
-
-def is_secret(value: Any) -> bool:
-    if isinstance(value, StoredObject):
-        return value.name in _SECRETS
-    return hasattr(value, "get_secret_value")
-
-
-def fields_of(value: Any) -> Mapping[Any, Any] | None:
-    """The named parts of a dict or an object."""
-    if type(value) in _SCALARS or type(value) is list:
-        return None
-    if isinstance(value, Mapping):
-        return value
-    if is_secret(value) or isinstance(value, Unreadable | Enum | type):
-        return None
-    if isinstance(value, StoredObject):
-        return value.fields if _wrapped(value) is MISSING else None
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    if hasattr(value, "__pydantic_fields_set__"):
-        return dict(iter(value))
-    if dataclasses.is_dataclass(value):
-        names = (field.name for field in dataclasses.fields(value))
-        return {name: getattr(value, name) for name in names if hasattr(value, name)}
-    return None
 
 
 def items_of(value: Any) -> Sequence[Any] | None:
@@ -142,10 +116,8 @@ def to_json(value: Any) -> Any:
         return MASK
     if isinstance(value, set | frozenset):
         return sorted(map(to_json, value), key=repr)
-    if isinstance(value, StoredObject):
-        return to_json(_wrapped(value))
-    if isinstance(value, Enum):
-        return to_json(value.value)
+    if (inner := unwrapped(value)) is not value:
+        return to_json(inner)
     if isinstance(value, Unreadable):
         return f"<{value.kind}: {value.detail}>" if value.detail else f"<{value.kind}>"
     if isinstance(value, date | time):
@@ -268,11 +240,6 @@ def _pieces(value: Any, width: int, top: bool = False) -> Iterator[str]:
     else:
         shown = to_json(value)
         yield shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
-
-
-def _wrapped(value: StoredObject) -> Any:
-    """What an enum or a subclass of a plain type holds, or `MISSING` for any other object."""
-    return value.fields["value"] if value.fields.keys() == {"value"} else MISSING
 
 
 def _block_text(block: Any) -> str:

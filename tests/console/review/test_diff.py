@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pausepoint.console.desk import diff_states, word_diff
+from pausepoint.console.review.diff import diff_states, word_diff
 
 prose = st.text("ab \n価.", max_size=60)
 HI, YO = {"role": "user", "content": "hi"}, {"role": "assistant", "content": "yo"}

@@ -3,7 +3,9 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from pausepoint.console.desk import DeskError, FieldError, Form, check, parse_json
+from pausepoint.console.review.errors import FieldError, RequestError
+from pausepoint.console.review.forms import Form, check
+from pausepoint.console.review.values import parse_json
 
 
 class Address(BaseModel):
@@ -61,7 +63,7 @@ def test_a_schema_with_no_better_form_is_typed_as_json():
 
 def test_a_reference_to_a_file_is_not_followed(tmp_path):
     (tmp_path / "schema.json").write_text("{}")
-    with pytest.raises(DeskError, match="cannot be used"):
+    with pytest.raises(RequestError, match="cannot be used"):
         check(1, {"$ref": (tmp_path / "schema.json").as_uri()})
 
 
@@ -78,11 +80,11 @@ def test_a_reference_to_a_file_is_not_followed(tmp_path):
     ids=["quotes", "comma", "fence", "repeat", "endless", "deep"],
 )
 def test_bad_json_is_refused_with_its_cause(text, says):
-    with pytest.raises(DeskError, match=says):
+    with pytest.raises(RequestError, match=says):
         parse_json(text)
 
 
 @pytest.mark.parametrize("text", ['{"amount": NaN}', "[-Infinity]", "1e999"])
 def test_a_number_that_is_not_finite_is_refused_before_it_can_pass_a_bound(text):
-    with pytest.raises(DeskError, match="finite"):
+    with pytest.raises(RequestError, match="finite"):
         parse_json(text)

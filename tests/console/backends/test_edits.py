@@ -10,10 +10,15 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import BaseModel, Field, SecretStr
 
-from pausepoint.console.desk import DeskError, Draft, PausepointError, to_json
-from pausepoint.console.desk.edits import edited
+from pausepoint.console.backends.edits import edited
+from pausepoint.console.review.drafts import Draft, draft_at
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.requests import Edit, Place, Undo
+from pausepoint.console.review.values import to_json
 from pausepoint.engine import add_messages
-from pausepoint.storage.codec.standard import MASK
+from pausepoint.engine.checkpoint.secrets import MASK
+from pausepoint.engine.errors import PausepointError
+from tests.console.office import decide
 
 
 class Colour(Enum):
@@ -64,10 +69,11 @@ def order():
 
 
 def save(office, thread_id, path, typed):
-    desk = office.desk()
-    plan = desk.plan_edit(desk.review(thread_id), {path: typed})
-    desk.apply(plan)
-    return plan
+    backend = office.backend()
+    request = backend.get_thread(thread_id).request(Edit(((path, typed),)))
+    preview = backend.preview(request)
+    backend.submit(request)
+    return preview
 
 
 def test_untouched_parts_of_a_value_edited_as_json_stay_the_same_objects():
@@ -101,7 +107,7 @@ def test_items_keep_their_types_when_others_are_moved_added_or_removed():
 
 def test_one_leaf_of_a_model_is_edited_and_the_secret_beside_it_survives(office):
     office.hold("shop", Shop, {"order": order()})
-    assert "hunter2" not in office.desk().draft(office.desk().review("shop"), ("order",)).text
+    assert "hunter2" not in draft_at(office.backend().get_state("shop"), ("order",)).text
     save(office, "shop", ("order", "lines", 0, "colour"), "blue")
     stored = office.values("shop")["order"]
     assert stored.lines == [Line(Decimal("9.90"), Colour.BLUE)]
@@ -150,19 +156,37 @@ def test_messages_can_be_added_and_removed_as_json():
     new = edited(old, ("messages",), [to_json(old[1]), {"role": "user", "content": "bye"}])
     assert new[0] is old[1]
     assert (type(new[1]), new[1].content, bool(new[1].id)) == (HumanMessage, "bye", True)
-    with pytest.raises(DeskError, match="not a message"):
+    with pytest.raises(RequestError, match="not a message"):
         edited(old, ("messages",), [*to_json(old), {"text": "bye"}])
 
 
 def test_an_unchanged_save_writes_nothing(office):
     office.hold("shop", Shop, {"order": order(), "extra": ODD})
-    desk = office.desk()
-    review = desk.review("shop")
-    drafts = {(key,): desk.draft(review, (key,)) for key in ("order", "extra")}
-    plan = desk.plan_edit(review, {path: each.parse(each.text) for path, each in drafts.items()})
-    desk.apply(plan)
-    assert plan.empty
-    assert desk.review("shop").revision == review.revision
+    backend = office.backend()
+    view = backend.get_thread("shop")
+    drafts = {(key,): draft_at(view.head, (key,)) for key in ("order", "extra")}
+    edit = Edit(tuple((path, each.parse(each.text)) for path, each in drafts.items()))
+    assert backend.submit(view.request(edit)).outcome == "unchanged"
+    assert backend.get_thread("shop").revision == view.revision
+
+
+def test_a_conversation_as_it_is_shown_can_be_changed_and_given_back(office):
+    call = {"name": "pay", "args": {"amount": 5}, "id": "c1"}
+    said = [HumanMessage("hi", id="1", name="jo"), AIMessage("", id="2", tool_calls=[call])]
+    office.hold("chat", Shop, {"messages": said})
+    shown = to_json(office.backend().get_state("chat").values["messages"])
+    assert save(office, "chat", ("messages",), shown).empty
+    shown[0]["content"] = "hello"
+    del shown[0]["name"]
+    save(office, "chat", ("messages",), shown)
+    assert office.values("chat")["messages"] == [HumanMessage("hello", id="1"), said[1]]
+
+
+def test_an_undo_gives_back_the_very_values_that_were_there(office):
+    office.hold("shop", Shop, {"order": order(), "extra": ODD})
+    save(office, "shop", ("extra",), "gone")
+    decide(office.backend(), "shop", Undo())
+    assert office.values("shop")["extra"] == ODD
 
 
 @pytest.mark.parametrize(
@@ -177,14 +201,12 @@ def test_text_survives_an_editor_that_adds_a_final_newline(text):
 
 def test_an_edit_inside_a_paused_subgraph_changes_only_that_subgraph(office):
     office.contract("rent", "pets")
-    desk = office.desk()
-    review = desk.review("lease")
-    desk.apply(
-        desk.plan_edit(review, {("clause",): "fees"}, desk.frame(review, review.subgraphs[0]))
-    )
-    review = desk.review("lease")
-    assert [desk.frame(review, ns).values["clause"] for ns in review.subgraphs] == ["fees", "pets"]
-    assert review.open[0].edited
+    backend = office.backend()
+    decide(backend, "lease", lambda view: Edit(((("clause",), "fees"),), Place(view.subgraphs[0])))
+    view = backend.get_thread("lease")
+    clauses = [backend.get_state("lease", Place(ns)).values["clause"] for ns in view.subgraphs]
+    assert clauses == ["fees", "pets"]
+    assert view.open[0].edited
 
 
 @dataclass
@@ -229,7 +251,7 @@ def account(name):
     ],
 )
 def test_a_masked_secret_is_neither_stored_as_its_mask_nor_taken_for_another(old, typed):
-    with pytest.raises(DeskError, match="secret"):
+    with pytest.raises(RequestError, match="secret"):
         edited(old, ("accounts",), typed)
 
 

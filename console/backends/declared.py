@@ -1,0 +1,122 @@
+"""The keys and types that a state declares, and typed JSON in those types."""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import Any
+
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.values import (
+    Path,
+    fields_of,
+    items_of,
+    json_keys,
+    path_text,
+)
+from pausepoint.engine.checkpoint.threads import Shape
+from pausepoint.engine.constants import ROOT, is_internal
+from pausepoint.engine.errors import suggest
+
+JSON_TYPES = (str, int, float, bool, type(None), list, dict)
+
+
+def require_keys(thread_id: str, keys: Iterable[str], types: Mapping[str, Any]) -> None:
+    known = [key for key in types if not is_internal(key)]
+    for key in keys:
+        if known and key not in known:
+            raise RequestError(
+                f"Thread {thread_id!r} has no key {key!r}. {suggest(key, known)} "
+                "Nothing was changed."
+            )
+
+
+def typed_input(given: Any, types: Mapping[str, Any], shape: Shape) -> Any:
+    """A run's input in the declared types. A key with a reducer takes whatever that takes."""
+    from pausepoint.engine.topology.typecheck import misfit
+
+    if ROOT in types:
+        return typed_as(given, types[ROOT])
+    if not isinstance(given, dict):
+        raise RequestError("The input must be a JSON object with keys of the state.")
+    _refuse_near_misses(given, types)
+    typed = {key: typed_as(part, types.get(key, Any)) for key, part in given.items()}
+    for key, (kind, _, declared) in shape["channels"].items():
+        if kind == "LastValue" and key in typed and (why := misfit(types[key], typed[key])):
+            raise RequestError(f"The input's {key!r} is not {declared}: {why}. Nothing was run.")
+    return typed
+
+
+def _refuse_near_misses(given: Mapping[str, Any], types: Mapping[str, Any]) -> None:
+    """A run ignores input that the state has no key for, which would hide a slip of the finger."""
+    absent = {key.casefold(): key for key in types if key not in given and not is_internal(key)}
+    for key in given.keys() - types.keys():
+        for close in get_close_matches(key.casefold(), absent, n=1, cutoff=0.75):
+            raise RequestError(
+                f"The input has no key {key!r}. Did you mean {absent[close]!r}? Nothing was run."
+            )
+
+
+def typed_as(value: Any, declared: Any) -> Any:
+    """JSON as the declared type. What does not fit stays as it is, for the engine to judge."""
+    if declared is Any or declared is type(value):
+        return value
+    from pausepoint.engine.topology.typecheck import adapter_for
+
+    with suppress(Exception):  # A user's validator may raise anything.
+        converted = adapter_for(declared).validate_python(value)
+        if _keeps(value, converted):
+            return converted
+    return value
+
+
+def _keeps(typed: Any, converted: Any) -> bool:
+    """Whether a conversion kept all that was typed: pydantic drops unknown keys, and reads "1"."""
+    if isinstance(typed, dict) and (fields := fields_of(converted)) is not None:
+        keys = json_keys(fields)
+        return all(
+            name in keys and _keeps(part, fields[keys[name]]) for name, part in typed.items()
+        )
+    if isinstance(typed, list) and (items := items_of(converted)) is not None:
+        return all(map(_keeps, typed, items))
+    widened = type(typed) is int and type(converted) is float
+    return widened or type(converted) not in JSON_TYPES or type(converted) is type(typed)
+
+
+def require_fit(declared: Any, old: Any, new: Any, path: Path) -> None:
+    """The engine takes an instance on trust, and a model's own check passes "5" for 5."""
+    from pausepoint.engine.topology.typecheck import misfit
+
+    if (why := misfit(declared, new)) and not misfit(declared, old):
+        raise RequestError(f"{path_text(path)}: {why}. Nothing was changed.")
+
+
+def allowed_types(declared: Any) -> list[Any]:
+    """The types that a declaration allows, besides `None`."""
+    origin = typing.get_origin(declared)
+    if origin in (typing.Annotated, typing.Required, typing.NotRequired):
+        return allowed_types(typing.get_args(declared)[0])
+    if origin in (typing.Union, types.UnionType):
+        return [option for each in typing.get_args(declared) for option in allowed_types(each)]
+    return [] if declared is type(None) else [declared]
+
+
+def declared_part(value: Any, declared: Any, step: Any) -> Any:
+    """The declared type of one part of `value`, as far as it can be told."""
+    options = allowed_types(declared)
+    kind = options[0] if len(options) == 1 else None
+    if field := getattr(type(value), "__pydantic_fields__", {}).get(step):
+        return field.annotation
+    if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
+        kind = type(value)
+    if arguments := typing.get_args(kind):
+        if typing.get_origin(kind) is tuple and arguments[-1] is not ...:
+            return arguments[step] if step in range(len(arguments)) else Any
+        return arguments[-1 if isinstance(value, Mapping) else 0]
+    with suppress(NameError, TypeError):
+        return typing.get_type_hints(kind).get(step, Any)
+    return Any

@@ -1,0 +1,206 @@
+"""The one place where a request is decided: checked, held to the rules, and then queued or run."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Final
+
+from pausepoint.console.backends.catalog import Catalog, Graph
+from pausepoint.console.backends.engines import Call, Engine
+from pausepoint.console.backends.entries import entry_for, return_to_waiting
+from pausepoint.console.backends.execution import Job, execute, preview
+from pausepoint.console.backends.rules import admit_request
+from pausepoint.console.review.backend import Backend, Receipt
+from pausepoint.console.review.deciding import (
+    answers_of,
+    check_request,
+    checked_breakpoints,
+    opened_read_only,
+    stale,
+)
+from pausepoint.console.review.errors import NoGraphError, RequestError
+from pausepoint.console.review.requests import (
+    RUNS_NODES,
+    Request,
+    Resume,
+    SetBreakpoints,
+    Start,
+    new_thread_id,
+)
+from pausepoint.console.review.runs import Run
+from pausepoint.console.review.views import Preview, ThreadView
+from pausepoint.engine.checkpoint.threads import QueuedRequest
+from pausepoint.engine.constants import Config
+from pausepoint.engine.errors import StaleRevisionError
+from pausepoint.engine.proposals.admitting import is_rule, reserved_name
+
+_KEPT_RUNS: Final = 50
+_NEVER_QUEUED: Final = ("start", "fork", "repair")
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        backend: Backend,
+        engine: Engine,
+        catalog: Catalog,
+        config: Config,
+        context: Mapping[str, Any] | None,
+    ) -> None:
+        self.runs: dict[str, Run] = {}
+        self._backend = backend
+        self._engine = engine
+        self._catalog = catalog
+        self._config = config
+        self._context = context
+
+    def preview(self, request: Request) -> Preview:
+        job = self._checked(request)
+        return preview(self._backend, self._catalog, job)
+
+    def submit(self, request: Request) -> Receipt:
+        job = self._checked(request)
+        try:
+            if job.view and request.kind == "withdraw":
+                return self._withdraw(job.view, job.request)
+            if job.view and not job.admission.complete:
+                return self._count(job.view, job)
+            if job.view and job.graph is None:
+                return self._queue(job.view, job)
+            receipt = execute(self._backend, self._catalog, job)
+        except StaleRevisionError:
+            raise stale(self._backend, job.call.thread_id, job.call.expect) from None
+        if receipt.run:
+            self._keep(receipt.run)
+        return receipt
+
+    def job_for_worker(
+        self, view: ThreadView, request: Request, hand_over: Callable[[], QueuedRequest | None]
+    ) -> Job:
+        """A request that was queued, or that a rule makes, to be carried out in this process."""
+        queued = view.thread.queued
+        if queued and queued.status == "running":
+            # Another worker stopped between two steps. Going on is no new decision.
+            job = Job(request, view, self._call(view, request))
+        else:
+            job = self._admitted(view, request)
+        return replace(job, graph=self._graph(view, job.call), hand_over=hand_over)
+
+    def _checked(self, request: Request) -> Job:
+        """Refuse what can be refused, and choose the graph unless the request is to be queued."""
+        source = self._backend.source
+        if source.read_only:
+            raise opened_read_only()
+        request = request._replace(reviewer=request.reviewer or source.reviewer)
+        if is_rule(request.reviewer or ""):
+            raise reserved_name(request.reviewer or "")
+        if source.derives_statuses:
+            with suppress(NoGraphError):
+                self._catalog.load()
+        if isinstance(request.action, Start) and not self._exists(request.thread_id):
+            return self._new_thread(request, request.action)
+        view = self._settled_view(request.thread_id)
+        check_request(self._backend, view, request)
+        job = self._admitted(view, request)
+        if request.kind == "withdraw" or not job.admission.complete:
+            return job
+        return replace(job, graph=self._graph_unless_queued(view, job))
+
+    def _admitted(self, view: ThreadView, request: Request) -> Job:
+        answers = answers_of(view, request.action) if isinstance(request.action, Resume) else {}
+        admission = admit_request(self._engine, view, request, answers)
+        call = replace(self._call(view, request), rule=admission.rule)
+        return Job(request, view, call, answers=answers, admission=admission)
+
+    def _call(self, view: ThreadView | None, request: Request) -> Call:
+        return Call(
+            request.thread_id,
+            view and view.thread,
+            request.reviewer or "",
+            request.note,
+            self._config,
+            self._context,
+            request.as_graph,
+        )
+
+    def _exists(self, thread_id: str) -> bool:
+        return bool(thread_id and self._engine.reader.get_thread(thread_id))
+
+    def _new_thread(self, request: Request, start: Start) -> Job:
+        graph = self._catalog.named(start.graph)
+        if request.thread_id.isspace():
+            raise RequestError("A thread id cannot be blank. Nothing was run.")
+        if request.revision:
+            raise stale(self._backend, request.thread_id, request.revision)
+        request = request._replace(thread_id=request.thread_id or new_thread_id(graph.name))
+        return Job(request, None, self._call(None, request), graph)
+
+    def _settled_view(self, thread_id: str) -> ThreadView:
+        """A run of ours that has stored its last step gets a moment to let go of its thread."""
+        view = self._backend.get_thread(thread_id)
+        if (run := self.runs.get(thread_id)) and view.thread.status != "running":
+            run.wait(1)
+        return view
+
+    def _graph_unless_queued(self, view: ThreadView, job: Job) -> Graph | None:
+        request = job.request
+        if not view.served or request.here or request.kind in _NEVER_QUEUED:
+            return self._graph(view, job.call, getattr(request.action, "graph", None))
+        if request.kind not in RUNS_NODES:
+            with suppress(NoGraphError):
+                return self._graph(view, job.call)
+        if self._context is not None or self._config != {"configurable": {}}:
+            raise RequestError(
+                f"Workers serve {view.thread.graph!r}, and --config and --context are never "
+                "stored, so this cannot be queued. Nothing was changed. Give them to the worker, "
+                "or add --here."
+            )
+        return None
+
+    def _graph(self, view: ThreadView, call: Call, chosen: str | None = None) -> Graph:
+        if call.as_graph:
+            return self._catalog.named(call.as_graph)
+        if chosen:
+            return self._catalog.named(chosen)
+        return self._catalog.owner(view.thread, view.nodes, call.run_config())
+
+    def _count(self, view: ThreadView, job: Job) -> Receipt:
+        """Log an approval that is not yet the last one that the rules ask for."""
+        _check_against_schemas(view, job.answers)
+        self._engine.record(view.thread, entry_for(view, job), approvals=job.admission.approvals)
+        return Receipt(view.thread_id, "counted")
+
+    def _queue(self, view: ThreadView, job: Job) -> Receipt:
+        thread, action = view.thread, job.request.action
+        _check_against_schemas(view, job.answers)
+        if isinstance(action, SetBreakpoints) and thread.shape:
+            checked_breakpoints(thread.graph or "", thread.shape, (*action.before, *action.after))
+        effect = preview(self._backend, self._catalog, job)
+        if job.request.kind in ("edit", "undo") and effect.empty:
+            return Receipt(view.thread_id, "unchanged")
+        entry = entry_for(view, job, effect.changes)
+        queued = QueuedRequest(job.request.to_json(), entry.reviewer, time.time(), thread.status)
+        self._engine.record(thread, entry, status="queued", queued=queued, refusal=None)
+        return Receipt(view.thread_id, "queued")
+
+    def _withdraw(self, view: ThreadView, request: Request) -> Receipt:
+        return_to_waiting(
+            self._engine, view.thread, "withdraw", request.reviewer or "", request.note
+        )
+        return Receipt(view.thread_id, "stored")
+
+    def _keep(self, run: Run) -> None:
+        """The dict is replaced, not changed, since other threads read it."""
+        others = [each for each in self.runs.values() if each.thread_id != run.thread_id]
+        dropped = [each for each in others if each.finished][:-_KEPT_RUNS]
+        self.runs = {each.thread_id: each for each in (*others, run) if each not in dropped}
+
+
+def _check_against_schemas(view: ThreadView, answers: Mapping[str, Any]) -> None:
+    """The questions' own models are out of reach, so their schemas stand in for them."""
+    for question in view.open:
+        if question.has_model and question.id in answers:
+            question.check(answers[question.id])

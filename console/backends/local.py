@@ -1,0 +1,219 @@
+"""The backend for a database that this process opens itself, on either engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pausepoint.console.backends.catalog import Catalog, Graph, no_graph
+from pausepoint.console.backends.config import as_config
+from pausepoint.console.backends.dispatch import Dispatcher
+from pausepoint.console.backends.engines import Engine
+from pausepoint.console.backends.reading import (
+    in_pages,
+    read_state,
+    read_thread,
+    read_view,
+    read_writes,
+)
+from pausepoint.console.backends.rules import requirement_of, rules_in_force, ruling_on
+from pausepoint.console.backends.sources import GraphSource
+from pausepoint.console.review.backend import Admin, Receipt
+from pausepoint.console.review.deciding import status_refusals
+from pausepoint.console.review.errors import OtherGraphError
+from pausepoint.console.review.requests import ACTIONS, HEAD, Kind, Place, Request
+from pausepoint.console.review.runs import Run
+from pausepoint.console.review.views import (
+    GraphInfo,
+    Notice,
+    Poll,
+    Preview,
+    SourceInfo,
+    State,
+    ThreadView,
+)
+from pausepoint.engine.checkpoint.records import HistoryEntry, Write
+from pausepoint.engine.checkpoint.team import ServedGraph, Worker
+from pausepoint.engine.checkpoint.threads import (
+    Decision,
+    Shape,
+    Status,
+    Thread,
+    ThreadQuery,
+    ThreadRow,
+    login_name,
+)
+from pausepoint.engine.errors import PausepointError
+from pausepoint.engine.proposals.breakpoints import Sides, in_force
+from pausepoint.engine.proposals.fingerprint import has_changed
+from pausepoint.storage.threads import inbox_row
+
+
+class LocalBackend:
+    """Reading needs none of the user's code. Acting imports it, or leaves that to workers."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        graphs: GraphSource | None = None,
+        *,
+        reviewer: str | None = None,
+        read_only: bool = False,
+        config: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        label: str = "",
+    ) -> None:
+        self.source = SourceInfo(
+            label, reviewer or login_name(), read_only, engine.lacks, engine.derives_statuses
+        )
+        self.engine = engine
+        self.catalog = Catalog(graphs, engine)
+        self.dispatcher = Dispatcher(self, engine, self.catalog, as_config(config or {}), context)
+        self._reader = engine.reader
+
+    @property
+    def runs(self) -> Mapping[str, Run]:
+        return self.dispatcher.runs
+
+    def list_threads(
+        self, query: ThreadQuery | None = None, *, offset: int = 0, limit: int | None = None
+    ) -> list[ThreadRow]:
+        return self._reader.list_threads(query, offset=offset, limit=limit)
+
+    def count_threads(self, query: ThreadQuery | None = None) -> dict[Status, int]:
+        return self._reader.count_threads(query)
+
+    def get_row(self, thread_id: str) -> ThreadRow | None:
+        thread = self._reader.get_thread(thread_id)
+        return thread and inbox_row(thread)
+
+    def get_thread(self, thread_id: str) -> ThreadView:
+        view = read_view(self._reader, thread_id, self._shape_of)
+        thread = view.thread
+        served = self.engine.served_graphs().get(thread.graph or "")
+        graph, why_not = self._loaded_owner(view)
+        ruling = ruling_on(self.engine, rules_in_force(self.engine), thread)
+        view = replace(
+            view,
+            breakpoints=_breakpoints(thread, graph, served),
+            warnings=tuple(self._warnings(thread, graph, why_not)),
+            requirement=requirement_of(ruling),
+            served=served is not None,
+            caution=self.engine.caution(thread),
+            fault=self.engine.diagnose(thread),
+        )
+        return replace(view, refusals=self._refusals(view))
+
+    def get_state(self, thread_id: str, at: Place = HEAD) -> State:
+        thread = read_thread(self._reader, thread_id)
+        return read_state(self._reader, thread._replace(shape=self._shape_of(thread)), at)
+
+    def get_writes(self, thread_id: str, entry: HistoryEntry) -> list[Write]:
+        return read_writes(self._reader, thread_id, entry)
+
+    def history(
+        self, thread_id: str, *, ns: str | None = None, before: str | None = None
+    ) -> Iterator[HistoryEntry]:
+        def page(last: HistoryEntry | None, limit: int) -> list[HistoryEntry]:
+            below = last.id if last else before
+            return self._reader.list_history(thread_id, ns=ns, before=below, limit=limit)
+
+        read_thread(self._reader, thread_id)
+        return in_pages(page)
+
+    def decisions(
+        self, thread_id: str | None = None, *, before: int | None = None, values: bool = False
+    ) -> Iterator[Decision]:
+        def page(last: Decision | None, limit: int) -> list[Decision]:
+            below = last.number if last else before
+            return self._reader.list_decisions(thread_id, before=below, limit=limit, values=values)
+
+        return in_pages(page, first=1 if values else 20)
+
+    def graphs(self, *, reload: bool = False) -> list[GraphInfo]:
+        found = {
+            graph.name: GraphInfo(graph.name, graph.runner.shape, *graph.runner.breakpoints)
+            for graph in self.catalog.load(reload=reload)
+        }
+        for name, served in self.engine.served_graphs().items():
+            found.setdefault(name, GraphInfo(*served, loaded=False))
+        return list(found.values())
+
+    def input_schema(self, graph: str) -> dict[str, Any]:
+        return self.catalog.named(graph).runner.input_schema()
+
+    def workers(self) -> list[Worker]:
+        team = self.engine.records.team
+        return team.workers() if team else []
+
+    def poll(self, seconds: float = 0.0) -> Poll:
+        indexing = self.engine.catch_up(seconds)
+        return Poll(self._reader.change_token(), self.catalog.status, indexing)
+
+    def preview(self, request: Request) -> Preview:
+        return self.dispatcher.preview(request)
+
+    def submit(self, request: Request) -> Receipt:
+        return self.dispatcher.submit(request)
+
+    def admin(self) -> Admin:
+        from pausepoint.console.backends.admin import LocalAdmin
+
+        return LocalAdmin(self, self.engine, self.catalog)
+
+    def close(self) -> None:
+        """The database and the graphs belong to whoever opened them."""
+
+    def _shape_of(self, thread: Thread) -> Shape | None:
+        if thread.shape is None and self.catalog.is_loaded:
+            with suppress(PausepointError):
+                return self.catalog.owner(thread, thread.next).runner.shape
+        return thread.shape
+
+    def _loaded_owner(self, view: ThreadView) -> tuple[Graph | None, PausepointError | None]:
+        """The thread's graph, or why it has none. Neither is known until graphs are imported."""
+        if not self.catalog.is_loaded:
+            return None, None
+        try:
+            return self.catalog.owner(view.thread, view.nodes), None
+        except PausepointError as error:
+            return None, error
+
+    def _refusals(self, view: ThreadView) -> dict[Kind, PausepointError]:
+        refusals = status_refusals(view, read_only=self.source.read_only)
+        if self.catalog.is_empty:
+            needing_code: Any = ("start", "fork", "repair") if view.served else ACTIONS
+            of_code = {kind: no_graph() for kind in needing_code if kind != "withdraw"}
+            return of_code | refusals
+        return refusals
+
+    def _warnings(
+        self, thread: Thread, graph: Graph | None, why_not: PausepointError | None
+    ) -> Iterator[Notice]:
+        if thread.refusal:
+            yield Notice("refused", f"The last decision was not carried out. {thread.refusal}")
+        if isinstance(why_not, OtherGraphError):
+            yield Notice(
+                "other graph",
+                f"It began on the graph {thread.graph!r}, and {why_not.candidate!r} is loaded.",
+            )
+        at_pause = thread.proposal and thread.proposal.fingerprint
+        if graph and at_pause and has_changed(at_pause, graph.runner.fingerprint(thread)):
+            yield Notice("code changed", "The code that is pending has changed since the pause.")
+        if thread.queued and not any(thread.graph in each.graphs for each in self.workers()):
+            yield Notice(
+                "no worker",
+                f"No worker that serves {thread.graph!r} is alive. Start one: pausepoint worker",
+            )
+
+
+def _breakpoints(thread: Thread, graph: Graph | None, served: ServedGraph | None) -> Sides:
+    """Those in force. Where the graph's own are unknown, those of the thread's last run."""
+    if graph:
+        return in_force(graph.runner.breakpoints, thread.settings, graph.runner.shape["nodes"])
+    if served:
+        compiled = served.interrupt_before, served.interrupt_after
+        return in_force(compiled, thread.settings, served.shape["nodes"])
+    return thread.settings.interrupt_before, thread.settings.interrupt_after

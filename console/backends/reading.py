@@ -1,0 +1,180 @@
+"""Views of a thread, from any `Reader`. Nothing here imports the user's code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Final, TypeVar
+
+from pausepoint.console.review.questions import Question
+from pausepoint.console.review.requests import Place
+from pausepoint.console.review.tracebacks import from_user_frame
+from pausepoint.console.review.views import State, Task, ThreadView, subgraph_gates
+from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.engine.checkpoint.records import (
+    CheckpointTuple,
+    HistoryEntry,
+    Write,
+    checkpoint_config,
+)
+from pausepoint.engine.checkpoint.saver import Reader
+from pausepoint.engine.checkpoint.tasks import PendingTask, waiting_gates
+from pausepoint.engine.checkpoint.threads import Shape, Thread
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR
+from pausepoint.engine.errors import UnknownCheckpointError
+from pausepoint.engine.proposals.calls import read_calls
+from pausepoint.engine.proposals.reading import read_proposal
+from pausepoint.storage.errors import no_thread
+
+T = TypeVar("T")
+
+_FIRST_PAGE: Final = 20
+_LARGEST_PAGE: Final = 2_000
+
+
+def read_thread(reader: Reader, thread_id: str) -> Thread:
+    if thread := reader.get_thread(thread_id):
+        return thread
+    raise no_thread(thread_id)
+
+
+def read_state(reader: Reader, thread: Thread, at: Place) -> State:
+    saved = _checkpoint(reader, thread, at)
+    return _state(at.ns, saved, reader.get_tasks(saved), thread.shape)
+
+
+def read_view(
+    reader: Reader, thread_id: str, shape_of: Callable[[Thread], Shape | None]
+) -> ThreadView:
+    """All that is stored about a thread as it stands. `shape_of` fills in a missing shape."""
+    thread = read_thread(reader, thread_id)
+    while True:
+        view = _view(reader, thread if thread.shape else thread._replace(shape=shape_of(thread)))
+        # These are several reads: a revision must never go out with another's questions.
+        if thread.status == "running":
+            return view
+        thread = read_thread(reader, thread_id)
+        if thread.revision == view.revision:
+            return view
+
+
+def read_writes(reader: Reader, thread_id: str, entry: HistoryEntry) -> list[Write]:
+    config = checkpoint_config(thread_id, entry.ns, entry.id)
+    if inspect_results := getattr(reader, "inspect_results", None):
+        return [write for _, _, writes in inspect_results(config) for write in writes]
+    if (saved := reader.inspect(config)) is None:
+        return []
+    held = saved.checkpoint["channel_values"]
+    written = [write for _, _, writes in saved.checkpoint.get("results", ()) for write in writes]
+    return written or [(key, held.get(key)) for key in entry.keys]
+
+
+def in_pages(read: Callable[[T | None, int], list[T]], first: int = _FIRST_PAGE) -> Iterator[T]:
+    """All items, from `read(last item so far, limit)`. Pages grow as more is asked for."""
+    last, size = None, first
+    while page := read(last, size):
+        yield from page
+        if len(page) < size:
+            return
+        last, size = page[-1], min(size * 4, _LARGEST_PAGE)
+
+
+def _view(reader: Reader, thread: Thread) -> ThreadView:
+    saved = _checkpoint(reader, thread, Place())
+    tasks = reader.get_tasks(saved)
+    gates = waiting_gates(thread.gate, tasks) if thread.gate else ()
+    held = []
+    for gate in subgraph_gates(thread, gates):
+        # A subgraph that was compiled with `checkpointer=False` has no checkpoint.
+        if inner := reader.inspect(checkpoint_config(thread.thread_id, gate.ns)):
+            held.append(_state(gate.ns, inner, reader.get_tasks(inner), thread.shape))
+    failure = thread.failure
+    failure = failure and failure._replace(traceback=from_user_frame(failure.traceback))
+    return ThreadView(
+        thread._replace(proposal=read_proposal(reader, thread), failure=failure),
+        _state("", saved, tasks, thread.shape),
+        questions=tuple(_questions(tasks)),
+        subgraphs=tuple(dict.fromkeys(_waiting_namespaces(tasks))),
+        gates=gates,
+        held=tuple(held),
+        output=_output(reader, thread),
+    )
+
+
+def _checkpoint(reader: Reader, thread: Thread, at: Place) -> CheckpointTuple:
+    wanted = at.checkpoint_id or (None if at.ns else thread.checkpoint_id)
+    if saved := reader.inspect(checkpoint_config(thread.thread_id, at.ns, wanted)):
+        return saved
+    raise UnknownCheckpointError(
+        f"Thread {thread.thread_id!r} has no checkpoint {wanted or at.ns!r}."
+    )
+
+
+def _state(ns: str, saved: CheckpointTuple, tasks: list[PendingTask], shape: Shape | None) -> State:
+    for node in node_path(ns):
+        shape = shape["subgraphs"].get(node) if shape else None
+    checkpoint, parent = saved.checkpoint, saved.parent_config
+    sends = dict(enumerate(send.arg for send in checkpoint.get("pending_sends", ())))
+    return State(
+        ns=ns,
+        id=saved.id,
+        parent_id=parent["configurable"]["checkpoint_id"] if parent else None,
+        step=saved.metadata.get("step", -1),
+        channel_values=checkpoint["channel_values"],
+        tasks=tuple(_task(ns, task, sends) for task in tasks),
+        shape=shape,
+        versions=checkpoint["channel_versions"],
+        seen=checkpoint["versions_seen"],
+    )
+
+
+def _task(ns: str, task: PendingTask, sends: dict[Any, Any]) -> Task:
+    progress = task.progress
+    return Task(
+        task.id,
+        task.node,
+        finished=progress.writes is not None,
+        held=any(gate.ns != ns for gate in progress.gates),
+        error=progress.error,
+        send=sends.get(task.key, MISSING),
+    )
+
+
+def _questions(tasks: list[PendingTask]) -> Iterator[Question]:
+    for task in tasks:
+        for stored in task.progress.questions.values():
+            if stored.answer is MISSING and task.progress.writes is not None:
+                continue
+            asked, previous = stored.interrupt, stored.previous
+            convention, calls = read_calls(asked.value, asked.response_schema)
+            yield Question(
+                asked.id,
+                asked.value,
+                asked.response_schema,
+                path=tuple(node_path(stored.ns)) or (task.node,),
+                edited=stored.edited,
+                answer=stored.answer,
+                convention=convention,
+                calls=calls,
+                previous=previous.value if previous else MISSING,
+                has_model=stored.answer_type is not None,
+            )
+
+
+def _waiting_namespaces(tasks: list[PendingTask]) -> Iterator[str]:
+    """Each namespace on the way to a question or a breakpoint, outermost first."""
+    for task in tasks:
+        if task.progress.writes is not None:
+            continue
+        asking = [question.ns.rpartition(NS_SEPARATOR)[0] for question in task.progress.open]
+        for ns in filter(None, (*(gate.ns for gate in task.progress.gates), *asking)):
+            levels = ns.split(NS_SEPARATOR)
+            yield from (NS_SEPARATOR.join(levels[: depth + 1]) for depth in range(len(levels)))
+
+
+def _output(reader: Reader, thread: Thread) -> dict[str, Any]:
+    """At a breakpoint after a node: what each node wrote."""
+    if thread.gate is None or thread.gate.reason != "after":
+        return {}
+    if (pause := reader.get_pause(thread.thread_id)) is None or pause.reason != "after":
+        return {}
+    return dict(pause.output) if len(pause.nodes) > 1 else {pause.nodes[0]: pause.output}

@@ -1,0 +1,139 @@
+"""An edit, a skip or an undo, worked out and checked before anything is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pausepoint.console.backends.declared import require_keys, typed_as
+from pausepoint.console.backends.edits import edited
+from pausepoint.console.backends.engines import Call, Runner, Update
+from pausepoint.console.backends.tool_calls import with_checked_calls
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.deciding import node_names
+from pausepoint.console.review.diff import diff_states
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.requests import Edit, Place, Skip, Undo
+from pausepoint.console.review.values import Path, to_json
+from pausepoint.console.review.views import Preview, State, ThreadView
+from pausepoint.engine.constants import END, MISSING, ROOT
+from pausepoint.engine.errors import suggest
+
+
+def plan_update(
+    backend: Backend, runner: Runner, call: Call, view: ThreadView, action: Edit | Skip | Undo
+) -> tuple[Update, Preview]:
+    state, pending, branch = _target(backend, view, action)
+    values, types = runner.values(call, state.ns, state.id), runner.types(state.ns)
+    if isinstance(action, Undo):
+        _, keys = _last_edit(backend, view)
+        replaced = _restored(runner.values(call, state.ns, state.parent_id or ""), keys)
+    else:
+        require_keys(view.thread_id, (path[0] for path, _ in action.values), types)
+        replaced = _replaced(values, action.values, types, runner.tools())
+    output, as_node = _skip(view, action, types)
+    update = Update(replaced, output, as_node, state.ns, state.id if branch else None)
+    if not replaced and as_node is None:
+        return update, Preview([], pending, pending)
+    outcome = runner.preview(call, update)
+    touched = [*replaced, *output]
+    changes = diff_states(_only(values, touched), _only(outcome.values, touched))
+    return update, Preview(changes, pending, outcome.next, as_node)
+
+
+def preview_without_graph(
+    backend: Backend, view: ThreadView, action: Edit | Skip | Undo
+) -> Preview:
+    """From the stored values alone. A skip's output is shown as it is, before any reducer."""
+    state, pending, _ = _target(backend, view, action)
+    values = to_json(state.values)
+    types = dict.fromkeys(state.shape["channels"] if state.shape else (), Any)
+    if isinstance(action, Undo):
+        earlier = backend.get_state(view.thread_id, Place(state.ns, state.parent_id))
+        replaced = _restored(to_json(earlier.values), _last_edit(backend, view)[1])
+    else:
+        require_keys(view.thread_id, (path[0] for path, _ in action.values), types)
+        replaced = _replaced(values, action.values, types, {})
+    output, as_node = _skip(view, action, types)
+    known = node_names(state.shape) if state.shape else None
+    if known and as_node not in (None, END, *known):
+        raise RequestError(f"The graph has no node {as_node!r}. {suggest(as_node, known)}")
+    changes = diff_states(_only(values, [*replaced]), replaced | output)
+    return Preview(changes, pending, pending, as_node, exact=False)
+
+
+def _target(
+    backend: Backend, view: ThreadView, action: Edit | Skip | Undo
+) -> tuple[State, tuple[str, ...], bool]:
+    """The state to change, what is pending there, and whether changing it starts a branch."""
+    at = Place(_last_edit(backend, view)[0]) if isinstance(action, Undo) else action.at
+    head = backend.get_state(view.thread_id, Place(at.ns)) if at.ns else view.head
+    if at.checkpoint_id in (None, head.id):
+        return head, head.next, False
+    state = backend.get_state(view.thread_id, at)
+    return state, tuple(task.node for task in state.tasks), True
+
+
+def _last_edit(backend: Backend, view: ThreadView) -> tuple[str, list[str]]:
+    """The namespace and the keys of the edit that made the present state."""
+    for entry in backend.decisions(view.thread_id):
+        if entry.action == "edit":
+            ns = entry.details.get("ns", "")
+            head = next(backend.history(view.thread_id, ns=ns), None)
+            if head and head.source == "update" and head.parent_id and head.keys:
+                return ns, list(head.keys)
+        if entry.action in ("edit", "skip", "reject"):
+            break
+    raise RequestError(
+        f"The last change to thread {view.thread_id!r} was not an edit, so there is nothing to "
+        "undo. Nothing was changed."
+    )
+
+
+def _restored(earlier: Mapping[str, Any], keys: list[str]) -> dict[str, Any]:
+    for key in keys:
+        if key not in earlier:
+            raise RequestError(
+                f"{key!r} had no value before the edit, and a key cannot be emptied again. Nothing "
+                "was changed. Give it another value, or branch from the checkpoint before."
+            )
+    return _only(earlier, keys)
+
+
+def _replaced(
+    values: Mapping[str, Any],
+    typed: Sequence[tuple[Path, Any]],
+    types: Mapping[str, Any],
+    tools: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The new value of each key that the typed parts change."""
+    new = dict(values)
+    for path, part in typed:
+        new[path[0]] = edited(new.get(path[0], MISSING), path, part, types.get(path[0], Any))
+    return {
+        key: with_checked_calls(values.get(key), part, tools)
+        for key, part in new.items()
+        if part is not values.get(key, MISSING)
+    }
+
+
+def _skip(
+    view: ThreadView, action: Edit | Skip | Undo, types: Mapping[str, Any]
+) -> tuple[dict[str, Any], str | None]:
+    """A skip's output in the declared types, and its node."""
+    if not isinstance(action, Skip):
+        return {}, None
+    output = action.output
+    if output is None:
+        output = {}
+    elif ROOT in types:
+        output = {ROOT: output}
+    elif not isinstance(output, dict):
+        raise RequestError("A node's output must be a JSON object with keys of the state.")
+    require_keys(view.thread_id, output, types)
+    typed = {key: typed_as(part, types.get(key, Any)) for key, part in output.items()}
+    return typed, END if action.node == "END" else action.node
+
+
+def _only(values: Mapping[str, Any], keys: list[str]) -> dict[str, Any]:
+    return {key: values[key] for key in keys if key in values}
