@@ -131,6 +131,8 @@ class Thread(NamedTuple):
     queued: QueuedRequest | None = None
     refusal: str | None = None
     """Why the last decision was not carried out, so that the thread waits again."""
+    reworded: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+    """Of a LangGraph thread, which cannot store it: by id, how an open question has changed."""
 
     @property
     def revision(self) -> str:
