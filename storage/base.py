@@ -21,7 +21,6 @@ from pausepoint.engine.checkpoint.records import (
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.session import Session
 from pausepoint.engine.checkpoint.threads import (
-    INBOX_ORDER,
     Decision,
     Pruned,
     Status,
@@ -36,7 +35,7 @@ from pausepoint.storage.basic.session import BasicSession, PreviewSession
 from pausepoint.storage.codec import Serde
 from pausepoint.storage.errors import busy
 from pausepoint.storage.lineage import address, entry_of
-from pausepoint.storage.threads import inbox_row, matches
+from pausepoint.storage.threads import inbox_row
 
 T = TypeVar("T")
 
@@ -204,10 +203,15 @@ class BaseCheckpointSaver(Saver):
     def list_threads(
         self, query: ThreadQuery | None = None, *, limit: int | None = None, offset: int = 0
     ) -> builtins.list[ThreadRow]:
-        threads = map(self.get_thread, {address(saved.config)[0] for saved in self.list(None)})
-        rows = [inbox_row(thread) for thread in threads if thread]
-        rows.sort(key=lambda row: (INBOX_ORDER.index(row.status), -row.updated_at, row.thread_id))
-        return [row for row in rows if not query or matches(row, query)][offset:][:limit]
+        from pausepoint.engine.proposals import filters
+
+        query = query or ThreadQuery()
+        thread_ids = sorted({address(saved.config)[0] for saved in self.list(None)})
+        threads = filter(None, map(self.get_thread, thread_ids))
+        listed = [(inbox_row(thread), thread.proposal) for thread in threads]
+        found = [each for each in listed if filters.matches(query, *each)]
+        found.sort(key=lambda each: filters.sort_key(query, *each))
+        return [row for row, _ in found[offset:][:limit]]
 
     def count_threads(self, query: ThreadQuery | None = None) -> dict[Status, int]:
         return dict(Counter(row.status for row in self.list_threads(query)))

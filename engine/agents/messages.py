@@ -1,7 +1,9 @@
 """A conversation as a key of the state."""
 
 from functools import partial
-from typing import Annotated, Any, Final, Literal
+from itertools import count
+from operator import attrgetter
+from typing import Annotated, Any, Final, Literal, cast
 from uuid import uuid4
 
 from langchain_core.messages import (
@@ -20,20 +22,23 @@ REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 _WORTH_REMEMBERING: Final = 16
 _REMEMBERED: Final = 32
 
+_id_of: Final = attrgetter("id")
+
 
 class _Conversation:
     """A private copy of a list of messages, and the place of each id in it."""
 
     def __init__(self, items: list[Any]) -> None:
-        self.messages: list[BaseMessage] = []
-        self.places: dict[str | None, int] = {}
-        self.objects: set[int] = set()
-        self.last_id: str | None = None
-        for item in items:
-            message = _as_message(item)
-            if message.id is None:
-                message = message.model_copy(update={"id": str(uuid4())})
-            self.append(message)
+        # Each run reads its whole thread here, so these passes are written to run in C.
+        are_messages = all(map(_is_message_class, set(map(type, items))))
+        self.messages: list[BaseMessage] = [*(items if are_messages else map(_as_message, items))]
+        ids = list(map(_id_of, self.messages))
+        if None in ids:
+            self.messages = [_with_id(message) for message in self.messages]
+            ids = list(map(_id_of, self.messages))
+        self.places: dict[str | None, int] = dict(zip(ids, count()))
+        self.objects = set(map(id, self.messages))
+        self.last_id: str | None = ids[-1] if ids else None
 
     def append(self, message: BaseMessage) -> None:
         self.last_id = message.id
@@ -147,13 +152,19 @@ def _recall(items: list[Any], written: list[BaseMessage]) -> _Conversation:
     return fresh
 
 
-def _as_message(item: Any) -> BaseMessage:
+def _is_message_class(cls: type) -> bool:
     # isinstance() on a pydantic class goes through ABCMeta, at ten times the cost.
-    bases = type(item).__mro__
-    if BaseMessage not in bases:
-        return convert_to_messages([item])[0]
-    message: BaseMessage = message_chunk_to_message(item) if BaseMessageChunk in bases else item
-    return message
+    return BaseMessage in cls.__mro__ and BaseMessageChunk not in cls.__mro__
+
+
+def _as_message(item: Any) -> BaseMessage:
+    if _is_message_class(type(item)):
+        return cast(BaseMessage, item)
+    return message_chunk_to_message(convert_to_messages([item])[0])
+
+
+def _with_id(message: BaseMessage) -> BaseMessage:
+    return message.model_copy(update={"id": str(uuid4())}) if message.id is None else message
 
 
 def _formatted(messages: list[BaseMessage], format: str | None) -> list[BaseMessage]:

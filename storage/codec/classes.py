@@ -1,4 +1,4 @@
-"""How a class is named in stored data, and found again among the modules already imported.
+"""What a class's instances hold, and how it is named in stored data and found again.
 
 A name is `module:qualname`. A script's module is `__main__/<its name if imported>`. A class that
 its qualname does not lead to, such as one defined in a function, has `#<number>` at the end.
@@ -7,17 +7,67 @@ its qualname does not lead to, such as one defined in a function, has `#<number>
 import os
 import sys
 from _thread import allocate_lock
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from itertools import count
-from types import ModuleType
+from types import MemberDescriptorType, ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
 
 _MAIN = "__main__"
+_IMMUTABLE_TYPE = 1 << 8
+"""CPython's flag for a class that is defined in C."""
 
 _scripts: dict[str, ModuleType] = {}
 _numbered: WeakValueDictionary[str, type] = WeakValueDictionary()
 _lookalikes: WeakValueDictionary[str, type] = WeakValueDictionary()
 _numbering = allocate_lock()
+
+
+def has_own_storage(cls: type) -> bool:
+    """Whether this very class makes its instances in compiled code."""
+    constructor = vars(cls).get("__new__")
+    return constructor is not None and not isinstance(constructor, staticmethod)
+
+
+def is_in_python(cls: type) -> bool:
+    return not (cls.__flags__ & _IMMUTABLE_TYPE or has_own_storage(cls))
+
+
+def caches_of(cls: type) -> set[str]:
+    """Names in an instance's `__dict__` that are no part of its value."""
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    return {"__orig_class__", *(name for name, each in members if type(each) is cached_property)}
+
+
+def without(fields: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    if names.isdisjoint(fields):
+        return fields
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def attribute_reader(cls: type, ignoring: type = object) -> Callable[[Any], dict[str, Any]]:
+    """What gives an instance's slots and `__dict__`, but not the slots of a base to be ignored."""
+    caches, has_dict = caches_of(cls), bool(cls.__dictoffset__)
+    slots = {
+        name: member
+        for base in reversed(cls.__mro__)
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType and base not in ignoring.__mro__
+    }
+
+    def read(value: Any) -> dict[str, Any]:
+        fields = without(value.__dict__, caches) if has_dict else {}
+        if not slots:
+            return fields
+        in_slots = {}
+        for name, member in slots.items():
+            with suppress(AttributeError):
+                in_slots[name] = member.__get__(value)
+        return in_slots | fields
+
+    return read
 
 
 def register_script(module: ModuleType) -> None:

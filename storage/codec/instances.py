@@ -8,7 +8,6 @@ import dataclasses
 import sys
 from collections.abc import Callable
 from enum import Enum, Flag
-from functools import cached_property
 from types import MemberDescriptorType
 from typing import Any, Final, TypeAlias
 
@@ -23,6 +22,8 @@ MODEL: Final = 101
 ENUM: Final = 102
 NAMED_TUPLE: Final = 103
 REGISTERED: Final = 104
+FOREIGN: Final = 107
+"""An instance that another library stored, and that was read without its class."""
 
 registered: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
 
@@ -38,50 +39,24 @@ def dumper(cls: type) -> tuple[int, Dump] | None:
 
 
 def load(code: int, cls: type | None, parts: list[Any]) -> Any:
+    if code == FOREIGN:
+        return _build_foreign(cls, *parts)
     fits, _, build = _FAMILIES[code]
     if cls is None or not fits(cls):
         raise Unavailable
     return build(cls, *parts)
 
 
-def _caches(cls: type) -> set[str]:
-    """Names in an instance's `__dict__` that are no part of its value."""
-    members = (item for base in cls.__mro__ for item in vars(base).items())
-    return {name for name, member in members if type(member) is cached_property} | {
-        "__orig_class__"
-    }
-
-
-def _without(fields: dict[str, Any], names: set[str]) -> dict[str, Any]:
-    if names.isdisjoint(fields):
-        return fields
-    return {name: value for name, value in fields.items() if name not in names}
-
-
 def _dump_dataclass(cls: type, name: str) -> Dump:
-    caches = _caches(cls)
-    slots = [
-        slot
-        for base in reversed(cls.__mro__)
-        for slot, member in vars(base).items()
-        if type(member) is MemberDescriptorType
-    ]
-    built_on = [base.__name__ for base in cls.__mro__[:-1] if _holds_its_own_data(base)]
+    attributes_of = classes.attribute_reader(cls)
+    built_on = [base.__name__ for base in cls.__mro__[:-1] if classes.has_own_storage(base)]
 
     def dump(value: Any) -> list[Any]:
         if built_on:
             raise Refusal(value, f"it is also a {built_on[0]}, whose contents are not fields")
-        fields = _without(getattr(value, "__dict__", {}), caches)
-        if slots:
-            fields = {slot: getattr(value, slot) for slot in slots if hasattr(value, slot)} | fields
-        return [name, fields]
+        return [name, attributes_of(value)]
 
     return dump
-
-
-def _holds_its_own_data(base: type) -> bool:
-    constructor = vars(base).get("__new__")
-    return constructor is not None and not isinstance(constructor, staticmethod)
 
 
 def _build_dataclass(cls: Any, fields: dict[str, Any]) -> Any:
@@ -110,7 +85,7 @@ def _is_model(cls: type) -> bool:
 
 
 def _dump_model(cls: Any, name: str) -> Dump:
-    caches = _caches(cls)
+    caches = classes.caches_of(cls)
     declared = set(cls.__pydantic_fields__)
     generic = cls.__pydantic_generic_metadata__
     arguments = None
@@ -120,7 +95,7 @@ def _dump_model(cls: Any, name: str) -> Dump:
         arguments = [classes.name_of(each) for each in generic["args"]]
 
     def dump(value: Any) -> list[Any]:
-        fields = _without(value.__dict__, caches)
+        fields = classes.without(value.__dict__, caches)
         extra = value.__pydantic_extra__
         if not fields.keys() >= declared:
             raise Refusal(value, f"it lacks the field {min(declared - fields.keys())!r}")
@@ -161,16 +136,9 @@ def build_model(
             if name in declared or (name.startswith("_") and name not in (extra or ()))
         }
         given &= own.keys() | (extra or {}).keys()
-        for name, field in declared.items():
-            if name not in own:
-                if field.is_required():
-                    raise Unavailable
-                own[name] = field.get_default(call_default_factory=True, validated_data=own)
-    for name, attribute in cls.__private_attributes__.items():
-        if name not in exactly(dict, private or {}):
-            default = (attribute.default_factory or attribute.get_default)()
-            if default is not sys.modules["pydantic_core"].PydanticUndefined:
-                private = {**(private or {}), name: default}
+        _add_new_fields(declared, own)
+    if cls.__private_attributes__:
+        private = _with_new_private(cls.__private_attributes__, private)
     value = object.__new__(cls)
     _set(value, "__dict__", own)
     _set(value, "__pydantic_fields_set__", given)
@@ -179,6 +147,25 @@ def build_model(
     if not cls.__pydantic_root_model__ or private is not None:
         _set(value, "__pydantic_private__", private)
     return value
+
+
+def _add_new_fields(declared: dict[str, Any], fields: dict[str, Any]) -> None:
+    for name, field in declared.items():
+        if name not in fields:
+            if field.is_required():
+                raise Unavailable
+            fields[name] = field.get_default(call_default_factory=True, validated_data=fields)
+
+
+def _with_new_private(
+    declared: dict[str, Any], private: dict[str, Any] | None
+) -> dict[str, Any] | None:
+    for name, attribute in declared.items():
+        if name not in exactly(dict, private or {}):
+            default = (attribute.default_factory or attribute.get_default)()
+            if default is not sys.modules["pydantic_core"].PydanticUndefined:
+                private = {**(private or {}), name: default}
+    return private
 
 
 def _dump_enum(cls: type, name: str) -> Dump:
@@ -212,6 +199,19 @@ def _build_named_tuple(cls: Any, fields: dict[str, Any]) -> Any:
     return tuple.__new__(cls, [known[name] for name in cls._fields])
 
 
+def _build_foreign(cls: Any, fields: dict[str, Any]) -> Any:
+    """Of models only messages: LangGraph flattens those within another, and validates to load."""
+    if issubclass(cls, Enum):
+        return next(member for member in cls if member.value == fields["value"])
+    if dataclasses.is_dataclass(cls):
+        return _build_dataclass(cls, fields)
+    if _is_model(cls) and cls.__module__.startswith("langchain_core.messages."):
+        return build_model(cls, fields, [], [*fields], None, None)
+    if hasattr(cls, "_field_defaults"):
+        return _build_named_tuple(cls, fields)
+    raise Unavailable
+
+
 def _dump_registered(cls: type, name: str) -> Dump:
     return lambda value: [name, {"value": registered[cls][0](value)}]
 
@@ -233,4 +233,4 @@ _FAMILIES: Final[
         _build_named_tuple,
     ),
 }
-CODES: Final = frozenset(_FAMILIES)
+CODES: Final = frozenset({*_FAMILIES, FOREIGN})

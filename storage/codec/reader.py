@@ -1,6 +1,7 @@
 """Bytes to a value. The bytes are not trusted: they choose among known kinds, and nothing more."""
 
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any, Final
@@ -9,8 +10,8 @@ from ormsgpack import packb, unpackb
 
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.errors import DamagedDataError
-from pausepoint.storage.codec import classes, instances, messages, standard
-from pausepoint.storage.codec.kinds import Origin, Unavailable
+from pausepoint.storage.codec import classes, instances, messages, standard, subclasses
+from pausepoint.storage.codec.kinds import Origin, Unavailable, exactly
 from pausepoint.storage.codec.limits import MAX_DEPTH, is_plain
 
 # ormsgpack ignores bytes after the first value. Read as a pair with this mark, they show.
@@ -72,6 +73,10 @@ class _Reader:
                 return self._message(payload, *parts)
             if code in instances.CODES:
                 return self._instance(code, payload, parts, whole=len(self.missing) == missing)
+            if code == subclasses.SUBCLASS:
+                return self._subclass(*parts)
+            if code == subclasses.EXCEPTION:
+                return self._exception(payload, *parts)
             return self._standard(code, payload, parts)
         except BaseException as error:
             # ormsgpack replaces whatever a hook raises, even KeyboardInterrupt.
@@ -105,15 +110,30 @@ class _Reader:
             raise ValueError("an instance without a class or fields")
         # A user's `from_data` cannot be expected to cope with a StoredObject.
         if self.build and (whole or code != instances.REGISTERED):
-            if name not in self.found:
-                if name.startswith(messages.MODULE + "."):
-                    messages.import_classes()
-                self.found[name] = classes.find(name)
+            if name.startswith(messages.MODULE + "."):
+                messages.import_classes()
             try:
-                return instances.load(code, self.found[name], parts[1:])
+                return instances.load(code, self._find(name), parts[1:])
             except Exception:
                 pass  # The class is gone or no longer fits. Its fields can still be read.
-        return self._stored(*classes.split(name), fields, code, payload)
+        wraps = code in (instances.ENUM, instances.REGISTERED) and "value" in fields
+        return self._stored(*classes.split(name), fields, code, payload, wraps)
+
+    def _find(self, name: str) -> type | None:
+        if exactly(str, name) not in self.found:
+            self.found[name] = classes.find(name)
+        return self.found[name]
+
+    def _subclass(self, name: str, contents: Any) -> Any:
+        return subclasses.load_subclass(self._find(name) if self.build else None, contents)
+
+    def _exception(self, payload: bytes, name: str, fields: dict[str, Any], base: str) -> Any:
+        if self.build:
+            cls = self._find(name)
+            with suppress(Exception):  # The class no longer fits. Its fields can still be read.
+                return subclasses.load_exception(cls, fields, base)
+        fields = exactly(dict, fields)
+        return self._stored(*classes.split(name), fields, subclasses.EXCEPTION, payload)
 
     def _standard(self, code: int, payload: bytes, parts: list[Any]) -> Any:
         kind = standard.BY_CODE[code]
@@ -123,13 +143,20 @@ class _Reader:
             except (Unavailable, ImportError, NotImplementedError):
                 pass  # No numpy here, no such time zone, or a path of another system.
         fields = kind.show(*parts) if kind.show else {"value": parts}
-        return self._stored(kind.module, kind.name, fields, code, payload)
+        wraps = fields.keys() == {"value"}
+        return self._stored(kind.module, kind.name, fields, code, payload, wraps)
 
     def _stored(
-        self, module: str, name: str, fields: dict[str, Any], code: int, payload: bytes
+        self,
+        module: str,
+        name: str,
+        fields: dict[str, Any],
+        code: int,
+        payload: bytes,
+        wraps: bool = False,
     ) -> StoredObject:
         self.missing.append(f"{module}.{name}")
-        return StoredObject(module, name, fields, Origin(code, payload, fields))
+        return StoredObject(module, name, fields, Origin(code, payload, fields), wraps)
 
 
 @cache

@@ -10,12 +10,10 @@ from itertools import chain
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import StoredObject
+from pausepoint.engine.checkpoint.secrets import MASK as MASK
 from pausepoint.engine.constants import MISSING
-from pausepoint.storage.codec import arrays
+from pausepoint.storage.codec import arrays, frames
 from pausepoint.storage.codec.kinds import Attribute, Kind, Refusal, Unavailable, exactly, in_fields
-
-MASK: Final = "**********"
-"""What is shown in place of a secret."""
 
 _FACTORIES: Final[dict[str | None, Any]] = {
     None: None,
@@ -195,6 +193,7 @@ _KINDS: Final = (
     Kind(75, "pydantic_core", "TzInfo", lambda zone: [zone.utcoffset(None).total_seconds()]),
     arrays.ARRAY,
     arrays.SCALAR,
+    *frames.KINDS,
 )  # fmt: skip
 
 BY_CODE: Final = {kind.code: kind for kind in _KINDS}
@@ -208,4 +207,4 @@ def kind_of(cls: type) -> Kind | None:
         return kind
     if cls.__module__ == "numpy" and issubclass(cls, sys.modules["numpy"].generic):
         return arrays.SCALAR
-    return None
+    return frames.kind_of(cls)

@@ -10,7 +10,7 @@ from ormsgpack import Ext, packb
 
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.errors import UnstorableValueError
-from pausepoint.storage.codec import instances, messages, standard
+from pausepoint.storage.codec import classes, instances, messages, standard, subclasses
 from pausepoint.storage.codec.kinds import Attribute, Origin, Refusal, in_fields
 from pausepoint.storage.codec.limits import MAX_BYTES, MAX_DEPTH, PLAIN, SCALARS, is_plain
 
@@ -173,6 +173,8 @@ def _write_for(cls: type) -> Write:
             return _parts_writer(kind.code, kind.dump, kind.locate, 0)
         if (number := messages.number_of(cls)) is not None:
             return _message_writer(cls, number)
+        if issubclass(cls, BaseException):
+            return _exception_writer(cls)
     return _instance_writer(cls)
 
 
@@ -203,7 +205,29 @@ def _instance_writer(cls: type) -> Write:
     if found := instances.dumper(cls):
         # The dict of fields is how the instance is stored, not a level of the user's value.
         return _parts_writer(*found, in_fields, free_levels=1)
+    if dump := subclasses.subclass_dumper(cls):
+        return _parts_writer(subclasses.SUBCLASS, dump, lambda _, path: path[1:], free_levels=1)
     return _refuse
+
+
+def _exception_writer(cls: type) -> Write:
+    name, base = packb(classes.name_of(cls)), packb(subclasses.builtin_base(cls).__name__)
+
+    def write(writer: _Writer, error: BaseException, room: int) -> bytes:
+        fields = []
+        for field, value in subclasses.exception_fields(error).items():
+            opened = writer.open.copy()
+            try:
+                fields.append(packb(field) + writer.write(value, room - 1))
+            except Refusal as refusal:
+                if field == "args":
+                    refusal.path.insert(0, Attribute(field))
+                    raise
+                # Libraries hang connections and responses on their errors. Those are left out.
+                writer.open = opened
+        return packb(Ext(subclasses.EXCEPTION, _joined(0x90, [name, _joined(0x80, fields), base])))
+
+    return write
 
 
 def _message_writer(cls: type, number: int) -> Write:
@@ -235,6 +259,9 @@ def _set_writer(code: int) -> Write:
 
 def _write_stored(writer: _Writer, value: StoredObject, room: int) -> bytes:
     origin = value.origin
+    if origin is None:
+        parts = [f"{value.module}:{value.name}", value.fields]
+        return packb(Ext(instances.FOREIGN, writer.array(parts, room + 1)))
     if type(origin) is not Origin or origin.fields is not value.fields:
         raise Refusal(
             value, f"{value.module}.{value.name} can be changed only with its class loaded"

@@ -10,13 +10,19 @@ from hypothesis import strategies as st
 
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.errors import DamagedDataError
-from pausepoint.storage.codec import decode, encode, instances, messages, standard
+from pausepoint.storage.codec import decode, encode, instances, messages, standard, subclasses
 from tests.scale import scale
 from tests.storage.codec.samples import SAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-CODES = [*standard.BY_CODE, *instances.CODES, messages.MESSAGE]
+CODES = [
+    *standard.BY_CODE,
+    *instances.CODES,
+    messages.MESSAGE,
+    subclasses.SUBCLASS,
+    subclasses.EXCEPTION,
+]
 
 
 def extension(code, *parts):

@@ -2,8 +2,11 @@ import collections
 import dataclasses
 import datetime
 import threading
+import time
 
 import numpy as np
+import pandas as pd
+import pydantic
 import pytest
 from langchain_core.messages import AIMessage
 
@@ -20,6 +23,11 @@ class Zone(datetime.tzinfo):
 @dataclasses.dataclass
 class Bag(dict):
     owner: str
+
+
+class Tagged(str):
+    def __init__(self, text):
+        self.tag = 1
 
 
 def refusal(value):
@@ -51,7 +59,13 @@ def test_a_refusal_names_the_type_and_the_path(value, where):
     ("value", "named"),
     [
         (collections.defaultdict(lambda: 1), "default_factory"),
-        (type("Rows", (list,), {})(), "Rows"),
+        (Tagged("a"), "the attribute 'tag' besides its str"),
+        (time.gmtime(0), "struct_time"),
+        (type("Queue", (collections.deque,), {})(), "Queue"),
+        (ValueError("bad", LOCK), "lock at .args[1]"),
+        (pydantic.ValidationError.from_exception_data("Pet", []), "store str(error)"),
+        (pd.Series([LOCK]), "_thread.lock"),
+        (pd.Series([1, 0], dtype="Sparse[int]"), "astype"),
         (Bag("jo"), "also a dict"),
         (datetime.datetime(2027, 1, 1, tzinfo=Zone()), "Zone at .tzinfo"),
         (np.array([LOCK]), "Python objects"),

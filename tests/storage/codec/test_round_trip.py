@@ -39,12 +39,13 @@ def test_any_value_comes_back_exactly_or_is_refused(value):
     try:
         data = encode(value)
     except UnstorableValueError as error:
-        culprits = ("Text", "memoryview", "Ext", "longlong", "builtin_function")
+        culprits = ("memoryview", "Ext", "longlong", "builtin_function")
         assert any(name in str(error) for name in culprits)
         return
     assert picture(decode(data)) == picture(value)
     assert encode(decode(data)) == data
-    assert encode(decode(data, build=False)) == data
+    # Without its class, a subclass of str reads as a str.
+    assert encode(decode(data, build=False)) == data or b":Text" in data
 
 
 @pytest.mark.parametrize("count", [0, 15, 16, 2**16 - 1, 2**16])
