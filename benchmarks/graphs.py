@@ -9,7 +9,6 @@ from typing import Annotated, Any, TypedDict
 from benchmarks.peers import Delta, Peer
 
 START, END = "__start__", "__end__"
-MESSAGE_BYTES = 500
 
 
 class Count(TypedDict):
@@ -74,6 +73,16 @@ def writing_loop(lib: Peer, steps: int) -> Any:
     return _cycle(lib, Count, step, lambda state: state["count"] < steps)
 
 
+def noting_loop(lib: Peer, steps: int) -> Any:
+    """Each step also replaces a text that is too long to stay in its checkpoint's row."""
+
+    def step(state: Any) -> Any:
+        return {"count": state["count"] + 1, "note": random.randbytes(150).hex()}
+
+    schema = TypedDict("Noting", {"count": int, "note": str})
+    return _cycle(lib, schema, step, lambda state: state["count"] < steps)
+
+
 def command_ring(lib: Peer, steps: int) -> Any:
     """Ten nodes that pass control on with Commands."""
     command, builder = lib.Command, lib.StateGraph(Count)
@@ -120,9 +129,9 @@ def looping_subgraph(lib: Peer) -> Any:
     return _cycle(lib, schema, step, lambda state: state["count"] < 10).compile()
 
 
-def conversation(lib: Peer, length: int, with_messages: bool) -> Any:
+def conversation(lib: Peer, length: int, with_messages: bool, size: int = 500) -> Any:
     # Random text, so that no store gains from repetition.
-    texts = [random.Random(n).randbytes(MESSAGE_BYTES // 2).hex() for n in range(length)]
+    texts = [random.Random(n).randbytes(size // 2).hex() for n in range(length)]
     make: Any = str
     reducer: Any = operator.add
     if with_messages:

@@ -8,8 +8,9 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 from uuid import uuid4
@@ -36,6 +37,10 @@ class Workload:
     unit: str
     targets: dict[str, float]
     """By peer, how many times as fast Pausepoint should be."""
+    rounds: int = 3
+    limit: str | None = None
+    """The peer that does only the work which no library can avoid."""
+    shows_disk: bool = False
 
 
 def new_thread() -> dict[str, Any]:
@@ -125,6 +130,41 @@ def chat_turns(lib: Any, turns: int, watch: Watch) -> Any:
             for turn in range(turns):
                 result = graph.invoke({"messages": [("user", f"{turn:0500}")]}, thread)
     return [message.content for message in result["messages"]]
+
+
+def agent_turns(lib: Any, turns: int, watch: Watch, with_approval: bool = False) -> Any:
+    from benchmarks.agents import converse  # The other workloads run without langchain in memory.
+
+    return converse(lib, watch, turns, 1, with_approval)
+
+
+def agent_calls(lib: Any, calls: int, watch: Watch) -> Any:
+    from benchmarks.agents import converse
+
+    return converse(lib, watch, 1, calls, with_approval=False)
+
+
+def on_long_thread(act: Callable[[Any, Any, Path], Any]) -> Callable[[Any, int, Watch], Any]:
+    """Time something that handles all of a finished thread's history."""
+
+    def run(lib: Any, steps: int, watch: Watch) -> Any:
+        thread = {"configurable": {"thread_id": "long"}, "recursion_limit": 10**6}
+        with lib.saver("sqlite") as saver:
+            graph = graphs.noting_loop(lib, steps).compile(saver)
+            graph.invoke({"count": 0}, thread)
+            middle = saver.list_history("long", limit=2)[1].id
+            named = {"configurable": {"thread_id": "long", "checkpoint_id": middle}}
+            with watch():
+                act(graph, named, lib.folder)
+
+    return run
+
+
+def export_and_import(graph: Any, config: Any, folder: Path) -> None:
+    from pausepoint.storage.transfer import export_thread, import_thread
+
+    export_thread(graph.checkpointer, "long", folder / "long.thread")
+    import_thread(graph.checkpointer, folder / "long.thread", thread_id="imported")
 
 
 def after_conversation(
@@ -268,7 +308,23 @@ def _subgraphs(lib: Any, tasks: int) -> Any:
     return graphs.fan_out(lib, tasks, graphs.looping_subgraph(lib))
 
 
-WORKLOADS = {
+def _agent(run: Any, size: int, unit: str, target: float) -> Workload:
+    return Workload(run, size, unit, {"create_agent": target}, limit="bare calls")
+
+
+def _chat(build: Any, length: int, size: int, **targets: float) -> Workload:
+    run = whole_run(partial(build, size=size), NO_MESSAGES, "sqlite")
+    return Workload(run, length, "message", targets, shows_disk=True)
+
+
+AGENTS = {
+    "agent, one invoke a turn": _agent(agent_turns, 50, "turn", 5),
+    "agent, a long chat": _agent(agent_turns, 200, "turn", 8),
+    "agent, an approval a turn": _agent(partial(agent_turns, with_approval=True), 50, "turn", 4),
+    "agent, one invoke": _agent(agent_calls, 50, "tool call", 4),
+}
+
+ENGINE = {
     "loop": _steps(whole_run(graphs.loop, ZERO), 25, Burr=2),
     "loop, async": _steps(whole_run(_async_loop, ZERO, is_async=True), 25),
     "loop, 300 idle nodes": _steps(whole_run(partial(graphs.loop, idle=300), ZERO), 25),
@@ -290,18 +346,20 @@ WORKLOADS = {
     "Sends into looping subgraphs": Workload(
         whole_run(_subgraphs, NO_RESULTS), 100, "subgraph", {"LangGraph": 10}
     ),
-    "conversation, SQLite": _thousand(
-        whole_run(_texts, NO_MESSAGES, "sqlite"), "message", 12, DeltaChannel=5
-    ),
-    "conversation, SQLite, add_messages": _thousand(
-        whole_run(_messages, NO_MESSAGES, "sqlite"), "message", 15
-    ),
+    "conversation, SQLite": _chat(_texts, 1000, 500, LangGraph=12, DeltaChannel=5),
+    "conversation, SQLite, add_messages": _chat(_messages, 1000, 500, LangGraph=15),
+    "shorter conversation, SQLite": _chat(_texts, 700, 420, LangGraph=12),
+    "shorter conversation, SQLite, add_messages": _chat(_messages, 700, 420, LangGraph=15),
     "review cycle, SQLite": Workload(review_cycles, 100, "cycle", {"LangGraph": 3}),
     "history rows": _thousand(after_conversation(history_rows), "checkpoint", 20),
-    "first 50 paused threads": Workload(inbox, 100_000, "", {"LangGraph": 1000}),
+    "first 50 paused threads": Workload(inbox, 100_000, "", {"LangGraph": 1000}, rounds=1),
     "import": Workload(importing, 1, "", {"LangGraph": 10}),
     "loop, PostgreSQL": _thousand(whole_run(graphs.loop, ZERO, "postgres"), "step", 2),
     "conversation, PostgreSQL": _thousand(whole_run(_texts, NO_MESSAGES, "postgres"), "message", 5),
+}
+
+# These need only be no slower than LangGraph, and one round shows that.
+FEATURES = {
     "loop, pydantic state": _steps(whole_run(partial(graphs.typed_loop, kind="pydantic"), ZERO)),
     "loop, dataclass state": _steps(whole_run(partial(graphs.typed_loop, kind="dataclass"), ZERO)),
     "ring of Commands": _steps(whole_run(graphs.command_ring, ZERO)),
@@ -332,3 +390,20 @@ WORKLOADS = {
     "get_state, long thread, add_messages": _thousand(after_conversation(head, True), ""),
     "get_state_history": _thousand(after_conversation(snapshots), "checkpoint"),
 }
+
+GROWTH = {
+    name: Workload(on_long_thread(act), 10_000, "step", {}, rounds=1)
+    for name, act in {
+        "fork": lambda graph, config, _: graph.fork(config, "fork"),
+        "trim": lambda graph, *_: graph.checkpointer.prune(keep_last=10),
+        "export and import": export_and_import,
+    }.items()
+}
+
+PARTS = {
+    "agents": AGENTS,
+    "engine": ENGINE,
+    "features": {name: replace(each, rounds=1) for name, each in FEATURES.items()},
+    "growth": GROWTH,
+}
+WORKLOADS = {name: each for part in PARTS.values() for name, each in part.items()}
