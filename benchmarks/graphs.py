@@ -15,6 +15,10 @@ class Count(TypedDict):
     count: int
 
 
+class Noted(Count):
+    note: str
+
+
 class Sum(TypedDict):
     count: Annotated[int, operator.add]
 
@@ -79,8 +83,7 @@ def noting_loop(lib: Peer, steps: int) -> Any:
     def step(state: Any) -> Any:
         return {"count": state["count"] + 1, "note": random.randbytes(150).hex()}
 
-    schema = TypedDict("Noting", {"count": int, "note": str})
-    return _cycle(lib, schema, step, lambda state: state["count"] < steps)
+    return _cycle(lib, Noted, step, lambda state: state["count"] < steps)
 
 
 def command_ring(lib: Peer, steps: int) -> Any:
