@@ -18,6 +18,8 @@ _MASKED: Final = {
     **{f"{sign}Int{n}": f"{sign}Int{n}Dtype" for sign in ("", "U") for n in (8, 16, 32, 64)},
 }
 _UNITS: Final = {unit: f"datetime64[{unit}]" for unit in ("s", "ms", "us", "ns")}
+_SPANS: Final = {unit: f"timedelta64[{unit}]" for unit in _UNITS}
+_NO_TIME: Final = -(2**63)
 
 
 def _pandas() -> Any:
@@ -92,6 +94,8 @@ def _dump_column(holder: Any) -> list[Any]:
     pandas, dtype, values = _pandas(), holder.dtype, holder.array
     if isinstance(values, pandas.arrays.DatetimeArray):
         return _dump_times(values)
+    if isinstance(values, pandas.arrays.TimedeltaArray):
+        return ["durations", values.unit, values.asi8.tolist()]
     if isinstance(dtype, _numpy().dtype):
         array = holder.to_numpy()
         return ["objects", None, array.tolist()] if dtype.hasobject else ["numpy", None, array]
@@ -103,7 +107,7 @@ def _dump_column(holder: Any) -> list[Any]:
     if isinstance(dtype, pandas.CategoricalDtype):
         return ["categories", [dtype.categories, dtype.ordered], values.codes.tolist()]
     if isinstance(dtype, pandas.PeriodDtype):
-        return ["periods", values.freqstr, values.asi8.tolist()]
+        return ["periods", [values.freqstr, values.asi8.tolist()], list(map(str, values))]
     if isinstance(dtype, pandas.IntervalDtype):
         return ["intervals", values.closed, [values.left, values.right]]
     raise Refusal(holder, f"its dtype {dtype} has no portable form; convert it with astype()")
@@ -122,6 +126,12 @@ def _load_categories(details: list[Any], codes: list[int]) -> Any:
     return pandas.Categorical.from_codes(exactly(list, codes), dtype=dtype)
 
 
+def _load_periods(details: list[Any], _shown_texts: list[str]) -> Any:
+    freq, ordinals = details
+    ordinals = _numpy().array(exactly(list, ordinals), "int64")
+    return _pandas().arrays.PeriodArray(ordinals, _pandas().PeriodDtype(freq))
+
+
 def _load_intervals(closed: str, sides: list[Any]) -> Any:
     left, right = (_built(side, _pandas().Index) for side in exactly(list, sides))
     if _pandas().RangeIndex in (type(left), type(right)):
@@ -138,9 +148,10 @@ _COLUMNS: Final[dict[str, Callable[[Any, Any], Any]]] = {
         exactly(list, items), getattr(_pandas(), _MASKED[name])()
     ),
     "categories": _load_categories,
-    "periods": lambda unit, counts: _pandas().arrays.PeriodArray(
-        _numpy().array(exactly(list, counts), "int64"), _pandas().PeriodDtype(unit)
+    "durations": lambda unit, counts: (
+        _numpy().array(exactly(list, counts), "int64").view(_SPANS[unit])
     ),
+    "periods": _load_periods,
     "intervals": _load_intervals,
 }
 
@@ -162,6 +173,12 @@ def _show_column(column: list[Any]) -> Any:
     sort, details, values = column
     if sort == "categories" and type(labels := _shown(details[0])) is list:
         return [labels[code] if code >= 0 else None for code in exactly(list, values)]
+    if sort == "times" and details[1] is not None:
+        return [text if text == "NaT" else f"{text}Z" for text in exactly(list, values)]
+    if sort == "durations":
+        return ["NaT" if n == _NO_TIME else f"{n} {details}" for n in exactly(list, values)]
+    if sort == "intervals" and all(type(_shown(side)) is list for side in exactly(list, values)):
+        return [list(ends) for ends in zip(*map(_shown, values), strict=True)]
     return _shown(values)
 
 

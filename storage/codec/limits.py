@@ -37,7 +37,7 @@ def is_plain(container: Any, levels: int, weight: int = 2**22) -> bool:
                 else:
                     return False
         if not below:
-            return weight >= 0
+            return weight >= -MAX_BYTES  # It has been walked to its end, so it is no cycle.
         level = below
         levels -= 1
     return False

@@ -4,7 +4,7 @@ import datetime
 import threading
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from pausepoint.engine.errors import UnstorableValueError
 from pausepoint.storage.codec import conversations, decode, encode
@@ -71,7 +71,7 @@ CHANGES = {
     "key": lambda m: m[0].additional_kwargs.update({1: datetime.date.min}),
     "extra": lambda m: setattr(m[0], "mood", "odd"),
     "object": lambda m: setattr(m[2].artifact, "item", 2),
-    "class": lambda m: setattr(m[0], "__class__", Memo),
+    "class": lambda m: setattr(m[0], "__class__", SystemMessage),
     "order": lambda m: m.reverse(),
     "fewer": lambda m: m.__delitem__(slice(CHUNK + 1, None)),
     "first": lambda m: m.pop(0),

@@ -1,4 +1,5 @@
 import datetime
+import re
 import subprocess
 import sys
 from decimal import Decimal
@@ -87,9 +88,11 @@ def test_a_loaded_frame_can_be_changed():
 
 
 def test_a_reader_without_pandas_sees_the_cells():
-    shown = plain(decode(encode(FRAME[["int", "text", "size"]]), build=False))
-    expected = {"int": [1, 2, 3], "text": ["a", None, "é"], "size": ["s", None, "l"]}
-    assert shown["columns"] == expected
+    shown = plain(decode(encode(FRAME.iloc[[0]]), build=False))["columns"]
+    cells = [shown[name][0] for name in ("int", "text", "size", "band", "month")]
+    assert cells == [1, "a", "s", [0.992, 5.0], "2027-01"]
+    assert re.fullmatch(r"2027-03-27T00:00:00\.0+Z", shown["zoned"][0])
+    assert re.fullmatch(r"10* [mun]?s", shown["took"][0])
 
 
 def test_where_pandas_is_not_installed_a_frame_is_kept_as_it_is():
