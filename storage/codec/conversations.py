@@ -8,9 +8,11 @@ that equal its own, and it stands in for objects only after it has compared ever
 
 from __future__ import annotations
 
+import gc
 from _thread import allocate_lock
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import repeat
 from operator import attrgetter
@@ -128,6 +130,46 @@ class Conversation(NamedTuple):
             yield chunk, self.body[start : start + chunk.size]
             start += chunk.size
 
+    def followed_by(self, data: bytes, decode: Decode) -> tuple[list[Any], Conversation]:
+        """The items of `data`, made from the chunks that it starts with, and what is then known."""
+        count = messages.count_in_list(data)
+        header = len(list_header(count))
+        body = memoryview(data)[header:]
+        items: list[Any] = []
+        chunks: list[Chunk] = []
+        done = 0
+        for chunk, stored in self.parts():
+            if not data.startswith(stored, header + done):
+                break
+            template = chunk.template
+            items += template.build(decode) if template else decode(list_header(CHUNK) + stored)
+            chunks.append(chunk)
+            done += chunk.size
+        rest = decode(list_header(count - len(items)) + body[done:] if items else data)
+        if len(self.body) > done:
+            chunks += _read_twice(rest, body[done:], self.body[done:], decode)
+        return items + rest, Conversation(body, tuple(chunks))
+
+
+_UNKNOWN: Final = Conversation(memoryview(b""), ())
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Have the garbage collector look at the new messages once, when they have all been made.
+
+    Looking every hundred messages, it takes them for long-lived, and then keeps going through
+    the whole heap. In a chat of 200 turns, that took longer than making them.
+    """
+    if not gc.isenabled():  # By the user, or by another thread that is in here.
+        yield
+        return
+    try:
+        gc.disable()
+        yield
+    finally:
+        gc.enable()
+
 
 class Conversations:
     """The conversations that a saver has read lately. Any thread may use it."""
@@ -139,25 +181,10 @@ class Conversations:
 
     def decode(self, key: Hashable, data: bytes, decode: Decode) -> Any:
         """`decode(data)`, if it `is_conversation`. `key` says which one it is likely to be."""
-        count = messages.count_in_list(data)
-        header = len(list_header(count))
-        body = memoryview(data)[header:]
-        known = self._known.get(key) or Conversation(memoryview(b""), ())
-        items: list[Any] = []
-        chunks: list[Chunk] = []
-        done = 0
-        for chunk, stored in known.parts():
-            if not data.startswith(stored, header + done):
-                break
-            template = chunk.template
-            items += template.build(decode) if template else decode(list_header(CHUNK) + stored)
-            chunks.append(chunk)
-            done += chunk.size
-        rest = decode(list_header(count - len(items)) + body[done:] if items else data)
-        if len(known.body) > done:
-            chunks += _read_twice(rest, body[done:], known.body[done:], decode)
-        self._keep(key, Conversation(body, tuple(chunks)))
-        return items + rest
+        with _collector_paused():
+            items, conversation = self._known.get(key, _UNKNOWN).followed_by(data, decode)
+        self._keep(key, conversation)
+        return items
 
     def encode(self, key: Hashable, value: Any) -> bytes:
         """`encode(value)`."""

@@ -1,12 +1,13 @@
 """Templates only save time: the result is always that of `decode` and `encode` themselves."""
 
 import datetime
+import gc
 import threading
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from pausepoint.engine.errors import UnstorableValueError
+from pausepoint.engine.errors import DamagedDataError, UnstorableValueError
 from pausepoint.storage.codec import conversations, decode, encode
 from pausepoint.storage.codec.conversations import CHUNK, Conversations, is_conversation
 from tests.storage.codec.samples import SAMPLES, Box, Memo, picture
@@ -110,6 +111,17 @@ def test_the_oldest_conversations_are_forgotten(monkeypatch):
     decoded = []
     known.decode("key", data, lambda part: decoded.append(part) or decode(part))
     assert decoded == [data]
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_the_garbage_collector_is_left_as_it_was_found(collects):
+    (gc.enable if collects else gc.disable)()
+    try:
+        with pytest.raises(DamagedDataError):
+            Conversations().decode("key", encode(chat(8))[:-1], decode)
+        assert gc.isenabled() == collects
+    finally:
+        gc.enable()
 
 
 def test_only_long_lists_of_messages_count_as_conversations():
