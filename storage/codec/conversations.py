@@ -11,7 +11,7 @@ from __future__ import annotations
 import gc
 from _thread import allocate_lock
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import repeat
@@ -77,7 +77,7 @@ class Template:
 
     def build(self, decode: Decode) -> list[Any]:
         items: list[Any] = list(map(object.__new__, self._classes))
-        slots = (
+        slots: tuple[Iterable[Any], ...] = (
             unpackb(self._fields, ext_hook=lambda _, other: decode(other)),
             map(set.copy, self._given),
             map(dict.copy, repeat({})),

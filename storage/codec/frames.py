@@ -7,6 +7,7 @@ imports the libraries that a name asks for.
 import sys
 from collections.abc import Callable
 from datetime import timezone
+from importlib import import_module
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import StoredObject
@@ -23,15 +24,11 @@ _NO_TIME: Final = -(2**63)
 
 
 def _pandas() -> Any:
-    import pandas
-
-    return pandas
+    return import_module("pandas")
 
 
 def _numpy() -> Any:
-    import numpy
-
-    return numpy
+    return import_module("numpy")
 
 
 def _built(part: Any, cls: type) -> Any:
