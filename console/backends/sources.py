@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import PausepointError
+
+StoreChoice: TypeAlias = str | Callable[[], Any] | None
+"""From `--store`: an existing SQLite file, a URL, `NO_STORE`, or a function that imports one."""
+NO_STORE: Final = "none"
 
 
 class BuildGraph(Protocol):

@@ -1,13 +1,14 @@
-"""The user's project: its settings, its graphs and its database, made into a desk."""
+"""The user's project: its settings, its graphs and its database, made into a backend."""
 
 from pausepoint.console.project.errors import GraphLoadError, SettingsError
 from pausepoint.console.project.files import read_file, read_json, read_stream
-from pausepoint.console.project.opening import Options, open_desk
+from pausepoint.console.project.opening import Options, open_backend, open_desk
 
 __all__ = [
     "GraphLoadError",
     "Options",
     "SettingsError",
+    "open_backend",
     "open_desk",
     "read_file",
     "read_json",

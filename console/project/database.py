@@ -1,74 +1,168 @@
-"""Which database a project means, and opening it."""
+"""Which database a project means, and the engine for the threads in it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from pausepoint.console.desk import LoadGraphs, is_langgraph
-from pausepoint.console.project.errors import SettingsError
+from pausepoint.console.backends.engines import Engine
+from pausepoint.console.backends.native import NativeEngine
+from pausepoint.console.backends.sources import GraphSource, LoadedGraph, StoreChoice, is_langgraph
+from pausepoint.console.project.errors import GraphLoadError, SettingsError
+from pausepoint.console.project.files import is_connection_string
 from pausepoint.console.project.settings import data_folder
-from pausepoint.engine.checkpoint.saver import Reader, Saver
+from pausepoint.engine.checkpoint.saver import Saver
+from pausepoint.engine.errors import StorageError
 from pausepoint.storage import InMemorySaver, LangGraphFileError, SqliteSaver, open_saver
 
 
 class Database(NamedTuple):
-    reader: Reader
+    engine: Engine
     label: str
     """Where it is, without a password."""
 
 
-def open_database(
-    location: str | None,
-    load_graphs: LoadGraphs | None,
-    closing: ExitStack,
-    *,
-    create: bool,
-    read_only: bool,
-) -> Database:
+@dataclass
+class Opener:
     """The graphs are imported only if they decide where the database is, or what kind to create."""
-    create = create and load_graphs is not None  # With no graph to run, it is a mistyped path.
-    if location is None:
-        graphs = load_graphs() if load_graphs else {}
-        if own := _own_database(graphs):
-            # The module may have closed its own connection, and would not honour --read-only.
-            if isinstance(own.reader, SqliteSaver):
-                return _open(own.label, closing, create=create, read_only=read_only)
+
+    graphs: GraphSource | None
+    closing: ExitStack
+    root: Path
+    create: bool
+    read_only: bool
+    store: StoreChoice = None
+
+    def open(self, location: str) -> Database:
+        if "://" in location or is_connection_string(location):
+            return self._on_server(location)
+        if self.create and not os.path.exists(location):
+            folder = os.getcwd()
+            is_for_langgraph = _on_langgraph(self._loaded())
+            if os.getcwd() != folder:  # Scripts often change to their own folder.
+                location = os.path.join(folder, location)
+            if is_for_langgraph and not os.path.exists(location):
+                return self._new_langgraph_file(location)
+        try:
+            return self._native(location, create=self.create)
+        except LangGraphFileError:
+            from pausepoint.storage.langgraph import open_file
+
+            return self._langgraph(open_file(location, read_only=self.read_only))
+
+    def open_default(self, manifest: Path | None) -> Database:
+        """The graphs' own database, or else the one in the user's data folder."""
+        try:
+            graphs = self._loaded()
+        except GraphLoadError as error:
+            if manifest is None:
+                raise
+            raise GraphLoadError(f"{error} {_server_hint(manifest)}") from error.__cause__
+        if own := self._own_database(graphs):
+            if isinstance(own.engine.reader, SqliteSaver):
+                # The module may have closed its own connection, and would not honour --read-only.
+                return self._native(own.label, create=self.create)
             return own
-        location = str(data_folder() / ("langgraph.db" if _on_langgraph(graphs) else "threads.db"))
-        if create:
+        is_for_langgraph = _on_langgraph(graphs)
+        location = str(data_folder() / ("langgraph.db" if is_for_langgraph else "threads.db"))
+        if self.create:
             data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        elif not os.path.exists(location):
-            return Database(InMemorySaver(), location)  # Looking must not make the file.
+        if self.create or os.path.exists(location):
+            database = self.open(location)
+        else:
+            database = Database(NativeEngine(InMemorySaver()), location)  # Looking makes no file.
+        if manifest and is_for_langgraph:
+            if not self.create and not database.engine.reader.list_threads(limit=1):
+                raise SettingsError(_server_hint(manifest))
+            database.engine.lacks = (_server_hint(manifest),)
+        return database
 
-    if create and load_graphs and "://" not in location and not os.path.exists(location):
-        folder = os.getcwd()
-        graphs = load_graphs()
-        if os.getcwd() != folder:  # Scripts often change to their own folder.
-            location = os.path.join(folder, location)
-        if _on_langgraph(graphs) and not os.path.exists(location):
-            from pausepoint.console.desk.langgraph import create_file
+    def _loaded(self) -> Sequence[LoadedGraph]:
+        if self.graphs is None:
+            return ()
+        graphs, failures = self.graphs.load()
+        if not graphs:
+            raise next(iter(failures.values()))
+        return graphs
 
-            closing.callback((created := create_file(location)).close)
-            return Database(created, location)
-    return _open(location, closing, create=create, read_only=read_only)
+    def _on_server(self, location: str) -> Database:
+        if not location.lower().startswith("redis"):
+            from pausepoint.storage.langgraph import open_database
+
+            if reader := open_database(location, read_only=self.read_only):
+                return self._langgraph(reader)
+        try:
+            return self._native(location, create=False)
+        except StorageError:
+            if not self.create:
+                raise
+        if _on_langgraph(self._loaded()):
+            raise SettingsError(
+                "The graph is LangGraph's, and that database has no tables of LangGraph's "
+                "PostgreSQL saver. Nothing was created. Have the app call its saver's setup() or, "
+                "for another checkpointer, compile the graph with it and leave --db out."
+            )
+        return self._native(location, create=True)
+
+    def _native(self, location: str, *, create: bool) -> Database:
+        saver = open_saver(location, create=create, read_only=self.read_only)
+        self.closing.enter_context(saver)
+        return Database(NativeEngine(saver, self.store), saver.location)
+
+    def _langgraph(self, reader: Any) -> Database:
+        from pausepoint.console.backends.langgraph import LangGraphEngine
+
+        self.closing.enter_context(reader)
+        return Database(LangGraphEngine(reader, self.store), reader.location)
+
+    def _new_langgraph_file(self, path: str) -> Database:
+        from pausepoint.console.backends.langgraph import require_langgraph
+
+        require_langgraph()
+        from pausepoint.console.backends.langgraph.checkpointers import create_file
+
+        return self._langgraph(create_file(path))
+
+    def _own_database(self, graphs: Sequence[LoadedGraph]) -> Database | None:
+        """The one that the graphs were compiled with, unless it ends with their process."""
+        found = {own.label: (each.name, own) for each in graphs if (own := self._own(each.graph))}
+        if len(found) > 1:
+            listed = ", ".join(f"{name!r} in {place}" for place, (name, _) in found.items())
+            raise SettingsError(
+                f"The graphs keep their threads in different databases: {listed}. "
+                "Choose one with --db or --graph."
+            )
+        return next((database for _, database in found.values()), None)
+
+    def _own(self, graph: Any) -> Database | None:
+        saver = getattr(graph, "checkpointer", None)
+        if not hasattr(saver, "get_tuple"):
+            return None
+        if is_langgraph(graph):
+            if type(saver).__module__ == "langgraph.checkpoint.memory":
+                return None
+            from pausepoint.storage.langgraph import open_checkpointer
+
+            project = str(self.root)
+            return self._langgraph(
+                open_checkpointer(saver, project=project, read_only=self.read_only)
+            )
+        location = getattr(saver, "location", type(saver).__name__)
+        if (
+            not isinstance(saver, Saver)
+            or isinstance(saver, InMemorySaver)
+            or location == ":memory:"
+        ):
+            return None
+        return Database(NativeEngine(saver, self.store), location)
 
 
-def _open(location: str, closing: ExitStack, *, create: bool, read_only: bool) -> Database:
-    try:
-        saver = closing.enter_context(open_saver(location, create=create, read_only=read_only))
-    except LangGraphFileError:
-        from pausepoint.storage.langgraph import open_file
-
-        closing.callback((reader := open_file(location)).close)
-        return Database(reader, location)
-    return Database(saver, saver.location)
-
-
-def _on_langgraph(graphs: Mapping[str, Any]) -> bool:
-    kinds = {is_langgraph(graph): label for label, graph in graphs.items()}
+def _on_langgraph(graphs: Sequence[LoadedGraph]) -> bool:
+    kinds = {is_langgraph(each.graph): each.name for each in graphs}
     if len(kinds) > 1:
         raise SettingsError(
             f"{kinds[True]!r} is a LangGraph graph and {kinds[False]!r} is a Pausepoint graph, and "
@@ -77,35 +171,9 @@ def _on_langgraph(graphs: Mapping[str, Any]) -> bool:
     return True in kinds
 
 
-def _own_database(graphs: Mapping[str, Any]) -> Database | None:
-    """The one store that the graphs were compiled with, unless it ends with their process."""
-    found = {}
-    for label, graph in graphs.items():
-        if database := _langgraph_store(graph) if is_langgraph(graph) else _store(graph):
-            found[database.label] = (label, database)
-    if len(found) > 1:
-        listed = ", ".join(f"{label!r} in {place}" for place, (label, _) in found.items())
-        raise SettingsError(
-            f"The graphs keep their threads in different databases: {listed}. "
-            "Choose one with --db or --graph."
-        )
-    return next((database for _, database in found.values()), None)
-
-
-def _store(graph: Any) -> Database | None:
-    saver = graph.checkpointer
-    if not isinstance(saver, Saver) or isinstance(saver, InMemorySaver):
-        return None
-    location = getattr(saver, "location", type(saver).__name__)
-    return None if location == ":memory:" else Database(saver, location)
-
-
-def _langgraph_store(graph: Any) -> Database | None:
-    from pausepoint.console.desk.langgraph import own_checkpointer
-    from pausepoint.storage.langgraph import open_checkpointer
-
-    saver = own_checkpointer(graph)
-    if saver is None:
-        return None
-    reader = open_checkpointer(saver)
-    return Database(reader, reader.location)
+def _server_hint(manifest: Path) -> str:
+    return (
+        f"The threads of {manifest} are kept by its LangGraph server. Start that with `langgraph "
+        "dev`, and run: pausepoint --db http://127.0.0.1:2024. For a deployment or a database of "
+        "the app's own, give its URL or path with --db."
+    )

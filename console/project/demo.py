@@ -3,27 +3,45 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 from pathlib import Path
-from typing import Any
 
+from pausepoint.console.backends.sources import LoadedGraph, LoadedGraphs
 from pausepoint.console.project.errors import SettingsError
+from pausepoint.console.project.files import is_connection_string
 from pausepoint.console.project.settings import data_folder
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import ThreadQuery
+from pausepoint.engine.constants import Config
 from pausepoint.storage import SqliteSaver
 
 
-def demo_graphs() -> dict[str, Any]:
+class DemoGraphs:
+    """A `GraphSource` whose code does not change."""
+
+    def load(self, config: Config | None = None) -> LoadedGraphs:
+        return _loaded()
+
+    def changed_files(self) -> list[str]:
+        return []
+
+    def reload(self) -> LoadedGraphs:
+        return _loaded()
+
+
+@cache
+def _loaded() -> LoadedGraphs:
     from pausepoint.demos import catalog
 
-    return catalog.graphs()
+    graphs = catalog.graphs().items()
+    return LoadedGraphs(tuple(LoadedGraph(name, True, graph) for name, graph in graphs))
 
 
-def demo_location(db: str | None, *, fresh: bool) -> str:
+def demo_location(db: str | None, *, fresh: bool, team: bool) -> str:
     """The path of a seeded database. One that exists is never seeded, and only ours is replaced."""
-    if db is not None and "://" in db:
+    if db is not None and ("://" in db or is_connection_string(db)):
         raise SettingsError("The demo keeps its threads in a file. Leave --db out, or give a path.")
-    path = Path(db) if db else data_folder() / "demo.db"
+    path = Path(db) if db else data_folder() / ("demo-team.db" if team else "demo.db")
     if db and fresh and path.exists():
         raise SettingsError(
             f"--fresh replaces only the demo's own database, so {path} was left as it is."
@@ -35,7 +53,7 @@ def demo_location(db: str | None, *, fresh: bool) -> str:
             for suffix in ("", "-wal", "-shm"):
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
         if not os.path.lexists(path):
-            _seed(path)
+            _seed(path, team)
     except OSError as error:
         raise SettingsError(f"Cannot write the demo to {path}: {error.strerror}.") from None
     return str(path)
@@ -47,14 +65,14 @@ def require_demo(reader: Reader, label: str) -> None:
     def threads(graph: str | None) -> int:
         return sum(reader.count_threads(ThreadQuery(graph=graph)).values())
 
-    if not 0 < threads(None) == sum(map(threads, demo_graphs())):
+    if not 0 < threads(None) == sum(threads(each.name) for each in _loaded().graphs):
         raise SettingsError(
             f"{label} is not a demo database, and was left as it is. Leave --db out, or give a "
             "path that does not exist yet."
         )
 
 
-def _seed(path: Path) -> None:
+def _seed(path: Path, team: bool) -> None:
     """Seeded aside and then moved, so that an interrupted start leaves no half of a demo."""
     from tempfile import TemporaryDirectory
 
@@ -63,6 +81,6 @@ def _seed(path: Path) -> None:
     with TemporaryDirectory(prefix=".demo-", dir=path.parent) as folder:
         draft = Path(folder, path.name)
         with SqliteSaver.from_conn_string(str(draft)) as saver:
-            catalog.seed(saver)
+            (catalog.seed_team if team else catalog.seed)(saver)
         if not os.path.lexists(path):
             draft.rename(path)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from typing import Any, Final
 
-from pausepoint.console.desk import run_async
+from pausepoint.console.backends.event_loop import run_async
 from pausepoint.console.project.errors import GraphLoadError
 from pausepoint.console.project.manifest import Target
 from pausepoint.engine.constants import Config

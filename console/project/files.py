@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 from typing import Any, BinaryIO, Final
 
-from pausepoint.console.desk import DeskError, parse_json
 from pausepoint.console.project.errors import SettingsError
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.values import parse_json
 
 MAX_TEXT_BYTES: Final = 64 * 1024 * 1024
 
@@ -38,5 +39,9 @@ def read_json(text: str, name: str) -> Any:
         raise SettingsError(f"{name} is empty, and should be JSON.")
     try:
         return parse_json(text)
-    except DeskError as error:
+    except RequestError as error:
         raise SettingsError(re.sub("^That( JSON)?", lambda _: name, str(error))) from None
+
+
+def is_connection_string(location: str) -> bool:
+    return bool(re.match(r"\s*\w+\s*=", location))

@@ -44,6 +44,7 @@ class Loader:
         self._importer = Importer()
         self._results: dict[str, LoadedGraph | GraphLoadError] = {}
         self._factories: dict[str, Factory] = {}
+        self._loaded = LoadedGraphs()
 
     def load(self, config: Config | None = None) -> LoadedGraphs:
         with self._lock:
@@ -52,11 +53,15 @@ class Loader:
                 failed = isinstance(self._results.get(label), GraphLoadError)
                 if label not in self._results or (config and failed and label in self._factories):
                     self._results[label] = self._attempt(label, config or self._config, own)
-            results = self._results.items()
-            return LoadedGraphs(
-                tuple(each for _, each in results if isinstance(each, LoadedGraph)),
-                {label: each for label, each in results if isinstance(each, GraphLoadError)},
-            )
+                    self._loaded = self._sorted_out()
+            return self._loaded
+
+    def _sorted_out(self) -> LoadedGraphs:
+        results = self._results.items()
+        return LoadedGraphs(
+            tuple(each for _, each in results if isinstance(each, LoadedGraph)),
+            {label: each for label, each in results if isinstance(each, GraphLoadError)},
+        )
 
     def changed_files(self) -> list[str]:
         if self._own is None or not self._lock.acquire(blocking=False):

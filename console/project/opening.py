@@ -1,19 +1,26 @@
-"""From what the user asked for to a desk."""
+"""From what the user asked for to a backend."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
-from pausepoint.console.desk import Desk, LoadGraphs, as_config
-from pausepoint.console.project.database import open_database
-from pausepoint.console.project.demo import demo_graphs, demo_location, require_demo
+from pausepoint.console.backends.config import as_config
+from pausepoint.console.backends.local import LocalBackend
+from pausepoint.console.backends.sources import NO_STORE, GraphSource, StoreChoice
+from pausepoint.console.project.database import Database, Opener
+from pausepoint.console.project.demo import DemoGraphs, demo_location, require_demo
 from pausepoint.console.project.errors import SettingsError
+from pausepoint.console.project.files import is_connection_string
 from pausepoint.console.project.loader import Loader
+from pausepoint.console.project.manifest import Sources, Target
 from pausepoint.console.project.settings import Settings
+from pausepoint.console.review.backend import Backend
 
 
 @dataclass
@@ -29,48 +36,116 @@ class Options:
     reviewer: str | None = None
     config: dict[str, Any] | None = None
     context: dict[str, Any] | None = None
+    store: str | None = None
+    team: bool = False
+    """The demo is the one with rules, for a worker to serve."""
 
 
 @contextmanager
-def open_desk(options: Options, *, create: bool = False, code: bool = True) -> Iterator[Desk]:
+def open_backend(options: Options, *, create: bool = False, code: bool = True) -> Iterator[Backend]:
     """Only with `create` is a missing database made. Without `code`, no graph is ever imported."""
-    settings = Settings(options.db, options.graphs)
-    load: LoadGraphs | None = None
-    with ExitStack() as closing:
+    settings = Settings(options.db, options.graphs, options.store)
+    with ExitStack() as opened:
+        if not options.demo and (settings.db or "").lower().startswith(("http://", "https://")):
+            yield opened.enter_context(closing(_server(str(settings.db), options)))
+            return
         if options.demo:
-            if options.graphs:
-                raise SettingsError("The demo brings its own graphs. Leave --graph out.")
-            given = None if options.db is None else settings.db
-            location: str | None = demo_location(given, fresh=options.fresh)
-            load = demo_graphs
+            graphs, database = _demo(options, settings, opened)
         else:
-            location = settings.db
-            if code and settings.sources.targets:
-                loader = Loader(settings.sources, as_config(options.config or {}))
-                load = partial(_by_name, loader)
-                closing.callback(loader.close)
-        reader, label = open_database(
-            location,
-            load,
-            closing,
-            create=create and not options.read_only,
-            read_only=options.read_only,
-        )
-        if options.demo and options.db is not None:
-            require_demo(reader, label)
-        yield Desk(
-            reader,
-            load,
+            graphs, database = _project(options, settings, opened, create=create, code=code)
+        backend = LocalBackend(
+            database.engine,
+            graphs,
             reviewer=options.reviewer,
             read_only=options.read_only,
             config=options.config,
             context=options.context,
-            label=label,
+            label=database.label,
         )
+        yield opened.enter_context(closing(backend))
 
 
-def _by_name(loader: Loader) -> dict[str, Any]:
-    graphs, failures = loader.load()
-    if not graphs:
-        raise next(iter(failures.values()))
-    return {each.name: each.graph for each in graphs}
+def _server(url: str, options: Options) -> Backend:
+    """A server runs its own code, so no graph is loaded."""
+    from pausepoint.console.backends.server import ServerBackend
+
+    return ServerBackend(
+        url,
+        reviewer=options.reviewer,
+        read_only=options.read_only,
+        config=options.config,
+        context=options.context,
+    )
+
+
+def _project(
+    options: Options, settings: Settings, opened: ExitStack, *, create: bool, code: bool
+) -> tuple[GraphSource | None, Database]:
+    sources = settings.sources if code else Sources()
+    loader = opened.enter_context(closing(Loader(sources, as_config(options.config or {}))))
+    graphs = loader if sources.targets else None
+    opener = Opener(
+        graphs,
+        opened,
+        settings.root,
+        # With no graph to run, a missing database is a mistyped path.
+        create=create and graphs is not None and not options.read_only,
+        read_only=options.read_only,
+        store=_store_choice(settings, loader),
+    )
+    if settings.db is None:
+        return graphs, opener.open_default(sources.manifest)
+    return graphs, opener.open(settings.db)
+
+
+def _demo(options: Options, settings: Settings, opened: ExitStack) -> tuple[GraphSource, Database]:
+    if options.graphs:
+        raise SettingsError("The demo brings its own graphs. Leave --graph out.")
+    given = None if options.db is None else settings.db
+    location = demo_location(given, fresh=options.fresh, team=options.team)
+    opener = Opener(None, opened, settings.root, create=False, read_only=options.read_only)
+    database = opener.open(location)
+    if given is not None:
+        require_demo(database.engine.reader, database.label)
+    return DemoGraphs(), database
+
+
+def _store_choice(settings: Settings, loader: Loader) -> StoreChoice:
+    text = settings.store
+    if text is None or "://" in text or is_connection_string(text):
+        return text
+    if os.path.isfile(text):
+        return os.path.abspath(text)
+    # A value from pyproject.toml has been made a path under the project's root.
+    written = text.removeprefix(f"{settings.root}{os.sep}")
+    if written.lower() == NO_STORE:
+        return NO_STORE
+    if ":" not in os.path.splitdrive(written)[1]:
+        raise SettingsError(
+            f"There is no store at {text}. --store takes the database of the app's store, "
+            f"file.py:name, or {NO_STORE}."
+        )
+    target = Target.parse(written, Path.cwd() if written == text else settings.root)
+    return cache(partial(loader.load_object, target))
+
+
+@contextmanager
+def open_desk(options: Options, *, create: bool = False, code: bool = True) -> Iterator[Any]:
+    from pausepoint.console.desk import Desk
+
+    backend: Any
+    with open_backend(options, create=create, code=code) as backend:
+        catalog, source = backend.catalog, backend.source
+
+        def load() -> dict[str, Any]:
+            return {each.name: each.loaded.graph for each in catalog.load()}
+
+        yield Desk(
+            backend.engine.reader,
+            None if catalog.status == "none" else load,
+            reviewer=options.reviewer,
+            read_only=options.read_only,
+            config=options.config,
+            context=options.context,
+            label=source.label,
+        )

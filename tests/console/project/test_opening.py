@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from pausepoint.console.project import Options, SettingsError, open_desk
+from pausepoint.console.project import Options, SettingsError, open_backend
 from pausepoint.console.project.settings import data_folder
+from pausepoint.console.review.requests import Reject, Request, Start
 from pausepoint.engine.errors import PausepointError
+from tests.console.office import decide
 from tests.console.project.home import FLOW, write
 
 OWN_SAVER = """
@@ -23,14 +25,14 @@ fleeting = builder.compile(InMemorySaver())
 
 
 def run_once(options):
-    with open_desk(options, create=True) as desk:
-        desk.start({"text": "hi"}, thread_id="mine").wait()
-        return desk.label
+    with open_backend(options, create=True) as backend:
+        backend.submit(Request("mine", Start({"text": "hi"}))).run.wait()
+        return backend.source.label
 
 
 def thread_ids(options):
-    with open_desk(options) as desk:
-        return {row.thread_id for row in desk.reader.list_threads()}
+    with open_backend(options) as backend:
+        return {row.thread_id for row in backend.list_threads()}
 
 
 def test_a_named_database_opens_before_any_graph_is_imported():
@@ -38,8 +40,8 @@ def test_a_named_database_opens_before_any_graph_is_imported():
     options = Options("runs.db", ["flow.py:builder"])
     run_once(options)
     del sys.modules["flow"]
-    with open_desk(options, create=True) as desk:
-        assert desk.review("mine").head.values == {"text": "HI"}
+    with open_backend(options, create=True) as backend:
+        assert backend.get_thread("mine").head.values == {"text": "HI"}
         assert "flow" not in sys.modules
 
 
@@ -67,18 +69,18 @@ def test_a_script_that_changes_folder_does_not_move_the_database():
 def test_with_no_graph_a_mistyped_path_is_not_created():
     with (
         pytest.raises(PausepointError, match="tpyo"),
-        open_desk(Options("tpyo.db"), create=True),
+        open_backend(Options("tpyo.db"), create=True),
     ):
         pass
     assert not Path("tpyo.db").exists()
 
 
 def test_the_demo_carries_on_until_it_is_started_afresh():
-    with open_desk(Options(demo=True)) as desk:
-        desk.reject(desk.review("article-1"), "not today")
+    with open_backend(Options(demo=True)) as backend:
+        decide(backend, "article-1", Reject(), "not today")
     for fresh, status in ((False, "rejected"), (True, "paused")):
-        with open_desk(Options(demo=True, fresh=fresh)) as desk:
-            assert desk.review("article-1").thread.status == status
+        with open_backend(Options(demo=True, fresh=fresh)) as backend:
+            assert backend.get_thread("article-1").thread.status == status
 
 
 def test_the_demo_leaves_a_real_database_alone():

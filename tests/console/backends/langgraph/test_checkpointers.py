@@ -13,51 +13,54 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.func import entrypoint, task
 from langgraph.types import interrupt
 
-from pausepoint.console.desk.desk import Desk
-from pausepoint.console.desk.langgraph import create_file, own_checkpointer
-from pausepoint.console.desk.runs import run_async
+from pausepoint.console.backends.event_loop import run_async
+from pausepoint.console.backends.langgraph.checkpointers import create_file
+from pausepoint.console.review.requests import (
+    Edit,
+    Fork,
+)
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.errors import GraphMismatchError, StorageError
 from pausepoint.storage.langgraph import open_checkpointer, open_file
 from tests import servers
-from tests.console.desk.langgraph.apps import (
+from tests.console.backends.langgraph.apps import (
     App,
     answer,
     approve,
     ask,
     at,
+    backend_of,
     build,
     edit,
     editorial,
     ran,
+    reject,
     status,
 )
 from tests.storage.langgraph.files import Mirror, copy_of
 
 
-def desk_of(app, saver):
+def reviewing(app, saver):
     graph = app.graph.copy({"checkpointer": saver})
-    desk = Desk(app.enter_context(open_checkpointer(saver)), lambda: {"app": graph})
-    desk.graphs.load()
-    return desk
+    return backend_of(app.enter_context(open_checkpointer(saver)), graph)
 
 
 def review_everything(app):
     inner = build("first q", q=ask("q")).compile()
     app.start(build("sub publish", "other", sub=inner).compile(interrupt_before=["publish"]))
-    desk = desk_of(app, app.saver)
-    assert [(row.status, row.summary) for row in desk.reader.list_threads()] == [("paused", "q 0?")]
-    edit(desk, text="v2")
-    review = desk.review("t")
-    desk.fork(review, review.head, "copy")
-    answer(desk, "q 0?", "yes")
-    assert (app.state().next, status(desk)) == (("publish",), "paused")
-    desk.reject(desk.review("copy"), "no")
-    approve(desk)
-    assert app.state().values["log"] == ["other:v1", "first:v1", "q:v1=yes", "publish:v1"]
+    backend = reviewing(app, app.saver)
+    assert [(row.status, row.summary) for row in backend.list_threads()] == [("paused", "q 0?")]
+    edit(backend, text="v2")
+    view = backend.get_thread("t")
+    backend.submit(view.request(Fork(to="copy")))
+    answer(backend, "q 0?", "yes")
+    assert (app.state().next, status(backend)) == (("publish",), "paused")
+    reject(backend, "no", "copy")
+    approve(backend)
+    assert app.state().values["log"] == ["other:v1", "first:v1", "q:v2=yes", "publish:v2"]
     assert (app.state("copy").next, ran.count("first"), ran.count("other")) == ((), 1, 1)
-    assert desk.reader.count_threads() == {"rejected": 1, "done": 1}
-    assert [entry.source for entry in desk.reader.list_history("t")][2:4] == ["update", "loop"]
+    assert backend.count_threads() == {"rejected": 1, "done": 1}
+    assert [entry.source for entry in list(backend.history("t", ns=""))][2:4] == ["update", "loop"]
 
 
 def test_another_checkpointer_is_reviewed_through_its_public_calls(app):
@@ -74,7 +77,7 @@ def test_langgraphs_postgres_saver_is_reviewed(app):
 def test_what_the_app_writes_to_another_checkpointer_reaches_the_inbox(app, monkeypatch):
     app.saver = InMemorySaver()
     app.start(editorial())
-    reader = desk_of(app, app.saver).reader
+    reader = reviewing(app, app.saver).engine.reader
     assert reader.count_threads() == {"paused": 1}
     token = reader.change_token()
     app.invoke({}, "second")
@@ -98,7 +101,7 @@ def test_browsing_another_checkpointer_builds_no_class(app):
     app.saver = InMemorySaver()
     graph = build("a", state=Notes, a=lambda state: {})
     app.start(graph.compile(), {"note": Note("hi")})
-    value = desk_of(app, app.saver).review("t").head.values["note"]
+    value = reviewing(app, app.saver).get_thread("t").head.values["note"]
     assert value == StoredObject(__name__, "Note", {"text": "hi"})
 
 
@@ -113,22 +116,17 @@ def test_a_checkpointers_own_failure_is_one_of_our_errors(app):
 
 def test_a_sqlite_checkpointer_shares_its_log_with_those_who_name_its_file(app):
     app.start(editorial())
-    approve(desk_of(app, app.saver))
+    approve(reviewing(app, app.saver))
 
     async def connect():
         return AsyncSqliteSaver(await aiosqlite.connect(app.path))
 
     saver = run_async(connect())
     try:
-        approve(desk_of(app, saver))
+        approve(reviewing(app, saver))
     finally:
         run_async(saver.conn.close())
     assert len(app.reader().list_decisions()) == 2
-
-
-def test_a_checkpointer_in_memory_is_not_taken_for_the_apps_database(app):
-    assert own_checkpointer(build("a").compile(InMemorySaver())) is None
-    assert own_checkpointer(build("a").compile(app.saver)) is app.saver
 
 
 def test_a_preview_leaves_an_older_file_as_it_is_and_an_action_leaves_no_log_behind(tmp_path):
@@ -136,12 +134,12 @@ def test_a_preview_leaves_an_older_file_as_it_is_and_an_action_leaves_no_log_beh
     before = path.read_bytes()
     graph = build("a publish", state=Counter).compile(interrupt_before=["publish"])
     with open_file(path) as reader:
-        desk = Desk(reader, lambda: {"app": graph})
-        desk.graphs.load()
-        plan = desk.plan_edit(desk.review("static"), {("n",): 5})
+        backend = backend_of(reader, graph)
+        request = backend.get_thread("static").request(Edit(((("n",), 5),)))
+        backend.preview(request)
         assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
-        desk.apply(plan)
-        assert desk.review("static").head.values == {"n": 5}
+        backend.submit(request)
+        assert backend.get_thread("static").head.values == {"n": 5}
     assert list(tmp_path.glob("*-wal")) == []
 
 
@@ -157,16 +155,16 @@ def test_encrypted_threads_open_with_the_graphs_key_and_stay_encrypted(app):
     app.saver.serde = EncryptedSerializer(Mirror())
     app.start(editorial(), {"text": "classified"})
     with pytest.raises(GraphMismatchError, match="encrypted"):
-        approve(app.desk(), confirmed=True)
-    desk = app.desk(app.bound)
-    assert desk.review("t").head.values["text"] == "classified"
-    edit(desk, text="also classified")
-    approve(desk)
+        approve(app.backend(), confirmed=True)
+    backend = app.backend(app.bound)
+    assert backend.get_thread("t").head.values["text"] == "classified"
+    edit(backend, text="also classified")
+    approve(backend)
     assert app.state().values["log"][-1] == "review:also classified"
     types = app.saver.conn.execute("SELECT type FROM checkpoints UNION SELECT type FROM writes")
     assert all(name.endswith("+mirror") for (name,) in types)
-    ledger = app.path.parent.glob("*.pausepoint*")
-    assert not any(b"classified" in file.read_bytes() for file in ledger)
+    side_files = app.path.parent.glob("*.pausepoint*")
+    assert not any(b"classified" in file.read_bytes() for file in side_files)
 
 
 def test_a_class_that_a_script_stored_is_found_in_the_graphs_module(app, monkeypatch):
@@ -176,7 +174,7 @@ def test_a_class_that_a_script_stored_is_found_in_the_graphs_module(app, monkeyp
         script.setattr(Note, "__module__", "__main__")
         app.invoke({"note": Note("hi")})
     monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
-    approve(app.desk())
+    approve(app.backend())
     assert app.state().values["note"] == Note("hi!")
 
 
@@ -191,10 +189,10 @@ def test_an_entrypoint_of_the_functional_api_is_answered(app):
         return f"{write(topic).result()}: {interrupt('good?')}"
 
     app.start(essay, "cats")
-    desk = app.desk()
-    assert desk.review("t").thread.next == ("essay",)
-    answer(desk, "good?", "yes")
-    assert (app.state().values, ran, status(desk)) == ("on cats: yes", ["write"], "done")
+    backend = app.backend()
+    assert backend.get_thread("t").thread.next == ("essay",)
+    answer(backend, "good?", "yes")
+    assert (app.state().values, ran, status(backend)) == ("on cats: yes", ["write"], "done")
 
 
 class Counter(TypedDict):
@@ -209,9 +207,9 @@ def test_threads_from_older_releases_are_approved_and_answered(app, tmp_path, re
     with App(copy_of(release, tmp_path)) as old:
         old.graph = build("a publish", state=Counter, a=count, publish=count)
         old.graph = old.graph.compile(interrupt_before=["publish"])
-        approve(old.desk(), "static")
+        approve(old.backend(), "static")
         assert (old.state("static").values, old.state("static").next) == ({"n": 2}, ())
         old.graph = build("a ask", state=Counter, a=count, ask=lambda _: {"n": interrupt("ok?")})
         old.graph = old.graph.compile()
-        answer(old.desk(), "ok?", 7, "dyn")
+        answer(old.backend(), "ok?", 7, "dyn")
         assert old.state("dyn").values == {"n": 7}

@@ -10,17 +10,26 @@ from langgraph.graph import END, START
 from langgraph.types import Command, Send
 from pydantic import BaseModel, Field
 
-from pausepoint.console.desk.errors import DeskError
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.requests import (
+    Fork,
+    Place,
+    Replay,
+    Skip,
+)
 from pausepoint.engine.errors import InvalidUpdateError, MissingClassError
-from tests.console.desk.langgraph.apps import (
+from tests.console.backends.langgraph.apps import (
+    State,
     answer,
     approve,
     ask,
     at,
     build,
+    decide,
     edit,
+    edit_at,
     editorial,
-    finish,
+    log,
     ran,
     status,
     step,
@@ -33,19 +42,21 @@ def questions(app):
 
 def test_an_edit_replaces_a_value_and_the_app_runs_on_it(app):
     app.start(editorial())
-    desk = app.desk()
-    edit(desk, text="v2", log=["mine"])
-    assert (app.state().next, status(desk), ran) == (("review",), "paused", ["draft"])
+    backend = app.backend()
+    edit(backend, text="v2", log=["mine"])
+    assert (app.state().next, status(backend), ran) == (("review",), "paused", ["draft"])
     assert app.invoke(None)["log"] == ["mine", "review:v2"]
-    (logged,) = desk.reader.list_decisions("t")
+    (logged,) = log(backend, "t")
     assert (logged.before["text"], logged.after["text"]) == ("v1", "v2")
-    assert {"text", "log"} in [set(each.keys) for each in desk.reader.list_history("t")[1:2]]
+    assert {"text", "log"} in [set(each.keys) for each in list(backend.history("t", ns=""))[1:2]]
 
 
 def test_a_preview_stores_nothing(app):
     app.start(editorial())
-    desk, before = app.desk(), app.rows()
-    plan = desk.plan_edit(desk.review("t"), {("text",): "v2"}, as_node="review")
+    backend, before = app.backend(), app.rows()
+    plan = backend.preview(
+        backend.get_thread("t").request(Skip("review", None, ((("text",), "v2"),)))
+    )
     assert (plan.next, app.rows()) == (("publish",), before)
 
 
@@ -53,9 +64,9 @@ def test_a_wrong_type_is_refused(app):
     app.start(editorial())
     before = app.rows()
     with pytest.raises(InvalidUpdateError, match="'text'"):
-        edit(app.desk(), text=5)
+        edit(app.backend(), text=5)
     with pytest.raises(InvalidUpdateError, match="'log'"):
-        edit(app.desk(), as_node="review", output={"log": [5]})
+        edit(app.backend(), as_node="review", output={"log": [5]})
     assert app.rows() == before
 
 
@@ -67,8 +78,8 @@ def test_an_edit_that_would_break_a_pydantic_state_is_refused(app):
     graph = build("pay", state=Order, pay=lambda state: {}).compile(interrupt_before=["pay"])
     app.start(graph, {"amount": 5})
     with pytest.raises(InvalidUpdateError, match="100"):
-        edit(app.desk(), amount=500)
-    edit(app.desk(), amount=50)
+        edit(app.backend(), amount=500)
+    edit(app.backend(), amount=50)
     assert app.state().values == {"amount": 50}
 
 
@@ -76,9 +87,9 @@ def test_an_edit_keeps_the_node_and_the_sends_that_a_command_chose(app):
     builder = build("choose", choose=lambda state: Command(goto=["x", Send("y", {"text": "s"})]))
     builder.add_node("x", step("x")).add_node("y", step("y"))
     app.start(builder.compile(interrupt_after=["choose"]))
-    desk = app.desk()
-    edit(desk, text="v2")
-    assert desk.review("t").thread.gate[:2] == ("after", ("choose",))
+    backend = app.backend()
+    edit(backend, text="v2")
+    assert backend.get_thread("t").thread.gate[:2] == ("after", ("choose",))
     assert sorted(app.invoke(None)["log"]) == ["x:v2", "y:s"]
 
 
@@ -96,7 +107,7 @@ def test_a_router_chooses_again_on_the_edited_state(app, is_async):
         return builder.compile(interrupt_after=["a"])
 
     app.start(graph(route))
-    plan = edit(app.desk(graph(async_route if is_async else route)), text="longer")
+    plan = edit(app.backend(graph(async_route if is_async else route)), text="longer")
     assert set(plan.next) == set(app.state().next) == {"also", "long"}
 
 
@@ -104,17 +115,17 @@ def test_sends_from_a_router_follow_the_edit(app):
     builder = build("split").add_node("each", step("each"))
     builder.add_conditional_edges("split", lambda s: [Send("each", {"text": c}) for c in s["text"]])
     app.start(builder.compile(interrupt_before=["each"]))
-    edit(app.desk(), text="vxy")
+    edit(app.backend(), text="vxy")
     assert app.invoke(None)["log"][1:] == ["each:v", "each:x", "each:y"]
 
 
 def test_an_edit_keeps_open_questions_given_answers_and_finished_siblings(app):
     app.start(build("done", "x", "y", x=ask("x"), y=ask("y")).compile())
-    desk = app.desk()
-    answer(desk, "x 0?", 1)
-    edit(desk, text="v2")
+    backend = app.backend()
+    answer(backend, "x 0?", 1)
+    edit(backend, text="v2")
     assert questions(app) == ["y 0?"]
-    assert [each.edited for each in desk.review("t").open] == [True]
+    assert [each.edited for each in backend.get_thread("t").open] == [True]
     ran.clear()
     result = app.invoke(Command(resume={app.state().interrupts[0].id: 2}))
     assert (result["log"], ran) == (["done:v1", "x:v1=1", "y:v2=2"], ["y"])
@@ -122,127 +133,156 @@ def test_an_edit_keeps_open_questions_given_answers_and_finished_siblings(app):
 
 def test_an_edit_between_the_questions_of_one_node_is_refused_with_the_reason(app):
     app.start(build("a", a=ask("a", 2)).compile())
-    desk = app.desk()
-    answer(desk, "a 0?", 1)
+    backend = app.backend()
+    answer(backend, "a 0?", 1)
     before = app.rows()
-    with pytest.raises(DeskError, match="answers that 'a' has been given"):
-        edit(desk, text="v2")
+    with pytest.raises(RequestError, match="answers that 'a' has been given"):
+        edit(backend, text="v2")
     assert app.rows() == before
+
+
+class Noted(State, total=False):
+    note: str
 
 
 def nested(checkpointer=None, questions=1):
     inner = build("first q", q=ask("q", questions)).compile(checkpointer=checkpointer)
-    return build("outer", outer=build("inner", inner=inner).compile()).compile()
+    return build("outer", state=Noted, outer=build("inner", inner=inner).compile()).compile()
 
 
 @pytest.mark.parametrize("checkpointer", [None, True])
 def test_an_edit_does_not_restart_a_paused_subgraph(app, checkpointer):
     app.start(nested(checkpointer, questions=2))
-    desk = app.desk()
-    answer(desk, "q 0?", "one")
-    edit(desk, text="v2")
+    backend = app.backend()
+    answer(backend, "q 0?", "one")
+    edit(backend, note="v2")
     assert questions(app) == ["q 1?"]
     result = app.invoke(Command(resume={app.state().interrupts[0].id: "two"}))
     assert (result["log"], ran.count("first")) == (["first:v1", "q:v1=one,two"], 1)
 
 
 @pytest.mark.parametrize("checkpointer", [None, True])
+def test_an_edit_reaches_the_paused_subgraphs_that_share_its_key(app, checkpointer):
+    app.start(nested(checkpointer))
+    edit(app.backend(), text="v2")
+    result = app.invoke(Command(resume={app.state().interrupts[0].id: "yes"}))
+    assert (result["text"], result["log"]) == ("v2", ["first:v1", "q:v2=yes"])
+
+
+def test_an_edit_that_would_undo_a_subgraphs_own_change_is_refused(app):
+    app.start(nested())
+    with pytest.raises(RequestError, match=r"changed its own 'log'.*--subgraph outer/inner"):
+        edit(app.backend(), log=["mine"])
+
+
+def test_an_edit_that_cannot_reach_a_called_graph_names_the_command_that_does(app):
+    inner = build("pay").compile(interrupt_before=["pay"])
+    app.start(build("sub", sub=lambda state: inner.invoke({"text": state["text"]})).compile())
+    backend = app.backend()
+    with pytest.raises(RequestError, match="pausepoint edit t --subgraph sub"):
+        edit(backend, text="v2")
+    edit(backend, at=Place(backend.get_thread("t").subgraphs[0]), text="v2")
+    approve(backend)
+    assert app.state().values["log"] == ["pay:v2"]
+
+
+@pytest.mark.parametrize("checkpointer", [None, True])
 def test_an_edit_inside_a_subgraph_keeps_its_question(app, checkpointer):
     app.start(nested(checkpointer))
-    desk = app.desk()
-    review = desk.review("t")
-    edit(desk, frame=desk.frame(review, review.subgraphs[-1]), text="v2")
-    assert desk.review("t").revision != review.revision
+    backend = app.backend()
+    view = backend.get_thread("t")
+    edit(backend, at=Place(view.subgraphs[-1]), text="v2")
+    assert backend.get_thread("t").revision != view.revision
     (asked,) = app.state().interrupts
-    assert [each.id for each in desk.review("t").open] == [asked.id]
+    assert [each.id for each in backend.get_thread("t").open] == [asked.id]
     assert app.invoke(Command(resume={asked.id: "yes"}))["log"] == ["first:v1", "q:v2=yes"]
 
 
 def test_a_skip_inside_a_subgraph_closes_its_question(app):
     app.start(nested())
-    desk = app.desk()
-    review = desk.review("t")
-    edit(desk, frame=desk.frame(review, review.subgraphs[-1]), as_node="q", output={"log": ["me"]})
-    assert (questions(app), status(desk)) == ([], "paused")
-    approve(desk)
+    backend = app.backend()
+    view = backend.get_thread("t")
+    edit(backend, at=Place(view.subgraphs[-1]), as_node="q", output={"log": ["me"]})
+    assert (questions(app), status(backend)) == ([], "paused")
+    approve(backend)
     assert app.state().values["log"] == ["first:v1", "me"]
 
 
 def test_a_skipped_node_never_runs(app):
     app.start(editorial())
-    desk = app.desk()
-    edit(desk, as_node="review", output={"log": ["by hand"]})
-    assert desk.reader.list_history("t")[0].nodes == ("review",)
+    backend = app.backend()
+    edit(backend, as_node="review", output={"log": ["by hand"]})
+    assert next(backend.history("t", ns="")).nodes == ("review",)
     assert app.invoke(None)["log"] == ["draft:v1", "by hand", "publish:v1"]
 
 
 def test_skipping_one_of_several_pending_nodes_leaves_the_others(app):
     app.start(build("x after_x", "y", x=ask("x"), y=ask("y")).compile())
-    desk = app.desk()
-    assert edit(desk, as_node="x").next == ("y",)
-    answer(desk, "y 0?", 1)
+    backend = app.backend()
+    assert edit(backend, as_node="x").next == ("y",)
+    answer(backend, "y 0?", 1)
     assert app.state().values["log"] == ["y:v1=1", "after_x:v1"]
 
 
 def test_a_node_behind_a_join_can_be_skipped(app):
     builder = build("x", "y").add_node("j", step("j")).add_node("z", step("z"))
     app.start(builder.add_edge(["x", "y"], "j").add_edge("j", "z").compile(interrupt_before=["j"]))
-    edit(app.desk(), as_node="j")
+    edit(app.backend(), as_node="j")
     assert app.state().next == ("z",)
 
 
 def test_jumping_ahead_is_refused_where_it_would_drop_a_finished_siblings_output(app):
     app.start(build("done later last", "q", q=ask("q")).compile())
-    with pytest.raises(DeskError, match="finished in this step"):
-        edit(app.desk(), as_node="later")
+    with pytest.raises(RequestError, match="finished in this step"):
+        edit(app.backend(), as_node="later")
 
 
 def test_a_skip_jumps_ahead_or_to_the_end(app):
     app.start(build("a b c d").compile(interrupt_before=["b"]))
-    desk = app.desk()
-    assert edit(desk, as_node="c").next == app.state().next == ("d",)
-    edit(desk, as_node=END)
-    assert (status(desk), ran) == ("done", ["a"])
+    backend = app.backend()
+    assert edit(backend, as_node="c").next == app.state().next == ("d",)
+    edit(backend, as_node=END)
+    assert (status(backend), ran) == ("done", ["a"])
 
 
 def test_an_edit_does_not_make_an_unfinished_thread_look_safe(app):
     app.start(build("a b").compile(), interrupt_before=["b"])
-    desk = app.desk()
-    edit(desk, text="v2")
-    assert status(desk) == "unfinished"
+    backend = app.backend()
+    edit(backend, text="v2")
+    assert status(backend) == "unfinished"
 
 
-def before(desk, node):
-    (entry,) = (each for each in desk.reader.list_history("t") if each.next == (node,))
-    return desk.frame(desk.review("t"), "", entry.id)
+def before(backend, node):
+    (entry,) = (each for each in list(backend.history("t", ns="")) if each.next == (node,))
+    return Place("", entry.id)
 
 
 def test_a_replay_and_a_branch_keep_the_first_history(app):
     app.start(build("a b").compile())
-    desk, first = app.desk(), app.state()
-    frame = before(desk, "b")
-    finish(desk.replay(desk.review("t"), frame))
-    edit(desk, frame=frame, text="v2")
-    approve(desk)
+    backend, first = app.backend(), app.state()
+    place = before(backend, "b")
+    decide(backend, Replay(place))
+    edit(backend, at=place, text="v2")
+    approve(backend)
     assert (app.state().values["log"], ran) == (["a:v1", "b:v2"], ["a", "b", "b", "b"])
     assert app.bound.get_state(first.config).values == first.values
 
 
 def test_a_copy_of_a_paused_thread_has_its_subgraphs_and_goes_its_own_way(app):
     app.start(nested())
-    desk = app.desk()
-    review = desk.review("t")
-    desk.fork(review, review.head, "copy")
-    answer(desk, "q 0?", "copied", "copy")
+    backend = app.backend()
+    view = backend.get_thread("t")
+    backend.submit(view.request(Fork(to="copy")))
+    answer(backend, "q 0?", "copied", "copy")
     assert app.state("copy").values["log"] == ["first:v1", "q:v1=copied"]
     assert (questions(app), ran.count("first")) == (["q 0?"], 1)
 
 
 def test_a_copy_of_an_older_checkpoint_runs_its_step_afresh(app):
     app.start(build("a b").compile())
-    desk = app.desk()
-    desk.fork(desk.review("t"), before(desk, "b"), "copy")
-    assert (app.state("copy").next, status(desk, "copy")) == (("b",), "paused")
+    backend = app.backend()
+    decide(backend, Fork(before(backend, "b"), "copy"))
+    assert (app.state("copy").next, status(backend, "copy")) == (("b",), "paused")
     assert len(list(app.bound.get_state_history(at("copy")))) == 3
 
 
@@ -257,10 +297,10 @@ class Deltas(TypedDict):
 
 def test_a_delta_channel_is_shown_with_the_graph_and_survives_an_edit(app):
     app.start(build("a b", "a q", state=Deltas, q=ask("q")).compile())
-    desk = app.desk()
-    assert desk.review("t").head.values["log"] == ["a:v1"]
-    edit(desk, text="v2")
-    answer(desk, "q 0?", 1)
+    backend = app.backend()
+    assert backend.get_thread("t").head.values["log"] == ["a:v1"]
+    edit(backend, text="v2")
+    answer(backend, "q 0?", 1)
     assert app.state().values["log"] == ["a:v1", "b:v1", "q:v2=1"]
 
 
@@ -280,23 +320,23 @@ def drafts():
 
 def test_one_field_of_an_object_is_edited_and_it_keeps_its_class(app):
     app.start(drafts(), {"draft": Draft("old")})
-    desk = app.desk()
-    desk.apply(desk.plan_edit(desk.review("t"), {("draft", "title"): "new"}))
+    backend = app.backend()
+    edit_at(backend, ("draft", "title"), "new")
     assert app.state().values["draft"] == Draft("new")
 
 
 def test_a_strict_serializer_does_not_turn_an_object_into_a_dict(app):
     app.start(drafts(), {"draft": Draft("old")})
     strict = InMemorySaver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
-    edit(app.desk(app.graph.copy({"checkpointer": strict})), text="v2")
+    edit(app.backend(app.graph.copy({"checkpointer": strict})), text="v2")
     assert app.state().values == {"draft": Draft("old"), "text": "v2"}
 
 
 def test_an_object_whose_class_is_gone_is_never_turned_into_a_dict(app, monkeypatch):
     app.start(drafts(), {"draft": Draft("old")})
     monkeypatch.delattr(sys.modules[__name__], "Draft")
-    desk, rows = app.desk(), app.rows()
-    for act in (lambda: edit(desk, text="v2"), lambda: approve(desk)):
+    backend, rows = app.backend(), app.rows()
+    for act in (lambda: edit(backend, text="v2"), lambda: approve(backend)):
         with pytest.raises(MissingClassError, match="Draft"):
             act()
     assert app.rows() == rows
@@ -306,12 +346,12 @@ def test_acting_never_calls_what_the_data_names(app, tmp_path):
     trap = dataclass(type("mkdir", (), {"__annotations__": {"path": str}, "__module__": "os"}))
     app.start(drafts(), {"draft": trap(str(tmp_path / "made"))})
     with pytest.raises(MissingClassError, match=r"os\.mkdir"):
-        approve(app.desk())
+        approve(app.backend())
     assert not (tmp_path / "made").exists()
 
 
 def test_a_state_that_is_one_value_is_edited(app):
     builder = build("a", state=Annotated[list, lambda a, b: a + b], a=lambda items: ["a"])
     app.start(builder.add_edge(START, END).compile(interrupt_before=["a"]), ["in"])
-    edit(app.desk(), __root__=["mine"])
+    edit(app.backend(), __root__=["mine"])
     assert app.invoke(None) == ["mine", "a"]

@@ -6,10 +6,13 @@ into a dict, which the next checkpoint makes permanent.
 
 from __future__ import annotations
 
+import ast
+import builtins
 import dataclasses
 import importlib
 import sys
 import threading
+import typing
 from contextlib import suppress
 from enum import Enum
 from typing import Any, Final
@@ -17,7 +20,7 @@ from typing import Any, Final
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from pausepoint.engine.errors import MissingClassError
-from pausepoint.storage.langgraph.values import named_classes
+from pausepoint.storage.langgraph import named_classes
 
 _MAIN: Final = "__main__"
 _STANDARD: Final = {
@@ -82,12 +85,48 @@ class CheckedSerializer:
         if module.partition(".")[0] in ("langchain_core", "langgraph") and _MAIN not in module:
             with suppress(ImportError):  # They import their own parts only when they are used.
                 importlib.import_module(module)
-        if module == _MAIN and not hasattr(sys.modules[_MAIN], name):
-            # The app ran as a script, and the console has imported that script as a module.
-            for script in _modules_of(self._graph):
-                if _is_data(found := getattr(sys.modules.get(script), name, None)):
-                    setattr(sys.modules[_MAIN], name, found)
-        return getattr(sys.modules.get(module), "__dict__", {}).get(name)
+        if module not in sys.modules:
+            return None
+        home = vars(sys.modules[module])
+        own = [vars(sys.modules[each]) for each in _modules_of(self._graph) if each in sys.modules]
+        # An app that ran as a script has been imported here as a module.
+        scopes = [*own, home] if module == _MAIN else [home]
+        origin, is_generic, _ = name.partition("[")
+        found = next((scope[origin] for scope in scopes if _is_data(scope.get(origin))), None)
+        if found and is_generic:
+            found = _parametrized(found, name, [*scopes, *own])
+        if found:
+            home[name] = found  # Where LangGraph will look for it.
+        return found
+
+
+def _parametrized(origin: Any, name: str, scopes: list[dict[str, Any]]) -> Any:
+    """The generic model that is stored as, say, `Page[Line]`; or `Page` if `Line` is not found."""
+
+    def resolve(node: ast.expr) -> Any:
+        match node:
+            case ast.Name(wanted) | ast.Attribute(attr=wanted):
+                everywhere = (*scopes, vars(builtins), vars(typing))
+                return next(scope[wanted] for scope in everywhere if wanted in scope)
+            case ast.Subscript(generic, argument) if _is_type(outer := resolve(generic)):
+                return outer[resolve(argument)]
+            case ast.Tuple(items):
+                return tuple([resolve(item) for item in items])
+            case ast.Constant(value):
+                return value
+        raise TypeError(name)
+
+    if made := [each for each in origin.__subclasses__() if each.__name__ == name]:
+        return made[-1]
+    with suppress(SyntaxError, TypeError, StopIteration, RecursionError):
+        match ast.parse(name, mode="eval").body:
+            case ast.Subscript(slice=arguments):
+                return origin[resolve(arguments)]
+    return origin
+
+
+def _is_type(value: Any) -> bool:
+    return isinstance(value, type) or type(value).__module__ == "typing"
 
 
 def _is_data(kind: Any) -> bool:

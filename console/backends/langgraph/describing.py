@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from types import FunctionType, MethodType
-from typing import Any, Final
+from typing import Any
 
 from langgraph.channels import BaseChannel
 
-from pausepoint.console.desk.engines import as_breakpoints
+from pausepoint.console.backends.engines import as_breakpoints
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, JOIN_PREFIX, ROOT, START, is_internal
 from pausepoint.engine.topology.defaults import shown_defaults
 from pausepoint.engine.topology.schema import type_name
-from pausepoint.storage.langgraph.graphs import AGENT_NAME, KnownGraph
-
-_MAX_CONTAINER: Final = 2_000
-_WRAPPERS: Final = ("wrap_model_call", "wrap_tool_call")
+from pausepoint.storage.langgraph import KnownGraph, layout
 
 
 def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGraph:
@@ -39,6 +33,8 @@ def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGra
         },
         subgraphs={node: inner.shape for node, inner in subgraphs.items()},
     )
+    if runs_tools := [node for node, part in graph.nodes.items() if _runs_tools(part.bound)]:
+        shape["tool_nodes"] = runs_tools
     if builder := getattr(graph, "builder", None):
         inputs = {node: spec.input_schema for node, spec in builder.nodes.items()}
         defaults = shown_defaults(builder.state_schema, inputs)
@@ -52,8 +48,12 @@ def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGra
         as_breakpoints(graph.interrupt_after_nodes),
         tuple(channel for channel in graph.channels if channel.startswith(JOIN_PREFIX)),
         subgraphs,
-        (graph.config or {}).get("metadata", {}).get(AGENT_NAME),
+        (graph.config or {}).get("metadata", {}).get(layout.AGENT_NAME),
     )
+
+
+def _runs_tools(action: Any) -> bool:
+    return hasattr(action, "tools_by_name")
 
 
 def _has_reducer(shape: Shape, key: str) -> bool:
@@ -67,51 +67,6 @@ def state_channels(graph: Any) -> dict[str, Any]:
         if isinstance(channel, BaseChannel)
         and (key == ROOT or not (key.startswith("__") or is_internal(key)))
     }
-
-
-def needs_event_loop(graph: Any) -> bool:
-    """Whether some node, router, tool or middleware is async only.
-
-    Running everything as async will not do, since an agent's sync middleware refuses that. And an
-    agent keeps its middleware in closures, so those are searched too.
-    """
-    met: dict[int, Any] = {}
-    waiting = [graph.nodes]
-    while waiting:
-        if id(part := waiting.pop()) not in met:
-            met[id(part)] = part
-            if _is_async_only(part):
-                return True
-            waiting.extend(_parts(part))
-    return False
-
-
-def _is_langchains(value: Any) -> bool:
-    modules = (str(kind.__module__) for kind in type(value).__mro__)
-    return any(module.startswith(("langgraph", "langchain")) for module in modules)
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, FunctionType):
-        return gc.get_referents(*value.__closure__ or ())
-    if type(value) in (list, tuple, dict):
-        return gc.get_referents(value) if len(value) <= _MAX_CONTAINER else []
-    if isinstance(value, MethodType | partial) or _is_langchains(value):
-        return gc.get_referents(value)
-    return []
-
-
-def _is_async_only(value: Any) -> bool:
-    if not _is_langchains(value):
-        return False
-    kinds = type(value).__mro__
-    if base := next((kind for kind in kinds if kind.__name__ == "AgentMiddleware"), None):
-        own = {name for kind in kinds[: kinds.index(base)] for name in vars(kind)}
-        return any(f"a{hook}" in own and hook not in own for hook in _WRAPPERS)
-    if any(kind.__name__ == "BaseTool" for kind in kinds) and hasattr(value, "coroutine"):
-        return value.func is None
-    runnable = any(kind.__name__ in ("RunnableCallable", "RunnableLambda") for kind in kinds)
-    return runnable and getattr(value, "func", None) is None
 
 
 def _edges(graph: Any) -> list[list[Any]]:

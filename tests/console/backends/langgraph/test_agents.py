@@ -3,17 +3,24 @@ from langchain.agents.middleware import wrap_model_call
 from langchain_core.tools import tool
 from langgraph.types import Command
 
-from pausepoint.console.desk.errors import DeskError
-from pausepoint.console.desk.questions import Verdict
-from pausepoint.engine.errors import GraphMismatchError
-from tests.console.desk.langgraph.apps import (
+from pausepoint.console.review import deciding
+from pausepoint.console.review.errors import OtherGraphError, RequestError
+from pausepoint.console.review.questions import Verdict
+from pausepoint.console.review.requests import (
+    Repair,
+    Resume,
+)
+from tests.console.backends.langgraph.apps import (
     REQUEST,
     agent,
     approve,
     build,
-    finish,
+    decide,
+    edit_at,
+    log,
     ran,
     refund,
+    reject,
     status,
 )
 
@@ -27,34 +34,34 @@ def reply(app):
 @both_modes
 def test_approved_calls_run_once(app, mode):
     app.start(agent(mode), REQUEST)
-    desk = app.desk()
-    assert "refund A-17 120" in desk.review("t").thread.summary
-    approve(desk)
+    backend = app.backend()
+    assert "refund A-17 120" in backend.get_thread("t").thread.summary
+    approve(backend)
     assert (sorted(ran), reply(app)) == (["email", "refund 120"], "refunded 120 / sent")
 
 
 @both_modes
 def test_rejected_calls_do_not_run_and_the_model_is_told_why(app, mode):
     app.start(agent(mode), REQUEST)
-    desk = app.desk()
-    finish(desk.reject(desk.review("t"), "too much"))
-    assert (ran, status(desk)) == ([], "done")
+    backend = app.backend()
+    reject(backend, "too much")
+    assert (ran, status(backend)) == ([], "done")
     assert "too much" in reply(app)
 
 
 def test_each_call_of_a_batch_gets_its_own_decision(app):
     app.start(agent(), REQUEST)
-    desk = app.desk()
-    review = desk.review("t")
+    backend = app.backend()
+    view = backend.get_thread("t")
     verdicts = [Verdict("edit", {"order": "A-17", "amount": 50}), Verdict("reject", "no")]
-    finish(desk.answer(review, review.open[0].answer_from(verdicts)))
+    decide(backend, Resume(verdicts={view.open[0].id: verdicts}))
     assert ran == ["refund 50"]
 
 
 def test_one_call_is_approved_while_the_app_decides_the_other(app):
     app.start(agent("per_call"), REQUEST)
-    desk = app.desk()
-    approve(desk, question=desk.review("t").open[0].id)
+    backend = app.backend()
+    approve(backend, question=backend.get_thread("t").open[0].id)
     (left,) = app.state().interrupts
     assert (ran, left.value["name"]) == (["refund 120"], "email")
     app.invoke(Command(resume={left.id: {"type": "approve"}}))
@@ -63,9 +70,9 @@ def test_one_call_is_approved_while_the_app_decides_the_other(app):
 
 def test_a_malformed_batch_is_refused_before_it_can_be_stored(app):
     app.start(agent(), REQUEST)
-    desk, before = app.desk(), app.rows()
-    with pytest.raises(DeskError, match="2 decisions"):
-        desk.answer(desk.review("t"), {"decisions": [{"type": "approve"}]})
+    backend, before = app.backend(), app.rows()
+    with pytest.raises(RequestError, match="2 decisions"):
+        decide(backend, lambda view: deciding.answer(view, {"decisions": [{"type": "approve"}]}))
     assert app.rows() == before
 
 
@@ -80,25 +87,25 @@ def test_a_thread_stuck_on_a_malformed_answer_is_repaired(app, nested, by):
     for attempt in (Command(resume={"decisions": []}), good):
         with pytest.raises(ValueError, match="decisions"):
             app.invoke(attempt)
-    desk = app.desk()
-    assert status(desk) == "failed"
-    assert "takes the answer back" in desk.diagnose(desk.review("t"))
-    desk.repair(desk.review("t"))
-    assert (status(desk), ran) == ("paused", [])
-    app.invoke(good) if by == "app" else approve(desk)
+    backend = app.backend()
+    assert status(backend) == "failed"
+    assert "takes the answer back" in backend.get_thread("t").fault
+    decide(backend, Repair())
+    assert (status(backend), ran) == ("paused", [])
+    app.invoke(good) if by == "app" else approve(backend)
     assert reply(app) == "refunded 120 / sent"
 
 
 @both_modes
 def test_an_edited_message_keeps_its_class_and_id_and_the_calls_still_wait(app, mode):
     app.start(agent(mode), REQUEST)
-    desk, old = app.desk(), app.state().values["messages"]
-    desk.apply(desk.plan_edit(desk.review("t"), {("messages", 0, "content"): "Refund it"}))
+    backend, old = app.backend(), app.state().values["messages"]
+    edit_at(backend, ("messages", 0, "content"), "Refund it")
     new = app.state().values["messages"]
     assert [(type(each), each.id) for each in new] == [(type(each), each.id) for each in old]
     assert (new[0].content, ran) == ("Refund it", [])
-    assert desk.review("t").open
-    approve(desk)
+    assert backend.get_thread("t").open
+    approve(backend)
     assert reply(app) == "refunded 120 / sent"
 
 
@@ -117,7 +124,7 @@ async def async_only(request, handler):
 @pytest.mark.parametrize("middleware", [sync_only, async_only])
 def test_middleware_runs_in_the_only_way_that_it_can(app, middleware):
     app.start(agent(), REQUEST)
-    approve(app.desk(agent(middleware=[middleware])))
+    approve(app.backend(agent(middleware=[middleware])))
     assert ran[-1] == "middleware"
 
 
@@ -129,23 +136,24 @@ def test_an_async_tool_runs(app, mode):
         return "awaited"
 
     app.start(agent(mode), REQUEST)
-    approve(app.desk(agent(mode, tools=(refund, email))))
+    approve(app.backend(agent(mode, tools=(refund, email))))
     assert reply(app) == "awaited / refunded 120"
 
 
 def test_another_agent_with_the_same_nodes_is_refused(app):
     app.start(agent(name="billing"), REQUEST)
-    with pytest.raises(GraphMismatchError, match="billing"):
-        approve(app.desk(agent(name="support")))
-    approve(app.desk())
-    assert status(app.desk()) == "done"
+    with pytest.raises(OtherGraphError, match="billing"):
+        approve(app.backend(agent(name="support")))
+    support = app.backend({"support": agent(name="support")})
+    approve(support, as_graph="support")
+    assert (status(support), log(support)[0].details["as_graph"]) == ("done", "support")
 
 
 def test_a_call_that_is_edited_in_the_state_is_asked_about_again_as_it_now_is(app):
     app.start(agent("per_call"), REQUEST)
-    desk = app.desk()
+    backend = app.backend()
     amount = ("messages", 1, "tool_calls", 0, "args", "amount")
-    desk.apply(desk.plan_edit(desk.review("t"), {amount: 50}))
-    approve(desk, question=desk.review("t").open[0].id)
+    edit_at(backend, amount, 50)
+    approve(backend, question=backend.get_thread("t").open[0].id)
     assert ran == ["email"]
-    assert [each.calls[0].args["amount"] for each in desk.review("t").open] == [50]
+    assert [each.calls[0].args["amount"] for each in backend.get_thread("t").open] == [50]

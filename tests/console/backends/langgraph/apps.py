@@ -15,8 +15,12 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
-from pausepoint.console.desk.desk import Desk
-from pausepoint.storage.langgraph import open_file
+from pausepoint.console.backends.langgraph import LangGraphEngine
+from pausepoint.console.backends.local import LocalBackend
+from pausepoint.console.review import deciding
+from pausepoint.console.review.requests import HEAD, Edit, Request, Skip, Start
+from pausepoint.storage.langgraph import open_database
+from tests.console.office import Graphs
 
 ran = []
 """What the nodes and tools did, in order. A fixture empties it."""
@@ -105,13 +109,18 @@ def at(thread_id="t", **configurable):
 
 
 class App(ExitStack):
-    """The user's own process, with its own connection to the file."""
+    """The user's own process, with its own connection to its SQLite file or PostgreSQL database."""
 
     def __init__(self, path):
         super().__init__()
         self.path = path
-        connection = self.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))
-        self.saver = SqliteSaver(connection)
+        if "://" in str(path):
+            from langgraph.checkpoint.postgres import PostgresSaver
+
+            self.saver = self.enter_context(PostgresSaver.from_conn_string(path))
+        else:
+            connection = self.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))
+            self.saver = SqliteSaver(connection)
         self.saver.setup()
         self.graph = None
 
@@ -133,37 +142,82 @@ class App(ExitStack):
         return list(self.saver.conn.iterdump())
 
     def reader(self):
-        return self.enter_context(open_file(self.path))
+        return self.enter_context(open_database(str(self.path)))
 
-    def desk(self, graph=None, reviewer="sam", **options):
-        graph = graph or self.graph
-        desk = Desk(self.reader(), lambda: {"app": graph}, reviewer=reviewer, **options)
-        desk.graphs.load()
-        return desk
-
-
-def finish(run):
-    assert run.wait(30)
-    if run.error:
-        raise run.error
+    def backend(self, graph=None, reviewer="sam", **options):
+        return backend_of(
+            self.reader(), self.graph if graph is None else graph, reviewer=reviewer, **options
+        )
 
 
-def approve(desk, thread_id="t", **options):
-    finish(desk.approve(desk.review(thread_id), **options))
+def backend_of(reader, graph, store=None, **options):
+    """`graph` may also be several by name or, for a backend without the code, False."""
+    if hasattr(graph, "nodes"):
+        name = getattr(graph, "name", "LangGraph")
+        graph = {"app" if name == "LangGraph" else name: graph}
+    source = Graphs(graph) if graph else None
+    backend = LocalBackend(LangGraphEngine(reader, store), source, **options)
+    backend.graphs()
+    return backend
 
 
-def answer(desk, question, value, thread_id="t"):
-    review = desk.review(thread_id)
-    (asked,) = (each for each in review.open if each.value == question)
-    finish(desk.answer(review, value, asked.id))
+def finish(receipt):
+    if receipt.run:
+        assert receipt.run.wait(60)
+        if receipt.run.error:
+            raise receipt.run.error
+    return receipt
 
 
-def edit(desk, thread_id="t", as_node=None, output=None, frame=None, **values):
-    typed = {(key,): value for key, value in values.items()}
-    plan = desk.plan_edit(desk.review(thread_id), typed, frame, as_node=as_node, output=output)
-    desk.apply(plan)
-    return plan
+def submit(backend, action, thread_id="t", note=None, **options):
+    """Submit an action, or the one that a function makes of the thread's view."""
+    view = backend.get_thread(thread_id)
+    return backend.submit(
+        view.request(action(view) if callable(action) else action, note, **options)
+    )
 
 
-def status(desk, thread_id="t"):
-    return desk.review(thread_id).thread.status
+def decide(backend, action, thread_id="t", note=None, **options):
+    return finish(submit(backend, action, thread_id, note, **options))
+
+
+def start(backend, given, thread_id="t", **options):
+    return finish(backend.submit(Request(thread_id, Start(given, **options), None)))
+
+
+def approve(backend, thread_id="t", question=None, **options):
+    return decide(backend, lambda view: deciding.approval(view, question), thread_id, **options)
+
+
+def reject(backend, reason, thread_id="t"):
+    return decide(backend, lambda view: deciding.rejection(view, reason), thread_id, reason)
+
+
+def answer(backend, question, value, thread_id="t", **options):
+    view = backend.get_thread(thread_id)
+    (asked,) = (each for each in view.open if each.value == question)
+    action = deciding.answer(view, value, asked.id)._replace(**options)
+    return finish(backend.submit(view.request(action)))
+
+
+def edit(backend, thread_id="t", as_node=None, output=None, at=HEAD, **values):
+    """Returns the preview."""
+    typed = tuple(((key,), value) for key, value in values.items())
+    action = Skip(as_node, output, typed, at) if as_node else Edit(typed, at)
+    request = backend.get_thread(thread_id).request(action)
+    preview = backend.preview(request)
+    backend.submit(request)
+    return preview
+
+
+def edit_at(backend, path, value, at=HEAD):
+    return decide(backend, Edit(((path, value),), at))
+
+
+def status(backend, thread_id="t"):
+    return backend.get_thread(thread_id).thread.status
+
+
+def log(backend, thread_id=None):
+    """Newest first."""
+    return list(backend.decisions(thread_id, values=True))

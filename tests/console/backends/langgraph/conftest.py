@@ -1,6 +1,6 @@
 import pytest
 
-from tests.console.desk.langgraph.apps import App, ran
+from tests.console.backends.langgraph.apps import App, ran
 
 
 @pytest.fixture

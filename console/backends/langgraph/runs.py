@@ -1,0 +1,185 @@
+"""One run on LangGraph, from the claim to the record of how it stopped."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from pausepoint.console.backends.engines import Launch
+from pausepoint.console.backends.langgraph.checkpointers import Proxy
+from pausepoint.console.backends.langgraph.edits import require_later_clock, stage_closing
+from pausepoint.console.backends.langgraph.filtering import withheld
+from pausepoint.console.backends.langgraph.gates import gated, require_reachable
+from pausepoint.console.backends.langgraph.resuming import Resumption
+from pausepoint.console.backends.langgraph.staging import Staging
+from pausepoint.console.backends.langgraph.streams import Stream
+from pausepoint.console.backends.langgraph.transaction import Transaction
+from pausepoint.console.review.errors import RequestError
+from pausepoint.engine.checkpoint.secrets import redacted
+from pausepoint.engine.checkpoint.threads import (
+    Breakpoints,
+    Decision,
+    Failure,
+    QueuedRequest,
+    Status,
+)
+from pausepoint.engine.constants import MISSING, START
+from pausepoint.engine.proposals.breakpoints import with_added
+from pausepoint.engine.proposals.calls import unanswered_calls
+from pausepoint.engine.proposals.conversations import result_ids
+from pausepoint.engine.proposals.defaults import changed_defaults
+from pausepoint.storage.langgraph import DerivedStatus
+
+
+class Run:
+    """A refusal is raised before anything is stored."""
+
+    def __init__(self, transaction: Transaction, launch: Launch, stream: Stream) -> None:
+        found = transaction.found
+        if launch.ns:
+            raise RequestError(
+                "LangGraph replays a subgraph only from its start. Nothing was run. Replay from "
+                "the outer checkpoint that started it."
+            )
+        if found and launch.checkpoint_id == found.root.checkpoint.id:
+            launch = launch._replace(checkpoint_id=None)
+        self._transaction = transaction
+        self._bound = transaction.bound
+        self._launch = launch
+        self._stream = stream
+        self._config = transaction.call.run_config("", launch.checkpoint_id)
+        self._resumption: Resumption | None = None
+        self._between_steps = False
+        self._handed_over: QueuedRequest | None = None
+
+    def execute(self, context: Any, store: Any) -> None:
+        """Block until the graph has stopped and that is on record."""
+        transaction, launch = self._transaction, self._launch
+        self._remember_settings()
+        graph, known = gated(self._bound.graph, self._bound.known, transaction.settings)
+        closing = Staging(transaction.saver)
+        transaction.begin(self._prepare(closing, known.before))
+
+        saver: Proxy = _Announcing(transaction.saver, self._before_checkpoint)
+        given = None if launch.input is MISSING else launch.input
+        options: dict[str, Any] = {"config": self._config, "context": context}
+        if resumption := self._resumption:
+            given, saver = resumption.command, resumption.guarding(saver)
+            self._config["callbacks"] = resumption.callbacks
+        if launch.single_step:
+            options["interrupt_after"], known = "*", replace(known, after="*")
+        error: BaseException | None = None
+        try:
+            closing.commit()
+            graph = graph.copy({"checkpointer": saver, "store": store})
+            is_async = self._bound.parts.needs_event_loop
+            self._stream.drive(graph, given, is_async, self._stops, **options)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            self._record_end(transaction.claim.by_checkpoints(known), error)
+        if resumption:
+            resumption.raise_if_unsteady()
+
+    def _remember_settings(self) -> None:
+        transaction, call = self._transaction, self._transaction.call
+        require_reachable(self._bound.known, self._launch.added)
+        settings = with_added(transaction.settings, self._launch.added)
+        transaction.settings = settings._replace(
+            recursion_limit=call.config.get("recursion_limit", settings.recursion_limit),
+            withheld=withheld(call),
+            context=tuple(call.context or ()),
+        )
+
+    def _prepare(self, closing: Staging, before: Breakpoints) -> Decision | None:
+        """Check what can be checked, and return the entry for the log."""
+        transaction, launch = self._transaction, self._launch
+        if transaction.found is None:
+            return None
+        found, thread = transaction.existing
+        require_later_clock(found.root)
+        # Whatever cannot be loaded is refused here.
+        root = self._bound.namespace(found.root.checkpoint, self._config)
+        state = root.values(transaction.saver, launch.checkpoint_id or found.root.checkpoint.id)
+        if launch.checkpoint_id:
+            return transaction.decision("replay", (), checkpoint_id=launch.checkpoint_id)
+        if launch.input is not MISSING:
+            return self._supersede(closing, state)
+        self._require_shown_defaults(found)
+        self._resumption = Resumption(transaction, launch, before)
+        if launch.answers:
+            return self._resumption.decision()
+        is_approval = thread.status in ("paused", "unfinished") and not launch.ask_again
+        return transaction.decision("approve" if is_approval else "retry")
+
+    def _supersede(self, closing: Staging, state: Mapping[str, Any]) -> Decision | None:
+        found, thread = self._transaction.existing
+        if thread.status in ("done", "rejected"):
+            return None
+        if unanswered_calls(state) or found.root.inner:
+            reason, answered = "New input took its place.", result_ids(self._launch.input)
+            config = self._config
+            stage_closing(self._bound, closing, found.root, config, thread.status, reason, answered)
+        return self._transaction.decision("supersede")
+
+    def _require_shown_defaults(self, found: DerivedStatus) -> None:
+        """They are on record only for a pause that the console or a worker has seen begin."""
+        recorded = found.valid_record.proposal if found.valid_record else None
+        if recorded and (why := changed_defaults(recorded.defaults, self._bound.defaults(found))):
+            now = self._bound.pending_code(found, recorded.since).defaults
+            proposal = recorded._replace(defaults=now)
+            self._transaction.keep(None, proposal=proposal, refusal=why, approvals=())
+            raise RequestError(why)
+
+    def _before_checkpoint(self, ns: str, checkpoint_id: str) -> None:
+        self._transaction.claim.advance(None if ns else checkpoint_id)
+        self._between_steps = self._between_steps or not ns
+
+    def _stops(self) -> bool:
+        """Only after a checkpoint of this run: the step before it may hold the answers."""
+        is_between, self._between_steps = self._between_steps, False
+        if is_between and self._launch.hand_over:
+            self._handed_over = self._launch.hand_over()
+        return is_between and (self._stream.cancelled or self._handed_over is not None)
+
+    def _record_end(self, left: DerivedStatus | None, error: BaseException | None) -> None:
+        thread, found = left and left.thread(), self._transaction.found
+        status: Status | None = None
+        changes: dict[str, Any] = {}
+        if thread and thread.status == "paused" and isinstance(error, ValidationError):
+            pass  # A validator in the graph has refused the answer, and the question is still open.
+        elif error is not None:
+            node = thread.failure.node if thread and thread.failure else None
+            status, changes = "failed", {"failure": self._failure(node, error)}
+        elif self._handed_over:
+            status, changes = "queued", {"queued": self._handed_over}
+        elif self._stream.cancelled and thread and thread.status != "done":
+            # A retry would pass a breakpoint that the run has reached.
+            status = None if thread.gate and thread.gate.reason != "question" else "cancelled"
+        if left and self._resumption:
+            changes |= self._resumption.rewordings(left)
+        is_same_wait = bool(left and found and left.mark == found.mark)
+        self._transaction.rest(left, status, is_same_wait=is_same_wait, **changes)
+
+    def _failure(self, node: str | None, error: BaseException) -> Failure:
+        call = self._transaction.call
+        message, lines = (
+            redacted(text, call.config, call.context)
+            for text in (str(error), "".join(traceback.format_exception(error)))
+        )
+        return Failure(None if node == START else node, type(error).__name__, message, lines)
+
+
+class _Announcing(Proxy):
+    def __init__(self, inner: Proxy, announce: Callable[[str, str], None]) -> None:
+        super().__init__(inner)
+        self._announce = announce
+
+    def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+        self._announce(config["configurable"].get("checkpoint_ns", ""), checkpoint["id"])
+        return super().put(config, checkpoint, metadata, new_versions)
