@@ -210,7 +210,8 @@ DECISION: Final = Layout(
 class StoredProposal(NamedTuple):
     summary: bytes
     """All but the payloads."""
-    payloads: list[bytes]
+    payloads: Sequence[bytes]
+    """One for each action, or none if they are not wanted."""
 
     @classmethod
     def of(cls, proposal: Proposal) -> StoredProposal:
@@ -407,14 +408,13 @@ class LogValues(NamedTuple):
         return cls(*unpack("values", sealed, what))
 
 
-def pack_decision(fields: list[Any]) -> bytes:
-    """`fields` is from `DECISION.dump`."""
-    return pack("decision", encode(fields))
+def pack_decision(decision: Decision) -> bytes:
+    return pack("decision", encode(DECISION.dump(decision)))
 
 
-def unpack_decision(sealed: object, what: str) -> list[Any]:
-    fields: list[Any] = decode(unpack("decision", sealed, what), checked=True)
-    return fields
+def read_decision(sealed: object, what: str, **others: Any) -> Decision:
+    """A log entry whose `before` and `after` map each key to None."""
+    return DECISION.load(decode(unpack("decision", sealed, what), checked=True), **others)
 
 
 def pack_summary(summary: bytes) -> bytes:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple, HistoryEntry, NodeUsage, Source
 from pausepoint.engine.constants import Config, is_internal
 from pausepoint.storage.errors import no_checkpoint
+
+Place: TypeAlias = tuple[str, str]
+"""A namespace and a checkpoint id."""
 
 
 def address(config: Config) -> tuple[str, str, str | None]:
@@ -76,22 +79,30 @@ def has_metadata(metadata: Any, wanted: dict[str, Any] | None) -> bool:
     return not wanted or all(metadata.get(key) == value for key, value in wanted.items())
 
 
-def past_of(
-    history: Sequence[HistoryEntry], thread_id: str, checkpoint_id: str
-) -> list[HistoryEntry]:
-    """A root checkpoint, its ancestors and the subgraph checkpoints under them, oldest first."""
-    known = {(entry.ns, entry.id): entry for entry in history}
+class Link(NamedTuple):
+    """Where a checkpoint stands in its thread."""
+
+    ns: str
+    id: str
+    parent_id: str | None
+    root_id: str | None
+    """For a subgraph's checkpoint, the root checkpoint that it ran under."""
+
+
+def past_of(links: Iterable[Link], thread_id: str, checkpoint_id: str) -> set[Place]:
+    """A root checkpoint, its ancestors and the subgraph checkpoints under them."""
+    known = {(link.ns, link.id): link for link in links}
     if ("", checkpoint_id) not in known:
         raise no_checkpoint(thread_id, checkpoint_id)
-    past: dict[tuple[str, str], HistoryEntry] = {}
+    past: set[Place] = set()
 
-    def take(entry: HistoryEntry | None) -> None:
-        while entry and (entry.ns, entry.id) not in past:
-            past[entry.ns, entry.id] = entry
-            entry = known.get((entry.ns, entry.parent_id or ""))
+    def take(link: Link | None) -> None:
+        while link and (link.ns, link.id) not in past:
+            past.add((link.ns, link.id))
+            link = known.get((link.ns, link.parent_id or ""))
 
     take(known["", checkpoint_id])
-    for entry in history:
-        if entry.ns and ("", entry.parents.get("")) in past:
-            take(entry)
-    return sorted(past.values(), key=lambda entry: entry.id)
+    for link in known.values():
+        if link.ns and ("", link.root_id) in past:
+            take(link)
+    return past

@@ -16,16 +16,24 @@ _SAVERS = {
     "redis": "RedisSaver",
     "rediss": "RedisSaver",
 }
+_LIBPQ_KEYWORD = re.compile(
+    r"(^|\s)(host|hostaddr|port|dbname|user|password|passfile|service|sslmode)\s*=", re.IGNORECASE
+)
+
+
+def is_connection_string(location: str) -> bool:
+    """Whether it is PostgreSQL's `host=... dbname=...`, which may hold a password."""
+    return bool(re.match(r"\s*\w+\s*=", location) and _LIBPQ_KEYWORD.search(location))
 
 
 def open_saver(location: str, *, create: bool, read_only: bool = False) -> CompactSaver:
-    """Open a SQLite path, or a `postgresql://` or `redis://` URL.
+    """Open a SQLite path, a `postgresql://` or `redis://` URL, or a libpq connection string.
 
     With `create`, a missing database is set up; without it, that is a `StorageError`.
     """
     from pausepoint import storage
 
-    name = "SqliteSaver"
+    name = "PostgresSaver" if is_connection_string(location) else "SqliteSaver"
     if url := re.fullmatch(r"\s*([A-Za-z][\w+.-]+)://(.*?)\s*", location, re.DOTALL):
         scheme = url[1].lower()
         if scheme not in _SAVERS:

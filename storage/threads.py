@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from pausepoint.engine.checkpoint.proposal import Headline
 from pausepoint.engine.checkpoint.records import HistoryEntry
@@ -27,7 +27,7 @@ class Outcomes(NamedTuple):
 
     earlier: Status | None
     """For the entry that awaits one."""
-    own: str | None
+    own: Literal[""] | Status | None
     """For the commit's last entry, if that sets a run going."""
     awaiting: Status | None
     """What to pass to `outcomes_of` for the session's next commit."""

@@ -36,7 +36,7 @@ from pausepoint.storage.basic.bookkeeping import (
 from pausepoint.storage.codec import decode, encode
 from pausepoint.storage.errors import claim_lost, no_checkpoint, unstorable, unstorable_key
 from pausepoint.storage.format import BasicDecision, BasicRecord
-from pausepoint.storage.lineage import past_of
+from pausepoint.storage.lineage import Link, past_of
 from pausepoint.storage.threads import awaiting_at_claim, outcomes_of
 
 
@@ -198,8 +198,10 @@ class BasicSession(Session):
 
     def prepare_copy(self, source_thread_id: str, checkpoint_id: str) -> Calls:
         history = self.saver.list_history(source_thread_id, ns=None)
+        links = (Link(each.ns, each.id, each.parent_id, each.parents.get("")) for each in history)
+        past = past_of(links, source_thread_id, checkpoint_id)
         calls: Calls = []
-        for entry in past_of(history, source_thread_id, checkpoint_id):
+        for entry in (each for each in reversed(history) if (each.ns, each.id) in past):
             saved = self.saver.read(checkpoint_config(source_thread_id, entry.ns, entry.id))
             if saved is None:
                 raise no_checkpoint(source_thread_id, entry.id)

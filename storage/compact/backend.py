@@ -1,34 +1,135 @@
-"""What the shared logic asks of a database: sealed rows under keys, and claims."""
+"""What the shared logic asks of a database: sealed rows under keys, an index, and claims."""
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
-from pausepoint.engine.checkpoint.threads import Status, ThreadQuery
+from pausepoint.engine.checkpoint.team import Job
+from pausepoint.engine.checkpoint.threads import Status
+from pausepoint.storage.compact.items import Items
+from pausepoint.storage.compact.listing import Listing, Order, Selection
+from pausepoint.storage.errors import busy
+from pausepoint.storage.format import pack, unpack
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 
-Kind: TypeAlias = Literal[
-    "checkpoint",  # ns, id, data
-    "piece",  # strand, start, data
-    "regrow",  # strand, start, data; replaces a piece, where the backend `regrows`
-    "write",  # ns, checkpoint id, task id, transient, data; replaces the task's earlier one
-    "thread",  # status, updated_at, graph, nodes, search, record
-    "shape",  # digest, data; a known digest is left alone
-    "decision",  # thread id, data, values
-    "drop_transient",  # ns, checkpoint id
-    "drop_writes",  # ns, checkpoint id
-    "drop_checkpoint",  # ns, id
-    "drop_pieces",  # strand, start, stop: those that start in this range
-    "drop_values",  # thread id: the values of its log entries
-    "drop_history",  # all checkpoints, writes and pieces
-    "drop_thread",  # the thread's entry, and with it the claim
-]
-Change: TypeAlias = tuple[Kind, tuple[Any, ...]]
-Bound: TypeAlias = tuple[Literal["<", "<=", ">"], str]
+FIRST_TOKEN: Final = 2**62
+"""Format 1's tokens are lower, which is how a migrated database knows a 0.1.0 process's claim."""
+
+# Changes to a claimed thread. A commit applies any number of them, in order.
+
+
+class PutCheckpoint(NamedTuple):
+    ns: str
+    id: str
+    data: bytes
+
+
+class PutPiece(NamedTuple):
+    strand: int
+    start: int
+    data: bytes
+
+
+class ExtendPiece(NamedTuple):
+    """Replaces a piece with a longer one. Only for a backend that `extends_pieces`."""
+
+    strand: int
+    start: int
+    data: bytes
+
+
+class PutWrites(NamedTuple):
+    """Replaces the task's earlier writes."""
+
+    ns: str
+    checkpoint_id: str
+    task_id: str
+    transient: int
+    data: bytes
+
+
+class PutThread(NamedTuple):
+    """Replaces the thread's record, its place in the inbox and its jobs."""
+
+    record: bytes
+    proposal: bytes | None
+    listing: Listing
+
+
+class PutShape(NamedTuple):
+    """A known digest is left alone."""
+
+    digest: bytes
+    data: bytes
+
+
+class AddLogEntry(NamedTuple):
+    thread_id: str
+    data: bytes
+    values: bytes
+    summary: bytes | None = None
+    outcome: Literal[""] | Status | None = None
+    """The empty text stands for an entry that awaits `SetOutcome`."""
+
+
+class SetOutcome(NamedTuple):
+    """For the thread's newest log entry that has or awaits an outcome, if it still awaits one."""
+
+    thread_id: str
+    outcome: Status
+
+
+class EraseLogValues(NamedTuple):
+    thread_id: str
+
+
+class EraseLogSummaries(NamedTuple):
+    thread_id: str
+
+
+class DropTransientWrites(NamedTuple):
+    ns: str
+    checkpoint_id: str
+
+
+class DropWrites(NamedTuple):
+    ns: str
+    checkpoint_id: str
+
+
+class DropCheckpoint(NamedTuple):
+    ns: str
+    id: str
+
+
+class DropPieces(NamedTuple):
+    """Those that start in this range."""
+
+    strand: int
+    start: int
+    stop: int
+
+
+class DropHistory(NamedTuple):
+    """All checkpoints, writes and pieces."""
+
+
+class DropThread(NamedTuple):
+    """The thread's row, and with it the claim."""
+
+
+Change: TypeAlias = (
+    PutCheckpoint | PutPiece | ExtendPiece | PutWrites | PutThread | PutShape
+    | AddLogEntry | SetOutcome | EraseLogValues | EraseLogSummaries
+    | DropTransientWrites | DropWrites | DropCheckpoint | DropPieces | DropHistory | DropThread
+)  # fmt: skip
+
+# Rows as they are read.
 
 
 class Entry(NamedTuple):
@@ -40,6 +141,8 @@ class Entry(NamedTuple):
     """Of the latest claim, alive or not."""
     status: Status | None
     record: bytes | None
+    proposal: bytes | None = None
+    """It may be large, so it is read only on request."""
 
 
 class Head(NamedTuple):
@@ -50,6 +153,7 @@ class Head(NamedTuple):
     data: bytes | None
     has_writes: bool
     """False if that checkpoint is known to have no pending writes."""
+    rules: str | None = None
 
 
 class Listed(NamedTuple):
@@ -64,97 +168,178 @@ class Listed(NamedTuple):
     head: bytes | None
 
 
+class StoredCheckpoint(NamedTuple):
+    ns: str
+    id: str
+    data: bytes
+
+
+class StoredWrites(NamedTuple):
+    checkpoint_id: str
+    task_id: str
+    transient: int
+    data: bytes
+
+
+class StoredPiece(NamedTuple):
+    start: int
+    data: bytes
+
+
+class PieceSize(NamedTuple):
+    strand: int
+    start: int
+    size: int
+
+
+class StoredLogEntry(NamedTuple):
+    number: int
+    data: bytes
+    values: bytes | None
+    summary: bytes | None
+    outcome: Literal[""] | Status | None
+    erased: bool
+    """Whether the values are gone from the database, and not merely left unread."""
+
+
+Bound: TypeAlias = tuple[Literal["<", "<=", ">"], str]
+TeamKind: TypeAlias = Literal["rules", "graph", "worker"]
+
+
 @dataclass(slots=True)
 class Claim:
+    """A random token in a thread's row, which counts while its holder keeps it alive.
+
+    Every commit checks the token, so a holder that was taken for dead can store nothing more.
+    """
+
     thread_id: str
     key: int
     token: int
+    head: Head
+    """With the proposal and the rules, as they were when the thread was claimed."""
+    is_new: bool
+    """The claim added the thread's row."""
     commits: int = 0
 
 
-def plain_text(text: str) -> str:
-    """Text that any database can index: no NUL and no lone surrogate."""
-    return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+def new_token() -> int:
+    return FIRST_TOKEN + (int.from_bytes(os.urandom(8)) >> 3)
 
 
-def is_plain_text(text: str) -> bool:
-    return text.isprintable() or plain_text(text) == text
+def seal_rules(text: str) -> bytes:
+    return pack("rules", text)
 
 
-def node_list(*nodes: str) -> str:
-    """Names as one text, in which the list of any one of them can be found."""
-    return plain_text("".join(f"\x1f{node}\x1f" for node in nodes))
+def read_rules(sealed: bytes | None) -> str | None:
+    return None if sealed is None else str(unpack("rules", sealed, "The rules file"))
 
 
 class Backend(ABC):
     """A database. Before it is set up it reads as empty. Its failures are `StorageError`s."""
 
     location: str
-    regrows = False
+    extends_pieces = False
     """Whether making a piece longer costs less than adding one, as it does in a file of pages."""
 
+    @property
     @abstractmethod
-    def exists(self) -> bool: ...
+    def account(self) -> str:
+        """The system user, PostgreSQL role or Redis user that writes through this backend."""
+
+    @property
+    @abstractmethod
+    def items(self) -> Items: ...
+
+    @abstractmethod
+    def stored_format(self) -> int | None:
+        """The database's format version, or None if it has not been set up."""
 
     @abstractmethod
     def setup(self) -> None:
-        """Create what is missing. Many processes may do so at once."""
+        """Create the database, or migrate it. Many processes may do so at once."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
-    def entry(self, thread_id: str) -> Entry | None: ...
-
-    def head(self, thread_id: str) -> Head | None:
-        if (entry := self.entry(thread_id)) is None:
-            return None
-        rows = self.checkpoints(entry.key, "", None, 1)
-        return Head(entry, *rows[0][1:], True) if rows else Head(entry, None, None, False)
+    def version(self) -> Hashable:
+        """Differs after any commit."""
 
     @abstractmethod
-    def threads(
-        self, status: Status, query: ThreadQuery, limit: int | None, offset: int
-    ) -> list[Listed]:
-        """By latest change, newest first. `query.statuses` is not looked at."""
+    def reclaim(self) -> None:
+        """Give back the space of what was dropped."""
+
+    # One thread.
 
     @abstractmethod
-    def count(self, status: Status, query: ThreadQuery) -> int: ...
+    def entry(self, thread_id: str, with_proposal: bool = False) -> Entry | None: ...
 
     @abstractmethod
-    def running(self) -> list[int]:
-        """The tokens of the threads whose status is `running`."""
+    def head(self, thread_id: str, for_claim: bool = False) -> Head | None:
+        """Only `for_claim` are the proposal and the rules read."""
 
     @abstractmethod
     def checkpoints(
         self, key: int, ns: str | None, bound: Bound | None, limit: int
-    ) -> list[tuple[str, str, bytes]]:
-        """Namespace, id and data, moving away from the bound; without one, newest first."""
+    ) -> list[StoredCheckpoint]:
+        """Moving away from the bound; without one, newest first."""
 
     @abstractmethod
-    def writes(self, key: int, ns: str, low: str, high: str) -> list[tuple[str, str, int, bytes]]:
-        """Checkpoint id, task id, transient and data, for the ids from `low` through `high`."""
+    def writes(self, key: int, ns: str, low: str, high: str) -> list[StoredWrites]:
+        """For the checkpoint ids from `low` through `high`."""
 
     @abstractmethod
-    def pieces(self, key: int, strand: int, start: int, stop: int) -> list[tuple[int, bytes]]:
-        """Start and data, in order: the last to start by `start`, and the rest before `stop`."""
+    def pieces(self, key: int, strand: int, start: int, stop: int) -> list[StoredPiece]:
+        """In order: the last to start by `start`, and the rest that start before `stop`."""
 
     @abstractmethod
-    def piece_sizes(self, key: int, strand: int | None = None) -> list[tuple[int, int, int]]:
-        """Strand, start and length of data: of all pieces, or of the last one of `strand`."""
+    def piece_sizes(self, key: int, strand: int | None = None) -> list[PieceSize]:
+        """Of all pieces, or of the last one of `strand`."""
 
     @abstractmethod
     def shape(self, digest: bytes) -> bytes | None: ...
 
     @abstractmethod
-    def decisions(
+    def log_entries(
         self, thread_id: str | None, before: int | None, limit: int | None, values: bool
-    ) -> list[tuple[int, bytes, bytes | None]]:
-        """Number, data and values, newest first."""
+    ) -> list[StoredLogEntry]:
+        """Newest first."""
+
+    # The inbox.
 
     @abstractmethod
-    def version(self) -> Hashable:
-        """Differs after any commit."""
+    def threads(
+        self, selection: Selection, order: Order, limit: int | None, offset: int
+    ) -> list[Listed]: ...
+
+    @abstractmethod
+    def count(self, selection: Selection) -> int: ...
+
+    @abstractmethod
+    def running(self) -> list[int]:
+        """The tokens of the threads whose status is `running`."""
+
+    # Claims.
+
+    def claim(self, thread_id: str) -> Claim:
+        """Take a thread, or raise `ThreadBusyError`. `let_go(claim.token)` releases it."""
+        self.setup()
+        seen = self.entry(thread_id)
+        if seen and not self.dead([seen.token]):
+            raise busy(thread_id)
+        token = new_token()
+        self.hold(token)
+        try:
+            taken = self.take(thread_id, seen.token if seen else None, token)
+            # Read again: the last holder may have committed once more before it let go.
+            head = self.head(thread_id, for_claim=True) if taken else None
+            if head is None or head.entry.token != token:
+                raise busy(thread_id)
+        except BaseException:
+            self.let_go(token)
+            raise
+        return Claim(thread_id, head.entry.key, token, head, is_new=seen is None)
 
     @abstractmethod
     def hold(self, token: int) -> None:
@@ -172,7 +357,7 @@ class Backend(ABC):
     def take(self, thread_id: str, previous: int | None, token: int) -> bool:
         """Replace a thread's token if it still is `previous`, or add the thread if that is None.
 
-        A status of `running` becomes `crashed`.
+        A status of `running` becomes `crashed`, which makes `notify` due.
         """
 
     @abstractmethod
@@ -184,6 +369,28 @@ class Backend(ABC):
         Without `wait`, do nothing and return False if it would mean waiting.
         """
 
+    # Rules, workers and their jobs.
+
     @abstractmethod
-    def reclaim(self) -> None:
-        """Give back the space of what was dropped."""
+    def team_rows(self, kind: TeamKind) -> dict[str, bytes]:
+        """By name. The rules are the one row of their kind."""
+
+    @abstractmethod
+    def put_team_row(self, kind: TeamKind, name: str, data: bytes | None) -> None:
+        """With None, remove it. A graph that had no row gets the jobs of its waiting threads."""
+
+    @abstractmethod
+    def put_rules(self, data: bytes, entry: AddLogEntry) -> None:
+        """Store and log the rules, and make `judge` due for the paused threads of served graphs."""
+
+    @abstractmethod
+    def due(self, job: Job, graphs: Collection[str], now: float, limit: int) -> list[Listed]:
+        """The longest due first."""
+
+    @abstractmethod
+    def reschedule(self, job: Job, entry: Entry, until: float | None, due_by: float | None) -> bool:
+        """Move a job if the thread's record is still the entry's, and it is `due_by`, if given."""
+
+    @abstractmethod
+    def wait(self, timeout: float) -> None:
+        """Block until a job may have been added since the last call, or `timeout` has passed."""

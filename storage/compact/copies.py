@@ -1,35 +1,43 @@
-"""Selecting part of a thread's history: to copy it for a fork, or to drop the rest."""
+"""Selecting part of a thread's history: to copy it, or to drop the rest."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
+from typing import TypeAlias
 
 from pausepoint.engine.constants import NS_SEPARATOR
 from pausepoint.engine.errors import DamagedDataError
-from pausepoint.storage.compact.backend import Backend, Change, Entry
-from pausepoint.storage.compact.chain import Chain
+from pausepoint.storage.compact.backend import (
+    Backend,
+    Change,
+    DropCheckpoint,
+    DropPieces,
+    DropWrites,
+    Entry,
+    PutCheckpoint,
+    PutPiece,
+    PutWrites,
+    StoredCheckpoint,
+)
+from pausepoint.storage.compact.reader import Found, ThreadReader
 from pausepoint.storage.compact.ropes import ranges
-from pausepoint.storage.compact.rows import SEAL_SIZE, Ref, Row, unpack
-from pausepoint.storage.compact.strands import add_pieces
-from pausepoint.storage.lineage import past_of
+from pausepoint.storage.compact.strands import pieces_for
+from pausepoint.storage.format import SEAL_SIZE, CheckpointRow, LogValues, Ref
+from pausepoint.storage.lineage import Link, Place, past_of
 
-Rows = dict[tuple[str, str], Row]
-
-
-def read_rows(chain: Chain) -> Rows:
-    """Every row of a thread, newest first."""
-    return {
-        (ns, checkpoint_id): Row.read(ns, checkpoint_id, sealed)
-        for page in chain.pages(None, size=1024)
-        for ns, checkpoint_id, sealed in page
-    }
+Span: TypeAlias = tuple[int, int]
 
 
-def _used(refs: Iterable[Ref | None]) -> dict[int, list[tuple[int, int]]]:
-    """The ranges of each strand that some values spell, in order and apart from each other."""
-    used: dict[int, list[tuple[int, int]]] = {}
-    for strand, start, stop in sorted(ranges(refs)):
+def used_spans(refs: Iterable[Ref | None]) -> dict[int, list[Span]]:
+    """The ranges of each strand that some values use, in order and apart from each other."""
+    longest: dict[tuple[int, int], int] = {}
+    for strand, start, stop in ranges(refs):
+        if stop > longest.get((strand, start), 0):
+            longest[strand, start] = stop
+    used: dict[int, list[Span]] = {}
+    for (strand, start), stop in sorted(longest.items()):
         spans = used.setdefault(strand, [])
         if spans and start <= spans[-1][1]:
             spans[-1] = spans[-1][0], max(stop, spans[-1][1])
@@ -38,87 +46,117 @@ def _used(refs: Iterable[Ref | None]) -> dict[int, list[tuple[int, int]]]:
     return used
 
 
-def _store_again(
-    chain: Chain, strand: int, spans: Iterable[tuple[int, int]], changes: list[Change]
-) -> None:
-    """Store just these bytes: a piece may also hold text that is to be left behind."""
+def _new_pieces(reader: ThreadReader, strand: int, spans: Iterable[Span]) -> Iterator[PutPiece]:
+    """Pieces for just these bytes: a stored one may also hold text that is to be left behind."""
     for start, stop in spans:
-        add_pieces(changes, strand, start, chain.spell([[strand, start, stop]]))
+        yield from pieces_for(strand, start, reader.read_bytes([[strand, start, stop]]))
 
 
-def copy_past(backend: Backend, source: Entry, checkpoint_id: str) -> list[Change]:
-    try:
-        return _copy(backend, source, checkpoint_id)
-    except DamagedDataError:  # The source is not claimed, so it may just have been pruned.
-        return _copy(backend, source, checkpoint_id)
+def _refs_of(rows: Iterable[StoredCheckpoint]) -> Iterator[Ref | None]:
+    for row in rows:
+        yield from CheckpointRow.read(*row).refs()
 
 
-def _copy(backend: Backend, source: Entry, checkpoint_id: str) -> list[Change]:
-    chain = Chain(backend, source.thread_id, source.key)
-    rows = read_rows(chain)
-    history = [row.entry(*name) for name, row in rows.items()]
-    past = {
-        (e.ns, e.id): rows[e.ns, e.id] for e in past_of(history, source.thread_id, checkpoint_id)
-    }
-    changes: list[Change] = []
-    for strand, used in _used(ref for row in past.values() for ref in row.refs()).items():
-        _store_again(chain, strand, used, changes)
-    spans: dict[str, tuple[str, str]] = {}
-    for (ns, name), row in past.items():
-        changes.append(("checkpoint", (ns, name, row.pack(ns, name, 0))))
-        spans[ns] = spans.get(ns, (name,))[0], name
-    for ns, (low, high) in spans.items():
-        writes = backend.writes(source.key, ns, low, high)
-        changes += [("write", (ns, *write)) for write in writes if (ns, write[0]) in past]
-    # Pruning drops rows along with their writes, so this notices it.
-    if not all(chain.find("", name) for name in spans[""]):
-        return copy_past(backend, source, checkpoint_id)
+def _link(stored: StoredCheckpoint) -> Link:
+    row = CheckpointRow.read(*stored)
+    return Link(stored[0], stored[1], row.parent, (row.parents or {}).get(""))
+
+
+def logged_refs(reader: ThreadReader) -> Iterator[Ref]:
+    """The values in a thread's log, which share bytes with its checkpoints."""
+    for entry in reader.backend.log_entries(reader.thread_id, None, None, values=True):
+        if entry.values is not None:
+            values = LogValues.read(entry.values, f"Log entry {entry.number}")
+            yield from values.before + values.after
+
+
+# Copying
+
+
+def copy_rows(
+    reader: ThreadReader, rows: list[StoredCheckpoint], also: Iterable[Ref] = ()
+) -> list[PutPiece | PutCheckpoint | PutWrites]:
+    """What stores these rows, newest first, in another thread, and the bytes of `also` too."""
+    changes: list[PutPiece | PutCheckpoint | PutWrites] = []
+    for strand, spans in used_spans(chain(_refs_of(rows), also)).items():
+        changes += _new_pieces(reader, strand, spans)
+    writes = reader.writes_of(rows)
+    for ns, checkpoint_id, data in reversed(rows):
+        changes.append(PutCheckpoint(ns, checkpoint_id, data))
+        changes += [PutWrites(ns, *each) for each in writes.get((ns, checkpoint_id), ())]
     return changes
 
 
-def last_rows(rows: Rows, count: int) -> Rows:
+def copy_past(backend: Backend, source: Entry, checkpoint_id: str) -> list[Change]:
+    """What stores a root checkpoint of another thread, with all that led to it."""
+    try:
+        return _copy_past(ThreadReader(backend, source), checkpoint_id)
+    except DamagedDataError:  # The source is not claimed, so it may just have been pruned.
+        return _copy_past(ThreadReader(backend, source), checkpoint_id)
+
+
+def _copy_past(reader: ThreadReader, checkpoint_id: str) -> list[Change]:
+    rows = reader.all_rows()
+    past = past_of(map(_link, rows), reader.thread_id, checkpoint_id)
+    rows = [row for row in rows if row[:2] in past]
+    changes: list[Change] = [*copy_rows(reader, rows)]
+    reader.require_unpruned(rows)
+    return changes
+
+
+# Trimming
+
+
+def last_rows(rows: list[StoredCheckpoint], count: int) -> set[Place]:
     """The newest root rows, and the subgraph rows that they can still resume or show."""
-    roots = [name for ns, name in rows if not ns][:count]
-    tasks = {task for name in roots for task in rows["", name].notes.get("task_ids", {}).values()}
-    kept_roots, namespaces, kept = set(roots), set(), {}
-    for (ns, name), row in rows.items():
-        if not ns:
-            keep = name in kept_roots
-        else:
-            _, colon, task = ns.partition(NS_SEPARATOR)[0].rpartition(":")
-            # A subgraph with its own memory has no task in its name, and goes on from its newest.
-            remembered = not colon and ns not in namespaces
-            keep = remembered or task in tasks or (row.parents or {}).get("") in kept_roots
-            namespaces.add(ns)
-        if keep:
-            kept[ns, name] = row
+    roots = [row for row in rows if not row[0]][:count]
+    notes = (CheckpointRow.read(*row).notes for row in roots)
+    tasks = {task for each in notes for task in each.get("task_ids", {}).values()}
+    kept = {("", checkpoint_id) for _, checkpoint_id, _ in roots}
+    namespaces = set()
+    for link in (_link(row) for row in rows if row[0]):
+        _, colon, task = link.ns.partition(NS_SEPARATOR)[0].rpartition(":")
+        # A subgraph with its own memory has no task in its name, and goes on from its newest.
+        is_remembered = not colon and link.ns not in namespaces
+        if is_remembered or task in tasks or ("", link.root_id) in kept:
+            kept.add((link.ns, link.id))
+        namespaces.add(link.ns)
     return kept
 
 
-def keep_only(chain: Chain, rows: Rows, kept: Rows) -> list[Change]:
-    """Drop all other rows. One that loses its parent becomes a keyframe."""
+def keep_only(
+    reader: ThreadReader, rows: list[StoredCheckpoint], kept: Collection[Place]
+) -> list[Change]:
+    """Drop all other rows, with their writes and bytes."""
     changes: list[Change] = []
-    refs: list[Ref | None] = []
-    for (ns, name), row in rows.items():
-        if (ns, name) not in kept:
-            changes += [("drop_checkpoint", (ns, name)), ("drop_writes", (ns, name))]
+    refs: list[Ref | None] = [*logged_refs(reader)]
+    writes = reader.writes_of(rows)
+    for ns, checkpoint_id, sealed in rows:
+        if (ns, checkpoint_id) not in kept:
+            changes.append(DropCheckpoint(ns, checkpoint_id))
+            if (ns, checkpoint_id) in writes:
+                changes.append(DropWrites(ns, checkpoint_id))
             continue
+        row = CheckpointRow.read(ns, checkpoint_id, sealed)
         if row.parent and (ns, row.parent) not in kept:
-            frame = chain.frame((ns, name, row))
-            row = row._replace(parent=None, depth=0, **frame._asdict())
-            changes.append(("drop_checkpoint", (ns, name)))
-            changes.append(("checkpoint", (ns, name, row.pack(ns, name, 0))))
+            row = _as_first(reader, Found(ns, checkpoint_id, row))
+            changes.append(DropCheckpoint(ns, checkpoint_id))
+            changes.append(PutCheckpoint(ns, checkpoint_id, row.pack(ns, checkpoint_id, 0)))
         refs += row.refs()
-    for number, _, sealed in chain.backend.decisions(chain.thread_id, None, None, values=True):
-        if sealed is not None:
-            before, after = unpack("values", sealed, f"Log entry {number}")
-            refs += before + after
-    used = _used(refs)
-    for strand, start, size in chain.backend.piece_sizes(chain.key):
+    return [*changes, *_drop_unused_bytes(reader, used_spans(refs))]
+
+
+def _as_first(reader: ThreadReader, found: Found) -> CheckpointRow:
+    """A row that loses its parent becomes a keyframe."""
+    metadata, channels, seen = reader.fold(found)
+    return found.row._replace(parent=None, depth=0, metadata=metadata, channels=channels, seen=seen)
+
+
+def _drop_unused_bytes(reader: ThreadReader, used: dict[int, list[Span]]) -> Iterator[Change]:
+    for strand, start, size in reader.backend.piece_sizes(reader.key):
         stop, spans = start + size - SEAL_SIZE, used.get(strand, [])
         near = spans[max(bisect_left(spans, (start,)) - 1, 0) : bisect_left(spans, (stop,))]
         needed = [(max(low, start), min(high, stop)) for low, high in near if high > start]
         if needed != [(start, stop)]:
-            changes.append(("drop_pieces", (strand, start, start + 1)))
-            _store_again(chain, strand, needed, changes)
-    return changes
+            yield DropPieces(strand, start, start + 1)
+            yield from _new_pieces(reader, strand, needed)

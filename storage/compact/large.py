@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
+from collections.abc import Iterable
+from typing import Any, Final, NamedTuple
 
 from pausepoint.engine.checkpoint.writer import Step
 from pausepoint.engine.constants import START
-from pausepoint.storage.codec import encode, list_header
+from pausepoint.storage.codec import encode, list_body, list_header
 from pausepoint.storage.compact.backend import Change
-from pausepoint.storage.compact.lists import KnownList, has_items, list_body
-from pausepoint.storage.compact.ropes import INLINE, NEW_END, Stored, cut, extend, respell, settle
-from pausepoint.storage.compact.rows import Ref, Segment
-from pausepoint.storage.compact.strands import Strands
+from pausepoint.storage.compact.claimed import ClaimedThread
+from pausepoint.storage.compact.lists import Growth, KnownList, has_items
+from pausepoint.storage.compact.ropes import (
+    INLINE,
+    NEW_END,
+    LargeValue,
+    cut,
+    rope_sharing,
+    store_literals,
+    store_tail,
+)
+from pausepoint.storage.format import Ref, Segment
 
 _ARGUMENT: Final = 1024
 """A Send's argument of up to this many bytes stays in the row: a step may have thousands."""
@@ -21,71 +30,92 @@ _SENT: Final = "\0sent"
 _STRUCTURE: Final = frozenset([*range(0x80, 0x90), 0xC7, 0xC8, 0xC9, 0xDE, 0xDF])
 """The first bytes of msgpack's maps and extensions."""
 
+_LONGEST_HEADER: Final = 5
+
+
+class _Gained(NamedTuple):
+    """The bytes that a channel gained in this step, among which its writes are looked for."""
+
+    value: LargeValue
+    searched: int = 0
+    """Earlier writes were found before this place."""
+    items: list[Any] | None = None
+    """What the bytes encode, if they are a list's new end."""
+
 
 class LargeValues:
-    """The large values at a lane's checkpoint, by name, and those of the step being prepared."""
+    """The large values at a writer's checkpoint, by name, and those of the step being prepared."""
 
-    def __init__(self, ns: str, strands: Strands, recent: dict[str, Stored]) -> None:
-        self.stored: dict[str, Stored] = {}
-        self.lists: dict[str, KnownList] = {}
-        self.new: dict[str, Stored] = {}
-        self.pieces: list[Change] = []
+    def __init__(self, ns: str, thread: ClaimedThread) -> None:
+        self.stored: dict[str, LargeValue] = {}
+        self._ns = ns
+        self._thread = thread
+        self._lists: dict[str, KnownList] = {}
+        self._from_input: dict[str, LargeValue] = {}
+        """Items of the run's input that already lie behind the list that they are meant for."""
+        self._start_step()
+
+    def _start_step(self) -> None:
+        self.new: dict[str, LargeValue] = {}
         self.added = 0
         """How many bytes the step adds to strands."""
-        self._ns = ns
-        self._strands = strands
-        self._recent = recent
-        self._fresh: dict[str, tuple[Stored, int, list[Any] | None]] = {}
-        """Where to look for a channel's next write: its new bytes, from where, and their items."""
-        self._ahead: dict[str, Stored] = {}
+        self._pieces: list[Change] = []
+        self._gained: dict[str, _Gained] = {}
 
-    def advance(self, changed: dict[str, Any]) -> tuple[list[Change], dict[str, Stored]]:
-        """Move to the prepared step. Returns its pieces and its large values."""
-        pieces, new = self.pieces, self.new
+    def loaded(self, name: str, value: Any, stored: LargeValue) -> None:
+        self.stored[name] = stored
+        if type(value) is list:
+            self._lists[name] = KnownList(value, stored.size)
+
+    def distrust(self, name: str) -> None:
+        """Have the next step encode all of a value, since it was changed in place."""
+        self._lists.pop(name, None)
+
+    def advance(self, changed: Iterable[str]) -> list[Change]:
+        """Move to the prepared step, and return its pieces."""
+        pieces = self._pieces
         for name in changed:
-            if name in self.stored and name not in new:
+            if name in self.stored and name not in self.new:
                 del self.stored[name]
-                self.lists.pop(name, None)
-        self.stored.update(new)
-        self.pieces, self.new, self._fresh, self.added = [], {}, {}, 0
-        return pieces, new
+                self._lists.pop(name, None)
+        self.stored.update(self.new)
+        self._start_step()
+        return pieces
 
     def abandon(self) -> None:
-        self.pieces, self.new, self._fresh, self.added = [], {}, {}, 0
-        self._ahead, self.lists = {}, {}
+        self._start_step()
+        self._from_input, self._lists = {}, {}
 
-    def store(self, name: str, data: bytes, keys: Any = ()) -> Ref:
-        """Store a value. `keys` names other values that it may contain."""
+    def store(self, name: str, data: bytes, contains: Iterable[str] = ()) -> Ref:
+        """Store an encoded value. `contains` names other values that may be a part of it."""
         if len(data) <= INLINE:
             return data
-        self.lists.pop(name, None)
+        self._lists.pop(name, None)
         own = self.new.get(name) or self.stored.get(name)
-        rope: list[Segment] = respell(data, own) if own else [data]
-        if (ahead := self._ahead.pop(name, None)) and rope[-1] == ahead.bytes():
-            rope[-1:] = ahead.rope
-        rope = self._borrowed(rope, name, keys, NEW_END if len(rope) > 1 else INLINE)
+        rope: list[Segment] = rope_sharing(data, own) if own else [data]
+        if (given := self._from_input.pop(name, None)) and rope[-1] == given.data:
+            rope[-1:] = given.rope
+        rope = self._borrowed(rope, name, contains, NEW_END if len(rope) > 1 else INLINE)
         # A structure often grows just before its last few fields. Those stay out of the strand.
         spare = 32 if len(rope) > 1 and data[0] in _STRUCTURE else 0
-        stored = settle(Stored(data, len(data), rope), self._append, spare)
-        self.new[name] = stored
-        self._fresh[name] = stored, 0, None
+        stored = self.new[name] = store_literals(LargeValue.of(data, rope), self._append, spare)
+        self._gained[name] = _Gained(stored)
         return stored.rope
 
-    def store_input(self, data: bytes, step: Step) -> Ref:
+    def store_input(self, data: bytes, given: Any) -> Ref:
         """Store a run's input, which the keys of the state get one step later."""
-        given = step.values[START]
         if type(given) is not dict:
             return self.store(START, data)
         for key, items in given.items():
-            known = self.lists.get(key)
+            known = self._lists.get(key)
             # Such items are likely to be appended as they are: put them where they will be needed.
             if known and type(items) is list and known.takes_as_is(items):
                 tail = list_body(items)
                 if len(tail) > INLINE and (at := data.find(tail)) >= 0:
                     placed = self._append(self.stored[key].rope[-1], tail)
-                    self._ahead[key] = Stored(tail, len(tail), [placed])
+                    self._from_input[key] = LargeValue.of(tail, [placed])
                     rope: list[Segment] = [data[:at], placed, data[at + len(tail) :]]
-                    self.new[START] = self._settle(Stored(data, len(data), rope))
+                    self.new[START] = store_literals(LargeValue.of(data, rope), self._append)
                     return self.new[START].rope
         return self.store(START, data, given)
 
@@ -97,67 +127,78 @@ class LargeValues:
         return self.store(_SENT, data, argument if type(argument) is dict else ())
 
     def store_list(self, name: str, value: list[Any], step: Step) -> Ref:
-        """Store a trusted list, if possible by encoding only its new end."""
-        known, moved = self.lists.get(name), None
-        if known and step.source == "loop":
-            moved = known.advance(self.stored[name], name, value, step.results)
-        if not moved:
-            ref = self.store(name, data := encode(value))
-            if name in self.new:
-                self.lists[name] = KnownList(value, len(data))
-            return ref
-        stored, tail, added = moved
-        rope, end = stored.rope, None
-        if (ahead := self._ahead.pop(name, None)) and ahead.bytes() == tail:
-            rope += ahead.rope
+        """Store a list. Of one that the step trusts, only the new end is encoded."""
+        is_trusted = name in step.trusted
+        known = self._lists.get(name) if is_trusted and step.source == "loop" else None
+        if known and (growth := known.advance(self.stored[name], name, value, step.results)):
+            return self._store_growth(name, growth)
+        data = self._thread.encode(name, value)
+        ref = self.store(name, data)
+        if is_trusted and name in self.new:
+            self._lists[name] = KnownList(value, len(data))
+        return ref
+
+    def _store_growth(self, name: str, growth: Growth) -> Ref:
+        value, tail, added = growth
+        given = self._from_input.pop(name, None)
+        if given and given.data == tail:
+            placed = self._store_behind(value, given.rope, len(tail))
         elif len(tail) >= NEW_END:
-            rope += self._borrowed([tail], name, (), NEW_END)
-        elif not (end := extend(rope, tail, self._append)):
-            rope.append(tail)
-        self.new[name] = stored if end else self._settle(stored)
-        placed: list[Segment] = (
-            [end] if end else cut(stored.rope, stored.size - len(tail), stored.size)
-        )
-        self._fresh[name] = Stored(tail, len(tail), placed), 0, added
-        return stored.rope
+            placed = self._store_behind(value, self._borrowed([tail], name, (), NEW_END), len(tail))
+        else:
+            placed = store_tail(value, tail, self._append)
+        self.new[name] = value
+        self._gained[name] = _Gained(LargeValue(tail, len(tail), placed), 0, added)
+        return value.rope
+
+    def _store_behind(self, value: LargeValue, tail: list[Segment], size: int) -> list[Segment]:
+        value.rope += tail
+        return cut(store_literals(value, self._append).rope, value.size - size, value.size)
 
     def store_write(self, name: str, value: Any) -> Ref:
         """Store what a node wrote: if it is large, as the bytes that it left in its channel."""
-        base, position, added = self._fresh.get(name, (None, 0, None))
-        if base and added and base.size > INLINE and has_items(value, added):
-            return [list_header(len(added)), *base.rope]
-        if len(data := encode(value)) <= INLINE:
+        gained = self._gained.get(name)
+        if gained and gained.items and has_items(value, gained.items):
+            header, body = list_header(len(value)), gained.value
+            return [header, *body.rope] if body.size > INLINE else header + body.data
+        if len(data := self._thread.encode(name, value)) <= INLINE:
             return data
-        rope: list[Segment] = [data]
-        if base:
-            del self._fresh[name]
-            # A written list has a header of up to 5 bytes, which the channel does not repeat.
-            held, body = base.bytes(), memoryview(data)[5:]
-            at = len(held) - len(body) if held.endswith(body) else held.find(body, position)
-            if at >= 0:
-                self._fresh[name] = base, at + len(data) - 5, None
-                return [data[:5], *cut(base.rope, at, at + len(data) - 5)]
-            # The reducer changed the write. Searching for every later write too would be slow.
-            rope = respell(data, base.end(2 * NEW_END) if len(data) < NEW_END else base)
-        return self._settle(Stored(data, len(data), rope)).rope
+        if gained is None:
+            return store_literals(LargeValue.of(data, [data]), self._append).rope
+        return self._found_in(gained, name, data) or self._store_reduced(gained.value, name, data)
 
-    def _settle(self, stored: Stored) -> Stored:
-        return settle(stored, self._append)
+    def _found_in(self, gained: _Gained, name: str, data: bytes) -> Ref | None:
+        # A written list has a header of its own, which the channel does not repeat.
+        held, body = gained.value.data, memoryview(data)[_LONGEST_HEADER:]
+        at = len(held) - len(body) if held.endswith(body) else held.find(body, gained.searched)
+        if at < 0:
+            return None
+        self._gained[name] = _Gained(gained.value, at + len(body))
+        return [data[:_LONGEST_HEADER], *cut(gained.value.rope, at, at + len(body))]
+
+    def _store_reduced(self, gained: LargeValue, name: str, data: bytes) -> Ref:
+        """Store a write that the reducer changed. Searching for each later one would be slow."""
+        del self._gained[name]
+        if len(data) < NEW_END:
+            gained = gained.part(max(gained.size - 2 * NEW_END, 0), gained.size)
+        return store_literals(LargeValue.of(data, rope_sharing(data, gained)), self._append).rope
 
     def _append(self, after: Segment, data: bytes) -> list[int]:
         self.added += len(data)
-        return self._strands.append(self._ns, after, data, self.pieces)
+        return self._thread.strands.append(self._ns, after, data, self._pieces)
 
-    def _borrowed(self, rope: list[Segment], name: str, keys: Any, least: int) -> list[Segment]:
-        """Look for long literals in the input, in other graphs' `name`, and in `keys`."""
-        own = self.stored.get(name)
-        named = [self.new.get(key) or self._recent.get(key) for key in keys]
-        for base in [self.stored.get(START), self._recent.get(name), *named]:
+    def _borrowed(
+        self, rope: list[Segment], name: str, contains: Iterable[str], least: int
+    ) -> list[Segment]:
+        """Look for long literals in the input, in other graphs' `name`, and in `contains`."""
+        own, recent = self.stored.get(name), self._thread.recent
+        named = [self.new.get(key) or recent.get(key) for key in contains]
+        for base in [self.stored.get(START), recent.get(name), *named]:
             if base and base is not own:
                 literal, rope = rope, []
                 for segment in literal:
                     if isinstance(segment, bytes) and len(segment) >= least:
-                        rope += respell(segment, base)
+                        rope += rope_sharing(segment, base)
                     else:
                         rope.append(segment)
         return rope

@@ -6,128 +6,139 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from typing import NamedTuple
 
-from pausepoint.engine.checkpoint.threads import (
-    Decision,
-    DecisionKind,
-    Pruned,
-    ThreadQuery,
-    login_name,
-)
+from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Pruned, login_name
 from pausepoint.engine.errors import (
     DamagedDataError,
     StaleRevisionError,
     ThreadBusyError,
     UnknownThreadError,
 )
-from pausepoint.storage.compact.backend import Backend, Change, Entry
-from pausepoint.storage.compact.chain import Chain
-from pausepoint.storage.compact.copies import keep_only, last_rows, read_rows
-from pausepoint.storage.compact.lane import loose
-from pausepoint.storage.compact.log import log_entry
-from pausepoint.storage.compact.records import Records, read_record
-from pausepoint.storage.compact.session import CompactSession, find_entry
+from pausepoint.storage.compact.backend import (
+    Change,
+    DropHistory,
+    DropThread,
+    Entry,
+    EraseLogSummaries,
+    EraseLogValues,
+    Listed,
+)
+from pausepoint.storage.compact.copies import keep_only, last_rows
+from pausepoint.storage.compact.database import Database, is_thread_id
+from pausepoint.storage.compact.listing import Order, Selection
+from pausepoint.storage.compact.log import log_entry, read_entry
+from pausepoint.storage.compact.session import CompactSession
+from pausepoint.storage.compact.writer import Part
+from pausepoint.storage.format import read_record
 
 
 def _logged(
-    entry: Entry, action: DecisionKind, reviewer: str | None, note: str | None = None
+    database: Database,
+    entry: Entry,
+    action: DecisionKind,
+    reviewer: str | None,
+    note: str | None = None,
 ) -> Change:
     revision = checkpoint_id = ""
     with suppress(DamagedDataError):  # Deleting is the way to be rid of a damaged thread.
         thread = read_record(entry.thread_id, entry.record)
         revision, checkpoint_id = thread.revision, thread.checkpoint_id
     who, now = reviewer or login_name(), time.time()
-    return log_entry(
-        Decision(entry.thread_id, action, who, now, revision, checkpoint_id, note=note)
-    )
+    decision = Decision(entry.thread_id, action, who, now, revision, checkpoint_id, note=note)
+    return log_entry(decision, database.backend.account)
 
 
-def _deletion(entry: Entry, action: DecisionKind, reviewer: str | None) -> list[Change]:
-    return [
-        ("drop_values", (entry.thread_id,)),
-        _logged(entry, action, reviewer),
-        ("drop_history", ()),
-        ("drop_thread", ()),
-    ]
+def _removal(entry: Entry, logged: Change) -> list[Change]:
+    return [EraseLogValues(entry.thread_id), logged, DropHistory(), DropThread()]
+
+
+def _was_pruned(database: Database, thread_id: str) -> bool:
+    backend = database.backend
+    newest = backend.log_entries(thread_id, None, 1, False) if is_thread_id(thread_id) else []
+    return any(read_entry(backend, each, with_values=False).action == "prune" for each in newest)
 
 
 def delete_thread(
-    backend: Backend, records: Records, thread_id: str, expect: str | None, reviewer: str | None
+    database: Database, thread_id: str, expect: str | None, reviewer: str | None
 ) -> None:
-    if find_entry(backend, thread_id) is None:
+    if not (database.entry(thread_id) or (expect is None and _was_pruned(database, thread_id))):
         raise UnknownThreadError(f"There is no thread {thread_id!r}. Nothing was deleted.")
-    session = CompactSession(backend, records, thread_id)
-    try:
-        entry = session.head.entry
+    with CompactSession(database, thread_id) as session:
+        entry = session.entry
         if expect is not None and not (
-            entry.record and expect == records.read(entry, "crashed").revision
+            entry.record and expect == database.records.read(entry, "crashed").revision
         ):
             raise StaleRevisionError(
                 f"Thread {thread_id!r} changed after you opened it. Nothing was deleted. "
                 "Review it again."
             )
-        session.commit([loose(_deletion(entry, "delete", reviewer))], durable=True)
-    finally:
-        session.release()
-    backend.reclaim()
+        removal = _removal(entry, _logged(database, entry, "delete", reviewer))
+        session.commit([Part([EraseLogSummaries(thread_id), *removal])], durable=True)
+    database.backend.reclaim()
 
 
-def prune(
-    backend: Backend,
-    records: Records,
-    older_than: timedelta | None,
-    keep_last: int | None,
-    dry_run: bool,
-    reviewer: str | None,
-    progress: Callable[[int, int], None] | None,
-) -> Pruned:
-    if keep_last is not None and keep_last < 1:
-        raise ValueError("`keep_last` must be at least 1. Leave it out to delete whole threads.")
-    if older_than is not None and older_than < timedelta(0):
-        raise ValueError("`older_than` must not be negative. Nothing was pruned.")
-    cutoff = time.time() - older_than.total_seconds() if older_than else float("inf")
-    chosen = [
-        (thread.thread_id, thread.record)
-        for status in ("done", "rejected")
-        for thread in backend.threads(status, ThreadQuery(), None, 0)
-        if thread.updated_at < cutoff
-    ]
+class Pruning(NamedTuple):
+    """One call of `prune`."""
 
-    def plan(entry: Entry) -> tuple[int, list[Change]]:
-        chain = Chain(backend, entry.thread_id, entry.key)
-        if keep_last is None:
-            count = sum(map(len, chain.pages(None, size=1024)))
-            return count, _deletion(entry, "prune", reviewer)
-        rows = read_rows(chain)
-        kept = last_rows(rows, keep_last)
+    database: Database
+    keep_last: int | None
+    dry_run: bool
+    reviewer: str | None
+
+    def run(
+        self, older_than: timedelta | None, progress: Callable[[int, int], None] | None
+    ) -> Pruned:
+        if self.keep_last is not None and self.keep_last < 1:
+            raise ValueError(
+                "`keep_last` must be at least 1. Leave it out to delete whole threads."
+            )
+        chosen = self._choose(older_than)
+        removed: dict[str, int] = {}
+        for done, thread in enumerate(chosen, 1):
+            # A busy or damaged thread stays as it is, and out of the result.
+            with suppress(ThreadBusyError, DamagedDataError):
+                if (count := self._prune(thread)) is not None:
+                    removed[thread.thread_id] = count
+            if progress:
+                progress(done, len(chosen))
+        if removed and not self.dry_run:
+            self.database.backend.reclaim()
+        if self.keep_last is None:
+            return Pruned(tuple(removed), (), sum(removed.values()))
+        return Pruned((), tuple(removed), sum(removed.values()))
+
+    def _choose(self, older_than: timedelta | None) -> list[Listed]:
+        if older_than is not None and older_than < timedelta(0):
+            raise ValueError("`older_than` must not be negative. Nothing was pruned.")
+        cutoff = time.time() - older_than.total_seconds() if older_than else float("inf")
+        return [
+            thread
+            for finished in (Selection("done"), Selection("rejected"))
+            for thread in self.database.backend.threads(finished, Order(), None, 0)
+            if thread.updated_at < cutoff
+        ]
+
+    def _prune(self, chosen: Listed) -> int | None:
+        """How many checkpoints were removed, or None if the thread stays as it is."""
+        if self.dry_run:
+            return self._plan(chosen, self.database.entry(chosen.thread_id))[0]
+        with CompactSession(self.database, chosen.thread_id) as session:
+            count, changes = self._plan(chosen, session.entry)
+            session.commit([Part(changes)])
+        return count
+
+    def _plan(self, chosen: Listed, entry: Entry | None) -> tuple[int | None, list[Change]]:
+        # One that was run again since it was chosen is no longer old, or no longer finished.
+        if entry is None or entry.record != chosen.record:
+            return None, []
+        reader = self.database.reader(entry)
+        rows = reader.all_rows()
+        if self.keep_last is None:
+            return len(rows), _removal(entry, _logged(self.database, entry, "prune", self.reviewer))
+        kept = last_rows(rows, self.keep_last)
         if not (count := len(rows) - len(kept)):
-            return 0, []
-        note = f"Removed {count} checkpoints and kept the last {keep_last}."
-        return count, [*keep_only(chain, rows, kept), _logged(entry, "prune", reviewer, note)]
-
-    pruned, checkpoints = [], 0
-    for done, (thread_id, record) in enumerate(chosen, 1):
-        session = None
-        try:
-            session = None if dry_run else CompactSession(backend, records, thread_id)
-            entry = session.head.entry if session else backend.entry(thread_id)
-            # One that was run again since it was chosen is no longer old, or no longer finished.
-            if entry and entry.record == record:
-                count, changes = plan(entry)
-                if changes:
-                    if session:
-                        session.commit([loose(changes)])
-                    pruned.append(thread_id)
-                    checkpoints += count
-        except (ThreadBusyError, DamagedDataError):
-            pass  # It stays as it is, and out of the result.
-        finally:
-            if session:
-                session.release()
-        if progress:
-            progress(done, len(chosen))
-    if pruned and not dry_run:
-        backend.reclaim()
-    if keep_last is None:
-        return Pruned(tuple(pruned), (), checkpoints)
-    return Pruned((), tuple(pruned), checkpoints)
+            return None, []
+        note = f"Removed {count} checkpoints and kept the last {self.keep_last}."
+        logged = _logged(self.database, entry, "prune", self.reviewer, note)
+        return count, [*keep_only(reader, rows, kept), logged]

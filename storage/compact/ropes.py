@@ -1,11 +1,11 @@
-"""Spelling new bytes with bytes that are already stored."""
+"""Ropes: a large value as ranges of stored bytes, so that values store what they share once."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Final
+from typing import Any, Final, NamedTuple, TypeAlias
 
-from pausepoint.storage.compact.rows import Ref, Segment
+from pausepoint.storage.format import Ref, Segment
 
 INLINE: Final = 200
 """A value of up to this many bytes stays in its checkpoint's row."""
@@ -14,48 +14,61 @@ NEW_END: Final = 4096
 """Fewer new bytes than this are not looked for elsewhere. They join the value's own strand."""
 
 _LITERAL: Final = 64
+"""Up to this many bytes stay in a rope as they are, since a range would take nearly as many."""
+
 _SEGMENTS: Final = 24
 _MATCHES: Final = 8
 
+Append: TypeAlias = Callable[[Segment, bytes], list[int]]
+"""Stores bytes, if it can right behind a segment, and returns their range."""
 
-class Stored:
-    """The bytes of a large value, and the rope that spells them."""
 
-    __slots__ = ("_bytes", "rope", "size")
+class _Grown(NamedTuple):
+    """The bytes of a list that has grown, which nobody has had to join yet."""
 
-    def __init__(self, data: bytes | tuple[Any, ...], size: int, rope: list[Segment]) -> None:
-        self._bytes: Any = data
+    header: bytes
+    earlier: bytes | _Grown
+    earlier_header: int
+    tail: bytes
+
+
+class LargeValue:
+    """The bytes of a large value, and the rope that they are stored as."""
+
+    __slots__ = ("_data", "rope", "size")
+
+    def __init__(self, data: bytes | _Grown, size: int, rope: list[Segment]) -> None:
+        self._data = data
         self.size = size
         self.rope = rope
 
-    def grown(self, header: bytes, old_header: int, tail: bytes) -> Stored:
-        """These bytes with a new header and a tail, which the rope does not spell yet.
+    @classmethod
+    def of(cls, data: bytes, rope: list[Segment]) -> LargeValue:
+        return cls(data, len(data), rope)
 
-        The old bytes are not copied until they are read.
-        """
+    def grown(self, header: bytes, old_header: int, tail: bytes) -> LargeValue:
+        """These bytes with a new header and a tail, which is not in the rope yet."""
         rope = self.rope.copy()
         if isinstance(rope[0], bytes) and len(rope[0]) == old_header:
             rope[0] = header
         else:
             rope = [header, *cut(rope, old_header, self.size)]
         size = len(header) + self.size - old_header + len(tail)
-        return Stored((header, old_header, self._bytes, tail), size, rope)
+        return LargeValue(_Grown(header, self._data, old_header, tail), size, rope)
 
-    def end(self, size: int) -> Stored:
-        """The last bytes, up to this many."""
-        start = max(self.size - size, 0)
-        return Stored(self.bytes()[start:], self.size - start, cut(self.rope, start, self.size))
+    def part(self, start: int, stop: int) -> LargeValue:
+        return LargeValue.of(self.data[start:stop], cut(self.rope, start, stop))
 
-    def bytes(self) -> Any:
-        data = self._bytes
-        if type(data) is tuple:
-            header, skip, tails = data[0], 0, []
-            oldest: Any = data
-            while type(oldest) is tuple:
-                _, skip, oldest, tail = oldest
+    @property
+    def data(self) -> bytes:
+        if isinstance(self._data, _Grown):
+            oldest: bytes | _Grown = self._data
+            tails, skip = [], 0
+            while isinstance(oldest, _Grown):
+                _, oldest, skip, tail = oldest
                 tails.append(tail)
-            data = self._bytes = b"".join([header, memoryview(oldest)[skip:], *reversed(tails)])
-        return data
+            self._data = b"".join([self._data.header, memoryview(oldest)[skip:], *reversed(tails)])
+        return self._data
 
 
 def length(segment: Segment) -> int:
@@ -63,7 +76,7 @@ def length(segment: Segment) -> int:
 
 
 def cut(rope: list[Segment], start: int, stop: int) -> list[Segment]:
-    """The segments that spell a range of a rope."""
+    """The segments for a range of a rope's bytes."""
     found: list[Segment] = []
     for segment in rope:
         size = length(segment)
@@ -103,12 +116,12 @@ def _agree(old: bytes, at: int, new: memoryview, position: int, room: int, ahead
     return agreed
 
 
-def respell(data: bytes, base: Stored) -> list[Segment]:
+def rope_sharing(data: bytes, base: LargeValue) -> list[Segment]:
     """A rope for `data` that uses the long runs it shares with `base`; the rest is literal.
 
     After a miss the search leaps ever further, so unrelated bytes cost a few scans of the base.
     """
-    old, view, size = base.bytes(), memoryview(data), len(data)
+    old, view, size = base.data, memoryview(data), len(data)
     width = max(_LITERAL, min(size // 8, 512))
     rope: list[Segment] = []
     done = shift = matches = 0
@@ -135,6 +148,7 @@ def respell(data: bytes, base: Stored) -> list[Segment]:
 
 
 def _joined(rope: list[Segment]) -> list[Segment]:
+    """The same rope without empty segments, and with neighbours that continue each other as one."""
     joined: list[Any] = []
     last: Any = None
     for segment in rope:
@@ -151,35 +165,35 @@ def _joined(rope: list[Segment]) -> list[Segment]:
     return joined
 
 
-def settle(stored: Stored, append: Callable[[Segment, bytes], list[int]], spare: int = 0) -> Stored:
+def store_literals(value: LargeValue, append: Append, spare: int = 0) -> LargeValue:
     """Move a rope's long literals, but for its last `spare` bytes, into strands."""
-    rope = _joined(stored.rope)
+    rope = _joined(value.rope)
     if len(rope) > _SEGMENTS:
-        rope = _merged(rope, stored.bytes())
+        rope = _shortened(rope, value.data)
     if spare and isinstance(last := rope[-1], bytes):
         rope[-1:] = last[:-spare], last[-spare:]
     for index, segment in enumerate(rope):
         if isinstance(segment, bytes) and len(segment) > _LITERAL:
             rope[index] = append(rope[index - 1] if index else b"", segment)
-    stored.rope = _joined(rope)
-    return stored
+    value.rope = _joined(rope)
+    return value
 
 
-def extend(
-    rope: list[Segment], tail: bytes, append: Callable[[Segment, bytes], list[int]]
-) -> list[int] | None:
-    """Store a long tail behind a settled rope, and return its range. None leaves it to `settle`."""
+def store_tail(value: LargeValue, tail: bytes, append: Append) -> list[Segment]:
+    """Add the tail of a `grown` value to its rope. Returns the segments that hold the tail."""
+    rope = value.rope
     if len(tail) <= _LITERAL or len(rope) >= _SEGMENTS or isinstance(last := rope[-1], bytes):
-        return None
+        rope.append(tail)
+        return cut(store_literals(value, append).rope, value.size - len(tail), value.size)
     added = append(last, tail)
     if added[0] == last[0]:
         rope[-1] = [last[0], last[1], added[2]]
     else:
         rope.append(added)
-    return added
+    return [added]
 
 
-def _merged(rope: list[Segment], data: bytes) -> list[Segment]:
+def _shortened(rope: list[Segment], data: bytes) -> list[Segment]:
     """Join segments until each is under half of the one before: a byte is copied log n times."""
     runs: list[tuple[int, int, Segment | None]] = []
     stop = 0

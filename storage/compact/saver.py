@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import islice
 from typing import Any, Self
 
@@ -15,7 +15,6 @@ from pausepoint.engine.checkpoint.records import (
     HistoryEntry,
     TaskResult,
     Write,
-    checkpoint_config,
 )
 from pausepoint.engine.checkpoint.threads import (
     Decision,
@@ -25,21 +24,22 @@ from pausepoint.engine.checkpoint.threads import (
     ThreadQuery,
     ThreadRow,
 )
-from pausepoint.engine.checkpoint.writer import Step, TaskWrites
 from pausepoint.engine.constants import Config
-from pausepoint.engine.errors import DamagedDataError, StorageError, UnsupportedFeatureError
+from pausepoint.engine.errors import DamagedDataError, UnsupportedFeatureError
 from pausepoint.storage.base import BaseCheckpointSaver
-from pausepoint.storage.compact import pruning
-from pausepoint.storage.compact.backend import Backend, is_plain_text
-from pausepoint.storage.compact.chain import Chain
+from pausepoint.storage.compact import direct, pruning
+from pausepoint.storage.compact.backend import Backend
+from pausepoint.storage.compact.database import Database, is_thread_id
 from pausepoint.storage.compact.inbox import Inbox
+from pausepoint.storage.compact.listing import is_plain_text
 from pausepoint.storage.compact.log import read_entry
-from pausepoint.storage.compact.records import Records, recorded_head
-from pausepoint.storage.compact.rows import Row
-from pausepoint.storage.compact.session import CompactSession, find_entry, is_thread_id
-from pausepoint.storage.errors import no_checkpoint, no_database
-from pausepoint.storage.lineage import address, entry_of, has_metadata
-from pausepoint.storage.threads import implied_thread
+from pausepoint.storage.compact.reader import Found, ThreadReader
+from pausepoint.storage.compact.records import recorded_head
+from pausepoint.storage.compact.session import CompactSession
+from pausepoint.storage.compact.team import CompactTeam
+from pausepoint.storage.errors import no_database
+from pausepoint.storage.format import CheckpointRow, read_proposal
+from pausepoint.storage.lineage import address, has_metadata
 
 
 class CompactSaver(BaseCheckpointSaver):
@@ -47,9 +47,11 @@ class CompactSaver(BaseCheckpointSaver):
 
     def __init__(self, backend: Backend) -> None:
         self.location = backend.location
+        self.team = CompactTeam(backend)
+        self.items = backend.items
         self._backend = backend
-        self._records = Records(backend)
-        self._damaged: set[str] = set()
+        self._database = Database(backend)
+        self._inbox = Inbox(backend)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -73,43 +75,52 @@ class CompactSaver(BaseCheckpointSaver):
 
     def require_database(self) -> None:
         """Raise `StorageError` unless the database has been set up."""
-        if not self._backend.exists():
+        if self._backend.stored_format() is None:
             raise no_database(self.location)
 
     def close(self) -> None:
         self._backend.close()
 
-    def _chain(self, thread_id: str, build: bool = True) -> Chain | None:
-        entry = find_entry(self._backend, thread_id)
-        return entry and Chain(self._backend, thread_id, entry.key, build)
+    # Checkpoints
 
-    def _read(
-        self, config: Config, build: bool, with_results: bool = True, again: bool = False
-    ) -> CheckpointTuple | None:
+    def _reader(self, thread_id: str, build: bool = True) -> ThreadReader | None:
+        entry = self._database.entry(thread_id)
+        return self._database.reader(entry, build) if entry else None
+
+    def _find(self, config: Config, build: bool) -> tuple[ThreadReader, Found] | None:
         thread_id, ns, checkpoint_id = address(config)
         if not is_thread_id(thread_id) or not is_plain_text(f"{ns}{checkpoint_id}"):
             return None
+        reader = found = None
+        if ns or checkpoint_id:
+            reader = self._reader(thread_id, build)
+            found = reader.find(ns, checkpoint_id) if reader else None
+        elif head := self._backend.head(thread_id):
+            reader = self._database.reader(head.entry, build)
+            found = reader.at_head(head, recorded_head(head.entry))
+        return (reader, found) if reader and found else None
+
+    def _read(
+        self, config: Config, build: bool, with_results: bool = True
+    ) -> CheckpointTuple | None:
         try:
-            if ns or checkpoint_id:
-                chain = self._chain(thread_id, build)
-                found = chain and chain.find(ns, checkpoint_id)
-            elif head := self._backend.head(thread_id):
-                chain = Chain(self._backend, thread_id, head.entry.key, build)
-                found = chain.at_head(head, recorded_head(head.entry))
-            else:
-                return None
-            if not (chain and found):
-                return None
-            frame = chain.spelled(chain.frame(found))
-            if not with_results:
-                chain.forget_pieces()  # So that the values can be built in their memory.
-            return chain.checkpoint(found, frame, with_results=with_results)
+            return self._read_once(config, build, with_results)
         except DamagedDataError:
-            if again:
-                self._damaged.add(thread_id)
-                raise
-        # Reading takes no lock, so the thread may just have been pruned or deleted.
-        return self._read(config, build, with_results, again=True)
+            pass  # Reading takes no lock, so the thread may just have been pruned or deleted.
+        try:
+            return self._read_once(config, build, with_results)
+        except DamagedDataError:
+            self._inbox.damaged.add(address(config)[0])
+            raise
+
+    def _read_once(self, config: Config, build: bool, with_results: bool) -> CheckpointTuple | None:
+        if (located := self._find(config, build)) is None:
+            return None
+        reader, found = located
+        folded = reader.with_bytes(reader.fold(found))
+        if not with_results:
+            reader.forget_pieces()  # So that the values can be built in their memory.
+        return reader.checkpoint(found, folded, with_results=with_results)
 
     def get_tuple(self, config: Config) -> CheckpointTuple | None:
         return self._read(config, build=True)
@@ -124,10 +135,8 @@ class CompactSaver(BaseCheckpointSaver):
         return self._read(config, build=False)
 
     def inspect_results(self, config: Config) -> builtins.list[TaskResult]:
-        thread_id, ns, checkpoint_id = address(config)
-        chain = self._chain(thread_id, build=False)
-        found = chain.find(ns, checkpoint_id) if chain else None
-        return chain.results(found[2]) if chain and found else []
+        located = self._find(config, build=False)
+        return located[0].results(located[1].row) if located else []
 
     def list(
         self,
@@ -156,17 +165,17 @@ class CompactSaver(BaseCheckpointSaver):
                 yield saved
             return
         ns = config["configurable"].get("checkpoint_ns")
-        while chain := self._chain(thread_id):
-            logged = self._backend.decisions(thread_id, None, 1, values=False)
+        while reader := self._reader(thread_id):
+            logged = self._backend.log_entries(thread_id, None, 1, values=False)
             try:
-                for saved in chain.history(ns, below, wanted):
+                for saved in reader.history(ns, below, wanted):
                     below = saved.id
                     yield saved
                 return
             except DamagedDataError:
                 # Reading takes no lock, so the thread may have been pruned, which is logged.
-                if self._backend.decisions(thread_id, None, 1, values=False) == logged:
-                    self._damaged.add(thread_id)
+                if self._backend.log_entries(thread_id, None, 1, values=False) == logged:
+                    self._inbox.damaged.add(thread_id)
                     raise
 
     def read_history(
@@ -187,29 +196,48 @@ class CompactSaver(BaseCheckpointSaver):
         before: str | None = None,
         limit: int | None = None,
     ) -> builtins.list[HistoryEntry]:
-        chain = self._chain(thread_id)
-        if chain is None:
+        reader = self._reader(thread_id)
+        if reader is None:
             return []
-        pages = chain.pages(ns, ("<", before) if before else None, limit or 1024)
+        pages = reader.pages(ns, ("<", before) if before else None, limit or 1024)
         rows = islice((row for page in pages for row in page), limit)
-        return [Row.read(*row).entry(row[0], row[1]) for row in rows]
+        return [CheckpointRow.read(*row).entry(row[0], row[1]) for row in rows]
 
     def read_outcome(self, config: Config) -> builtins.list[TaskResult] | None:
         thread_id, ns, checkpoint_id = address(config)
-        if checkpoint_id and (chain := self._chain(thread_id)):
-            for page in chain.pages(ns, (">", checkpoint_id), size=1):
-                for row in (Row.read(*sealed) for sealed in page):
+        if checkpoint_id and (reader := self._reader(thread_id)):
+            for page in reader.pages(ns, (">", checkpoint_id), size=1):
+                for row in (CheckpointRow.read(*sealed) for sealed in page):
                     if row.parent == checkpoint_id and row.source == "loop" and row.results:
-                        return chain.results(row)
+                        return reader.results(row)
         return None
+
+    def put(
+        self,
+        config: Config,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: dict[str, int],
+    ) -> Config:
+        with self.claim(address(config)[0]) as session:
+            return direct.put(session, config, checkpoint, metadata)
+
+    def put_writes(
+        self, config: Config, writes: Sequence[Write], task_id: str, task_path: str = ""
+    ) -> None:
+        with self.claim(address(config)[0]) as session:
+            direct.put_writes(session, config, writes, task_id)
+
+    # Threads and the log
 
     def get_thread(self, thread_id: str) -> Thread | None:
         dead = None
-        while (entry := find_entry(self._backend, thread_id)) and entry.record is not None:
-            if entry.status != "running" or entry.token == dead:
-                return self._records.read(entry, "crashed")
-            if not self._backend.dead([entry.token]):
-                return self._records.read(entry, "running")
+        while (entry := self._database.entry(thread_id, True)) and entry.record is not None:
+            is_settled = entry.status != "running" or entry.token == dead
+            if is_settled or not self._backend.dead([entry.token]):
+                proposal = read_proposal(thread_id, entry.proposal) if entry.proposal else None
+                status: Status = "crashed" if is_settled else "running"
+                return self._database.records.read(entry, status, proposal)
             # Read again: the run may have ended properly since the row was read.
             dead = entry.token
         return None
@@ -217,10 +245,10 @@ class CompactSaver(BaseCheckpointSaver):
     def list_threads(
         self, query: ThreadQuery | None = None, *, limit: int | None = None, offset: int = 0
     ) -> builtins.list[ThreadRow]:
-        return Inbox(self._backend, query or ThreadQuery(), self._damaged).page(limit, offset)
+        return self._inbox.page(self, query or ThreadQuery(), limit, offset)
 
     def count_threads(self, query: ThreadQuery | None = None) -> dict[Status, int]:
-        return Inbox(self._backend, query or ThreadQuery(), self._damaged).counts()
+        return self._inbox.counts(self, query or ThreadQuery())
 
     def list_decisions(
         self,
@@ -232,73 +260,27 @@ class CompactSaver(BaseCheckpointSaver):
     ) -> builtins.list[Decision]:
         if thread_id is not None and not is_thread_id(thread_id):
             return []
-        rows = self._backend.decisions(thread_id, before, limit, values)
-        return [read_entry(self._backend, *row) for row in rows]
+        rows = self._backend.log_entries(thread_id, before, limit, values)
+        return [read_entry(self._backend, row, values) for row in rows]
 
     def change_token(self) -> Hashable:
         dead = self._backend.dead(self._backend.running())
-        return self._backend.version(), frozenset(dead), len(self._damaged)
+        return self._backend.version(), frozenset(dead), len(self._inbox.damaged)
 
     def claim(self, thread_id: str) -> CompactSession:
-        session = CompactSession(self._backend, self._records, thread_id)
+        session = CompactSession(self._database, thread_id)
         try:
-            if session.head.entry.record is not None:
-                session.thread = self._records.read(session.head.entry, "crashed")
+            session.read_record()
         except BaseException:
             session.release()
             raise
         return session
 
-    def put(
-        self,
-        config: Config,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: dict[str, int],
-    ) -> Config:
-        thread_id, ns, parent_id = address(config)
-        stored = checkpoint_config(thread_id, ns, checkpoint["id"])
-        session = self.claim(thread_id)
-        try:
-            if session.writer(ns).load(checkpoint["id"]):
-                raise StorageError(
-                    f"Thread {thread_id!r} already has checkpoint {checkpoint['id']!r}, and "
-                    "history is never rewritten. Nothing was changed. Use a new id."
-                )
-            lane = session.writer(ns)
-            parent = lane.load(parent_id) if parent_id else None
-            if parent_id and not parent:
-                raise no_checkpoint(thread_id, parent_id)
-            drifted = lane.mutated_in_place(checkpoint["channel_values"])
-            parts = [lane.prepare(_as_step(checkpoint, metadata, parent, drifted))]
-            if not ns and (not session.thread or session.thread.checkpoint_id < checkpoint["id"]):
-                head = entry_of(CheckpointTuple(stored, checkpoint, metadata))
-                parts.append(
-                    session.prepare_thread(implied_thread(thread_id, head, session.thread))
-                )
-            session.commit(parts)
-        finally:
-            session.release()
-        return stored
-
-    def put_writes(
-        self, config: Config, writes: Sequence[Write], task_id: str, task_path: str = ""
-    ) -> None:
-        thread_id, ns, checkpoint_id = address(config)
-        session = self.claim(thread_id)
-        try:
-            lane = session.writer(ns)
-            if not lane.load(checkpoint_id):
-                raise no_checkpoint(thread_id, str(checkpoint_id))
-            session.commit([lane.prepare_writes([TaskWrites(task_id, [*writes], False)])])
-        finally:
-            session.release()
-
     def delete_thread(
         self, thread_id: str, *, expect: str | None = None, reviewer: str | None = None
     ) -> None:
-        pruning.delete_thread(self._backend, self._records, str(thread_id), expect, reviewer)
-        self._damaged.discard(thread_id)
+        pruning.delete_thread(self._database, str(thread_id), expect, reviewer)
+        self._inbox.damaged.discard(thread_id)
 
     def prune(
         self,
@@ -309,36 +291,5 @@ class CompactSaver(BaseCheckpointSaver):
         reviewer: str | None = None,
         progress: Callable[[int, int], None] | None = None,
     ) -> Pruned:
-        return pruning.prune(
-            self._backend, self._records, older_than, keep_last, dry_run, reviewer, progress
-        )
-
-
-def _as_step(
-    checkpoint: Checkpoint, metadata: Any, parent: CheckpointTuple | None, drifted: list[str]
-) -> Step:
-    values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
-    changed = dict.fromkeys(drifted)
-    old: Any = parent.checkpoint if parent else {}
-    old_versions = old.get("channel_versions", {})
-    changed |= dict.fromkeys(name for name in old.get("channel_values", ()) if name not in values)
-    for name in [*versions, *old_versions]:
-        if versions.get(name) != old_versions.get(name):
-            changed[name] = None
-    return Step(
-        checkpoint["id"],
-        datetime.fromisoformat(checkpoint["ts"]).timestamp(),
-        metadata.get("source"),
-        metadata.get("step"),
-        {name: value for name, value in metadata.items() if name not in ("source", "step")},
-        values,
-        versions,
-        checkpoint["versions_seen"],
-        changed,
-        dict.fromkeys(old.get("versions_seen", ())) | checkpoint["versions_seen"],
-        checkpoint.get("pending_sends", []),
-        checkpoint.get("triggered", []),
-        checkpoint.get("results", []),
-        checkpoint.get("notes", {}),
-        trusted=(),
-    )
+        call = pruning.Pruning(self._database, keep_last, dry_run, reviewer)
+        return call.run(older_than, progress)

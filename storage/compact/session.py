@@ -1,133 +1,140 @@
-"""Claiming a thread, and committing under that claim."""
+"""A claimed thread, and the commits under that claim."""
 
 from __future__ import annotations
 
-import os
 from _thread import allocate_lock
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Final
+from typing import Self
 
 from pausepoint.engine.checkpoint.session import Session
-from pausepoint.engine.checkpoint.threads import Decision, Thread
-from pausepoint.engine.errors import PausepointError, StorageError
-from pausepoint.storage.compact.backend import Backend, Change, Claim, Entry, is_plain_text
+from pausepoint.engine.checkpoint.threads import Decision, Status, Thread
+from pausepoint.engine.errors import PausepointError, StorageError, UnstorableValueError
+from pausepoint.storage.compact.backend import AddLogEntry, Change, DropThread, SetOutcome
 from pausepoint.storage.compact.copies import copy_past
-from pausepoint.storage.compact.lane import CompactLane, Part, loose
+from pausepoint.storage.compact.database import Database
 from pausepoint.storage.compact.log import log_entry
-from pausepoint.storage.compact.records import Records
-from pausepoint.storage.compact.ropes import Stored
-from pausepoint.storage.compact.strands import Strands
-from pausepoint.storage.errors import busy, claim_lost, no_checkpoint
-
-MAX_THREAD_ID: Final = 500
-
-
-def is_thread_id(thread_id: str) -> bool:
-    return len(thread_id) <= MAX_THREAD_ID and is_plain_text(thread_id)
-
-
-def find_entry(backend: Backend, thread_id: str) -> Entry | None:
-    return backend.entry(thread_id) if is_thread_id(thread_id) else None
+from pausepoint.storage.compact.writer import CompactWriter, Part
+from pausepoint.storage.errors import claim_lost, no_checkpoint, unstorable
+from pausepoint.storage.format import unpack_proposal
+from pausepoint.storage.threads import awaiting_at_claim, outcomes_of
 
 
 class CompactSession(Session):
-    """A claim is a random token in the thread's row, which counts while its holder keeps it alive.
-
-    Every commit checks the token, so a holder that was taken for dead can store nothing more.
-    """
-
-    def __init__(self, backend: Backend, records: Records, thread_id: str) -> None:
-        if not is_thread_id(thread_id):
-            raise StorageError(
-                f"A thread id is text of at most {MAX_THREAD_ID} characters, without NUL or lone "
-                f"surrogates. {thread_id[:40]!r} is not. Nothing was changed."
-            )
-        backend.setup()
-        seen = backend.entry(thread_id)
-        if seen and not backend.dead([seen.token]):
-            raise busy(thread_id)
-        token = int.from_bytes(os.urandom(8)) >> 2
-        backend.hold(token)
-        try:
-            # Read again: the last holder may have committed once more before it let go.
-            taken = backend.take(thread_id, seen.token if seen else None, token)
-            head = backend.head(thread_id) if taken else None
-            if head is None or head.entry.token != token:
-                raise busy(thread_id)
-        except BaseException:
-            backend.let_go(token)
-            raise
-        self.backend = backend
-        self.head = head
-        """As it was claimed, and as it stays until the first commit."""
-        self.claim = Claim(thread_id, head.entry.key, token)
-        self.thread = None
-        self.is_new = seen is None
-        self.strands = Strands(backend.regrows)
-        self.recent: dict[str, Stored] = {}
-        """The last committed large value of each name, which any lane may refer to."""
-        self._records = records
+    def __init__(self, database: Database, thread_id: str) -> None:
+        """Claim a thread. Its record is left unread, so that a damaged one can be deleted."""
+        self._database = database
+        self._claimed = database.claim(thread_id)
+        self._claim = self._claimed.claim
         self._lock = allocate_lock()
         self._released = False
+        self._awaiting: Status | None = None
+        self.entry = self._claim.head.entry
+        self.rules = self._claim.head.rules
+        self.thread = None
 
-    def writer(self, ns: str) -> CompactLane:
-        return CompactLane(self, ns)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def read_record(self) -> None:
+        entry, proposal = self.entry, None
+        if entry.record is None:
+            return
+        if entry.proposal is not None:
+            stored = unpack_proposal(entry.thread_id, entry.proposal)
+            proposal = stored.read()
+            self._claimed.last_proposal = proposal, stored
+        self.thread = self._database.records.read(entry, "crashed", proposal)
+        self._claimed.recorded_head = self.thread.checkpoint_id
+        self._awaiting = awaiting_at_claim(self.thread)
+
+    def writer(self, ns: str) -> CompactWriter:
+        return CompactWriter(self._claimed, ns)
 
     def prepare_thread(self, thread: Thread) -> Part:
-        return loose(self._records.changes(thread, self.thread))
+        try:
+            proposal = self._claimed.encode_proposal(thread.proposal) if thread.proposal else None
+        except UnstorableValueError as error:
+            raise unstorable("what the thread waits for", error) from None
+        shape = self.thread.shape if self.thread else None
+        return Part(self._database.records.changes(thread, proposal, shape), status=thread.status)
 
     def prepare_decision(self, decision: Decision) -> Part:
-        return loose([log_entry(decision)])
+        account = self._database.backend.account
+        return Part([], entry=log_entry(decision, account, (), self._claimed.encode_proposal))
 
     def prepare_copy(self, source_thread_id: str, checkpoint_id: str) -> Part:
-        source = find_entry(self.backend, source_thread_id)
+        source = self._database.entry(source_thread_id)
         if source is None:
             raise no_checkpoint(source_thread_id, checkpoint_id)
-        return loose(copy_past(self.backend, source, checkpoint_id))
+        return Part(copy_past(self._database.backend, source, checkpoint_id))
 
     def commit(self, parts: Sequence[Part], durable: bool = False, wait: bool = True) -> bool:
         if not self._lock.acquire(wait):
             return False
         try:
             if self._released:
-                raise claim_lost(self.claim.thread_id)
-            changes: list[Change] = []
-            turns: dict[CompactLane, int] = {}
-            for more, lane, turn, _ in parts:
-                changes += more
-                if lane is not None:
-                    # A row without its parent could never be read.
-                    if turn - 1 != lane.committed and turn - 1 != turns.get(lane):
-                        raise _orphan(self.claim.thread_id)
-                    turns[lane] = turn
-            if changes:
-                # A commit whose answer is lost may still have happened.
-                self.is_new = self.is_new and not wait
-                if not self.backend.commit(self.claim, changes, durable, wait):
-                    return False
-                self.claim.commits += 1
-                self.is_new = False
-                for _, lane, turn, large in parts:
-                    if lane is not None:
-                        lane.committed = turn
-                        if large:
-                            self.recent.update(large)
+                raise claim_lost(self._claim.thread_id)
+            changes, awaiting = self._changes_of(parts)
+            if not changes:
+                return True
+            claim = self._claim
+            # A commit whose answer is lost may still have happened.
+            claim.is_new = claim.is_new and not wait
+            if not self._database.backend.commit(claim, changes, durable, wait):
+                return False
+            claim.commits += 1
+            claim.is_new, self._awaiting = False, awaiting
+            for part in parts:
+                if part.writer:
+                    part.writer.committed = part.turn
+                if part.large:
+                    self._claimed.recent.update(part.large)
             return True
         finally:
             self._lock.release()
+
+    def _changes_of(self, parts: Sequence[Part]) -> tuple[list[Change], Status | None]:
+        """All that a commit changes, and what `_awaiting` is after it."""
+        changes: list[Change] = []
+        entries: list[AddLogEntry] = []
+        statuses: list[Status] = []
+        turns: dict[CompactWriter, int] = {}
+        for part in parts:
+            changes += part.changes
+            if writer := part.writer:
+                # A row without its parent could never be read.
+                if part.turn - 1 != turns.get(writer, writer.committed):
+                    raise _orphan(self._claim.thread_id)
+                turns[writer] = part.turn
+            if part.entry:
+                entries.append(part.entry)
+            if part.status:
+                statuses.append(part.status)
+        if not (entries or statuses):
+            return changes, self._awaiting
+        earlier, own, awaiting = outcomes_of(self._awaiting, statuses, bool(entries))
+        if earlier:
+            changes.append(SetOutcome(self._claim.thread_id, earlier))
+        if own is not None:
+            entries[-1] = entries[-1]._replace(outcome=own)
+        return [*changes, *entries], awaiting
 
     def release(self) -> None:
         with self._lock:
             if self._released:
                 return
             self._released = True
+            backend = self._database.backend
             try:
-                if self.is_new:
+                if self._claim.is_new:
                     with suppress(PausepointError):
-                        self.backend.commit(self.claim, [("drop_thread", ())], durable=False)
+                        backend.commit(self._claim, [DropThread()], durable=False)
             finally:
-                self.backend.let_go(self.claim.token)
+                backend.let_go(self._claim.token)
 
 
 def _orphan(thread_id: str) -> StorageError:

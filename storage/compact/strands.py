@@ -11,8 +11,8 @@ from _thread import allocate_lock
 from itertools import takewhile
 from typing import Final, TypeAlias
 
-from pausepoint.storage.compact.backend import Change
-from pausepoint.storage.compact.rows import Segment, seal
+from pausepoint.storage.compact.backend import Change, DropPieces, ExtendPiece, PutPiece
+from pausepoint.storage.format import Segment, pack_piece
 
 _LARGEST: Final = 2**20
 _PAGE: Final = 4000
@@ -28,25 +28,23 @@ Piece: TypeAlias = tuple[int, bytes | memoryview]
 """Where it starts, and its bytes."""
 
 
-def _sealed(strand: int, start: int, data: bytes) -> tuple[int, int, bytes]:
-    return strand, start, seal(f"{strand}+{start}", data)
-
-
-def add_pieces(changes: list[Change], strand: int, start: int, data: bytes) -> None:
+def pieces_for(strand: int, start: int, data: bytes) -> list[PutPiece]:
     # Rows of a few thousand bytes would leave up to half of each page empty.
     size = 784 if _PAGE // 4 < len(data) < 2 * _PAGE else _LARGEST
-    for done in range(0, len(data), size):
-        changes.append(("piece", _sealed(strand, start + done, data[done : done + size])))
+    return [
+        PutPiece(strand, start + done, pack_piece(strand, start + done, data[done : done + size]))
+        for done in range(0, len(data), size)
+    ]
 
 
 class Strands:
     """Where the strands of a claimed thread end. Only one namespace may extend each.
 
-    With `regrows`, new bytes first fill up the last piece.
+    With `extends_pieces`, new bytes first fill up the last piece.
     """
 
-    def __init__(self, regrows: bool) -> None:
-        self._regrows = regrows
+    def __init__(self, extends_pieces: bool) -> None:
+        self._extends_pieces = extends_pieces
         self._ends: dict[int, tuple[str, int]] = {}
         self._small: dict[int, list[Piece]] = {}
         """The small pieces at the end of each strand, of those that grew last."""
@@ -74,14 +72,14 @@ class Strands:
                 start, small = 0, None
             self._ends[strand] = ns, start + len(data)
         if small is None:
-            add_pieces(changes, strand, start, data)
+            changes += pieces_for(strand, start, data)
         elif len(small) + len(data) // _PAGE < _JOIN_AT:
             self._add_small(changes, strand, small, start, data)
         else:
             first = small[0][0] if small else start
             if small:
-                changes.append(("drop_pieces", (strand, first, start)))
-            add_pieces(changes, strand, first, b"".join([*(each for _, each in small), data]))
+                changes.append(DropPieces(strand, first, start))
+            changes += pieces_for(strand, first, b"".join([*(each for _, each in small), data]))
             small.clear()
         return [strand, start, start + len(data)]
 
@@ -89,14 +87,13 @@ class Strands:
         self, changes: list[Change], strand: int, small: list[Piece], start: int, data: bytes
     ) -> None:
         done = 0
-        if self._regrows and small and (done := _PAGE - len(small[-1][1])):
+        if self._extends_pieces and small and (done := _PAGE - len(small[-1][1])):
             first, old = small[-1]
             small[-1] = first, (grown := b"".join((old, data[:done])))
-            changes.append(("regrow", _sealed(strand, first, grown)))
-        while done < len(data):
-            small.append((start + done, (piece := data[done : done + _PAGE])))
-            changes.append(("piece", _sealed(strand, start + done, piece)))
-            done += _PAGE
+            changes.append(ExtendPiece(strand, first, pack_piece(strand, first, grown)))
+        for at in range(start + done, start + len(data), _PAGE):
+            small.append((at, piece := data[at - start : at - start + _PAGE]))
+            changes.append(PutPiece(strand, at, pack_piece(strand, at, piece)))
 
     def _small_of(self, strand: int) -> list[Piece]:
         small = self._small[strand] = self._small.pop(strand, [])

@@ -1,34 +1,104 @@
-"""The keys, and the scripts that read or change several of them at once.
+"""The keys, and the scripts that change several of them at once.
+
+Reading runs no script, so that a user who may only read can browse.
 
 | Key, after `pausepoint:` | Holds |
 |---|---|
-| `format`, `version`, `keys` | The format version, a count of commits, the last thread key given |
-| `thread:<id>` | A hash: key, token, commits, status, updated_at, graph, nodes, search, record |
+| `format`, `commits`, `keys` | The format version, a count of changes, the last thread key given |
+| `thread:<id>` | A hash: key, token, commits, status, updated_at, record, proposal |
 | `status:<status>` | Thread ids, scored by their latest change |
+| `listings` | By thread id, what searches look at, in msgpack |
+| `terms:<status>`, `repeated:<status>` | Each term with its thread's id, in order |
 | `data:<key>`, `index:<key>` | A thread's rows by name, and those names in order |
 | `lease:<token>` | Exists while the claim is alive |
-| `shapes`, `log`, `refs`, `log:<id>` | Shapes; the log as a list; its values; a thread's numbers |
+| `shapes`, `log`, `log:<id>` | Shapes; the log as a list; a thread's numbers in it |
+| `refs`, `summaries`, `outcomes` | By number, the parts of log entries that change |
+| `team:<kind>` | The rules, the served graphs or the workers |
+| `due:<job>:<graph>`, `wake` | Thread ids, scored by when the job is due; a stream to wait on |
+| `items:<namespace>`, `changed:<namespace>`, `namespaces` | The lasting store |
+| `migrating`, `version` | Only in a database that was made in format 1 |
 """
 
 from typing import Final
 
+from pausepoint.storage.compact.listing import AT_ONCE, JOBS
+
 PREFIX: Final = "pausepoint:"
 
-_MOVE = f"""
-local P = '{PREFIX}'
-local function move(id, status, at)
-    local old = redis.call('HGET', P .. 'thread:' .. id, 'status')
-    if old then redis.call('ZREM', P .. 'status:' .. old, id) end
-    if status then
-        redis.call('ZADD', P .. 'status:' .. status, at, id)
-        redis.call('HSET', P .. 'thread:' .. id, 'status', status, 'updated_at', at)
+_JOBS: Final = ", ".join(
+    f"{job} = {{{', '.join(f'{status} = true' for status in statuses)}}}"
+    for job, statuses in JOBS.items()
+)
+
+_COMMON: Final = f"""#!lua
+local P, AT_ONCE, JOBS = '{PREFIX}', {AT_ONCE}, {{{_JOBS}}}
+"""
+_THREADS: Final = (
+    _COMMON
+    + """
+-- A thread that was last stored in format 1 has its graph in its hash.
+local function graph_of(id)
+    local packed = redis.call('HGET', P .. 'listings', id)
+    if packed then return cmsgpack.unpack(packed)[1] end
+    return redis.call('HGET', P .. 'thread:' .. id, 'graph') or ''
+end
+
+local function add_job(job, id, graph, at)
+    if graph == '' then return end
+    if job == 'run' or redis.call('HEXISTS', P .. 'team:graph', graph:sub(2)) == 1 then
+        redis.call('ZADD', P .. 'due:' .. job .. ':' .. graph:sub(2), at + AT_ONCE, id)
+        redis.call('XADD', P .. 'wake', 'MAXLEN', 1, '*', 'job', job)
     end
 end
+
+local function change_terms(id, status, listing, command)
+    for place, name in pairs({[4] = 'terms:', [5] = 'repeated:'}) do
+        for _, term in ipairs(listing[place]) do
+            local key, member = P .. name .. status, term .. '\\0' .. id
+            if command == 'ZADD' then redis.call(command, key, 0, member)
+            else redis.call(command, key, member) end
+        end
+    end
+end
+
+local function unlist(id)
+    local status = redis.call('HGET', P .. 'thread:' .. id, 'status')
+    if not status then return end
+    redis.call('ZREM', P .. 'status:' .. status, id)
+    for job, statuses in pairs(JOBS) do
+        if statuses[status] then
+            redis.call('ZREM', P .. 'due:' .. job .. ':' .. graph_of(id):sub(2), id)
+        end
+    end
+    local packed = redis.call('HGET', P .. 'listings', id)
+    if packed then change_terms(id, status, cmsgpack.unpack(packed), 'ZREM') end
+end
+
+local function list(id, status, at, packed)
+    redis.call('ZADD', P .. 'status:' .. status, at, id)
+    redis.call('HSET', P .. 'thread:' .. id, 'status', status, 'updated_at', at)
+    if packed then
+        redis.call('HSET', P .. 'listings', id, packed)
+        redis.call('HDEL', P .. 'thread:' .. id, 'graph', 'nodes', 'search')
+        change_terms(id, status, cmsgpack.unpack(packed), 'ZADD')
+    end
+    for job, statuses in pairs(JOBS) do
+        if statuses[status] then add_job(job, id, graph_of(id), at) end
+    end
+end
+
+local function log(about, data, values, summary)
+    local number = redis.call('RPUSH', P .. 'log', data)
+    redis.call('HSET', P .. 'refs', number, values)
+    redis.call('ZADD', P .. 'log:' .. about, number, number)
+    if summary ~= '' then redis.call('HSET', P .. 'summaries', number, summary) end
+    return number
+end
 """
+)
 
 TAKE: Final = (
-    "#!lua"
-    + _MOVE
+    _THREADS
     + """
 local id, previous, token = unpack(ARGV)
 local thread = P .. 'thread:' .. id
@@ -36,15 +106,17 @@ local held, status, at = unpack(redis.call('HMGET', thread, 'token', 'status', '
 if (held or '') ~= previous then return 0 end
 if not held then redis.call('HSET', thread, 'key', redis.call('INCR', P .. 'keys')) end
 redis.call('HSET', thread, 'token', token, 'commits', 0)
-if status == 'running' then move(id, 'crashed', at) end
+if status == 'running' then
+    unlist(id)
+    list(id, 'crashed', at)
+end
 return 1
 """
 )
 """Thread id, the token to replace or "", and the new token."""
 
 COMMIT: Final = (
-    "#!lua"
-    + _MOVE
+    _THREADS
     + """
 local id, key, token, done = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local thread, data, index = P .. 'thread:' .. id, P .. 'data:' .. key, P .. 'index:' .. key
@@ -53,7 +125,7 @@ local held, commits = unpack(redis.call('HMGET', thread, 'token', 'commits'))
 if held ~= token or tonumber(commits) ~= done then return 0 end
 if redis.call('EXISTS', P .. 'lease:' .. token) == 0 then return 0 end
 redis.call('HSET', thread, 'commits', done + 1)
-redis.call('INCR', P .. 'version')
+redis.call('INCR', P .. 'commits')
 
 local at = 4
 local function arg() at = at + 1 return ARGV[at] end
@@ -76,23 +148,35 @@ while at < #ARGV do
             if mark == '' or redis.call('HGET', data, name):sub(1, 1) == mark then remove(name) end
         end
     elseif kind == 'thread' then
-        move(id, arg(), arg())
-        redis.call('HSET', thread, 'graph', arg(), 'nodes', arg(), 'search', arg(), 'record', arg())
+        unlist(id)
+        list(id, arg(), arg(), arg())
+        redis.call('HSET', thread, 'record', arg(), 'proposal', arg())
     elseif kind == 'shape' then
         redis.call('HSETNX', P .. 'shapes', arg(), arg())
-    elseif kind == 'decision' then
-        local about = arg()
-        local number = redis.call('RPUSH', P .. 'log', arg())
-        redis.call('HSET', P .. 'refs', number, arg())
-        redis.call('ZADD', P .. 'log:' .. about, number, number)
-    elseif kind == 'drop_values' then
+    elseif kind == 'log' then
+        local number, outcome = log(arg(), arg(), arg(), arg()), arg()
+        if outcome == '' then
+            redis.call('HSET', thread, 'awaits_outcome', number)
+        elseif outcome ~= '-' then
+            redis.call('HDEL', thread, 'awaits_outcome')
+        end
+        if outcome ~= '-' then redis.call('HSET', P .. 'outcomes', number, outcome) end
+    elseif kind == 'outcome' then
+        local number, outcome = redis.call('HGET', thread, 'awaits_outcome'), arg()
+        if number then
+            redis.call('HSET', P .. 'outcomes', number, outcome)
+            redis.call('HDEL', thread, 'awaits_outcome')
+        end
+    elseif kind == 'erase' then
+        local part = arg()
         for _, number in ipairs(redis.call('ZRANGE', P .. 'log:' .. arg(), 0, -1)) do
-            redis.call('HDEL', P .. 'refs', number)
+            redis.call('HDEL', P .. part, number)
         end
     elseif kind == 'drop_history' then
         redis.call('UNLINK', data, index)
     elseif kind == 'drop_thread' then
-        move(id)
+        unlist(id)
+        redis.call('HDEL', P .. 'listings', id)
         redis.call('DEL', thread)
     end
 end
@@ -101,55 +185,76 @@ return 1
 )
 """Thread id, key, token and commits so far; then each change, as a word and its fields."""
 
-RANGE: Final = f"""#!lua flags=no-writes
-local key, command, from, to, limit, reader = unpack(ARGV)
-local found = {{}}
-for _, name in ipairs(redis.call(command, '{PREFIX}index:' .. key, from, to, 'LIMIT', 0, limit)) do
-    found[#found + 1] = {{name, redis.call(reader, '{PREFIX}data:' .. key, name)}}
-end
-return found
-"""
-"""Key, ZRANGEBYLEX or its reverse, its two ends, a limit, and HGET or HSTRLEN."""
-
-PIECES: Final = f"""#!lua flags=no-writes
-local key, zero, start, stop = unpack(ARGV)
-local index, found = '{PREFIX}index:' .. key, {{}}
-local first = redis.call('ZREVRANGEBYLEX', index, '[' .. start, '[' .. zero, 'LIMIT', 0, 1)[1]
-if not first then return found end
-for _, name in ipairs(redis.call('ZRANGEBYLEX', index, '[' .. first, '(' .. stop)) do
-    found[#found + 1] = {{name, redis.call('HGET', '{PREFIX}data:' .. key, name)}}
-end
-return found
-"""
-"""Key, and the names of a strand's start and of a range's ends. A run may join pieces at any time,
-so they are read in one go."""
-
-FILTER: Final = f"""#!lua flags=no-writes
-local status, first, last, graph, node, text = unpack(ARGV)
-local ids, found = redis.call('ZREVRANGE', '{PREFIX}status:' .. status, first, last), {{}}
-for _, id in ipairs(ids) do
-    local has = redis.call('HMGET', '{PREFIX}thread:' .. id, 'graph', 'nodes', 'search')
-    if (graph == '' or graph == has[1])
-        and has[2]:find(node, 1, true) and has[3]:find(text, 1, true) then
-        found[#found + 1] = id
+PUT_TEAM_ROW: Final = (
+    _THREADS
+    + """
+local kind, name, data = unpack(ARGV)
+redis.call('INCR', P .. 'commits')
+if not data then return redis.call('HDEL', P .. 'team:' .. kind, name) end
+local is_new = redis.call('HSET', P .. 'team:' .. kind, name, data) == 1
+if kind == 'rules' then log(unpack(ARGV, 4)) end
+if kind == 'worker' or (kind == 'graph' and not is_new) then return end
+for _, job in ipairs(kind == 'rules' and {'judge'} or {'judge', 'notify'}) do
+    for status in pairs(JOBS[job]) do
+        local found = redis.call('ZRANGE', P .. 'status:' .. status, 0, -1, 'WITHSCORES')
+        for place = 1, #found, 2 do
+            local graph = graph_of(found[place])
+            if kind == 'rules' or graph == '=' .. name then
+                add_job(job, found[place], graph, found[place + 1])
+            end
+        end
     end
 end
-return {{#ids, found}}
 """
-"""The matching ids within some ranks of a status, and how many were looked at."""
+)
+"""Kind, name and data, if any; for the rules, their log entry. It adds the jobs that follow."""
 
-LISTED: Final = f"""#!lua flags=no-writes
-local found = {{}}
-for _, id in ipairs(ARGV) do
-    local thread = '{PREFIX}thread:' .. id
-    local row = redis.call('HMGET', thread, 'key', 'token', 'status', 'updated_at', 'record')
-    if row[5] then
-        local index, data = '{PREFIX}index:' .. row[1], '{PREFIX}data:' .. row[1]
-        local head = redis.call('ZREVRANGEBYLEX', index, '(c\\0\\255', '[c\\0', 'LIMIT', 0, 1)[1]
-        row[1], row[6], row[7] = id, head or false, head and redis.call('HGET', data, head) or false
-        found[#found + 1] = row
-    end
+RESCHEDULE: Final = (
+    _THREADS
+    + """
+local id, record, job, due, due_by = unpack(ARGV)
+if redis.call('HGET', P .. 'thread:' .. id, 'record') ~= record then return 0 end
+local jobs = P .. 'due:' .. job .. ':' .. graph_of(id):sub(2)
+if due_by ~= '' then
+    local old = redis.call('ZSCORE', jobs, id)
+    if not old or tonumber(old) > tonumber(due_by) then return 0 end
 end
-return found
+if due == '' then redis.call('ZREM', jobs, id)
+elseif JOBS[job][redis.call('HGET', P .. 'thread:' .. id, 'status')] then
+    redis.call('ZADD', jobs, due, id)
+end
+return 1
 """
-"""The inbox's fields for some thread ids."""
+)
+"""Thread id, its record, the job, its new time or "", and when it must be due by or ""."""
+
+INDEX_OLD_THREADS: Final = (
+    _THREADS
+    + """
+if redis.call('EXISTS', P .. 'migrating') == 0 then return end
+for place = 1, #ARGV, 3 do
+    unlist(ARGV[place])
+    list(ARGV[place], 'paused', ARGV[place + 1], ARGV[place + 2])
+end
+"""
+)
+"""For each paused thread: its id, its time and its listing. No thread changes while migrating."""
+
+PUT_ITEM: Final = (
+    _COMMON
+    + """
+local namespace, key, at, data = unpack(ARGV)
+local items, changed = P .. 'items:' .. namespace, P .. 'changed:' .. namespace
+if data then
+    redis.call('HSETNX', items, 'c' .. key, at)
+    redis.call('HSET', items, 'u' .. key, at, 'd' .. key, data)
+    redis.call('ZADD', changed, at, key)
+    redis.call('ZADD', P .. 'namespaces', 0, namespace)
+else
+    redis.call('HDEL', items, 'c' .. key, 'u' .. key, 'd' .. key)
+    redis.call('ZREM', changed, key)
+    if redis.call('EXISTS', changed) == 0 then redis.call('ZREM', P .. 'namespaces', namespace) end
+end
+"""
+)
+"""Namespace and key; then the time and the data or, to remove the item, nothing."""

@@ -6,13 +6,14 @@ import errno
 import os
 import sqlite3
 from _thread import allocate_lock
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Final
 
 from pausepoint.engine.errors import DamagedDataError, StorageError
-from pausepoint.storage.compact.backend import FORMAT_VERSION
+from pausepoint.storage.compact.backend import FIRST_TOKEN, FORMAT_VERSION
 from pausepoint.storage.errors import LangGraphFileError, newer_format
-from pausepoint.storage.sql.tables import SCHEMA
+from pausepoint.storage.sql.schema import FROM_FORMAT_1, SCHEMA, TOO_OLD
 
 APPLICATION_ID: Final = int.from_bytes(b"PsPt")
 
@@ -21,9 +22,13 @@ _TYPES: Final = {
     "serial": "INTEGER PRIMARY KEY",
     # Without a separate index, a step writes one page and not two.
     "clustered": "WITHOUT ROWID",
+    "terms_key": ", PRIMARY KEY (thread, term)",
     "text": "TEXT",
     "blob": "BLOB",
 }
+_CANNOT_WRITE: Final = errno.EROFS, errno.EBADF
+"""The second is for a write lock on a file that could be opened only for reading."""
+
 _creating = allocate_lock()
 
 
@@ -66,12 +71,15 @@ def is_set_up(connection: sqlite3.Connection, location: str) -> bool:
     )
 
 
-def open_existing(path: str, location: str) -> tuple[sqlite3.Connection, bool] | None:
-    """A connection, and whether it is a snapshot; or None if nothing has been set up yet."""
+def has_content(path: str, location: str) -> bool:
     if os.path.isdir(path):
         raise StorageError(f"{location} is a folder. Name a database file.")
-    if not os.path.exists(path) or not (size := os.path.getsize(path)):
-        return None
+    return os.path.exists(path) and os.path.getsize(path) > 0
+
+
+def open_existing(path: str, location: str) -> tuple[sqlite3.Connection, bool] | None:
+    """A connection, and whether it is a snapshot; or None if nothing has been set up yet."""
+    size = os.path.getsize(path)
     has_log = os.path.exists(f"{path}-wal")
     if has_log:
         # A connection that may write folds the log into the file when it closes, whoever's it is.
@@ -112,6 +120,17 @@ def create_tables(connection: sqlite3.Connection, location: str) -> None:
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
+def upgrade_tables(execute: Callable[[str], object]) -> None:
+    for statement in FROM_FORMAT_1:
+        execute(statement.format_map(_TYPES))
+    for name, event in (("new", "INSERT"), ("taken", "UPDATE OF token")):
+        execute(
+            f"""CREATE TRIGGER pausepoint_{name}_by_old_release BEFORE {event} ON pausepoint_threads
+            WHEN NEW.token < {FIRST_TOKEN} BEGIN SELECT RAISE(ABORT, '{TOO_OLD}'); END"""
+        )
+    execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
 def create_file(path: str, location: str) -> None:
     """Set up a missing or empty file, for its owner alone. SQLite's side files follow its mode."""
     # Closing a descriptor drops the locks that this process has on the file, SQLite's too.
@@ -137,15 +156,24 @@ def read_only(location: str) -> StorageError:
     )
 
 
+def _code(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def is_busy(error: Exception) -> bool:
+    busy = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL
+    return isinstance(error, BlockingIOError) or _code(error) in busy
+
+
 def explain(error: Exception, location: str, waited: float) -> StorageError:
     """What SQLite or the system reported, for a person."""
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if code == sqlite3.SQLITE_BUSY:
+    code = _code(error)
+    if is_busy(error):
         problem = f"has been locked by another program for {waited:g} s"
         advice = "Try again when that has finished."
     elif code == sqlite3.SQLITE_FULL:
         problem, advice = "cannot grow: the disk is full", "Free some space, then try again."
-    elif code == sqlite3.SQLITE_READONLY or getattr(error, "errno", 0) == errno.EROFS:
+    elif code == sqlite3.SQLITE_READONLY or getattr(error, "errno", 0) in _CANNOT_WRITE:
         return read_only(location)
     elif code == sqlite3.SQLITE_NOTADB:
         problem, advice = "is not a SQLite database", "Check the name."

@@ -1,127 +1,205 @@
-"""Which claims on a SQLite file are alive: each is a lock on one byte of an empty side file.
+"""The locks that a saver takes on a SQLite file, beside SQLite's own.
 
-The system frees a dead process's locks at once. It also frees all of a process's locks on a file
-when any of its descriptors for that file is closed, and never shows a process its own locks. So
-this module is the only one to open side files, and it keeps one descriptor for each.
+| Bytes | Locked | So that |
+|---|---|---|
+| A claim's token | While its holder lives | Others know that the claim is alive |
+| `_WRITER` | For each write | No write meets another connection's checkpoint |
+| One of `_NAMES` | While connected | The file is never in use under two names |
+| SQLite's shared ones | While connected | Nobody removes the write-ahead log as unused |
+
+On Linux they are on the database itself, far beyond its end, so no other file can go missing.
+Elsewhere there are only POSIX locks, which SQLite would clear with its own. There the first two
+kinds are on the side file `-claims`, as 0.1.0's claims are everywhere.
 """
 
 from __future__ import annotations
 
 import errno
 import os
-from _thread import RLock
+import zlib
 from collections.abc import Collection
-from contextlib import suppress
-from typing import NamedTuple
+from contextlib import ExitStack, closing, suppress
+from typing import Final
+
+from pausepoint.engine.errors import StorageError
+from pausepoint.storage.compact.backend import FIRST_TOKEN
+from pausepoint.storage.sql import lockfile
+from pausepoint.storage.sql.lockfile import LockFile, identity_of
+
+_WRITER: Final = FIRST_TOKEN + 2**61
+"""Past the last token."""
+_NAMES: Final = range(_WRITER + 1, _WRITER + 3 + 2**32)
+
+# From SQLite's "WAL-mode File Format": a connection holds these for as long as it is open.
+_DATABASE_IN_USE: Final = 0x40000002, 510
+_LOG_INDEX_IN_USE: Final = 128, 1
+
+_LAST_NAME: Final = "user.pausepoint.name"
+"""An extended attribute: the file's inode, and the name under which it was last written."""
 
 
-class _Open(NamedTuple):
-    descriptor: int
-    database: str
-    tokens: set[int]
+class Locks:
+    """For one file, whatever becomes of its name. The caller lets one thread in at a time."""
 
+    def __init__(self, path: str, location: str) -> None:
+        self._path = path
+        self._location = location
+        self.identity = identity_of(path)
+        self._file = LockFile.open(path) if lockfile.HAS_DESCRIPTION_LOCKS else None
+        self._connected = ExitStack()
+        self._name_recorded = False
 
-_files: dict[tuple[int, int], _Open] = {}
-_file_of: dict[int, tuple[int, int]] = {}
-# Reentrant, because the collector may finish an abandoned run, and so release a claim, anywhere.
-_guard = RLock()
+    def close(self) -> None:
+        self.disconnect()
+        file, self._file = self._file, None
+        if file:
+            file.close()
 
+    def has_moved(self) -> bool:
+        return identity_of(self._path) != self.identity
 
-def identity_of(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except FileNotFoundError:
+    # While connected.
+
+    def connect(self) -> None:
+        """SQLite finds the write-ahead log by name, so each name would have commits of its own."""
+        if not (lockfile.HAS_DESCRIPTION_LOCKS and (file := self._file)):
+            return
+        folder, name = os.path.split(self._path)
+        own = _NAMES.start + 1 + zlib.crc32(os.fsencode(f"{os.stat(folder).st_ino}/{name}"))
+        self._share(file, own, 1)
+        if (
+            any(start in _NAMES and start != own for start in file.shared)
+            or file.is_locked(_NAMES.start, own - _NAMES.start)
+            or file.is_locked(own + 1, _NAMES.stop - own)
+        ):
+            raise StorageError(
+                f"{self._location} is in use under another name: it was renamed while open, or is "
+                "a hard link. Nothing ran and nothing was changed. Use that name, or stop the "
+                "programs that have it open."
+            )
+        if log := self._stray_log(file):
+            raise StorageError(
+                f"{self._location} was last used under another name, and its latest changes are "
+                f"still in {log}. Nothing ran and nothing was changed. Move that file to "
+                f"{self._path}-wal."
+            )
+
+    def _stray_log(self, file: LockFile) -> str | None:
+        with suppress(OSError):  # No name was recorded, or no log is left under it.
+            inode, _, name = os.fsdecode(os.getxattr(file.descriptor, _LAST_NAME)).partition(" ")
+            log = f"{name}-wal"
+            is_this_file = inode == str(file.identity[1]) and identity_of(name) in (
+                None,
+                file.identity,
+            )
+            if (
+                is_this_file
+                and os.path.getsize(log)
+                and identity_of(log) != identity_of(f"{self._path}-wal")
+            ):
+                return log
         return None
-    return status.st_dev, status.st_ino
 
+    def _record_name(self, file: LockFile) -> None:
+        self._name_recorded = True
+        if lockfile.HAS_DESCRIPTION_LOCKS:
+            with suppress(OSError):  # Not every file system has extended attributes.
+                name = os.fsencode(f"{file.identity[1]} {self._path}")
+                os.setxattr(file.descriptor, _LAST_NAME, name)
 
-def _create(path: str, database: str) -> None:
-    """Whoever may write the database must be able to claim its threads."""
-    like = os.stat(database)
-    with suppress(FileExistsError):
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        with suppress(PermissionError):
-            os.fchmod(descriptor, like.st_mode & 0o666)
-            os.fchown(descriptor, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
-        os.close(descriptor)
+    def keep_log(self) -> None:
+        """Repeat the locks by which SQLite knows that a connection still uses the log.
 
+        Its own are lost if this process reads the file, and a second copy of SQLite ignores them.
+        """
+        if lockfile.HAS_DESCRIPTION_LOCKS and self._file:
+            self._share(self._file, *_DATABASE_IN_USE)
+            if index := LockFile.open(f"{self._path}-shm"):
+                self._connected.callback(index.close)
+                self._share(index, *_LOG_INDEX_IN_USE)
 
-def hold(database: str, token: int) -> None:
-    import fcntl
+    def _share(self, file: LockFile, start: int, length: int) -> None:
+        file.share(start, length)
+        self._connected.callback(file.unshare, start, length)
 
-    path = f"{database}-claims"
-    with _guard:
-        while (identity := identity_of(path)) is None:
-            _create(path, database)
-        if identity not in _files:
-            _files[identity] = _Open(os.open(path, os.O_RDWR), database, set())
-        _files[identity].tokens.add(token)
-        _file_of[token] = identity
+    def disconnect(self) -> None:
+        """Call this before closing the connection, so that the last one can remove the log."""
+        self._name_recorded = False
+        self._connected.close()
+
+    # Writing.
+
+    def _writable(self) -> LockFile:
+        if os.name != "posix":
+            raise StorageError("Runs on a SQLite file need POSIX locks. On Windows, use WSL.")
+        while self._file is None:
+            self._create_side_file()
+            self._file = LockFile.open(f"{self._path}-claims")
+        if not self._name_recorded:
+            self._record_name(self._file)
+        return self._file
+
+    def _create_side_file(self) -> None:
+        """Whoever may write the database must be able to claim its threads."""
+        like = os.stat(self._path)
+        with suppress(FileExistsError):
+            descriptor = os.open(f"{self._path}-claims", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            with suppress(PermissionError):
+                os.fchmod(descriptor, like.st_mode & 0o666)
+                os.fchown(descriptor, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
+            os.close(descriptor)
+
+    def __enter__(self) -> None:
+        """Be the one writer, or raise `BlockingIOError`.
+
+        SQLite before 3.51.3 can lose a commit that resets the log while another connection starts a
+        checkpoint. A connection checkpoints within its own commit, so this keeps the two apart.
+        """
+        file = self._file if self._file and self._name_recorded else self._writable()
+        if not file.turn.acquire(False):
+            raise BlockingIOError(errno.EAGAIN, "Another saver is writing")
         try:
-            fcntl.lockf(_files[identity].descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, token)
-        except OSError:
-            let_go(token)
+            file.lock(_WRITER)
+        except BaseException:
+            file.turn.release()
             raise
 
+    def __exit__(self, *exception: object) -> None:
+        if file := self._file:
+            try:
+                file.unlock(_WRITER)
+            finally:
+                file.turn.release()
 
-def let_go(token: int) -> None:
-    import fcntl
+    # Claims.
 
-    with _guard, suppress(OSError):
-        if identity := _file_of.pop(token, None):
-            descriptor, _, tokens = _files[identity]
-            tokens.remove(token)
-            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, token)
+    def hold(self, token: int) -> None:
+        file = self._writable()
+        file.held.add(token)
+        file.lock(token)
 
+    def let_go(self, token: int) -> None:
+        if self._file and token in self._file.held:
+            with suppress(OSError):
+                self._file.unlock(token)
+            self._file.held.discard(token)
 
-def close(database: str) -> None:
-    """Close a database's side file, unless this process holds a claim there."""
-    with _guard:
-        for identity, opened in [*_files.items()]:
-            # The collector may have come by, and closed it for another saver.
-            if opened.database == database and not opened.tokens and _files.get(identity) is opened:
-                del _files[identity]
-                os.close(opened.descriptor)
+    def dead(self, tokens: Collection[int]) -> set[int]:
+        return {token for token in tokens if not self._is_alive(token)}
 
+    def _is_alive(self, token: int) -> bool:
+        if type(token) is not int or not 0 < token < _WRITER:  # A damaged row.
+            return False
+        if self._file and token >= FIRST_TOKEN:
+            return token in self._file.held or self._file.is_locked(token, 1)
+        return self._is_in_side_file(token, 1)
 
-def dead(database: str, tokens: Collection[int]) -> set[int]:
-    import fcntl
+    def has_old_claims(self) -> bool:
+        return self._is_in_side_file(0, FIRST_TOKEN)
 
-    path = f"{database}-claims"
-    with _guard:
-        others = [token for token in tokens if token not in _file_of]
-        if not others or (identity := identity_of(path)) is None:
-            return set(others)
-        shared = _files.get(identity)
-        descriptor = shared.descriptor if shared else os.open(path, os.O_RDONLY)
-        found = set()
-        try:
-            for token in others:
-                try:
-                    fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, token)
-                    fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, token)
-                except (TypeError, OverflowError):
-                    pass  # A damaged token, which nobody can be holding.
-                except OSError as error:
-                    if error.errno in (errno.EACCES, errno.EAGAIN):
-                        continue
-                    raise
-                found.add(token)
-        finally:
-            if not shared:
-                os.close(descriptor)
-        return found
-
-
-def _forget() -> None:
-    """A child process inherits descriptors, but no locks."""
-    global _guard
-    _guard = RLock()
-    for opened in _files.values():
-        os.close(opened.descriptor)
-    _files.clear()
-    _file_of.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+    def _is_in_side_file(self, start: int, length: int) -> bool:
+        file = LockFile.open(f"{self._path}-claims") if os.name == "posix" else None
+        if file is None:
+            return False
+        with closing(file):
+            return start in file.held or file.is_locked(start, length)

@@ -2,135 +2,98 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import re
+import time
 from collections.abc import Callable, Collection, Hashable, Sequence
-from contextlib import suppress
-from functools import lru_cache
-from itertools import groupby
-from threading import RLock
+from functools import cached_property, lru_cache
+from itertools import count, groupby
+from threading import Lock, RLock
 from typing import Any, Final, TypeVar
 from weakref import WeakSet
 
 import psycopg
 from psycopg import errors
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
 
 from pausepoint.engine.errors import StorageError, refuse_unsupported
-from pausepoint.storage.compact.backend import FORMAT_VERSION, Change, Claim
+from pausepoint.storage.compact.backend import FORMAT_VERSION, Change, Claim, PutThread
+from pausepoint.storage.compact.listing import Listing
 from pausepoint.storage.compact.saver import CompactSaver
-from pausepoint.storage.errors import (
-    claim_lost,
-    closed,
-    disconnected,
-    newer_format,
-    opened_read_only,
-)
-from pausepoint.storage.location import check_url
-from pausepoint.storage.sql.tables import CHANGES, SCHEMA, SqlBackend
+from pausepoint.storage.errors import claim_lost, closed, newer_format, opened_read_only
+from pausepoint.storage.sql.changes import Statement, statements
+from pausepoint.storage.sql.connections import Connection, Pool, Source, explain, is_lost
+from pausepoint.storage.sql.postgres_schema import CHANNEL, CREATE, UPGRADE
+from pausepoint.storage.sql.tables import SqlBackend, Transaction
 
 # We report a lost server ourselves. With no handler, the driver's notes go to the terminal too.
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 T = TypeVar("T")
-Connection = psycopg.Connection[Any]
 
-_IDENTITY: Final = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
-_TYPES: Final = {
-    "reused_never": _IDENTITY,
-    "serial": _IDENTITY,
-    "text": 'TEXT COLLATE "C"',
-    "blob": "BYTEA",
-    "clustered": "",
-}
 _SETUP_LOCK: Final = -int.from_bytes(b"PsPt")
 """Tokens are never negative."""
 
-# The row lock keeps the token until the commit ends. The shared lock is granted only if the
-# claim's own exclusive one is gone.
-_HOLD: Final = """
-CREATE FUNCTION pausepoint_hold(BIGINT, BIGINT, BOOLEAN) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    IF NOT $3 THEN PERFORM set_config('synchronous_commit', 'off', true); END IF;
-    PERFORM FROM pausepoint_threads WHERE key = $1 AND token = $2 FOR SHARE;
-    IF NOT FOUND OR pg_try_advisory_xact_lock_shared($2) THEN RAISE 'claim lost'; END IF;
-END $$"""
-_CHECK: Final = "SELECT pausepoint_hold($1, $2, $3)"
-
-_DEFAULTS: Final[dict[str, Any]] = {
-    "connect_timeout": 5,
-    "keepalives_idle": 10,
-    "keepalives_interval": 3,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 30_000,
-    "fallback_application_name": "pausepoint",
-}
-# The server's keepalives free the claims of a machine that vanished. Older servers lack some names.
-_SETTINGS: Final = """
-SELECT set_config(name, value, false) FROM pg_settings JOIN (VALUES
-    ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '3'), ('tcp_keepalives_count', '3'),
-    ('lock_timeout', '30s'), ('idle_in_transaction_session_timeout', '30s'),
-    ('idle_session_timeout', '0'), ('default_transaction_isolation', 'read committed')
-) AS wanted (name, value) USING (name)"""
+_CHECK: Final = "SELECT pausepoint_hold(?, ?, ?)"
+_HELD: Final = """SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
+    WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objsubid = 1"""
+_ADD_TERMS: Final = """INSERT INTO pausepoint_terms (thread, status, term, flags)
+    SELECT ?, ?, key, value::integer FROM json_each_text(?::json)"""
+_MOST_IN_ONE: Final = 16
+_PATIENCE: Final = 30.0
 
 
 class PostgresSaver(CompactSaver):
     """Threads in a PostgreSQL database, whose tables the first run creates.
 
-    `conn` is a URL or a connection string. Of a psycopg connection or pool, only the connection
-    parameters are used: claims need connections that nothing else touches.
+    `conn` is a URL, a connection string, or a psycopg connection or pool. The saver opens its own
+    connections in the same way, since claims need ones that nothing else touches.
     """
 
     def __init__(
         self, conn: Any, *, serde: None = None, read_only: bool = False, pool_size: int = 10
     ) -> None:
         refuse_unsupported(serde=serde)
-        super().__init__(PostgresBackend(_parameters(conn), read_only, pool_size))
+        super().__init__(PostgresBackend(Source(conn), read_only, pool_size))
 
 
 AsyncPostgresSaver = PostgresSaver
 
 
-def _parameters(conn: Any) -> dict[str, Any]:
-    extra: Any = {}
-    if isinstance(conn, (psycopg.Connection, psycopg.AsyncConnection)):
-        conn, extra = conn.info.dsn, {"password": conn.info.password or None}
-    elif isinstance(conn, (ConnectionPool, AsyncConnectionPool)):
-        conn, extra = conn.conninfo, conn.kwargs or {}
-    if not isinstance(conn, str) or not isinstance(extra, dict):
-        raise StorageError(
-            "PostgresSaver needs a URL, or a psycopg connection or pool with fixed parameters."
-        )
-    check_url(conn)
-    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
-    # The driver's own message quotes the string, password and all.
-    with suppress(psycopg.Error, ValueError):
-        return conninfo_to_dict(conn, **{name: extra[name] for name in known & extra.keys()})
-    raise StorageError(
-        "The PostgreSQL URL cannot be read. Write postgresql://user:password@host:port/database, "
-        "with any special character of the password percent-encoded."
-    )
-
-
-@lru_cache(256)
+@lru_cache(512)
 def _native(sql: str) -> bytes:
-    return sql.replace("?", "$").encode()
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
 
 
-@lru_cache(64)
-def _one_statement(kinds: tuple[Any, ...]) -> bytes:
-    """The claim's check and some inserts of three fields each, for one round trip."""
-    inserts = []
-    for index, kind in enumerate(kinds):
-        fields = ", ".join(f"${3 * index + field}" for field in (4, 5, 6))
-        inserts.append(f"i{index} AS ({CHANGES[kind][0].replace('?2, ?3, ?4', fields)})")
-    return _native(f"WITH {', '.join(inserts)} {_CHECK}")
+@lru_cache(128)
+def _as_one(parts: tuple[str, ...]) -> bytes | None:
+    """Statements and then the claim's check as one, which spares a transaction's round trips.
+
+    The parts of a statement do not see each other's changes, so this is None if they need to.
+    """
+    tables = [re.findall(r"pausepoint_(\w+)", sql)[0] for sql in parts]
+    for table in set(tables):
+        verbs = [sql.split()[0] for sql, own in zip(parts, tables, strict=True) if own == table]
+        only_adds = table in ("checkpoints", "pieces") and set(verbs) == {"INSERT"}
+        replaces_terms = table == "terms" and verbs == ["DELETE", "INSERT"]
+        if verbs[1:] and not (only_adds or replaces_terms):
+            return None
+    named = ", ".join(f"part{number} AS ({sql})" for number, sql in enumerate(parts))
+    return _native(f"WITH {named} {_CHECK}")
 
 
-def _configure(connection: Connection) -> None:
-    connection.execute(_SETTINGS)
+def _terms_statement(key: int, listing: Listing) -> Statement:
+    return _ADD_TERMS, (key, listing.status, json.dumps(listing.terms, ensure_ascii=False))
+
+
+class _Transaction:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Any:
+        return self._connection.execute(_native(sql), parameters)
 
 
 class PostgresBackend(SqlBackend):
@@ -138,196 +101,238 @@ class PostgresBackend(SqlBackend):
 
     _FIND = "strpos"
 
-    def __init__(self, parameters: dict[str, Any], read_only: bool, pool_size: int) -> None:
-        user, host, port, name = (parameters.get(k, "") for k in ("user", "host", "port", "dbname"))
-        self.location = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{name}"
-        self._conninfo = make_conninfo("", **_DEFAULTS | parameters)
-        self._options: dict[str, Any] = {"autocommit": True, "cursor_factory": psycopg.RawCursor}
+    def __init__(self, source: Source, read_only: bool, pool_size: int) -> None:
+        self.location = source.location
+        self._source = source
         self._read_only = read_only
         self._pool_size = pool_size
-        self._closed = self._set_up = False
-        self._anchor: Connection | None = None
-        self._pool: ConnectionPool[Any] | None = None
-        self._lock = RLock()
+        self._closed = self._writable = False
+        self._format: int | None = None
+        self._start_afresh()
         _open.add(self)
         try:
-            self.exists()
+            self.stored_format()
         except BaseException:
             self.close()
             raise
 
-    def _anchored(self, sql: str, *parameters: Any) -> None:
-        """Run a statement where the claims are. If that connection is lost, so are they."""
-        with self._lock:
-            if self._closed:
-                raise closed(self.location)
-            if self._anchor:
-                with suppress(psycopg.OperationalError):
-                    self._anchor.execute(sql, parameters)
-                    return
-                self._anchor.close()
-            self._anchor = None
-            self._anchor = psycopg.connect(self._conninfo, **self._options)
-            _configure(self._anchor)
-            self._anchor.execute(sql, parameters)
+    def _start_afresh(self) -> None:
+        self._pool = Pool(self._source, self._pool_size)
+        self._claims: Connection | None = None
+        self._listener: Connection | None = None
+        self._claiming = RLock()
+        self._listening = Lock()
 
-    def _connected(self) -> ConnectionPool[Any]:
-        with self._lock:
-            if self._pool is None:
-                # A pool waits in silence for a server that is down. This fails at once, with why.
-                self._anchored("SELECT")
-                self._pool = ConnectionPool(
-                    self._conninfo,
-                    kwargs=self._options,
-                    configure=_configure,
-                    min_size=1,
-                    max_size=self._pool_size,
-                    timeout=30,
-                    num_workers=1,
-                    open=True,
-                )
-            return self._pool
+    @cached_property
+    def account(self) -> str:
+        return str(self._use(_only_value, "SELECT session_user::text", repeatable=True))
 
-    def _use(self, work: Callable[[Connection], T], repeatable: bool = False) -> T:
-        pool = None
-        try:
-            pool = self._pool or self._connected()
-            connection = pool.getconn()
+    def _use(self, work: Callable[..., T], *arguments: Any, repeatable: bool = False) -> T:
+        """Only `repeatable` work is sent again if the connection turns out to be lost."""
+        deadline = time.monotonic() + _PATIENCE
+        while not self._closed:
             try:
-                return work(connection)
-            finally:
-                pool.putconn(connection)
-        except psycopg.Error as error:
-            failure = error
-        state = failure.sqlstate or ""
-        reason = re.split(r"\s*\n", str(failure))[0].removeprefix("connection failed: ")
-        gone = isinstance(failure, psycopg.OperationalError) and state[:3] in ("", "080", "57P")
-        if not gone:
-            raise StorageError(
-                f"{self.location} refused a request: {reason}. Its data is as it was."
-            ) from failure
-        if pool:
-            with self._lock:
-                if self._pool is pool:
-                    self._pool = None
-            pool.close(timeout=0)
-            unsent = isinstance(failure, PoolClosed)
-            if (repeatable or unsent) and not isinstance(failure, PoolTimeout):
-                return self._use(work)
-        raise disconnected(self.location, reason) from failure
+                return self._pool.use(lambda connection: work(connection, *arguments))
+            except psycopg.Error as error:
+                if isinstance(error, errors.OutOfMemory) and time.monotonic() < deadline:
+                    time.sleep(0.05)  # The lock table is full, so the server undid the work.
+                elif repeatable and is_lost(error):
+                    repeatable = False
+                else:
+                    raise explain(error, self.location) from error
+        raise closed(self.location)
 
-    def _select(self, sql: str, *parameters: Any) -> list[Any]:
-        if not self._set_up and not self.exists():
-            return []
-        return self._use(
-            lambda connection: connection.execute(_native(sql), parameters, binary=True).fetchall(),
-            repeatable=True,
-        )
+    def close(self) -> None:
+        self._closed = True
+        self._pool.close()
+        with self._claiming:
+            if self._claims:
+                self._claims.close()
+        with self._listening:
+            if self._listener:
+                self._listener.close()
 
-    def _update(self, sql: str, *parameters: Any) -> int:
-        statement = _native(
-            f"""WITH changed AS ({sql} RETURNING 1)
-            SELECT count(*), set_config('synchronous_commit', 'off', true) FROM changed"""
-        )
-        rows = self._use(lambda connection: connection.execute(statement, parameters).fetchall())
-        return int(rows[0][0])
+    def __del__(self) -> None:
+        self.close()
 
-    def _has_tables(self, connection: Connection) -> bool:
+    # Setting up.
+
+    def _format_within(self, transaction: Transaction) -> int | None:
         # The catalog is read as a table, which shows what another process has just created.
         found = """SELECT FROM pg_tables
             WHERE tablename = 'pausepoint_format' AND schemaname = ANY(current_schemas(false))"""
-        if not connection.execute(found).rowcount:
-            return False
-        ((version,),) = connection.execute("SELECT max(version) FROM pausepoint_format")
+        if not transaction.execute(found).rowcount:
+            return None
+        ((version,),) = transaction.execute("SELECT max(version) FROM pausepoint_format")
         if version > FORMAT_VERSION:
             raise newer_format(self.location, version, FORMAT_VERSION)
-        return True
+        return int(version)
 
-    def exists(self) -> bool:
-        self._set_up = self._use(self._has_tables, repeatable=True)
-        return self._set_up
+    def stored_format(self) -> int | None:
+        if self._format != FORMAT_VERSION:
+            self._format = self._use(self._format_within, repeatable=True)
+        return self._format
 
     def setup(self) -> None:
-        def create(connection: Connection) -> None:
-            with connection.transaction():
-                connection.execute("SELECT pg_advisory_xact_lock($1)", [_SETUP_LOCK])
-                if not self._has_tables(connection):
-                    for statement in SCHEMA:
-                        connection.execute(statement.format_map(_TYPES).encode())
-                    connection.execute(_HOLD.encode())
-                    version = f"SELECT {FORMAT_VERSION} AS version"
-                    connection.execute(f"CREATE TABLE pausepoint_format AS {version}".encode())
-
         if self._read_only:
             raise opened_read_only(self.location)
-        if not self._set_up:
-            self._use(create, repeatable=True)
-            self._set_up = True
+        if not self._writable:
+            self._check_server()
+            if self.stored_format() is None:
+                self._use(self._create_tables, repeatable=True)
+            if not self.is_current():
+                self._migrate()
+            self._writable = True
 
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            pool, anchor, self._pool, self._anchor = self._pool, self._anchor, None, None
-        if pool:
-            pool.close()
-        if anchor:
-            anchor.close()
+    def _check_server(self) -> None:
+        if self._source.shares_sessions:
+            raise StorageError(
+                f"{self.location} is a pooler in transaction mode, and a claim needs a session of "
+                "its own. Nothing ran and nothing was changed. Connect to the server directly, or "
+                "through a pooler in session mode."
+            )
+        encoding = self._use(_only_value, "SHOW server_encoding", repeatable=True)
+        if encoding not in ("UTF8", "SQL_ASCII"):  # The second stores any bytes as they come.
+            raise StorageError(
+                f"{self.location} is encoded in {encoding}, which cannot hold all text. Nothing "
+                "ran and nothing was changed. Use a database created with ENCODING 'UTF8'."
+            )
 
-    def __del__(self) -> None:
-        if self._anchor:
-            self._anchor.close()
+    def _create_tables(self, connection: Connection) -> None:
+        with connection.transaction():
+            connection.execute("SELECT pg_advisory_xact_lock($1)", [_SETUP_LOCK])
+            if self._format_within(_Transaction(connection)) is None:
+                for statement in CREATE:
+                    connection.execute(statement.encode())
+
+    def _has_old_claims(self, transaction: Transaction) -> bool:
+        held = f"SELECT FROM pausepoint_threads WHERE token IN ({_HELD}) LIMIT 1"
+        return bool(transaction.execute(held).rowcount)
+
+    def _upgrade_tables(self, transaction: Transaction) -> None:
+        for statement in UPGRADE:
+            transaction.execute(statement)
+
+    # Statements.
+
+    def select(self, sql: str, *parameters: Any, prepare: bool | None = None) -> list[Any]:
+        if not (self._format or self.stored_format()):
+            return []
+        return self._use(_fetch, sql, parameters, prepare, repeatable=True)
+
+    def _search(self, sql: str, *parameters: Any) -> list[Any]:
+        return self.select(sql, *parameters, prepare=False)
+
+    def update(self, sql: str, *parameters: Any, durable: bool = False) -> int:
+        hasty = "" if durable else ", set_config('synchronous_commit', 'off', true)"
+        counted = f"WITH changed AS ({sql} RETURNING 1) SELECT count(*){hasty} FROM changed"
+        return int(self._use(_fetch, counted, parameters)[0][0])
+
+    def _exclusively(self, work: Callable[[Transaction], Any]) -> Any:
+        def transact(connection: Connection) -> Any:
+            with connection.transaction():
+                connection.execute("LOCK TABLE pausepoint_threads IN EXCLUSIVE MODE")
+                return work(_Transaction(connection))
+
+        return self._use(transact)
+
+    def _add_terms(self, transaction: Transaction, key: int, listing: Listing) -> None:
+        transaction.execute(*_terms_statement(key, listing))
 
     def version(self) -> Hashable:
-        return tuple(self._select("SELECT pg_current_snapshot()::text"))
+        return tuple(self.select("SELECT pg_current_snapshot()::text"))
+
+    def wait(self, timeout: float) -> None:
+        with self._listening:
+            if self._closed:
+                raise closed(self.location)
+            try:
+                if self._listener and not self._listener.closed:
+                    for _ in self._listener.notifies(timeout=timeout, stop_after=1):
+                        pass
+                else:  # Jobs may have come while nobody listened, so this does not wait.
+                    self._listener = self._source.connect()
+                    self._listener.execute(f"LISTEN {CHANNEL}".encode())
+            except psycopg.Error as error:
+                if self._listener:
+                    self._listener.close()
+                raise explain(error, self.location) from error
+
+    def reclaim(self) -> None:
+        tables = ", ".join(f"pausepoint_{name}" for name in ("checkpoints", "pieces", "writes"))
+        vacuum = f"VACUUM (SKIP_LOCKED) {tables}".encode()
+        self._use(lambda connection: connection.execute(vacuum, prepare=False), repeatable=True)
+
+    # Claims.
 
     def hold(self, token: int) -> None:
-        self._use(lambda _: self._anchored("SELECT pg_advisory_lock($1)", token))
+        lock = "SELECT pg_advisory_lock($1)"
+        with self._claiming:
+            if self._closed:
+                raise closed(self.location)
+            try:
+                if self._claims and not self._claims.closed:
+                    try:
+                        self._claims.execute(lock, [token])
+                        return
+                    except psycopg.OperationalError as error:
+                        # Any other failure leaves the connection and its claims as they are.
+                        if not is_lost(error):
+                            raise
+                        self._claims.close()
+                self._claims = self._source.connect()
+                self._claims.execute(lock, [token])
+            except psycopg.Error as error:
+                raise explain(error, self.location) from error
 
     def let_go(self, token: int) -> None:
-        with self._lock:
-            if self._anchor:
+        with self._claiming:
+            if self._claims:
                 try:
-                    self._anchor.execute("SELECT pg_advisory_unlock($1)", [token])
+                    self._claims.execute("SELECT pg_advisory_unlock($1)", [token])
                 except psycopg.Error:
-                    self._anchor.close()
+                    self._claims.close()
 
     def dead(self, tokens: Collection[int]) -> set[int]:
-        held = """SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
-            WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objsubid = 1"""
-        return set(tokens) - {token for (token,) in self._select(held)} if tokens else set()
+        return set(tokens) - {token for (token,) in self.select(_HELD)} if tokens else set()
 
     def commit(
         self, claim: Claim, changes: Sequence[Change], durable: bool, wait: bool = True
     ) -> bool:
         if not wait:
             return False
-        check = [claim.key, claim.token, durable]
-        kinds = tuple(kind for kind, _ in changes)
-
-        def apply(connection: Connection) -> None:
-            if len(kinds) <= 12 and set(kinds) <= {"checkpoint", "piece"}:
-                fields = [field for _, each in changes for field in each]
-                connection.execute(_one_statement(kinds), check + fields)
-                return
-            with connection.pipeline(), connection.transaction(), connection.cursor() as cursor:
-                cursor.execute(_CHECK, check)
-                for kind, run in groupby(changes, key=lambda change: change[0]):
-                    rows = [(claim.key, *each) for _, each in run]
-                    for statement in CHANGES[kind]:
-                        cursor.executemany(_native(statement), rows)
-
+        parts: list[Statement] = []
+        for change in changes:
+            parts += statements(claim.key, change)
+            if type(change) is PutThread and change.listing.terms:
+                parts.append(_terms_statement(claim.key, change.listing))
         try:
-            self._use(apply)
+            self._use(_apply, parts, (claim.key, claim.token, durable))
         except StorageError as error:
             if isinstance(error.__cause__, errors.RaiseException):
                 raise claim_lost(claim.thread_id) from None
             raise
         return True
 
-    def reclaim(self) -> None:
-        tables = ", ".join(f"pausepoint_{name}" for name in ("checkpoints", "pieces", "writes"))
-        vacuum = f"VACUUM (SKIP_LOCKED) {tables}".encode()
-        self._use(lambda connection: connection.execute(vacuum, prepare=False), repeatable=True)
+
+def _fetch(
+    connection: Connection, sql: str, parameters: Sequence[Any], prepare: bool | None = None
+) -> list[Any]:
+    return connection.execute(_native(sql), parameters, binary=True, prepare=prepare).fetchall()
+
+
+def _only_value(connection: Connection, sql: str) -> Any:
+    return _fetch(connection, sql, ())[0][0]
+
+
+def _apply(connection: Connection, parts: list[Statement], check: tuple[int, int, bool]) -> None:
+    if len(parts) <= _MOST_IN_ONE and (one := _as_one(tuple([sql for sql, _ in parts]))):
+        connection.execute(one, [*(value for _, values in parts for value in values), *check])
+        return
+    with connection.pipeline(), connection.transaction(), connection.cursor() as cursor:
+        cursor.execute(_native(_CHECK), check)
+        for sql, alike in groupby(parts, key=lambda part: part[0]):
+            cursor.executemany(_native(sql), [values for _, values in alike])
 
 
 _open: WeakSet[PostgresBackend] = WeakSet()
@@ -336,11 +341,10 @@ _open: WeakSet[PostgresBackend] = WeakSet()
 def _after_fork() -> None:
     """A child must neither speak on its parent's connections nor keep their claims alive."""
     for backend in _open:
-        if backend._anchor and not backend._anchor.closed:
+        if backend._claims and not backend._claims.closed:
             with open(os.devnull) as nothing:
-                os.dup2(nothing.fileno(), backend._anchor.fileno())
-        backend._anchor = backend._pool = None
-        backend._lock = RLock()
+                os.dup2(nothing.fileno(), backend._claims.fileno())
+        backend._start_afresh()
 
 
 if hasattr(os, "register_at_fork"):

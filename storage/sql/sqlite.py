@@ -7,23 +7,38 @@ import sqlite3
 import time
 from _thread import RLock
 from collections.abc import Callable, Collection, Hashable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
 from typing import Any, Final, TypeVar
 from weakref import WeakSet
 
+from pausepoint.engine.checkpoint.threads import login_name
 from pausepoint.engine.errors import StorageError, refuse_unsupported
-from pausepoint.storage.compact.backend import Change, Claim
+from pausepoint.storage.compact.backend import (
+    FORMAT_VERSION,
+    Change,
+    Claim,
+    PutCheckpoint,
+    PutThread,
+)
+from pausepoint.storage.compact.listing import Listing
 from pausepoint.storage.compact.saver import CompactSaver
 from pausepoint.storage.errors import claim_lost, closed, opened_read_only
-from pausepoint.storage.sql import files, locks
-from pausepoint.storage.sql.tables import CHANGES, SqlBackend
+from pausepoint.storage.location import is_connection_string
+from pausepoint.storage.sql import files, lockfile
+from pausepoint.storage.sql.changes import statements
+from pausepoint.storage.sql.locks import Locks
+from pausepoint.storage.sql.tables import SqlBackend, Transaction
 
 T = TypeVar("T")
 
-_HOLDS: Final = "FROM pausepoint_threads WHERE key = ?1 AND token = ?2"
-_STEP: Final = f"INSERT INTO pausepoint_checkpoints SELECT key, ?3, ?4, ?5 {_HOLDS}"
+_HOLDS: Final = "FROM pausepoint_threads WHERE key = ? AND token = ?"
+_STEP: Final = f"INSERT INTO pausepoint_checkpoints SELECT key, ?, ?, ? {_HOLDS}"
 _CHECK: Final = f"SELECT 1 {_HOLDS}"
+_ADD_TERM: Final = "INSERT INTO pausepoint_terms (thread, status, term, flags) VALUES (?, ?, ?, ?)"
 _FAILURES: Final = (sqlite3.Error, OSError, UnicodeDecodeError)
+_LONGEST_NAP: Final = 0.04
+"""Between an idle worker's looks at the file. SQLite has no way to announce a commit."""
 
 
 class SqliteSaver(CompactSaver):
@@ -49,35 +64,44 @@ class SqliteSaver(CompactSaver):
                 "SqliteSaver needs the path of a file. It opens its own connection, which serves "
                 'async code too: write SqliteSaver("runs.db").'
             )
-        if "://" in (location := os.fspath(conn)) or location.startswith("file:"):
+        location = os.fspath(conn)
+        if "://" in location or location.startswith("file:") or is_connection_string(location):
             raise StorageError(
-                "SqliteSaver takes a path, not a URL. Nothing was created. For a server, use "
-                "PostgresSaver or RedisSaver."
+                "SqliteSaver takes a path, not a URL or a connection string. Nothing was created. "
+                "For a server, use PostgresSaver or RedisSaver."
             )
         super().__init__(SqliteBackend(location, read_only, timeout))
 
 
-def _is_busy(error: Exception) -> bool:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+@cache
+def _user_name(user_id: int) -> str:
+    """Unlike the login name, this does not come from the environment."""
+    import pwd
+
+    try:
+        return pwd.getpwuid(user_id).pw_name
+    except KeyError:  # A container's user id often has no name.
+        return str(user_id)
 
 
 class SqliteBackend(SqlBackend):
     """One connection, which threads take in turn and nobody holds while waiting."""
 
     _FIND = "instr"
-    regrows = True
+    extends_pieces = True
 
     def __init__(self, location: str, read_only: bool, timeout: float) -> None:
         self.location = location
         self._connection: sqlite3.Connection | None = None
+        self._locks: Locks | None = None
         self._lock = RLock()
         self._read_only = read_only
         self._timeout = timeout
-        self._closed = False
+        self._closed = self._current = False
         self._opened = 0
         self._snapshot: tuple[int, bool] | None = None
         self._held: set[int] = set()
+        self._awaited: Hashable = None
         self._path = None
         if location == ":memory:":
             self._connection = files.connect(None)
@@ -86,7 +110,17 @@ class SqliteBackend(SqlBackend):
         else:
             self._path = os.path.realpath(os.path.expanduser(location))
             _on_disk.add(self)
-            self.exists()
+            try:
+                self.stored_format()
+            except BaseException:
+                self.close()
+                raise
+
+    @property
+    def account(self) -> str:
+        return _user_name(os.geteuid()) if os.name == "posix" else login_name()
+
+    # The connection.
 
     def _stamp(self) -> tuple[int, bool]:
         return os.stat(str(self._path)).st_ctime_ns, os.path.exists(f"{self._path}-wal")
@@ -98,16 +132,41 @@ class SqliteBackend(SqlBackend):
         if self._connection is None:
             if self._closed or self._path is None:
                 raise closed(self.location)
-            if opened := files.open_existing(self._path, self.location):
-                self._connection, snapshot = opened
-                self._cursor = self._connection.cursor()
-                self._snapshot = self._stamp() if snapshot else None
-                self._opened += 1
-                self._file = locks.identity_of(self._path)
+            if files.has_content(self._path, self.location):
+                try:
+                    self._open(self._path)
+                except BaseException:
+                    self._disconnect()
+                    raise
         return self._connection
 
+    def _open(self, path: str) -> None:
+        if self._locks and self._locks.has_moved():
+            self._locks.close()
+            self._locks = None
+        locks = self._locks = self._locks or Locks(path, self.location)
+        locks.connect()
+        opened = files.open_existing(path, self.location)
+        if opened is None:
+            locks.disconnect()
+            return
+        self._connection, snapshot = opened
+        self._cursor = self._connection.cursor()
+        self._snapshot = self._stamp() if snapshot else None
+        self._opened += 1
+        if not snapshot and self._cursor.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
+            locks.keep_log()
+
     def _disconnect(self) -> None:
+        if self._connection and self._locks and not self._snapshot:
+            with suppress(StorageError, OSError):
+                if self._locks.has_moved():
+                    # SQLite would leave the log behind, under the file's old name.
+                    self._empty_log()
         connection, self._connection, self._snapshot = self._connection, None, None
+        self._current = False
+        if self._locks:
+            self._locks.disconnect()
         if connection:
             connection.close()
 
@@ -119,86 +178,168 @@ class SqliteBackend(SqlBackend):
                     return work(*arguments)
             except _FAILURES as error:
                 started = started or time.monotonic()
-                if not _is_busy(error) or time.monotonic() - started >= self._timeout:
+                if not files.is_busy(error) or time.monotonic() - started >= self._timeout:
                     raise files.explain(error, self.location, self._timeout) from error
             # SQLite's own waits grow to 100 ms, in which busier writers starve this one.
             pause = min(pause * 2 or 0.0002, 0.004)
             time.sleep(pause)
 
-    def _writer(self) -> sqlite3.Connection:
-        if connection := self._connect():
-            return connection
-        raise self._removed()
+    def _writing(self) -> AbstractContextManager[None]:
+        """For each statement that writes. Within it, `_cursor` is connected."""
+        if not (self._connection or self._connect()):
+            raise self._removed()
+        return self._locks or nullcontext()
 
     def _removed(self) -> StorageError:
         return StorageError(
-            f"{self.location} was removed or replaced while it was open. Nothing more was stored. "
-            "Open it again."
+            f"{self.location} was renamed, removed or replaced while it was open. Nothing more was "
+            "stored. Open it again."
         )
 
-    def exists(self) -> bool:
-        return self._patiently(self._connect) is not None
+    def stored_format(self) -> int | None:
+        if self._current:
+            return FORMAT_VERSION
+        rows = self.select("PRAGMA user_version")
+        self._current = rows == [(FORMAT_VERSION,)] and not self._snapshot
+        return int(rows[0][0]) if rows else None
 
     def setup(self) -> None:
         if self._read_only:
             raise opened_read_only(self.location)
-        if not self.exists():
+        if self._current:
+            return
+        if self.stored_format() is None:
             self._patiently(files.create_file, self._path, self.location)
-            self.exists()
+        outdated = not self.is_current()
         if self._snapshot:
             raise files.read_only(self.location)
+        if outdated:
+            self._migrate()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._disconnect()
-        if self._path:
-            locks.close(self._path)
+            # A run's node may still be at work, so its claim lasts until it lets go.
+            if self._locks and not self._held:
+                self._locks.close()
+                self._locks = None
 
     def __del__(self) -> None:
+        for token in [*self._held]:
+            self.let_go(token)
         self.close()
 
-    def _select(self, sql: str, *parameters: Any) -> list[Any]:
+    # Statements.
+
+    def select(self, sql: str, *parameters: Any) -> list[Any]:
         return self._patiently(self._fetch, sql, parameters)
 
     def _fetch(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         connection = self._connect()
         return connection.execute(sql, parameters).fetchall() if connection else []
 
-    def _update(self, sql: str, *parameters: Any) -> int:
-        return self._patiently(lambda: self._writer().execute(sql, parameters).rowcount)
+    def update(self, sql: str, *parameters: Any, durable: bool = False) -> int:
+        if durable:
+            return int(self._exclusively(lambda cursor: cursor.execute(sql, parameters).rowcount))
+        return self._patiently(self._update, sql, parameters)
+
+    def _update(self, sql: str, parameters: Sequence[Any]) -> int:
+        with self._writing():
+            return self._cursor.execute(sql, parameters).rowcount
+
+    def _exclusively(self, work: Callable[[Transaction], Any]) -> Any:
+        return self._patiently(self._transact, True, work)
+
+    def _transact(self, durable: bool, work: Callable[..., T], *arguments: Any) -> T:
+        with self._writing():
+            cursor = self._cursor
+            if durable:
+                cursor.execute("PRAGMA synchronous = FULL")
+            try:
+                cursor.execute("BEGIN IMMEDIATE")
+                result = work(cursor, *arguments)
+                cursor.execute("COMMIT")
+            finally:
+                if cursor.connection.in_transaction:
+                    cursor.connection.rollback()
+                if durable:
+                    cursor.execute("PRAGMA synchronous = NORMAL")
+        return result
+
+    def _add_terms(self, transaction: Transaction, key: int, listing: Listing) -> None:
+        rows = [(key, listing.status, term, flags) for term, flags in listing.terms.items()]
+        self._cursor.executemany(_ADD_TERM, rows)
+
+    def _has_old_claims(self, transaction: Transaction) -> bool:
+        return bool(self._locks and self._locks.has_old_claims())
+
+    def _format_within(self, transaction: Transaction) -> int | None:
+        return self.stored_format()
+
+    def _upgrade_tables(self, transaction: Transaction) -> None:
+        files.upgrade_tables(transaction.execute)
 
     def version(self) -> Hashable:
         with self._lock:
-            others = tuple(self._select("PRAGMA data_version"))
+            others = tuple(self.select("PRAGMA data_version"))
             return self._opened, others, self._connection and self._connection.total_changes
 
-    def hold(self, token: int) -> None:
-        if self._path is None:
-            self._held.add(token)
-        elif os.name != "posix":
-            raise StorageError("Runs on a SQLite file need POSIX locks. On Windows, use WSL.")
-        else:
-            self._patiently(self._hold_on_disk, self._path, token)
+    def wait(self, timeout: float) -> None:
+        deadline, nap = time.monotonic() + timeout, 0.002
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(nap, left))
+            nap = min(nap * 2, _LONGEST_NAP)
+            if (version := self.version()) != self._awaited:
+                self._awaited = version
+                return
 
-    def _hold_on_disk(self, path: str, token: int) -> None:
-        # SQLite would go on writing to a file that has lost its name.
-        if locks.identity_of(path) != self._file:
-            raise self._removed()
-        locks.hold(path, token)
+    def reclaim(self) -> None:
+        # In small bites, so that other writers get their turn.
+        while self.select("PRAGMA freelist_count") != [(0,)]:
+            before = self.select("PRAGMA page_count")
+            self._patiently(self._run_script, "PRAGMA incremental_vacuum(4096)")
+            if self.select("PRAGMA page_count") == before:
+                break
+        self._empty_log()
+
+    def _empty_log(self) -> None:
+        self._patiently(self._run_script, "PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _run_script(self, sql: str) -> None:
+        with self._writing():
+            self._cursor.executescript(sql)
+
+    # Claims.
+
+    def hold(self, token: int) -> None:
+        self._patiently(self._hold, token)
+
+    def _hold(self, token: int) -> None:
+        self._writing()
+        if self._locks:
+            # SQLite would go on writing to a file that has lost its name.
+            if self._locks.has_moved():
+                raise self._removed()
+            self._locks.hold(token)
+        self._held.add(token)
 
     def let_go(self, token: int) -> None:
-        if self._path is None:
-            self._held.discard(token)
-        else:
+        # Without `_lock`, which an event loop must not wait for.
+        if locks := self._locks:
             locks.let_go(token)
-            if self._closed:
-                locks.close(self._path)
+        self._held.discard(token)
+        if self._closed:
+            self.close()
 
     def dead(self, tokens: Collection[int]) -> set[int]:
         if self._path is None or not tokens:
             return set(tokens) - self._held
-        return self._patiently(locks.dead, self._path, tokens)
+        return self._patiently(self._dead_on_disk, tokens)
+
+    def _dead_on_disk(self, tokens: Collection[int]) -> set[int]:
+        self._connect()
+        return self._locks.dead(tokens) if self._locks else set(tokens)
 
     def commit(
         self, claim: Claim, changes: Sequence[Change], durable: bool, wait: bool = True
@@ -207,60 +348,43 @@ class SqliteBackend(SqlBackend):
             try:
                 return self._commit(claim, changes, durable)
             except _FAILURES as error:
-                if not _is_busy(error):
+                if not files.is_busy(error):
                     raise files.explain(error, self.location, 0) from error
             finally:
                 self._lock.release()
         return wait and self._patiently(self._commit, claim, changes, durable)
 
     def _commit(self, claim: Claim, changes: Sequence[Change], durable: bool) -> bool:
-        connection = self._connection or self._writer()
-        if connection.in_transaction:
+        if self._connection and self._connection.in_transaction:
             # The collector closed an abandoned stream in the middle of another run's commit.
             raise StorageError(f"The end of thread {claim.thread_id!r} was not stored. Retry it.")
-        kind, fields = changes[0]
-        if durable or kind != "checkpoint" or len(changes) > 1:
-            self._transact(connection, claim, changes, durable)
-            return True
-        ns, name, row = fields
-        # sqlite3 binds a bytearray at once, and for bytes first looks for an adapter.
-        if self._cursor.execute(_STEP, (claim.key, claim.token, ns, name, bytearray(row))).rowcount:
-            return True
+        step = changes[0]
+        if durable or len(changes) > 1 or type(step) is not PutCheckpoint:
+            self._transact(durable, self._apply, claim, changes)
+        else:
+            with self._writing():
+                _store_step(self._cursor, claim, step)
+        return True
+
+    def _apply(self, cursor: sqlite3.Cursor, claim: Claim, changes: Sequence[Change]) -> None:
+        if type(step := changes[0]) is PutCheckpoint:
+            _store_step(cursor, claim, step)
+            changes = changes[1:]
+        elif not cursor.execute(_CHECK, (claim.key, claim.token)).fetchall():
+            raise claim_lost(claim.thread_id)
+        for change in changes:
+            for sql, values in statements(claim.key, change):
+                cursor.execute(sql, values)
+            if type(change) is PutThread and change.listing.terms:
+                self._add_terms(cursor, claim.key, change.listing)
+
+
+def _store_step(cursor: sqlite3.Cursor, claim: Claim, step: PutCheckpoint) -> None:
+    """One statement both checks the claim and adds the checkpoint."""
+    ns, name, row = step
+    # sqlite3 binds a bytearray at once, and for bytes first looks for an adapter.
+    if not cursor.execute(_STEP, (ns, name, bytearray(row), claim.key, claim.token)).rowcount:
         raise claim_lost(claim.thread_id)
-
-    def _transact(
-        self, connection: sqlite3.Connection, claim: Claim, changes: Sequence[Change], durable: bool
-    ) -> None:
-        execute, key = connection.cursor().execute, claim.key
-        if durable:
-            execute("PRAGMA synchronous = FULL")
-        try:
-            execute("BEGIN IMMEDIATE")
-            kind, fields = changes[0]
-            if kind == "checkpoint":
-                holds, changes = execute(_STEP, (key, claim.token, *fields)).rowcount, changes[1:]
-            else:
-                holds = len(execute(_CHECK, (key, claim.token)).fetchall())
-            if not holds:
-                raise claim_lost(claim.thread_id)
-            for kind, fields in changes:
-                for statement in CHANGES[kind]:
-                    execute(statement, (key, *fields))
-            execute("COMMIT")
-        finally:
-            if connection.in_transaction:
-                connection.rollback()
-            if durable:
-                execute("PRAGMA synchronous = NORMAL")
-
-    def reclaim(self) -> None:
-        # In small bites, so that other writers get their turn.
-        while self._select("PRAGMA freelist_count") != [(0,)]:
-            before = self._select("PRAGMA page_count")
-            self._patiently(lambda: self._writer().executescript("PRAGMA incremental_vacuum(4096)"))
-            if self._select("PRAGMA page_count") == before:
-                break
-        self._select("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 _on_disk: WeakSet[SqliteBackend] = WeakSet()
@@ -283,7 +407,14 @@ def _after_fork() -> None:
         backend._lock.release()
 
 
+def _after_fork_in_child() -> None:
+    lockfile.forget_all()
+    for backend in _forking:
+        backend._locks, backend._held = None, set()
+    _after_fork()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
     )

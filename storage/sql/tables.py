@@ -1,232 +1,317 @@
-"""The tables, and every statement that both dialects run."""
+"""The backend that both SQL dialects share."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, Final
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ClassVar, Final, Protocol
 
-from pausepoint.engine.checkpoint.threads import Status, ThreadQuery
+from pausepoint.engine.checkpoint.team import Job
 from pausepoint.storage.compact.backend import (
+    FORMAT_VERSION,
+    AddLogEntry,
     Backend,
     Bound,
     Entry,
     Head,
-    Kind,
     Listed,
-    node_list,
-    plain_text,
+    PieceSize,
+    StoredCheckpoint,
+    StoredLogEntry,
+    StoredPiece,
+    StoredWrites,
+    TeamKind,
+    read_rules,
 )
+from pausepoint.storage.compact.listing import AT_ONCE, JOBS, Listing, Order, Selection, TermRange
+from pausepoint.storage.errors import held_by_old_release
+from pausepoint.storage.sql import search
+from pausepoint.storage.sql.changes import statements
+from pausepoint.storage.sql.items import NO_LIMIT, SqlItems
 
-SCHEMA: Final = (
-    """CREATE TABLE pausepoint_threads (
-        key {reused_never}, thread_id {text} NOT NULL UNIQUE, token BIGINT NOT NULL,
-        status {text}, updated_at DOUBLE PRECISION, graph {text}, nodes {text}, search {text},
-        record {blob})""",
-    "CREATE INDEX pausepoint_inbox ON pausepoint_threads (status, updated_at, key)",
-    """CREATE TABLE pausepoint_checkpoints (
-        thread BIGINT NOT NULL, ns {text} NOT NULL, id {text} NOT NULL, data {blob} NOT NULL,
-        PRIMARY KEY (thread, ns, id)) {clustered}""",
-    """CREATE TABLE pausepoint_pieces (
-        thread BIGINT NOT NULL, strand BIGINT NOT NULL, start BIGINT NOT NULL,
-        data {blob} NOT NULL, PRIMARY KEY (thread, strand, start))""",
-    """CREATE TABLE pausepoint_writes (
-        thread BIGINT NOT NULL, ns {text} NOT NULL, checkpoint {text} NOT NULL,
-        task {text} NOT NULL, transient INTEGER NOT NULL, data {blob} NOT NULL,
-        PRIMARY KEY (thread, ns, checkpoint, task))""",
-    "CREATE TABLE pausepoint_shapes (digest {blob} PRIMARY KEY, data {blob} NOT NULL)",
-    """CREATE TABLE pausepoint_decisions (
-        number {serial}, thread_id {text} NOT NULL, data {blob} NOT NULL, refs {blob})""",
-    "CREATE INDEX pausepoint_log ON pausepoint_decisions (thread_id, number)",
-)
+_FEW: Final = 1000
+"""Sorting this many matches is as quick as finding a page of them among 100,000 in order."""
 
-# ?1 is the thread's key, and the fields of the change follow.
-CHANGES: Final[dict[Kind, tuple[str, ...]]] = {
-    "checkpoint": ("INSERT INTO pausepoint_checkpoints VALUES (?1, ?2, ?3, ?4)",),
-    "piece": ("INSERT INTO pausepoint_pieces VALUES (?1, ?2, ?3, ?4)",),
-    "regrow": (
-        "UPDATE pausepoint_pieces SET data = ?4 WHERE thread = ?1 AND strand = ?2 AND start = ?3",
-    ),
-    "write": (
-        """INSERT INTO pausepoint_writes VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-        ON CONFLICT (thread, ns, checkpoint, task)
-        DO UPDATE SET transient = excluded.transient, data = excluded.data""",
-    ),
-    "thread": (
-        """UPDATE pausepoint_threads
-        SET status = ?2, updated_at = ?3, graph = ?4, nodes = ?5, search = ?6, record = ?7
-        WHERE key = ?1""",
-    ),
-    "shape": ("INSERT INTO pausepoint_shapes VALUES (?2, ?3) ON CONFLICT DO NOTHING",),
-    "decision": ("INSERT INTO pausepoint_decisions (thread_id, data, refs) VALUES (?2, ?3, ?4)",),
-    "drop_transient": (
-        """DELETE FROM pausepoint_writes
-        WHERE thread = ?1 AND ns = ?2 AND checkpoint = ?3 AND transient = 1""",
-    ),
-    "drop_writes": (
-        "DELETE FROM pausepoint_writes WHERE thread = ?1 AND ns = ?2 AND checkpoint = ?3",
-    ),
-    "drop_checkpoint": (
-        "DELETE FROM pausepoint_checkpoints WHERE thread = ?1 AND ns = ?2 AND id = ?3",
-    ),
-    "drop_pieces": (
-        """DELETE FROM pausepoint_pieces
-        WHERE thread = ?1 AND strand = ?2 AND start >= ?3 AND start < ?4""",
-    ),
-    "drop_values": ("UPDATE pausepoint_decisions SET refs = NULL WHERE thread_id = ?2",),
-    "drop_history": tuple(
-        f"DELETE FROM pausepoint_{table} WHERE thread = ?1"
-        for table in ("checkpoints", "pieces", "writes")
-    ),
-    "drop_thread": ("DELETE FROM pausepoint_threads WHERE key = ?1",),
-}
-
-_ALL: Final = 2**62
-_HEAD: Final = (
-    "FROM pausepoint_checkpoints WHERE thread = t.key AND ns = '' ORDER BY id DESC LIMIT 1"
-)
-_WITH_HEAD: Final = f"""SELECT key, thread_id, token, status, record, c.id, c.data, EXISTS (
-        SELECT 1 FROM pausepoint_writes WHERE thread = t.key AND ns = '' AND checkpoint = c.id)
+_WITH_HEAD: Final = f"""SELECT key, thread_id, token, status, record, {{}}, c.id, c.data, EXISTS (
+        SELECT 1 FROM pausepoint_writes WHERE thread = t.key AND ns = '' AND checkpoint = c.id),
+        {{}}
     FROM pausepoint_threads AS t LEFT JOIN pausepoint_checkpoints AS c
-        ON c.thread = t.key AND c.ns = '' AND c.id = (SELECT id {_HEAD})
-    WHERE thread_id = ?1"""
+        ON c.thread = t.key AND c.ns = '' AND c.id = {search.HEAD_ID}
+    WHERE thread_id = ?"""
+_HEAD: Final = _WITH_HEAD.format("NULL", "NULL")
+_HEAD_FOR_CLAIM: Final = _WITH_HEAD.format(
+    "proposal", "(SELECT data FROM pausepoint_team WHERE kind = 'rules' AND name = '')"
+)
+
+_SERVED: Final = "graph IN (SELECT name FROM pausepoint_team WHERE kind = 'graph')"
+_DUE_AT_ONCE: Final = f"updated_at + {AT_ONCE}"
 # Two statements, since one that names `status` writes its index even for the same value.
-_TAKE: Final = """UPDATE pausepoint_threads SET token = ?2
-    WHERE thread_id = ?1 AND token = ?3 AND COALESCE(status, '') <> 'running'"""
-_TAKE_CRASHED: Final = """UPDATE pausepoint_threads SET token = ?2, status = 'crashed'
-    WHERE thread_id = ?1 AND token = ?3 AND status = 'running'"""
+_TAKE: Final = """UPDATE pausepoint_threads SET token = ?
+    WHERE thread_id = ? AND token = ? AND COALESCE(status, '') <> 'running'"""
+_TAKE_CRASHED: Final = f"""UPDATE pausepoint_threads
+    SET token = ?, status = 'crashed', notify_due = CASE WHEN {_SERVED} THEN {_DUE_AT_ONCE} END
+    WHERE thread_id = ? AND token = ? AND status = 'running'"""
+
+_PUT_TEAM_ROW: Final = """INSERT INTO pausepoint_team VALUES (?, ?, ?)
+    ON CONFLICT (kind, name) DO UPDATE SET data = excluded.data"""
+
+
+class Transaction(Protocol):
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Any:
+        """Gives a cursor."""
+
+
+def _make_due(job: Job) -> str:
+    """The statement that gives a job to the threads that should have it, to be narrowed by AND."""
+    statuses = ", ".join(f"'{status}'" for status in JOBS[job])
+    return f"UPDATE pausepoint_threads SET {job}_due = {_DUE_AT_ONCE} WHERE status IN ({statuses})"
 
 
 class SqlBackend(Backend):
-    """Statements number their parameters as SQLite does: ?1, ?2."""
-
     _FIND: ClassVar[str]
     """The function that gives the place of one text in another, or 0."""
 
     @abstractmethod
-    def _select(self, sql: str, *parameters: Any) -> list[Any]: ...
+    def select(self, sql: str, *parameters: Any) -> list[Any]:
+        """No rows, if the database has not been set up."""
 
     @abstractmethod
-    def _update(self, sql: str, *parameters: Any) -> int:
-        """Run one statement, which need not survive a power cut, and count the rows it changed."""
+    def update(self, sql: str, *parameters: Any, durable: bool = False) -> int:
+        """Run one statement, and count the rows that it changed."""
 
-    def entry(self, thread_id: str) -> Entry | None:
-        rows = self._select(
-            "SELECT key, token, status, record FROM pausepoint_threads WHERE thread_id = ?1",
+    @abstractmethod
+    def _exclusively(self, work: Callable[[Transaction], Any]) -> Any:
+        """Run a durable transaction, during which no thread's row changes otherwise."""
+
+    @abstractmethod
+    def _add_terms(self, transaction: Transaction, key: int, listing: Listing) -> None: ...
+
+    @abstractmethod
+    def _has_old_claims(self, transaction: Transaction) -> bool:
+        """Whether a 0.1.0 process holds a thread."""
+
+    @abstractmethod
+    def _format_within(self, transaction: Transaction) -> int | None: ...
+
+    @abstractmethod
+    def _upgrade_tables(self, transaction: Transaction) -> None: ...
+
+    def _search(self, sql: str, *parameters: Any) -> list[Any]:
+        """`select`, for a query whose best plan depends on its values."""
+        return self.select(sql, *parameters)
+
+    def is_current(self) -> bool:
+        return self.stored_format() == FORMAT_VERSION
+
+    @property
+    def items(self) -> SqlItems:
+        return SqlItems(self)
+
+    def _migrate(self) -> None:
+        """Proposals are derived beforehand, so that the one transaction is short."""
+        from pausepoint.storage.compact.migration import PausedThreads
+
+        def is_needed(transaction: Transaction) -> bool:
+            if self._format_within(transaction) == FORMAT_VERSION:
+                return False
+            if self._has_old_claims(transaction):
+                raise held_by_old_release(self.location)
+            return True
+
+        def migrate(transaction: Transaction) -> None:
+            if not is_needed(transaction):
+                return
+            now = "SELECT thread_id, record, key FROM pausepoint_threads WHERE status = 'paused'"
+            rows = transaction.execute(now).fetchall()
+            if {thread_id: record for thread_id, record, _ in rows} != paused.records:
+                return
+            self._upgrade_tables(transaction)
+            for thread_id, _, key in rows:
+                if listing := paused.listings.get(thread_id):
+                    sql = "UPDATE pausepoint_threads SET search = ? WHERE key = ?"
+                    transaction.execute(sql, (listing.search, key))
+                    self._add_terms(transaction, key, listing)
+
+        paused = PausedThreads(self)
+        while self._exclusively(is_needed):
+            paused.read()
+            self._exclusively(migrate)
+
+    # One thread.
+
+    def entry(self, thread_id: str, with_proposal: bool = False) -> Entry | None:
+        proposal = "proposal" if with_proposal and self.is_current() else "NULL"
+        rows = self.select(
+            f"""SELECT key, thread_id, token, status, record, {proposal} FROM pausepoint_threads
+            WHERE thread_id = ?""",
             thread_id,
         )
-        return Entry(rows[0][0], thread_id, *rows[0][1:]) if rows else None
+        return Entry._make(rows[0]) if rows else None
 
-    def head(self, thread_id: str) -> Head | None:
-        rows = self._select(_WITH_HEAD, thread_id)
-        return Head(Entry._make(rows[0][:5]), *rows[0][5:]) if rows else None
-
-    def _matching(self, status: Status, query: ThreadQuery) -> tuple[str, list[Any]]:
-        tests: list[tuple[str, str]] = [("status = ?", status)]
-        if query.graph is not None:
-            tests.append(("graph = ?", plain_text(query.graph)))
-        if query.node is not None:
-            tests.append((f"{self._FIND}(nodes, ?) > 0", node_list(query.node)))
-        if query.text:
-            tests.append(
-                (f"{self._FIND}(search, ?) > 0", plain_text(" ".join(query.words).casefold()))
-            )
-        where = " AND ".join(test.replace("?", f"?{n}") for n, (test, _) in enumerate(tests, 1))
-        return f"FROM pausepoint_threads WHERE {where}", [value for _, value in tests]
-
-    def threads(
-        self, status: Status, query: ThreadQuery, limit: int | None, offset: int
-    ) -> list[Listed]:
-        matching, values = self._matching(status, query)
-        # The inner query skips along the index; only the page's own rows are fetched.
-        rows = self._select(
-            f"""SELECT thread_id, token, status, updated_at, record,
-                (SELECT id {_HEAD}), (SELECT data {_HEAD})
-            FROM pausepoint_threads AS t WHERE key IN (
-                SELECT key {matching} ORDER BY updated_at DESC, key DESC
-                LIMIT ?{len(values) + 1} OFFSET ?{len(values) + 2})
-            ORDER BY updated_at DESC, key DESC""",
-            *values,
-            _ALL if limit is None else limit,
-            offset,
-        )
-        return list(map(Listed._make, rows))
-
-    def count(self, status: Status, query: ThreadQuery) -> int:
-        matching, values = self._matching(status, query)
-        return sum(count for (count,) in self._select(f"SELECT count(*) {matching}", *values))
-
-    def running(self) -> list[int]:
-        rows = self._select("SELECT token FROM pausepoint_threads WHERE status = 'running'")
-        return [token for (token,) in rows]
+    def head(self, thread_id: str, for_claim: bool = False) -> Head | None:
+        for row in self.select(_HEAD_FOR_CLAIM if for_claim else _HEAD, thread_id):
+            head_id, data, has_writes, rules = row[6:]
+            return Head(Entry._make(row[:6]), head_id, data, has_writes, read_rules(rules))
+        return None
 
     def checkpoints(
         self, key: int, ns: str | None, bound: Bound | None, limit: int
-    ) -> list[tuple[str, str, bytes]]:
-        where, values = "thread = ?1", list[Any]((key, limit))
+    ) -> list[StoredCheckpoint]:
+        where, values = "thread = ?", list[Any]((key,))
         if ns is not None:
             values.append(ns)
-            where += " AND ns = ?3"
+            where += " AND ns = ?"
         if bound:
             values.append(bound[1])
-            where += f" AND id {bound[0]} ?{len(values)}"
+            where += f" AND id {bound[0]} ?"
         order = "ORDER BY id" if bound and bound[0] == ">" else "ORDER BY id DESC"
-        page = f"FROM pausepoint_checkpoints WHERE {where} {order} LIMIT ?2"
-        if ns is not None:
-            return self._select(f"SELECT ns, id, data {page}", *values)
-        # No index orders all namespaces together, so sort the keys alone.
-        return self._select(
-            f"""SELECT ns, id, (SELECT data FROM pausepoint_checkpoints AS c
-                WHERE c.thread = ?1 AND c.ns = page.ns AND c.id = page.id)
-            FROM (SELECT ns, id {page}) AS page {order}""",
-            *values,
-        )
+        page = f"FROM pausepoint_checkpoints WHERE {where} {order} LIMIT ?"
+        sql = f"SELECT ns, id, data {page}"
+        if ns is None:
+            # No index orders all namespaces together, so sort the keys alone.
+            sql = f"""SELECT ns, id, (SELECT data FROM pausepoint_checkpoints AS c
+                    WHERE c.thread = page.thread AND c.ns = page.ns AND c.id = page.id)
+                FROM (SELECT thread, ns, id {page}) AS page {order}"""
+        return [*map(StoredCheckpoint._make, self.select(sql, *values, limit))]
 
-    def writes(self, key: int, ns: str, low: str, high: str) -> list[tuple[str, str, int, bytes]]:
-        return self._select(
-            """SELECT checkpoint, task, transient, data FROM pausepoint_writes
-            WHERE thread = ?1 AND ns = ?2 AND checkpoint BETWEEN ?3 AND ?4
-            ORDER BY checkpoint, task""",
-            *(key, ns, low, high),
-        )
+    def writes(self, key: int, ns: str, low: str, high: str) -> list[StoredWrites]:
+        sql = """SELECT checkpoint, task, transient, data FROM pausepoint_writes
+            WHERE thread = ? AND ns = ? AND checkpoint BETWEEN ? AND ? ORDER BY checkpoint, task"""
+        return [*map(StoredWrites._make, self.select(sql, key, ns, low, high))]
 
-    def pieces(self, key: int, strand: int, start: int, stop: int) -> list[tuple[int, bytes]]:
-        return self._select(
-            """SELECT start, data FROM pausepoint_pieces
-            WHERE thread = ?1 AND strand = ?2 AND start < ?4 AND start >= (
+    def pieces(self, key: int, strand: int, start: int, stop: int) -> list[StoredPiece]:
+        sql = """SELECT start, data FROM pausepoint_pieces
+            WHERE thread = ? AND strand = ? AND start < ? AND start >= (
                 SELECT max(start) FROM pausepoint_pieces
-                WHERE thread = ?1 AND strand = ?2 AND start <= ?3)
-            ORDER BY start""",
-            *(key, strand, start, stop),
-        )
+                WHERE thread = ? AND strand = ? AND start <= ?)
+            ORDER BY start"""
+        return [*map(StoredPiece._make, self.select(sql, key, strand, stop, key, strand, start))]
 
-    def piece_sizes(self, key: int, strand: int | None = None) -> list[tuple[int, int, int]]:
-        sizes = "SELECT strand, start, length(data) FROM pausepoint_pieces WHERE thread = ?1"
+    def piece_sizes(self, key: int, strand: int | None = None) -> list[PieceSize]:
+        sql = "SELECT strand, start, length(data) FROM pausepoint_pieces WHERE thread = ?"
         if strand is None:
-            return self._select(sizes, key)
-        return self._select(f"{sizes} AND strand = ?2 ORDER BY start DESC LIMIT 1", key, strand)
+            rows = self.select(sql, key)
+        else:
+            rows = self.select(f"{sql} AND strand = ? ORDER BY start DESC LIMIT 1", key, strand)
+        return [*map(PieceSize._make, rows)]
 
     def shape(self, digest: bytes) -> bytes | None:
-        rows = self._select("SELECT data FROM pausepoint_shapes WHERE digest = ?1", digest)
+        rows = self.select("SELECT data FROM pausepoint_shapes WHERE digest = ?", digest)
         return rows[0][0] if rows else None
 
-    def decisions(
+    def log_entries(
         self, thread_id: str | None, before: int | None, limit: int | None, values: bool
-    ) -> list[tuple[int, bytes, bytes | None]]:
+    ) -> list[StoredLogEntry]:
         thread: Sequence[str] = () if thread_id is None else (thread_id,)
-        return self._select(
-            f"""SELECT number, data, {"refs" if values else "NULL"} FROM pausepoint_decisions
-            WHERE number < ?1 {"AND thread_id = ?3" if thread else ""}
-            ORDER BY number DESC LIMIT ?2""",
-            _ALL if before is None else before,
-            _ALL if limit is None else limit,
+        rows = self.select(
+            f"""SELECT number, data, {"refs" if values else "NULL"},
+                {"summary, outcome" if self.is_current() else "NULL, NULL"}, refs IS NULL
+            FROM pausepoint_decisions WHERE {"thread_id = ? AND" if thread else ""} number < ?
+            ORDER BY number DESC LIMIT ?""",
             *thread,
+            NO_LIMIT if before is None else before,
+            NO_LIMIT if limit is None else limit,
         )
+        return [StoredLogEntry._make((*row[:-1], bool(row[-1]))) for row in rows]
+
+    # The inbox.
+
+    def _narrowest(self, selection: Selection, most: int) -> tuple[int, TermRange]:
+        """Of the selection's ranges, with its size. Sizes are counted no further than `most`."""
+        sized = []
+        for terms in selection.has:
+            sql, values = search.size_of(selection, terms, most)
+            most = self._search(sql, *values)[0][0] if most else 0
+            sized.append((most, terms))
+        return min(sized, key=lambda pair: pair[0])
+
+    def threads(
+        self, selection: Selection, order: Order, limit: int | None, offset: int
+    ) -> list[Listed]:
+        start = None
+        if selection.has or selection.lacks:
+            if not self.is_current():
+                if selection.has:
+                    return []
+                selection = selection._replace(lacks=())
+            elif selection.has:
+                size, terms = self._narrowest(selection, _FEW)
+                if not size:
+                    return []
+                start = terms if size < _FEW else None
+        sql, values = search.page(selection, order, start, self._FIND)
+        rows = self._search(sql, *values, NO_LIMIT if limit is None else limit, offset)
+        return [*map(Listed._make, rows)]
+
+    def count(self, selection: Selection) -> int:
+        start = None
+        if (selection.has or selection.lacks) and not self.is_current():
+            return 0 if selection.has else self.count(selection._replace(lacks=()))
+        if selection.has:
+            start = (
+                self._narrowest(selection, NO_LIMIT)[1] if selection.has[1:] else selection.has[0]
+            )
+        sql, values = search.count(selection, start, self._FIND)
+        return sum(count for (count,) in self._search(sql, *values))
+
+    def running(self) -> list[int]:
+        rows = self.select("SELECT token FROM pausepoint_threads WHERE status = 'running'")
+        return [token for (token,) in rows]
 
     def take(self, thread_id: str, previous: int | None, token: int) -> bool:
         if previous is None:
-            add = """INSERT INTO pausepoint_threads (thread_id, token) VALUES (?1, ?2)
+            add = """INSERT INTO pausepoint_threads (thread_id, token) VALUES (?, ?)
                 ON CONFLICT DO NOTHING"""
-            return self._update(add, thread_id, token) == 1
-        swap = thread_id, token, previous
-        return bool(self._update(_TAKE, *swap) or self._update(_TAKE_CRASHED, *swap))
+            return self.update(add, thread_id, token) == 1
+        swap = token, thread_id, previous
+        return bool(self.update(_TAKE, *swap) or self.update(_TAKE_CRASHED, *swap))
+
+    # Rules, workers and their jobs.
+
+    def team_rows(self, kind: TeamKind) -> dict[str, bytes]:
+        sql = "SELECT name, data FROM pausepoint_team WHERE kind = ?"
+        return dict(self.select(sql, kind)) if self.is_current() else {}
+
+    def put_team_row(self, kind: TeamKind, name: str, data: bytes | None) -> None:
+        def add_graph(transaction: Transaction) -> None:
+            transaction.execute(_PUT_TEAM_ROW, (kind, name, data))
+            for job in ("judge", "notify"):
+                transaction.execute(f"{_make_due(job)} AND graph = ?", (name,))
+
+        if data is None:
+            sql = "DELETE FROM pausepoint_team WHERE kind = ? AND name = ?"
+            self.update(sql, kind, name, durable=True)
+        elif kind == "graph" and name not in self.team_rows(kind):
+            self._exclusively(add_graph)
+        else:
+            self.update(_PUT_TEAM_ROW, kind, name, data, durable=True)
+
+    def put_rules(self, data: bytes, entry: AddLogEntry) -> None:
+        def put(transaction: Transaction) -> None:
+            transaction.execute(_PUT_TEAM_ROW, ("rules", "", data))
+            for statement in statements(0, entry):
+                transaction.execute(*statement)
+            transaction.execute(f"{_make_due('judge')} AND {_SERVED}")
+
+        self._exclusively(put)
+
+    def due(self, job: Job, graphs: Collection[str], now: float, limit: int) -> list[Listed]:
+        if not self.is_current():
+            return []
+        of_graph = f"""SELECT * FROM (SELECT key, {job}_due AS due FROM pausepoint_threads
+            WHERE graph = ? AND {job}_due <= ? ORDER BY {job}_due LIMIT ?) jobs"""
+        rows = self.select(
+            f"""SELECT {search.LISTED}
+            FROM ({" UNION ALL ".join([of_graph] * len(graphs))} ORDER BY due LIMIT ?) page
+            CROSS JOIN pausepoint_threads t WHERE t.key = page.key ORDER BY page.due""",
+            *(value for graph in graphs for value in (graph, now, limit)),
+            limit,
+        )
+        return [*map(Listed._make, rows)]
+
+    def reschedule(self, job: Job, entry: Entry, until: float | None, due_by: float | None) -> bool:
+        sql = f"UPDATE pausepoint_threads SET {job}_due = ? WHERE key = ? AND record = ?"
+        if due_by is None:
+            return bool(self.update(sql, until, entry.key, entry.record))
+        sql += f" AND {job}_due <= ?"
+        return bool(self.update(sql, until, entry.key, entry.record, due_by))

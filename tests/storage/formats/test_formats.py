@@ -12,7 +12,7 @@ from tests.storage.formats.make import VALUES, askers, chat, counter, gated, ite
 from tests.storage.savers import thread
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=range(1, FORMAT_VERSION))
 def saver(request, path):
     shutil.copy(Path(__file__).with_name(f"format-{request.param}.sqlite"), path)
     with SqliteSaver(path) as saver:

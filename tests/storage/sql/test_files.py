@@ -72,7 +72,6 @@ def test_a_reader_sees_a_database_that_appears_later(path):
 @pytest.mark.parametrize("read_only", [False, True])
 def test_viewing_changes_nothing(path, read_only):
     make(path)
-    Path(f"{path}-claims").unlink()
     before = files(path)
     with open_saver(str(path), create=False, read_only=read_only) as saver:
         assert browse(saver)[1] == {"paused": 1}
@@ -95,7 +94,7 @@ def test_a_new_database_and_its_side_files_are_for_their_owner_only(path, throug
             where = stack.enter_context(contextlib.closing(sqlite3.connect(path)))
         gated(stack.enter_context(SqliteSaver(where))).invoke({"value": 1}, thread())
         modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()}
-    assert modes == {f"runs.db{side}": 0o600 for side in ("", "-wal", "-shm", "-claims")}
+    assert modes == {f"runs.db{side}": 0o600 for side in ("", "-wal", "-shm")}
 
 
 @pytest.mark.parametrize("name", ["a b?c#d%20é.db", "new/folder/runs.db"])
@@ -239,7 +238,7 @@ def talk(saver):
 def test_a_full_disk_stops_the_run_and_keeps_every_stored_step(path):
     with SqliteSaver(path) as saver:
         saver.setup()
-        saver._backend._select("PRAGMA max_page_count = 60")
+        saver._backend.select("PRAGMA max_page_count = 60")
         with pytest.raises(StorageError, match="the disk is full"):
             talk(saver).invoke({"log": []}, thread())
     with SqliteSaver(path) as saver:

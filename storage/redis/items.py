@@ -1,0 +1,67 @@
+"""The lasting store's rows, as a hash and a sorted set for each namespace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from pausepoint.storage.compact.items import (
+    ItemRow,
+    Items,
+    namespace_from,
+    namespace_range,
+    namespace_text,
+)
+from pausepoint.storage.redis import scripts
+from pausepoint.storage.redis.client import Client
+from pausepoint.storage.redis.scripts import PREFIX
+
+
+class RedisItems(Items):
+    def __init__(self, client: Client, setup: Callable[[], None]) -> None:
+        self._client = client
+        self._setup = setup
+
+    def _rows(self, names: Sequence[tuple[str, str]]) -> list[ItemRow]:
+        found = self._client.send_each(
+            [("HMGET", f"{PREFIX}items:{at}", f"d{key}", f"c{key}", f"u{key}") for at, key in names]
+        )
+        return [
+            ItemRow(namespace_from(namespace), key, data, float(created), float(updated))
+            for (namespace, key), (data, created, updated) in zip(names, found, strict=True)
+            if data is not None
+        ]
+
+    def get(self, namespace: tuple[str, ...], key: str) -> ItemRow | None:
+        return next(iter(self._rows([(namespace_text(namespace, key), key)])), None)
+
+    def put(self, namespace: tuple[str, ...], key: str, data: bytes, at: float) -> None:
+        text = namespace_text(namespace, key)
+        self._setup()
+        self._client.run(scripts.PUT_ITEM, text, key, at, data)
+
+    def delete(self, namespace: tuple[str, ...], key: str) -> None:
+        text = namespace_text(namespace, key)
+        self._setup()
+        self._client.run(scripts.PUT_ITEM, text, key)
+
+    def under(self, prefix: tuple[str, ...], limit: int | None, offset: int) -> list[ItemRow]:
+        stop = None if limit is None else offset + limit
+        namespaces, last = self._texts(prefix), (stop or 0) - 1
+        newest = [
+            ("ZREVRANGE", f"{PREFIX}changed:{at}", 0, last, "WITHSCORES") for at in namespaces
+        ]
+        changes = [
+            (float(time), namespace, key.decode())
+            for namespace, flat in zip(namespaces, self._client.send_each(newest), strict=True)
+            for key, time in zip(flat[::2], flat[1::2], strict=True)
+        ]
+        page = sorted(changes, reverse=True)[offset:stop]
+        return self._rows([(namespace, key) for _, namespace, key in page])
+
+    def namespaces(self, prefix: tuple[str, ...]) -> list[tuple[str, ...]]:
+        return [*map(namespace_from, self._texts(prefix))]
+
+    def _texts(self, prefix: tuple[str, ...]) -> list[str]:
+        low, high = namespace_range(prefix)
+        found = self._client.send("ZRANGEBYLEX", f"{PREFIX}namespaces", f"[{low}", f"({high}")
+        return [text.decode() for text in found]

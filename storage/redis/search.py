@@ -1,0 +1,195 @@
+"""Finding a page of the inbox, or counting threads, with commands that only read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from heapq import merge
+from itertools import islice
+from typing import Final
+
+from ormsgpack import packb, unpackb
+
+from pausepoint.storage.compact.listing import (
+    BARE,
+    OF_STATE,
+    REPEATED,
+    WAITING,
+    Listing,
+    Order,
+    Section,
+    Selection,
+    TermRange,
+)
+from pausepoint.storage.redis.client import Client
+from pausepoint.storage.redis.scripts import PREFIX
+
+_FEW: Final = 300
+"""Reading this many listings is as quick as finding a page of their threads in order."""
+_LARGEST_BATCH: Final = 4096
+_GRAPH: Final = "\x04"
+"""A waiting thread's graph is indexed as a term, since the server cannot look into a listing."""
+
+
+def pack_listing(listing: Listing) -> bytes:
+    """In the form that the scripts read. A term is there once for each flag, which leads it."""
+    graph = "" if listing.graph is None else f"={listing.graph}"
+    single = [f"{BARE}{_GRAPH}{listing.graph}"] if graph and listing.status in WAITING else []
+    repeated: list[str] = []
+    for term, flags in listing.terms.items():
+        flagged = [f"{flag}{term}" for flag in (BARE, OF_STATE) if flags & flag]
+        (repeated if flags & REPEATED else single).extend(flagged)
+    return packb([graph, listing.nodes, listing.search, single, repeated, listing.updated_at])
+
+
+def _graph_term(graph: str) -> TermRange:
+    return TermRange(_GRAPH + graph, f"{_GRAPH}{graph}\x01")
+
+
+def _batches(names: Iterator[bytes]) -> Iterator[list[bytes]]:
+    size = 128
+    while batch := [*islice(names, size)]:
+        yield batch
+        size = min(size * 2, _LARGEST_BATCH)
+
+
+class Search:
+    """For the threads of one selection. Without `indexed`, the database has no terms yet."""
+
+    def __init__(self, client: Client, selection: Selection, indexed: bool) -> None:
+        self._client = client
+        self._selection = selection
+        self._by_time = f"{PREFIX}status:{selection.status}"
+        self._by_term = [f"{PREFIX}{name}:{selection.status}" for name in ("terms", "repeated")]
+        before, after = selection.changed_before, selection.changed_after
+        self._earliest = "-inf" if after is None else f"({after!r}"
+        self._latest = "+inf" if before is None else f"({before!r}"
+        self._ranges = [*selection.has]
+        self._unindexed = selection._replace(has=(), changed_before=None, changed_after=None)
+        if indexed and selection.graph is not None and selection.status in WAITING:
+            self._ranges.append(_graph_term(selection.graph))
+            self._unindexed = self._unindexed._replace(graph=None)
+
+    @property
+    def _needs_listings(self) -> bool:
+        return self._unindexed != Selection(self._selection.status)
+
+    def page(self, order: Order, limit: int | None, offset: int) -> list[bytes]:
+        if not (self._ranges or self._needs_listings):
+            return self._times(order.descending, offset, -1 if limit is None else limit)
+        stop = None if limit is None else offset + limit
+        if self._ranges and (narrowest := self._narrowest())[0] < _FEW:
+            listings = self._listings([*self._along_terms(narrowest[1], descending=False)])
+            picked = Section(self._selection, order).pick(listings)
+            return [name.encode() for name in picked[offset:stop]]
+        if order.by is None:
+            names = self._along_time(order.descending)
+        else:
+            names = self._along_terms(order.by, order.descending)
+        if self._needs_listings or self._ranges != [order.by]:
+            names = self._admitted(names)
+        return [*islice(names, offset, stop)]
+
+    def count(self) -> int:
+        if self._needs_listings:
+            if self._ranges:
+                names = self._along_terms(self._narrowest()[1], descending=False)
+            else:
+                names = self._along_time(descending=True)
+            return sum(1 for _ in self._admitted(names))
+        if not self._ranges:
+            return int(self._client.send("ZCOUNT", self._by_time, self._earliest, self._latest))
+        first, *others = self._ranges
+        if others:
+            found = (set(self._along_terms(terms, descending=False)) for terms in self._ranges)
+            return len(set.intersection(*found))
+        single, repeated = self._by_term
+        return self._size(single, first) + len({*_threads(self._members(repeated, first, False))})
+
+    def _narrowest(self) -> tuple[int, TermRange]:
+        sizes = [sum(self._size(key, terms) for key in self._by_term) for terms in self._ranges]
+        return min(zip(sizes, self._ranges, strict=True))
+
+    def _size(self, key: str, terms: TermRange) -> int:
+        counts = [("ZLEXCOUNT", key, low, high) for low, high in _bounds(terms)]
+        return sum(self._client.send_each(counts))
+
+    def _times(self, descending: bool, offset: int, limit: int) -> list[bytes]:
+        if (self._earliest, self._latest) == ("-inf", "+inf"):
+            # A rank is found at once, whereas an offset within scores is walked to.
+            ranks = offset, -1 if limit < 0 else offset + limit - 1
+            command = ("ZREVRANGE" if descending else "ZRANGE", self._by_time, *ranks)
+            return list(self._client.send(*command))
+        if descending:
+            walk = "ZREVRANGEBYSCORE", self._by_time, self._latest, self._earliest
+        else:
+            walk = "ZRANGEBYSCORE", self._by_time, self._earliest, self._latest
+        return list(self._client.send(*walk, "LIMIT", offset, limit))
+
+    def _along_time(self, descending: bool) -> Iterator[bytes]:
+        offset, size = 0, 128
+        while names := self._times(descending, offset, size):
+            yield from names
+            offset, size = offset + size, min(size * 2, _LARGEST_BATCH)
+
+    def _along_terms(self, terms: TermRange, descending: bool) -> Iterator[bytes]:
+        walks = [self._members(key, terms, descending) for key in self._by_term]
+        return _threads(merge(*walks, reverse=descending))
+
+    def _members(self, key: str, terms: TermRange, descending: bool) -> Iterator[bytes]:
+        command = "ZREVRANGEBYLEX" if descending else "ZRANGEBYLEX"
+        step = -1 if descending else 1
+        for bounds in _bounds(terms)[::step]:
+            (start, stop), size = bounds[::step], 128
+            while members := self._client.send(command, key, start, stop, "LIMIT", 0, size):
+                yield from members
+                start, size = b"(" + members[-1], min(size * 2, _LARGEST_BATCH)
+
+    def _admitted(self, names: Iterator[bytes]) -> Iterator[bytes]:
+        for batch in _batches(names):
+            for name, listing in self._listings(batch).items():
+                if self._selection.admits(listing):
+                    yield name.encode()
+
+    def _listings(self, names: list[bytes]) -> dict[str, Listing]:
+        packed = self._client.fields(f"{PREFIX}listings", names)
+        # A thread that was last stored in format 1 has these in its own hash.
+        columns = "graph", "nodes", "search", "updated_at"
+        old = [name for name, data in zip(names, packed, strict=True) if data is None]
+        commands = [("HMGET", f"{PREFIX}thread:".encode() + name, *columns) for name in old]
+        of_old = iter(self._client.send_each(commands))
+        with_terms = self._selection.has or self._selection.lacks
+        listings = {}
+        for name, data in zip(names, packed, strict=True):
+            terms: dict[str, int] = {}
+            if data is not None:
+                graph, nodes, search, single, repeated, at = unpackb(data)
+                for flagged in single + repeated if with_terms else ():
+                    terms[flagged[1:]] = terms.get(flagged[1:], 0) | int(flagged[0])
+            elif None not in (found := next(of_old)):
+                graph, nodes, search, at = (each.decode() for each in found)
+            else:
+                continue
+            graph = graph[1:] if graph else None
+            status = self._selection.status
+            listings[name.decode()] = Listing(status, float(at), graph, nodes, search, terms)
+        return listings
+
+
+def _bounds(terms: TermRange) -> list[tuple[bytes, bytes]]:
+    """A member is a flag, a term, NUL and a thread id, so it sorts as its term does."""
+    edges = [terms.low, terms.high]
+    if terms.excluded:
+        edges[1:1] = terms.excluded, terms.excluded + "\x01"
+    flagged = [f"{terms.flag}{edge}".encode() for edge in edges]
+    return [
+        (b"[" + low, b"(" + high) for low, high in zip(flagged[::2], flagged[1::2], strict=True)
+    ]
+
+
+def _threads(members: Iterable[bytes]) -> Iterator[bytes]:
+    """Each once, at its first member."""
+    seen = set()
+    for member in members:
+        if (name := member.partition(b"\0")[2]) not in seen:
+            seen.add(name)
+            yield name
