@@ -135,7 +135,7 @@ class Catalog:
         assert self._source is not None
         with self._lock:
             imported = self._source.reload() if reload else self._source.load(config)
-            if self._bound is None or self._bound.imported is not imported:
+            if self._bound is None or reload or _differs(self._bound.imported, imported):
                 self._engine.forget_graphs()
                 graphs, failures = [], dict(imported.failures)
                 for loaded in imported.graphs:
@@ -151,6 +151,10 @@ def no_graph() -> NoGraphError:
     return NoGraphError(
         "No graph is loaded, so threads can only be browsed. Name yours with --graph file.py:name."
     )
+
+
+def _differs(old: LoadedGraphs, new: LoadedGraphs) -> bool:
+    return [id(each.graph) for each in old.graphs] != [id(each.graph) for each in new.graphs]
 
 
 def _with_nodes(graphs: list[Graph], nodes: Collection[str]) -> list[Graph]:

@@ -32,10 +32,11 @@ from pausepoint.console.review.requests import (
 )
 from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import Preview, ThreadView
+from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.checkpoint.threads import QueuedRequest
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import StaleRevisionError
-from pausepoint.engine.proposals.admitting import is_rule, reserved_name
+from pausepoint.engine.proposals.admitting import RuleError, is_rule, reserved_name
 
 _KEPT_RUNS: Final = 50
 _NEVER_QUEUED: Final = ("start", "fork", "repair")
@@ -87,7 +88,16 @@ class Dispatcher:
             job = Job(request, view, self._call(view, request))
         else:
             job = self._admitted(view, request)
+        if not job.admission.complete:
+            raise RuleError(
+                f"The rules now ask for {job.admission.needed} approvals of thread "
+                f"{view.thread_id!r}. Nothing was run."
+            )
         return replace(job, graph=self._graph(view, job.call), hand_over=hand_over)
+
+    def redacted(self, text: str) -> str:
+        """Text that may be stored: without the values of `--config` and `--context`."""
+        return redacted(text, {"metadata": {}, **self._config}, self._context)
 
     def _checked(self, request: Request) -> Job:
         """Refuse what can be refused, and choose the graph unless the request is to be queued."""

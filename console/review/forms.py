@@ -10,6 +10,7 @@ from typing import Any, Final, Literal, TypeAlias
 from pausepoint.console.review.errors import FieldError, RequestError
 from pausepoint.console.review.values import brief, parse_json, same, to_json, value_at
 from pausepoint.console.text import visible, visible_json
+from pausepoint.engine.checkpoint.answers import schema_problem
 from pausepoint.engine.constants import MISSING
 
 Schema: TypeAlias = dict[str, Any]
@@ -77,7 +78,7 @@ class Form:
         """Where a schema has no better form, the one field is the whole value as JSON."""
         try:
             return cls(schema, tuple(_fields(schema, schema, (), True)))
-        except (KeyError, TypeError, AttributeError):
+        except (LookupError, TypeError, AttributeError):
             return cls(schema, (Field((), "json", True),))
 
     @classmethod
@@ -121,18 +122,8 @@ class Form:
 
 def check(value: Any, schema: Schema) -> None:
     """Raise `FieldError` for the most telling way in which `value` does not fit."""
-    from jsonschema import Draft202012Validator, exceptions, validators
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    kind = validators.validator_for(schema, default=Draft202012Validator)
-    try:
-        # With a registry of its own, a validator never fetches a `$ref` that the data names.
-        problem = exceptions.best_match(kind(schema, registry=Registry()).iter_errors(value))
-    except (Unresolvable, exceptions.UnknownType) as error:
-        raise RequestError(f"The question's schema cannot be used: {brief(str(error))}") from None
-    if problem is not None:
-        raise FieldError(tuple(problem.absolute_path), f"{brief(problem.message, 300)}.")
+    if problem := schema_problem(value, schema):
+        raise FieldError(*problem)
 
 
 def resolve(schema: Schema, root: Schema) -> Schema:

@@ -1,11 +1,15 @@
+import re
+from datetime import date
+from functools import partial
 from typing import Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError, create_model
 
 from pausepoint.console.review.errors import FieldError, RequestError
 from pausepoint.console.review.forms import Form, check
 from pausepoint.console.review.values import parse_json
+from pausepoint.engine.errors import InvalidAnswerError
 
 
 class Address(BaseModel):
@@ -61,9 +65,54 @@ def test_a_schema_with_no_better_form_is_typed_as_json():
         assert Form.of(schema).read(["[1]"]) == [1]
 
 
+@pytest.mark.parametrize(
+    ("kind", "field", "answers"),
+    [
+        (float, Field(multiple_of=0.01), [19.99, 19.999, 5]),
+        (float, Field(ge=0, le=1), [float("nan"), 0.5, 2]),
+        (str, Field(pattern=r"^\p{L}+$"), ["Zoë", "Z0e"]),
+        (str, Field(pattern=r"^(\w+\s?)*$"), ["Approved by the finance department yesterday!"]),
+        (str, Field(pattern=re.compile(r"^(?!x)\w$")), ["a", "x"]),
+        (date, Field(), ["2027-01-02", "tomorrow", "2027-02-30"]),
+    ],
+)
+def test_a_schema_takes_just_the_answers_that_its_model_takes(kind, field, answers):
+    def takes(validate, refusal):
+        try:
+            validate()
+        except refusal:
+            return False
+        return True
+
+    model = create_model("Answer", x=(kind, field))
+    for given in ({"x": each} for each in answers):
+        by_model = takes(partial(model.model_validate, given), ValidationError)
+        assert takes(partial(check, given, model.model_json_schema()), FieldError) == by_model
+
+
+DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)} | {"40": {}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#"},
+        {"enum": 5},
+        {"pattern": "("},
+        {"pattern": r"^(?=.)(\w+\s?)*$"},
+        {"$ref": "#/title", "title": "No schema"},
+        {"$defs": DOUBLING, "$ref": "#/$defs/0"},
+    ],
+)
+def test_a_schema_that_cannot_be_checked_in_a_moment_is_refused(schema, monkeypatch):
+    monkeypatch.setattr("pausepoint.engine.checkpoint.answers._PATTERN_SECONDS", 0.5)
+    with pytest.raises(InvalidAnswerError, match="schema cannot be used"):
+        check("Approved by the finance department yesterday!", schema)
+
+
 def test_a_reference_to_a_file_is_not_followed(tmp_path):
     (tmp_path / "schema.json").write_text("{}")
-    with pytest.raises(RequestError, match="cannot be used"):
+    with pytest.raises(InvalidAnswerError, match="cannot be used"):
         check(1, {"$ref": (tmp_path / "schema.json").as_uri()})
 
 

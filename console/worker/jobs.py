@@ -1,0 +1,114 @@
+"""What a worker does to one thread: carry out its queued request, or what the rules say."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from itertools import islice
+from typing import Final
+
+from pausepoint.console.backends.entries import return_to_waiting
+from pausepoint.console.backends.execution import execute_to_end
+from pausepoint.console.backends.local import LocalBackend
+from pausepoint.console.backends.rules import rules_in_force, ruling_on
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.deciding import rejection
+from pausepoint.console.review.errors import cause_of
+from pausepoint.console.review.requests import Reject, Request, Resume
+from pausepoint.console.review.views import ThreadView
+from pausepoint.engine.checkpoint.threads import QueuedRequest, ThreadRow
+from pausepoint.engine.errors import ConflictError, StorageError
+from pausepoint.engine.proposals.admitting import RULE_PREFIX, is_rule
+from pausepoint.engine.proposals.entries import log_entry
+from pausepoint.engine.proposals.judging import Ruling
+
+MAX_RULE_DECISIONS: Final = 100
+"""After so many on one thread with no person's in between, a person is asked."""
+
+_EXPIRED: Final = "Nobody decided before the deadline."
+
+
+class Jobs:
+    def __init__(
+        self,
+        backend: LocalBackend,
+        worker: str,
+        stopping: threading.Event,
+        report: Callable[[str], None],
+    ) -> None:
+        self._backend = backend
+        self._engine = backend.engine
+        self._worker = f"worker:{worker}"
+        self._stopping = stopping
+        self._report = report
+
+    def carry_out(self, row: ThreadRow) -> None:
+        view = self._backend.get_thread(row.thread_id)
+        if (queued := view.thread.queued) is None:
+            if view.thread.status != "running":
+                # A LangGraph app can move a thread on without touching its queue.
+                self._engine.team.postpone("run", row.thread_id, row.revision, None)
+            return
+        if refusal := self._attempt(view, lambda: Request.from_json(queued.request)):
+            return_to_waiting(self._engine, view.thread, "refuse", self._worker, refusal)
+
+    def judge(self, row: ThreadRow) -> None:
+        again_at = None
+        if rules := rules_in_force(self._engine):
+            view = self._backend.get_thread(row.thread_id)
+            ruling = ruling_on(self._engine, rules, view.thread)
+            if request := rule_request(self._backend, view, ruling):
+                if refusal := self._attempt(view, lambda: request):
+                    rule = (request.reviewer or "").removeprefix(RULE_PREFIX)
+                    entry = log_entry(view.thread, "refuse", self._worker, note=refusal, rule=rule)
+                    self._engine.record(view.thread, entry, refusal=refusal)
+                return
+            again_at = ruling.changes_at if (ruling.changes_at or 0) > time.time() else None
+        self._engine.team.postpone("judge", row.thread_id, row.revision, again_at)
+
+    def _attempt(self, view: ThreadView, request: Callable[[], Request]) -> str | None:
+        """Carry out a request. If it could not even begin, return why."""
+        backend = self._backend
+        try:
+            job = backend.dispatcher.job_for_worker(view, request(), lambda: self._hand_over(view))
+            execute_to_end(backend, backend.catalog, job)
+        except (ConflictError, StorageError):
+            raise
+        except BaseException as error:  # A node may call `sys.exit`.
+            self._report(f"{view.thread_id}: {cause_of(error)}")
+            now = self._engine.reader.get_thread(view.thread_id)
+            is_untouched = now is not None and now.revision == view.revision
+            return backend.dispatcher.redacted(cause_of(error)) if is_untouched else None
+        self._report(f"{view.thread_id}: carried out {job.request.kind} by {job.call.reviewer}")
+        return None
+
+    def _hand_over(self, view: ThreadView) -> QueuedRequest | None:
+        if not self._stopping.is_set():
+            return None
+        request = Request(view.thread_id, Resume(), None, reviewer=self._worker)
+        return QueuedRequest(request.to_json(), self._worker, time.time(), "running")
+
+
+def rule_request(backend: Backend, view: ThreadView, ruling: Ruling) -> Request | None:
+    """What the rules decide on a thread now, unless it is a person's turn."""
+    due = ruling.due(time.time())
+    if due is None or view.thread.status != "paused":
+        return None
+    verdict, reviewer = due
+    is_expiry = ruling.effect == "ask"
+    recent = list(islice(backend.decisions(view.thread_id), MAX_RULE_DECISIONS))
+    if (
+        recent
+        and recent[0].action == "refuse"
+        and recent[0].rule == reviewer.removeprefix(RULE_PREFIX)
+    ):
+        return None  # This very decision could not be carried out.
+    if len(recent) == MAX_RULE_DECISIONS and all(is_rule(each.reviewer) for each in recent):
+        ends = is_expiry and verdict == "reject"
+        return view.request(Reject(), _EXPIRED, reviewer=reviewer) if ends else None
+    note = _EXPIRED if is_expiry else ruling.reason or None
+    if verdict == "approve":
+        return view.request(Resume(ruling.answers or {}), note, reviewer=reviewer)
+    note = note or f"Denied by the rule {ruling.rules[0]!r}."
+    return view.request(rejection(view, note), note, reviewer=reviewer)
