@@ -149,7 +149,7 @@ def diff(
 ) -> list[Change]:
     """From `before`, by default the parent, to `after`."""
     before = before or parent_state(backend, thread_id, after)
-    return diff_states(before.values if before else {}, after.values)
+    return diff_states(before.values if before else {}, after.values, fold_ids=True)
 
 
 def last_writes(backend: Backend, thread_id: str, state: State) -> dict[str, HistoryEntry]:

@@ -120,6 +120,8 @@ def to_json(value: Any) -> Any:
         return to_json(inner)
     if isinstance(value, Unreadable):
         return f"<{value.kind}: {value.detail}>" if value.detail else f"<{value.kind}>"
+    if hasattr(value, "to_dict") and hasattr(value, "columns"):  # A pandas frame.
+        return to_json(value.to_dict("records"))
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, bytes | bytearray):
@@ -199,12 +201,17 @@ def same(left: Any, right: Any) -> bool:
         return True
     if type_name(left) != type_name(right):
         return False
-    if type(left) in _SCALARS:
+    if type(left) in _SCALARS or type(left) is bytes:
         return bool(left == right or (left != left and right != right))
     if (ours := fields_of(left)) is not None and (theirs := fields_of(right)) is not None:
         return ours.keys() == theirs.keys() and all(same(ours[key], theirs[key]) for key in ours)
     if (first := items_of(left)) is not None and (second := items_of(right)) is not None:
         return len(first) == len(second) and all(map(same, first, second))
+    if hasattr(left, "equals"):  # A pandas frame or series.
+        return bool(left.equals(right))
+    if hasattr(left, "tobytes") and hasattr(left, "dtype") and not left.dtype.hasobject:
+        is_alike = (left.dtype, left.shape) == (right.dtype, right.shape)
+        return is_alike and bool(left.tobytes() == right.tobytes())
     return bool(left == right if is_secret(left) else to_json(left) == to_json(right))
 
 
@@ -237,6 +244,8 @@ def _pieces(value: Any, width: int, top: bool = False) -> Iterator[str]:
         yield "]"
     elif hasattr(value, "tolist") and getattr(value, "size", 0) > width:
         yield f"array of {value.dtype}, shape {value.shape}"
+    elif hasattr(value, "columns") and hasattr(value, "shape"):
+        yield f"{type_name(value)} of {count(value.shape[0], 'row')}, {count(value.shape[1], 'column')}"
     else:
         shown = to_json(value)
         yield shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
