@@ -245,7 +245,7 @@ def _pieces(value: Any, width: int, top: bool = False) -> Iterator[str]:
     elif hasattr(value, "tolist") and getattr(value, "size", 0) > width:
         yield f"array of {value.dtype}, shape {value.shape}"
     elif hasattr(value, "columns") and hasattr(value, "shape"):
-        yield f"{type_name(value)} of {count(value.shape[0], 'row')}, {count(value.shape[1], 'column')}"
+        yield f"{type_name(value)} of shape {value.shape}"
     else:
         shown = to_json(value)
         yield shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
