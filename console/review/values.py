@@ -134,6 +134,24 @@ def to_json(value: Any) -> Any:
     return None if value is MISSING else str(value)
 
 
+def comparable(writes: Sequence[tuple[str, Any]]) -> list[Any]:
+    """A step's writes as sorted JSON, with each message cut down to what two runs can share."""
+
+    def stable(value: Any) -> Any:
+        if type(value) is not dict and (message := as_message(value)):
+            calls = [
+                [value_at(call, (key,)) for key in ("name", "args")] for call in message.tool_calls
+            ]
+            return to_json({"role": message.role, "content": message.content, "calls": calls})
+        if (fields := fields_of(value)) is not None:
+            return {name: stable(fields[key]) for name, key in json_keys(fields).items()}
+        items = items_of(value)
+        return to_json(value) if items is None else [stable(item) for item in items]
+
+    pairs = ([key, stable(value)] for key, value in writes)
+    return sorted(pairs, key=lambda pair: json.dumps(pair, sort_keys=True))
+
+
 def json_keys(fields: Mapping[Any, Any]) -> dict[str, Any]:
     """Each key by the name that JSON gives it. Keys that would share one, as 1 and "1", do not."""
     names: dict[str, Any] = {}

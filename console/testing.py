@@ -1,0 +1,132 @@
+"""What the tests that `pausepoint make-test` prints are run with, on either engine."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import sys
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pausepoint.console.backends.engines import graph_at
+from pausepoint.console.backends.sources import is_langgraph
+from pausepoint.console.project.loader import Loader
+from pausepoint.console.project.manifest import Sources, Target
+from pausepoint.console.review.values import comparable
+from pausepoint.engine.checkpoint.records import Write
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR, START
+from pausepoint.storage.codec import decode
+
+__all__ = ["decode", "instance", "load_graph", "run_step"]
+
+_WRAPPERS = (Enum, str, int, float, bytes, list, dict, tuple)
+
+
+def load_graph(target: str, config: Mapping[str, Any] | None = None) -> Any:
+    """The graph that `--graph target` names. A factory is given `config`."""
+    sources = Sources((Target.parse(target, Path.cwd()),))
+    graphs, failures = Loader(sources, {"configurable": dict(config or {})}).load()
+    for failure in failures.values():
+        raise failure
+    return graphs[0].graph
+
+
+def instance(
+    module: str, name: str, fields: dict[str, Any] | None = None, value: Any = MISSING
+) -> Any:
+    """A recorded object. Its module must have been imported by the graph."""
+    if module.partition(".")[0] in ("langchain_core", "pydantic"):
+        importlib.import_module(module)
+    kind: Any = reduce(getattr, name.split("."), sys.modules[module])
+    if not isinstance(kind, type):
+        raise TypeError(f"{module}.{name} is not a class.")
+    return _made(kind, fields or {}, value)
+
+
+def _made(kind: Any, fields: dict[str, Any], value: Any) -> Any:
+    if value is not MISSING:
+        if not issubclass(kind, _WRAPPERS) and not hasattr(kind, "get_secret_value"):
+            raise TypeError(f"Replace this {kind.__name__} by the code that makes one.")
+        return kind(value)
+    if hasattr(kind, "model_construct"):
+        return kind.model_construct(**fields)
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, fields.values())
+    made = object.__new__(kind)
+    for field, part in fields.items():
+        object.__setattr__(made, field, part)
+    return made
+
+
+def run_step(
+    graph: Any,
+    tasks: Sequence[str | tuple[str, Any]],
+    state: Mapping[str, Any],
+    *,
+    subgraph: str = "",
+    answers: Sequence[Any] = (),
+    config: Mapping[str, Any] | None = None,
+    context: Any = None,
+) -> list[Any]:
+    """Run nodes, each by its name or with the argument of its Send, and return what they wrote.
+
+    The writes are pairs of a key and its value as JSON, sorted, and without generated ids. Nothing
+    is stored, and no node runs after these.
+    """
+    graph = graph_at(graph, subgraph.replace("/", NS_SEPARATOR))
+    api, saver = _engine_of(graph)
+    alone = _with_only(graph.builder, tasks, api).compile(
+        saver, store=getattr(graph, "store", None), interrupt_after="*"
+    )
+    reduced = {key for key, channel in graph.channels.items() if hasattr(channel, "operator")}
+    given = {key: api.Overwrite(part) if key in reduced else part for key, part in state.items()}
+    run_config = {"configurable": {**(config or {}), "thread_id": "test"}}
+
+    async def run() -> list[Write]:
+        writes: list[Write] = []
+        for each in (given, *(api.Command(resume=answer) for answer in answers)):
+            async for chunk in alone.astream(
+                each, run_config, context=context, stream_mode="updates"
+            ):
+                writes += _writes(chunk)
+        if asked := (await alone.aget_state(run_config)).interrupts:
+            raise AssertionError(f"The step asks a question that has no answer: {asked[0].value!r}")
+        return writes
+
+    return comparable(asyncio.run(run()))
+
+
+def _engine_of(graph: Any) -> tuple[Any, Any]:
+    """The module with an engine's `Command`, `Overwrite` and `Send`, and a saver in memory."""
+    if is_langgraph(graph):
+        from langgraph.checkpoint.memory import InMemorySaver as LangGraphSaver
+
+        return importlib.import_module("langgraph.types"), LangGraphSaver()
+    from pausepoint.storage import InMemorySaver
+
+    return importlib.import_module("pausepoint.engine"), InMemorySaver()
+
+
+def _with_only(builder: Any, tasks: Sequence[str | tuple[str, Any]], api: Any) -> Any:
+    """A builder that starts with the tasks, and has no edge after them."""
+    alone = type(builder)(builder.state_schema, builder.context_schema)
+    names = {task if isinstance(task, str) else task[0] for task in tasks}
+
+    for name, spec in builder.nodes.items():
+        node = spec.runnable if hasattr(spec, "runnable") else spec.action.source
+        alone.add_node(name, node if name in names else _nothing, input_schema=spec.input_schema)
+    targets = [task if isinstance(task, str) else api.Send(*task) for task in tasks]
+    return alone.add_conditional_edges(START, lambda _: targets)
+
+
+def _nothing(_state: Any) -> None:
+    """Stands for a node that a Command of the step may go to."""
+
+
+def _writes(chunk: Mapping[str, Any]) -> list[Write]:
+    updates = (update for node, update in chunk.items() if not node.startswith("__"))
+    each = (one for update in updates for one in (update if isinstance(update, list) else [update]))
+    return [write for update in each if update for write in update.items()]
