@@ -34,6 +34,9 @@ class LocalAdmin:
         self._engine = engine
         self._catalog = catalog
 
+    def require_removable(self) -> None:
+        self._removable()
+
     def delete(self, thread_id: str, expect: str | None = None) -> None:
         self._removable().delete_thread(thread_id, expect=expect, reviewer=self._writer())
 

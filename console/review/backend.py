@@ -48,6 +48,9 @@ class Trial(NamedTuple):
 class Admin(Protocol):
     """What is done to a database as a whole. A part that it lacks raises `UnavailableError`."""
 
+    def require_removable(self) -> None:
+        """Refuse now what `delete` and `prune` would refuse, so that nobody is asked in vain."""
+
     def delete(self, thread_id: str, expect: str | None = None) -> None: ...
 
     def prune(

@@ -11,7 +11,7 @@ from typing import Final
 from pausepoint.console.backends.entries import return_to_waiting
 from pausepoint.console.backends.execution import execute_to_end
 from pausepoint.console.backends.local import LocalBackend
-from pausepoint.console.backends.rules import rules_in_force, ruling_on
+from pausepoint.console.backends.rules import ruling_on
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.deciding import rejection
 from pausepoint.console.review.errors import cause_of
@@ -22,6 +22,7 @@ from pausepoint.engine.errors import ConflictError, StorageError
 from pausepoint.engine.proposals.admitting import RULE_PREFIX, is_rule
 from pausepoint.engine.proposals.entries import log_entry
 from pausepoint.engine.proposals.judging import Ruling
+from pausepoint.engine.proposals.rules import parse_rules
 
 MAX_RULE_DECISIONS: Final = 100
 """After so many on one thread with no person's in between, a person is asked."""
@@ -54,8 +55,9 @@ class Jobs:
             return_to_waiting(self._engine, view.thread, "refuse", self._worker, refusal)
 
     def judge(self, row: ThreadRow) -> None:
-        again_at = None
-        if rules := rules_in_force(self._engine):
+        team, again_at = self._engine.team, None
+        text = team.get_rules()
+        if rules := parse_rules(text):
             view = self._backend.get_thread(row.thread_id)
             ruling = ruling_on(self._engine, rules, view.thread)
             if request := rule_request(self._backend, view, ruling):
@@ -65,7 +67,10 @@ class Jobs:
                     self._engine.record(view.thread, entry, refusal=refusal)
                 return
             again_at = ruling.changes_at if (ruling.changes_at or 0) > time.time() else None
-        self._engine.team.postpone("judge", row.thread_id, row.revision, again_at)
+        team.postpone("judge", row.thread_id, row.revision, again_at)
+        if team.get_rules() != text:
+            # Setting the new rules made the job due, and the line above has undone that.
+            team.postpone("judge", row.thread_id, row.revision, 0)
 
     def _attempt(self, view: ThreadView, request: Callable[[], Request]) -> str | None:
         """Carry out a request. If it could not even begin, return why."""
