@@ -14,14 +14,25 @@ import asyncio
 import operator
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from decimal import Decimal
 from typing import Annotated, Any, TypedDict
 
 import pytest
 
 from pausepoint.engine import START, Command, Send, StateGraph, interrupt
+from pausepoint.engine.checkpoint.proposal import Proposal, ProposedAction
 from pausepoint.engine.checkpoint.records import Checkpoint, checkpoint_config
-from pausepoint.engine.checkpoint.threads import ThreadQuery
+from pausepoint.engine.checkpoint.threads import (
+    Approval,
+    Decision,
+    FieldTest,
+    QueuedRequest,
+    Settings,
+    Sort,
+    Thread,
+    ThreadQuery,
+)
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import (
     ConflictError,
@@ -62,7 +73,7 @@ def _checkpoint(number: int, **values: Any) -> Checkpoint:
         "pending_sends": [Send("node", (number,))],
         "triggered": ["node"],
         "results": [("node", "node", list(values.items()))],
-        "notes": {"number": number},
+        "notes": {"number": number, "usage": [["node", 0.5, 7, 8]]},
     }
 
 
@@ -70,6 +81,32 @@ def _put(saver: BaseCheckpointSaver, parent: Config, number: int, **values: Any)
     checkpoint = _checkpoint(number, **values)
     metadata: Any = {"source": "loop", "step": number, "parents": {}, "odd": number % 2 == 1}
     return saver.put(parent, checkpoint, metadata, checkpoint["channel_versions"])
+
+
+def _proposal(amount: int) -> Proposal:
+    payload = {"amount": amount, "receipt": b"\0"}
+    call = ProposedAction(
+        "call", ("sub", "tools"), "pay", "1", "q", "c", payload, {"amount": amount}
+    )
+    return Proposal("line", "pay", (call,), {"user.name": "Jo"}, 5.0, "code", {"key": "digest"})
+
+
+def _change(saver: BaseCheckpointSaver, thread_id: str, *log: Decision, **changes: Any) -> Thread:
+    """Store a thread's record with some changes, and log entries in the same commit."""
+    if saver.get_thread(thread_id) is None:
+        _put(saver, checkpoint_config(thread_id), 1)
+    session = saver.claim(thread_id)
+    try:
+        assert session.thread is not None
+        thread = session.thread._replace(serial=session.thread.serial + 1, **changes)
+        session.commit([*map(session.prepare_decision, log), session.prepare_thread(thread)])
+    finally:
+        session.release()
+    return thread
+
+
+def _approval(reviewer: str = "sam", at: float = 1.0, **more: Any) -> Decision:
+    return Decision("t", "approve", reviewer, at, "1-0", "0001", **more)
 
 
 class SaverConformance:
@@ -91,6 +128,7 @@ class SaverConformance:
         assert saved.checkpoint == _checkpoint(2, a={("x", 1)}, b=None) == saver.get(second)
         assert dict(saved.metadata) == {"source": "loop", "step": 2, "parents": {}, "odd": False}
         assert (saved.config, saved.parent_config) == (second, first)
+        assert saver.list_history("t")[0].usage == (("node", 0.5, 7, 8),)
 
     def test_the_head_is_the_greatest_id_of_its_namespace(self, saver: BaseCheckpointSaver) -> None:
         first = _put(saver, checkpoint_config("t"), 1)
@@ -255,6 +293,64 @@ class SaverConformance:
         assert names(ThreadQuery(graph="another")) == []
         assert saver.count_threads() == {"paused": 2, "done": 1}
         assert saver.count_threads(ThreadQuery(node="b", graph="line")) == {"paused": 2}
+
+    def test_a_record_keeps_its_proposal_and_settings(self, saver: BaseCheckpointSaver) -> None:
+        thread = _change(
+            saver,
+            "t",
+            status="queued",
+            proposal=_proposal(5),
+            settings=Settings(added=(("a",), "*"), replaced=(None, ("b",)), named=True),
+            approvals=(Approval("sam", 1.0, "digest"),),
+            queued=QueuedRequest({"answers": [None]}, "kim", 2.0, "paused"),
+            refusal="Not now.",
+        )
+        assert saver.get_thread("t") == thread
+        (row,) = saver.list_threads()
+        assert (row.headline, row.approvals) == (_proposal(5).headline, 1)
+
+    def test_the_inbox_filters_and_sorts_by_proposals(self, saver: BaseCheckpointSaver) -> None:
+        for amount in (20, 5, 100):
+            _change(saver, f"pay {amount}", proposal=_proposal(amount))
+        query = ThreadQuery(tool="pay", fields=(FieldTest("amount", ">", 5),), text="jo")
+        found = saver.list_threads(query._replace(sort=Sort("amount", descending=True)))
+        assert [row.thread_id for row in found] == ["pay 100", "pay 20"]
+        assert saver.count_threads(query) == {"paused": 2}
+
+    def test_the_log_keeps_what_was_decided_on(self, saver: BaseCheckpointSaver) -> None:
+        given = _approval(proposal=_proposal(5), rule="small", waited=2.5, details={"as": "other"})
+        _change(saver, "t", given)
+        (entry,) = saver.list_decisions("t")
+        assert entry.account and entry == replace(given, number=entry.number, account=entry.account)
+        assert saver.list_decisions(values=False)[0].proposal == _proposal(5).without_payloads()
+
+    def test_an_entry_gets_the_outcome_of_its_own_run(self, saver: BaseCheckpointSaver) -> None:
+        _change(saver, "t", _approval("first of two"), status="paused")
+        _change(saver, "t", _approval("queues"), status="queued")
+        assert saver.list_decisions("t")[0].outcome is None
+        _change(saver, "t", status="failed")
+        _change(saver, "t", _approval("is killed"), status="running")
+        _change(saver, "t", _approval("rejects"), status="rejected")
+        _change(saver, "t", status="running")
+        _change(saver, "t", status="done")
+        outcomes = [entry.outcome for entry in reversed(saver.list_decisions("t"))]
+        assert outcomes == [None, "failed", "crashed", None]
+
+    def test_the_log_is_searched_by_time_and_reviewer(self, saver: BaseCheckpointSaver) -> None:
+        log = [_approval(who, at, after={"a": at}) for at in (1.0, 3.0, 2.0) for who in "xy"]
+        _change(saver, "t", *log)
+        found = saver.search_decisions(since=2.0, reviewer="x")
+        assert [(each.reviewer, each.after["a"]) for each in found] == [("x", 2.0), ("x", 3.0)]
+        assert [each.at for each in saver.search_decisions("t", until=2.0)] == [1.0, 1.0]
+
+    def test_a_preview_holds_and_stores_nothing(self, saver: BaseCheckpointSaver) -> None:
+        thread = _change(saver, "t", summary="stored")
+        preview = saver.preview("t")
+        saver.claim("t").release()
+        assert preview.thread == thread
+        assert preview.writer("").load() == saver.read(_THREAD)
+        preview.commit([preview.prepare_thread(thread._replace(summary="tried"))])
+        assert saver.get_thread("t") == thread
 
     def test_a_claim_is_exclusive_and_leaves_no_trace(self, saver: BaseCheckpointSaver) -> None:
         session = saver.claim("t")

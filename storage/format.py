@@ -6,7 +6,7 @@ default, so what format 1 stored is a shorter list that still reads. Values are 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, Final, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -25,6 +25,7 @@ from pausepoint.engine.checkpoint.threads import (
     QueuedRequest,
     Settings,
     Shape,
+    Status,
     Thread,
 )
 from pausepoint.engine.errors import DamagedDataError
@@ -116,8 +117,15 @@ _BREAKPOINTS: Final = Conversion(
     lambda names: names if names is None or names == "*" else tuple(names),
 )
 
+
+def _settings(**fields: Any) -> Settings:
+    # Format 1 does not say which breakpoints a reviewer set. Taking all for theirs passes none.
+    fields.setdefault("added", (fields["interrupt_before"], fields["interrupt_after"]))
+    return Settings(**fields)
+
+
 SETTINGS: Final = Layout(
-    Settings,
+    _settings,
     interrupt_before=_BREAKPOINTS,
     interrupt_after=_BREAKPOINTS,
     recursion_limit=_AS_IS,
@@ -154,6 +162,7 @@ THREAD: Final = Layout(
     approvals=_tuple_of(APPROVAL),
     queued=QUEUED,
     refusal=_AS_IS,
+    reworded=_AS_IS,
 )
 """Threads share their shape, and the inbox does not need the proposal, so those are apart."""
 
@@ -322,7 +331,7 @@ class CheckpointRow(NamedTuple):
     channels: Channels
     unused: object
     """Format 1 listed a keyframe's changed channels here."""
-    seen: Any
+    seen: Mapping[str, dict[str, int] | None]
     """`versions_seen`, or the part of it that changed. None stands for a node that has left it."""
     sends: Sequence[Any] | None
     """The nodes, and the refs of their arguments."""
@@ -480,3 +489,43 @@ def _proposal_from(fields: list[Any] | None, payloads: Sequence[Any]) -> Proposa
         return None
     proposal = PROPOSAL.load(fields)
     return with_payloads(proposal, payloads) if payloads else proposal
+
+
+# An exported thread: the mark, the version in two bytes, and a packed `Archive`
+
+EXPORT_MARK: Final = b"Pausepoint thread\n\0"
+EXPORT_VERSION: Final = 1
+
+
+class ArchivedDecision(NamedTuple):
+    fields: bytes
+    before: list[Ref]
+    after: list[Ref]
+    payloads: Sequence[bytes]
+    summary: bytes | None
+    outcome: Status | None
+
+
+class Archive(NamedTuple):
+    """Rows and the log are oldest first. Nothing in it is sealed or deflated on its own."""
+
+    record: bytes
+    """An encoded `BasicRecord`."""
+    rows: list[tuple[str, str, Sequence[Any]]]
+    """Namespace, id, and the fields of a `CheckpointRow`."""
+    writes: list[tuple[str, str, str, int, EncodedWrites]]
+    """Namespace, checkpoint id, task id, whether they are transient, and the writes."""
+    spans: list[tuple[int, int, bytes]]
+    """Strand, start and bytes, of all that the ropes use."""
+    log: list[Sequence[Any]]
+    """The fields of each `ArchivedDecision`."""
+
+    def pack(self) -> bytes:
+        return pack("archive", tuple(self))
+
+    @classmethod
+    def read(cls, sealed: bytes) -> Archive:
+        try:
+            return cls(*unpack("archive", sealed, "The archive"))
+        except (ValueError, TypeError) as error:
+            raise damaged("The archive") from error

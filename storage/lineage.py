@@ -37,7 +37,8 @@ def history_entry(
     notes: Mapping[str, Any],
 ) -> HistoryEntry:
     """The one place where a history entry is made. The values in `results` are not looked at."""
-    nodes, keys = {}, {}
+    nodes: dict[str, None] = {}
+    keys: dict[str, None] = {}
     for _, node, writes in results:
         nodes[node] = None
         for key, _ in writes:

@@ -12,7 +12,6 @@ from pausepoint.engine.checkpoint.threads import (
     Gate,
     Status,
     Thread,
-    ThreadQuery,
     ThreadRow,
 )
 
@@ -89,23 +88,6 @@ def inbox_row(thread: Thread, damaged: bool = False, headline: Headline | None =
         damaged,
         thread.proposal.headline if thread.proposal else headline,
         len(thread.approvals),
-    )
-
-
-def searchable(thread_id: str, summary: str) -> str:
-    """What the inbox's free text is looked for in."""
-    return f"{thread_id}\n{summary}".casefold()
-
-
-def matches(row: ThreadRow, query: ThreadQuery) -> bool:
-    return (
-        (not query.statuses or row.status in query.statuses)
-        and (query.graph is None or row.graph == query.graph)
-        and (query.node is None or query.node in row.next)
-        and (
-            not query.text
-            or " ".join(query.words).casefold() in searchable(row.thread_id, row.summary)
-        )
     )
 
 

@@ -28,6 +28,7 @@ from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import DamagedDataError, UnsupportedFeatureError
 from pausepoint.storage.base import BaseCheckpointSaver
 from pausepoint.storage.compact import direct, pruning
+from pausepoint.storage.compact.archive import archive_of
 from pausepoint.storage.compact.backend import Backend
 from pausepoint.storage.compact.database import Database, is_thread_id
 from pausepoint.storage.compact.inbox import Inbox
@@ -37,8 +38,8 @@ from pausepoint.storage.compact.reader import Found, ThreadReader
 from pausepoint.storage.compact.records import recorded_head
 from pausepoint.storage.compact.session import CompactSession
 from pausepoint.storage.compact.team import CompactTeam
-from pausepoint.storage.errors import no_database
-from pausepoint.storage.format import CheckpointRow, read_proposal
+from pausepoint.storage.errors import no_database, no_thread
+from pausepoint.storage.format import Archive, CheckpointRow, read_proposal
 from pausepoint.storage.lineage import address, has_metadata
 
 
@@ -275,6 +276,13 @@ class CompactSaver(BaseCheckpointSaver):
             session.release()
             raise
         return session
+
+    def archive(self, thread_id: str) -> Archive:
+        """All that is stored of a thread, for `export_thread`."""
+        thread, reader = self.get_thread(thread_id), self._reader(thread_id, build=False)
+        if thread is None or reader is None:
+            raise no_thread(thread_id)
+        return archive_of(reader, thread)
 
     def delete_thread(
         self, thread_id: str, *, expect: str | None = None, reviewer: str | None = None

@@ -3,6 +3,9 @@ from datetime import timedelta
 import pytest
 
 from pausepoint.engine import Command, Overwrite, interrupt
+from pausepoint.engine.checkpoint.proposal import Proposal, ProposedAction
+from pausepoint.engine.checkpoint.records import Unreadable
+from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.errors import (
     StaleRevisionError,
     ThreadBusyError,
@@ -32,8 +35,34 @@ def test_deleting_leaves_forks_whole_and_the_log_without_values(saver):
     assert contents(saver, "fork") == copied
     deletion, *_, edit = saver.list_decisions("t")
     assert (deletion.action, deletion.reviewer) == ("delete", "kim")
-    assert (edit.reviewer, edit.after) == ("sam", {"value": None})
+    assert (edit.reviewer, edit.erased, edit.after) == (
+        "sam",
+        True,
+        {"value": Unreadable("erased")},
+    )
     assert line(saver, a=lambda state: None).invoke({"log": [1]}, thread()) == {"log": [1]}
+
+
+def test_pruning_keeps_a_proposals_title_and_fields_until_the_thread_is_deleted(saver):
+    call = ProposedAction("call", ("a",), "pay", "1", payload={"card": 4111}, fields={"sum": 5})
+    proposal = Proposal(None, "pay", (call,), {}, 1.0)
+    talker(saver, 1).invoke({"log": []}, thread())
+    with saver.claim("t") as session:
+        approval = Decision("t", "approve", "sam", 1.0, "", "", proposal=proposal)
+        session.commit([session.prepare_decision(approval)])
+    saver.prune()
+    pruning, kept = saver.list_decisions("t")
+    assert (kept.proposal, kept.erased, pruning.erased) == (
+        proposal.without_payloads(),
+        True,
+        False,
+    )
+    saver.delete_thread("t")
+    deletion, _, erased = saver.list_decisions("t", values=False)
+    assert (deletion.action, erased.reviewer, erased.proposal) == ("delete", "sam", None)
+    assert erased.erased and saver.list_threads() == []
+    with pytest.raises(UnknownThreadError):
+        saver.delete_thread("t")
 
 
 def test_an_unknown_or_held_thread_is_not_deleted(saver):
