@@ -1,18 +1,22 @@
-"""What people type after a command, and the options that several commands take."""
+"""What people type after a command."""
 
 from __future__ import annotations
 
 import re
 import sys
+import time
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path as File
 from typing import Any, Final, NamedTuple
 
 import click
 
-from pausepoint.console.desk import DeskError, Path, Verdict
 from pausepoint.console.project import read_file, read_json, read_stream
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.questions import Verdict
+from pausepoint.console.review.values import Path
 
 _STEP: Final = re.compile(r'\.([^.\[\]=]+)|\[(-?\d{1,18}|"(?:[^"\\]|\\.)*")\]')
 _DURATION: Final = re.compile(r"(\d{1,6})\s*(s|m|h|d|w|(?:second|minute|hour|day|week)s?)")
@@ -69,28 +73,28 @@ def _given(text: str, option: str) -> Given:
 def _object(text: str, option: str) -> dict[str, Any]:
     value = _given(text, option).json()
     if not isinstance(value, dict):
-        raise DeskError(f'{option} should be a JSON object, such as {{"name": "value"}}.')
+        raise RequestError(f'{option} should be a JSON object, such as {{"name": "value"}}.')
     return value
 
 
 def _name(text: str, option: str) -> str:
     # An unset shell variable must not turn a check such as --expect into no check.
     if not text.strip():
-        raise DeskError(f"{option} is empty. Give it a value, or leave it out.")
+        raise RequestError(f"{option} is empty. Give it a value, or leave it out.")
     return text.strip()
 
 
 def _path(text: str, option: str) -> Path:
     path, rest = split_path(text)
     if rest or not path:
-        raise DeskError(f"{option} should be like draft or messages[0].content, not {text!r}.")
+        raise RequestError(f"{option} should be like draft or messages[0].content, not {text!r}.")
     return path
 
 
 def _assignment(text: str, option: str) -> tuple[Path, Given]:
     path, rest = split_path(text)
     if not path or not rest.startswith("="):
-        raise DeskError(f"{option} should be like draft=TEXT or items[0].price=5, not {text!r}.")
+        raise RequestError(f"{option} should be like draft=TEXT or items[0].price=5, not {text!r}.")
     return path, read_given(rest[1:], f"The value of {text.removesuffix(rest)}")
 
 
@@ -106,15 +110,29 @@ def _verdict(text: str, option: str) -> Verdict:
             return Verdict("reject", detail.text.strip() or None)
         case "respond", True:
             return Verdict("respond", detail.text.strip())
-    raise DeskError(
+    raise RequestError(
         f"{option} should be approve, edit=JSON, reject=REASON or respond=TEXT, not {text!r}."
     )
 
 
 def _duration(text: str, option: str) -> timedelta:
     if not (found := _DURATION.fullmatch(text.strip().lower())):
-        raise DeskError(f"{option} should be like 90m, 12h, 30d or 2w, not {text!r}.")
+        raise RequestError(f"{option} should be like 90m, 12h, 30d or 2w, not {text!r}.")
     return timedelta(seconds=int(found[1]) * _SECONDS[found[2][0]])
+
+
+def _moment(text: str, option: str, *, end_of_day: bool = False) -> float:
+    """A Unix time, from an age or from a date, which is local unless it names its zone."""
+    if _DURATION.fullmatch(text.strip().lower()):
+        return time.time() - _duration(text, option).total_seconds()
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+        is_day = len(text.strip()) <= len("2026-03-01")
+        return (moment + timedelta(days=end_of_day and is_day)).timestamp()
+    except (ValueError, OverflowError):
+        raise RequestError(
+            f"{option} should be like 2026-03-01, 2026-03-01T14:30 or 7d, not {text!r}."
+        ) from None
 
 
 JSON: Final = _Type("json|@file", _given)
@@ -125,12 +143,6 @@ ASSIGNMENT: Final = _Type("key=value", _assignment)
 VERDICT: Final = _Type("decision", _verdict)
 DURATION: Final = _Type("age", _duration)
 COUNT: Final = click.IntRange(1, 10**12)
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-limit_option = click.option("--limit", type=COUNT, metavar="N", help="List at most this many.")
-expect_option = click.option(
-    "--expect", type=NAME, metavar="REVISION", help="Refuse if the thread has changed since."
-)
-note_option = click.option("--note", metavar="TEXT", help="A remark for the log.")
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-dry_run_option = click.option("--dry-run", is_flag=True, help="Preview, and change nothing.")
+SINCE: Final = _Type("time", _moment)
+UNTIL: Final = _Type("time", partial(_moment, end_of_day=True))
+FILE: Final = click.Path(readable=False, path_type=File)

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Final, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Final, NamedTuple, TypeAlias
 
 import click
 
-from pausepoint.console.cli import pages
 from pausepoint.console.cli.invocation import Exit, Invocation
-from pausepoint.console.cli.layout import table
-from pausepoint.console.cli.watching import ending, watch
-from pausepoint.console.desk import (
-    ConflictError,
-    Desk,
-    PausepointError,
-    Review,
-    Run,
-    Status,
-    ThreadRow,
-    explain,
-    parse_filter,
-)
+from pausepoint.console.cli.outcomes import conclude, settle
+from pausepoint.console.render import status, thread
+from pausepoint.console.render.columns import Column, table
+from pausepoint.console.render.document import Block
+from pausepoint.console.render.lines import UNLIMITED
+from pausepoint.console.review.backend import Receipt
+from pausepoint.console.review.requests import Action
+from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count
+from pausepoint.engine.checkpoint.threads import Status
+from pausepoint.engine.errors import ConflictError, PausepointError
+from pausepoint.engine.proposals.filters import parse_filter
 
 _GRAVEST_FIRST: Final = (Exit.CONFLICT, Exit.BAD_INPUT, Exit.FAILED, Exit.PAUSED, Exit.OK)
 
-Decide = Callable[[Review], Run | None]
+Decide: TypeAlias = Callable[[ThreadView], Action]
 
 
 class Result(NamedTuple):
@@ -38,82 +35,95 @@ class Result(NamedTuple):
     error: str | None = None
 
 
-def is_bulk(thread_ids: Sequence[str], where: str | None, **single: object) -> bool:
-    """Whether several threads are meant. `single` holds the options that fit only one."""
-    if bool(thread_ids) == (where is not None):
-        raise click.UsageError("Give THREAD or --where, and not both.")
-    several = len(thread_ids) != 1
-    for option, value in single.items():
-        if several and value:
-            raise click.UsageError(f"--{option} is for one thread at a time.")
-    return several
-
-
-def choose(
-    invocation: Invocation, desk: Desk, thread_ids: Sequence[str], where: str | None
-) -> list[ThreadRow]:
-    """The threads at their present revisions. A filter without `status:` means paused ones."""
-    if where is not None:
-        invocation.index(desk)
-        query = parse_filter(where)
-        return desk.reader.list_threads(query._replace(statuses=query.statuses or ("paused",)))
-    records = (desk.review(each).thread for each in dict.fromkeys(thread_ids))
-    return [
-        ThreadRow(t.thread_id, t.graph, t.status, t.next, t.summary, t.updated_at, t.revision)
-        for t in records
-    ]
-
-
-def decide_all(
+def decide_on(
     invocation: Invocation,
-    desk: Desk,
-    rows: list[ThreadRow],
+    names: Sequence[str],
+    where: str | None,
     verb: str,
     decide: Decide,
-    *,
-    yes: bool,
-    verbose: bool,
-    as_json: bool,
+    **single: object,
 ) -> Exit:
+    """Decide on one thread or on several. `single` holds the options that fit only one."""
+    if bool(names) == (where is not None):
+        raise click.UsageError("Give THREAD or --where, and not both.")
+    for option, value in {"expect": invocation.flags.expect, **single}.items():
+        if len(names) != 1 and value:
+            raise click.UsageError(f"--{option} is for one thread at a time.")
+    invocation.to_act()
+    if len(names) == 1:
+        view = invocation.view(names[0])
+        return conclude(invocation, invocation.submit(view, decide(view)))
+    revisions = _choose(invocation, names, where)
+    if revisions:
+        question = f"{verb} {count(len(revisions), 'thread')}?"
+        invocation.confirm(_preview(invocation, list(revisions)), question)
+    return _decide_all(invocation, revisions, decide)
+
+
+def _choose(invocation: Invocation, names: Sequence[str], where: str | None) -> dict[str, str]:
+    """The present revision of each thread. A filter without `status:` means paused ones."""
+    if where is None:
+        return {view.thread_id: view.revision for view in map(invocation.view, names)}
+    query = parse_filter(where)
+    invocation.index()
+    rows = invocation.backend.list_threads(query._replace(statuses=query.statuses or ("paused",)))
+    return {row.thread_id: row.revision for row in rows}
+
+
+def _preview(invocation: Invocation, thread_ids: list[str]) -> Iterator[Block]:
+    invocation.try_graphs(quietly=True)
+    for thread_id in thread_ids:
+        yield from thread.preview(invocation.backend.get_thread(thread_id))
+
+
+def _decide_all(invocation: Invocation, revisions: dict[str, str], decide: Decide) -> Exit:
     """A thread that has changed since the preview is refused; the others go ahead."""
-    terminal = invocation.terminal
-    if rows:
-        question = f"{verb} {count(len(rows), 'thread')}?"
-        preview = (line for row in rows for line in pages.proposal(desk.review(row.thread_id)))
-        invocation.confirm(preview, question, yes=yes)
-    results: list[Result] = []
+    results: dict[str, Result] = {}
+    queued: list[Receipt] = []
+
+    def record(thread_id: str, submit: Callable[[str], Receipt]) -> None:
+        label = f"{len(results) + 1:,} of {len(revisions):,}, {thread_id}"
+        try:
+            receipt = submit(thread_id)
+            if receipt.outcome == "queued" and invocation.flags.wait and thread_id not in results:
+                # All are queued before any is waited for, so that workers run them side by side.
+                queued.append(receipt)
+                results[thread_id] = Result(thread_id, Exit.OK, "queued")
+                return
+            view, code, error = settle(invocation, receipt, label)
+            results[thread_id] = Result(thread_id, code, view.thread.status, view.revision, error)
+        except PausepointError as refusal:
+            code = Exit.CONFLICT if isinstance(refusal, ConflictError) else Exit.BAD_INPUT
+            results[thread_id] = Result(thread_id, code, error=str(refusal))
+
+    def submit(thread_id: str) -> Receipt:
+        view = invocation.view(thread_id, revisions[thread_id])
+        return invocation.submit(view, decide(view))
+
     try:
-        for number, row in enumerate(rows, 1):
-            try:
-                if run := decide(desk.review(row.thread_id, row.revision)):
-                    label = f"{number:,} of {len(rows):,}, {row.thread_id}"
-                    watch(terminal, desk, run, verbose=verbose, label=label)
-                review = desk.review(row.thread_id)
-            except PausepointError as error:
-                code = Exit.CONFLICT if isinstance(error, ConflictError) else Exit.BAD_INPUT
-                results.append(Result(row.thread_id, code, error=str(error)))
-            else:
-                failure = run and run.error and explain(run.error)
-                now = (review.thread.status, review.revision, failure or None)
-                results.append(Result(row.thread_id, ending(review, run), *now))
+        for thread_id in revisions:
+            record(thread_id, submit)
+        for receipt in queued:
+            record(receipt.thread_id, lambda thread_id: Receipt(thread_id, "queued"))
     finally:  # Also after Ctrl-C, since these decisions stand.
-        _report(invocation, results, as_json)
-    return min((each.exit_code for each in results), key=_GRAVEST_FIRST.index, default=Exit.OK)
+        _report(invocation, list(results.values()))
+    codes = (each.exit_code for each in results.values())
+    return min(codes, key=_GRAVEST_FIRST.index, default=Exit.OK)
 
 
-def _report(invocation: Invocation, results: list[Result], as_json: bool) -> None:
+def _report(invocation: Invocation, results: list[Result]) -> None:
     terminal = invocation.terminal
-    if as_json:
+    if invocation.flags.json:
         terminal.json_list(each._asdict() for each in results)
     elif results:
-        rows = (
+        rows = [
             (
-                (each.thread_id, "bold"),
-                pages.status(each.status) if each.status else ("refused", "bad"),
-                each.error or "",
+                [(each.thread_id, "bold")],
+                [status.word(each.status) if each.status else ("refused", "bad")],
+                [(each.error or "", "")],
             )
             for each in results
-        )
-        terminal.print(table(("thread", "now", ""), rows, None))
+        ]
+        terminal.lines(table([Column("thread"), Column("now"), Column("")], rows, UNLIMITED))
     else:
-        terminal.tell(["No thread was decided."])
+        terminal.remark("No thread was decided.")

@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, Final
 
 import click
 
-from pausepoint.console.cli.invocation import Invocation, command
-from pausepoint.console.desk import INBOX_ORDER, Desk, PausepointError, Review, ThreadQuery
-from pausepoint.console.project import open_desk
+from pausepoint.console.cli.invocation import COMPLETION_VARIABLE, Invocation, command
+from pausepoint.console.project import open_backend
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.deciding import node_names
+from pausepoint.console.review.inbox import field_names, find_thread
+from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import visible
+from pausepoint.engine.checkpoint.threads import INBOX_ORDER, ThreadQuery
+from pausepoint.engine.errors import PausepointError
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-VARIABLE: Final = "_PAUSEPOINT_COMPLETE"
 _MOST: Final = 200
 
 Offers = Iterable[tuple[str, str]]
@@ -25,16 +29,16 @@ Offers = Iterable[tuple[str, str]]
 Completer = Callable[[click.Context, click.Parameter, str], "list[CompletionItem]"]
 
 
-def _from_desk(offer: Callable[[Desk, click.Context, str], Offers]) -> Completer:
+def _from_backend(offer: Callable[[Backend, click.Context, str], Offers]) -> Completer:
     def complete(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
         from click.shell_completion import CompletionItem
 
         options = replace(context.find_root().ensure_object(Invocation).options, read_only=True)
         try:
-            with open_desk(options, code=False) as desk:
+            with open_backend(options, code=False) as backend:
                 fitting = (
                     CompletionItem(word, help=visible(hint, one_line=True))
-                    for word, hint in offer(desk, context, typed)
+                    for word, hint in offer(backend, context, typed)
                     if word.startswith(typed) and _is_plain(word)
                 )
                 return list(islice(fitting, _MOST))
@@ -44,14 +48,16 @@ def _from_desk(offer: Callable[[Desk, click.Context, str], Offers]) -> Completer
     return complete
 
 
-def _from_thread(offer: Callable[[Desk, Review], Offers]) -> Completer:
-    def offers(desk: Desk, context: click.Context, _: str) -> Offers:
+def _from_thread(offer: Callable[[Backend, ThreadView], Offers]) -> Completer:
+    def offers(backend: Backend, context: click.Context, _: str) -> Offers:
         # While an option still waits for its value, click leaves the arguments unassigned.
         named = [context.params.get("thread_id"), *(context.params.get("thread_ids") or ())]
         thread_id = next(filter(None, (*named, *context.args)), None)
-        return offer(desk, desk.review(thread_id)) if thread_id else ()
+        return (
+            offer(backend, backend.get_thread(find_thread(backend, thread_id))) if thread_id else ()
+        )
 
-    return _from_desk(offers)
+    return _from_backend(offers)
 
 
 def _is_plain(word: str) -> bool:
@@ -59,33 +65,44 @@ def _is_plain(word: str) -> bool:
     return all(letter.isalnum() or letter in "-_.:/@+%" for letter in word)
 
 
-@_from_desk
-def thread_ids(desk: Desk, _: click.Context, typed: str) -> Offers:
-    desk.catch_up(0.3)
-    rows = desk.reader.list_threads(ThreadQuery(text=typed or None), limit=10 * _MOST)
+@_from_backend
+def thread_ids(backend: Backend, _: click.Context, typed: str) -> Offers:
+    backend.poll(0.3)
+    rows = backend.list_threads(ThreadQuery(text=typed or None), limit=10 * _MOST)
     return ((row.thread_id, f"{row.status} {row.summary}") for row in rows)
 
 
 @_from_thread
-def checkpoint_ids(desk: Desk, review: Review) -> Offers:
-    entries = (row.entry for row in desk.history(review.thread_id))
+def checkpoint_ids(backend: Backend, view: ThreadView) -> Offers:
+    entries = backend.history(view.thread_id)
     return ((entry.id, f"step {entry.step} {' '.join(entry.nodes)}") for entry in entries)
 
 
 @_from_thread
-def question_ids(_: Desk, review: Review) -> Offers:
-    return ((ask.id, " › ".join(ask.path)) for ask in review.open)
+def question_ids(_: Backend, view: ThreadView) -> Offers:
+    return ((question.id, " › ".join(question.path)) for question in view.open)
 
 
 @_from_thread
-def nodes(_: Desk, review: Review) -> Offers:
-    shape = review.thread.shape
-    return ((node, "") for node in (shape["nodes"] if shape else sorted(review.nodes)))
+def nodes(_: Backend, view: ThreadView) -> Offers:
+    shape = view.thread.shape
+    return ((node, "") for node in (node_names(shape) if shape else sorted(view.nodes)))
 
 
 @_from_thread
-def keys(_: Desk, review: Review) -> Offers:
-    return ((key, "") for key in review.head.values)
+def keys(_: Backend, view: ThreadView) -> Offers:
+    return ((key, "") for key in view.head.values)
+
+
+@_from_backend
+def filter_terms(backend: Backend, _: click.Context, typed: str) -> Offers:
+    rows = backend.list_threads(ThreadQuery(("paused",)), limit=_MOST)
+    names = field_names(backend)
+    terms = [f"status:{each}" for each in INBOX_ORDER]
+    terms += (f"graph:{row.graph}" for row in rows if row.graph)
+    terms += (f"node:{node}" for row in rows for node in row.next)
+    terms += (f"sort:{sign}{name}" for name in ("age", *names) for sign in ("", "-"))
+    return ((term, "") for term in dict.fromkeys((*terms, *names)))
 
 
 def statuses(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
@@ -95,7 +112,7 @@ def statuses(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
 thread_argument = click.argument("thread_id", metavar="THREAD", shell_complete=thread_ids)
 
 
-@command()
+@command("completion bash")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
 def completion(invocation: Invocation, shell: str) -> None:
     """Print the script that makes a shell complete commands and ids.
@@ -107,4 +124,4 @@ def completion(invocation: Invocation, shell: str) -> None:
     script = get_completion_class(shell)
     assert script is not None
     root = click.get_current_context().find_root().command
-    invocation.terminal.text(script(root, {}, "pausepoint", VARIABLE).source())
+    invocation.terminal.text(script(root, {}, "pausepoint", COMPLETION_VARIABLE).source())

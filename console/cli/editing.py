@@ -2,42 +2,46 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path as File
 from typing import Any
 
 import click
 
 from pausepoint.console.cli import completion, documents, pages
-from pausepoint.console.cli.arguments import (
-    ASSIGNMENT,
-    JSON,
-    NAME,
-    PATH,
-    Given,
-    dry_run_option,
-    expect_option,
-    json_option,
-    note_option,
-    yes_option,
-)
+from pausepoint.console.cli.arguments import ASSIGNMENT, JSON, NAME, PATH, Given
 from pausepoint.console.cli.completion import thread_argument
-from pausepoint.console.cli.invocation import Invocation, command
-from pausepoint.console.cli.selection import checkpoint_option, frame_of, resolve, subgraph_option
-from pausepoint.console.desk import (
-    Breakpoints,
-    Desk,
-    DeskError,
-    Frame,
-    Path,
-    Plan,
-    Review,
-    path_text,
+from pausepoint.console.cli.invocation import CHANGING, Invocation, command
+from pausepoint.console.cli.outcomes import settle
+from pausepoint.console.cli.selection import (
+    checkpoint_options,
+    chosen_place,
+    resolve,
+    state_at,
+    subgraph_option,
 )
 from pausepoint.console.project import SettingsError, read_file
+from pausepoint.console.render import changes, markup, thread
+from pausepoint.console.render.document import Block, text
+from pausepoint.console.review.deciding import node_names
+from pausepoint.console.review.drafts import draft_at, holds_text
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.requests import (
+    Action,
+    Edit,
+    Fork,
+    Repair,
+    SetBreakpoints,
+    Skip,
+    Undo,
+)
+from pausepoint.console.review.values import Path, path_text
+from pausepoint.console.review.views import State, ThreadView
+from pausepoint.engine.checkpoint.threads import Breakpoints
 
 
-@command()
+@command("edit article-1 --set 'draft=Plans rise 8% in March.'", "dry_run", *CHANGING)
 @thread_argument
 @click.option(
     "--set",
@@ -58,12 +62,8 @@ from pausepoint.console.project import SettingsError, read_file
     help="Skip ahead, as if this node had just run.",
 )
 @click.option("--output", type=JSON, help="What --as-node is taken to have returned.")
-@checkpoint_option("Edit this checkpoint. An earlier one starts a branch.")
+@checkpoint_options("Edit this checkpoint. An earlier one starts a branch.")
 @subgraph_option
-@expect_option
-@note_option
-@dry_run_option
-@json_option
 def edit(
     invocation: Invocation,
     thread_id: str,
@@ -71,12 +71,6 @@ def edit(
     editor: Path | None,
     as_node: str | None,
     output: Given | None,
-    checkpoint: str | None,
-    subgraph: str | None,
-    expect: str | None,
-    note: str | None,
-    dry_run: bool,
-    as_json: bool,
 ) -> None:
     """Replace values, or skip a node. It never resumes the run.
 
@@ -87,58 +81,44 @@ def edit(
     if not (assignments or editor or as_node):
         raise click.UsageError("Say what to change, with --set, --editor or --as-node.")
     returned = output.json() if output else None
-    desk, terminal = invocation.to_act(), invocation.terminal
-    review = desk.review(thread_id, expect)
-    frame = frame_of(desk, review, checkpoint, subgraph)
+    invocation.to_act()
+    view = invocation.view(thread_id)
+    place = chosen_place(invocation, view)
+    state = state_at(invocation, view, place)
     typed: dict[Path, Any] = {}
     for path, given in assignments:
-        if (path := resolve(path, frame)) in typed:
-            raise DeskError(f"{path_text(path)} is set twice. Nothing was changed.")
-        typed[path] = _typed(desk, review, frame, path, given)
+        if (path := resolve(path, state)) in typed:
+            raise RequestError(f"{path_text(path)} is set twice. Nothing was changed.")
+        typed[path] = _typed(state, path, given)
 
-    def change(more: dict[Path, Any]) -> Plan:
-        plan = desk.plan_edit(review, typed | more, frame, as_node=as_node, output=returned)
-        if not dry_run:
-            if more and not plan.empty:
-                invocation.confirm(pages.plan(plan), "Save this?", yes=not terminal.interactive)
-            desk.apply(plan, note=note)
-        return plan
+    def action() -> Edit | Skip:
+        values = tuple(typed.items())
+        return Skip(as_node, returned, values, place) if as_node else Edit(values, place)
 
-    plan = _in_editor(desk, review, frame, resolve(editor, frame), change) if editor else change({})
-    saved = not (dry_run or plan.empty)
-    now = desk.review(thread_id) if saved else review
-    if as_json:
-        outcome = {"saved": saved, "status": now.thread.status, "revision": now.revision}
-        terminal.json(documents.plan(plan) | outcome)
-    elif plan.empty:
-        terminal.print([["That is the value already, so nothing was changed."]])
-    else:
-        last = pages.headline(now) if saved else [("A dry run: nothing was changed.", "dim")]
-        seen = editor and saved and terminal.interactive
-        terminal.print([last] if seen else [*pages.plan(plan), last])
+    if editor is None:
+        return _save(invocation, view, action())
+    path = resolve(editor, state)
+    with _in_editor(state, path) as typed[path]:
+        return _save(invocation, view, action(), ask=invocation.terminal.interactive)
 
 
-@command()
+@command("undo article-1", "dry_run", *CHANGING)
 @thread_argument
-@checkpoint_option("The checkpoint to copy. Default: the latest.")
+def undo(invocation: Invocation, thread_id: str) -> None:
+    """Take back the last edit, as a new edit."""
+    invocation.to_act()
+    _save(invocation, invocation.view(thread_id), Undo())
+
+
+@command("fork article-1 --step 2 --to article-1-copy", *CHANGING)
+@thread_argument
+@checkpoint_options("The checkpoint to copy. Default: the latest.")
 @click.option("--to", type=NAME, metavar="THREAD", help="The new thread. Default: a new id.")
-@expect_option
-@note_option
-@json_option
-def fork(
-    invocation: Invocation,
-    thread_id: str,
-    checkpoint: str | None,
-    to: str | None,
-    expect: str | None,
-    note: str | None,
-    as_json: bool,
-) -> None:
+def fork(invocation: Invocation, thread_id: str, to: str | None) -> None:
     """Copy a checkpoint and its past to a new thread."""
-    desk = invocation.to_act()
-    review = desk.review(thread_id, expect)
-    copy = desk.fork(review, frame_of(desk, review, checkpoint, None), to, note=note)
-    invocation.report(desk.review(copy), as_json=as_json)
+    invocation.to_act()
+    view = invocation.view(thread_id)
+    pages.report(invocation, _apply(invocation, view, Fork(chosen_place(invocation, view), to)))
 
 
 def _nodes_option(name: str, help: str) -> Callable[[Any], Any]:
@@ -147,111 +127,133 @@ def _nodes_option(name: str, help: str) -> Callable[[Any], Any]:
     )
 
 
-@command()
+@command("breakpoints order-7 --before billing/pay --clear review", *CHANGING)
 @thread_argument
-@_nodes_option("--before", "Pause before this node, or * for all.")
-@_nodes_option("--after", "Pause after this node, or * for all.")
+@_nodes_option("--before", "Pause before this node, outer/inner in a subgraph, or * for all.")
+@_nodes_option("--after", "Pause after this node, outer/inner in a subgraph, or * for all.")
 @_nodes_option("--clear", "First remove this node's breakpoints, or * for all.")
-@expect_option
-@note_option
-@json_option
 def breakpoints(
     invocation: Invocation,
     thread_id: str,
     before: tuple[str, ...],
     after: tuple[str, ...],
     clear: tuple[str, ...],
-    expect: str | None,
-    note: str | None,
-    as_json: bool,
 ) -> None:
     """List, add or remove a thread's breakpoints."""
-    changing = bool(before or after or clear)
-    desk = invocation.to_act() if changing else invocation.to_read()
-    review = desk.review(thread_id, expect)
-    if changing:
-        nodes = desk.shape(review)["nodes"]
-
-        def kept(gates: Breakpoints) -> Sequence[str]:
-            if "*" in clear:
-                return ()
-            spelled = (nodes if clear else ["*"]) if gates == "*" else gates
-            return [node for node in spelled if node not in clear]
-
-        was = desk.breakpoints(review)
-        for node in set(clear) - {"*"}:
-            if not any(node in (nodes if gates == "*" else gates) for gates in was):
-                raise DeskError(f"Thread {thread_id!r} has no breakpoint at {node!r}.")
-        desk.set_breakpoints(review, [*kept(was[0]), *before], [*kept(was[1]), *after], note=note)
-        review = desk.review(thread_id)
-    found = dict(zip(("before", "after"), map(list, desk.breakpoints(review)), strict=True))
-    if as_json:
-        invocation.terminal.json({**found, "revision": review.revision})
+    if before or after or clear:
+        invocation.to_act()
+        invocation.try_graphs(quietly=True)  # A deploy may have changed those that are in force.
+        view = invocation.view(thread_id)
+        kept = _without(view, clear)
+        view = _apply(invocation, view, SetBreakpoints((*kept[0], *before), (*kept[1], *after)))
     else:
-        invocation.terminal.print(
-            [(f"{when:8}", "dim"), ", ".join(nodes) or "none"] for when, nodes in found.items()
-        )
+        invocation.to_read()
+        view = invocation.view(thread_id)
+    found = dict(zip(("before", "after"), map(list, view.breakpoints), strict=True))
+    if invocation.flags.json:
+        invocation.terminal.json({**found, "revision": view.revision, "status": view.thread.status})
+        return
+    invocation.terminal.lines(
+        [(f"{when:8}", "dim"), (", ".join(nodes) or "none", "")] for when, nodes in found.items()
+    )
+    if view.thread.queued:
+        invocation.terminal.print(thread.notices(view))
 
 
-@command()
+@command("repair support-4", "yes", *CHANGING)
 @thread_argument
-@expect_option
-@note_option
-@yes_option
-@json_option
-def repair(
-    invocation: Invocation,
-    thread_id: str,
-    expect: str | None,
-    note: str | None,
-    yes: bool,
-    as_json: bool,
-) -> None:
+def repair(invocation: Invocation, thread_id: str) -> None:
     """Free a LangGraph thread that is stuck on a malformed answer."""
-    desk = invocation.to_act()
-    review = desk.review(thread_id, expect)
-    if fault := desk.diagnose(review):
-        invocation.confirm([[fault]], "Repair it?", yes=yes)
-    desk.repair(review, note=note)
-    invocation.report(desk.review(thread_id), as_json=as_json)
+    invocation.to_act()
+    view = invocation.view(thread_id)
+    if view.fault:
+        invocation.confirm([text((view.fault, ""))], "Repair it?")
+    pages.report(invocation, _apply(invocation, view, Repair()))
 
 
-def _typed(desk: Desk, review: Review, frame: Frame, path: Path, given: Given) -> Any:
-    if desk.holds_text(review, path, frame):
+def _apply(invocation: Invocation, view: ThreadView, action: Action) -> ThreadView:
+    return settle(invocation, invocation.submit(view, action)).view
+
+
+def _save(
+    invocation: Invocation, view: ThreadView, action: Edit | Skip | Undo, *, ask: bool = False
+) -> None:
+    """Show what an edit changes and, unless this is a dry run, store it."""
+    terminal = invocation.terminal
+    with terminal.working("Checking the edit"):
+        preview = invocation.backend.preview(
+            invocation.request(view.thread_id, view.revision, action)
+        )
+    shown: list[Block] = [] if invocation.flags.json and not ask else [*changes.preview(preview)]
+    if not isinstance(action, Undo) and action.at.checkpoint_id:
+        shown.append(text((f"Branches from checkpoint {action.at.checkpoint_id}.", "")))
+    saved = not (invocation.flags.dry_run or preview.empty)
+    if saved and ask:
+        invocation.confirm(shown, "Save this?")
+        shown = []
+    now = _apply(invocation, view, action) if saved else view
+    if invocation.flags.json:
+        terminal.json(documents.edit(preview, now, saved=saved))
+    elif preview.empty:
+        terminal.say("That is the value already, so nothing was changed.")
+    elif saved:
+        terminal.print([*shown, pages.title(now), *thread.notices(now)])
+    else:
+        terminal.print([*shown, text(("A dry run: nothing was changed.", "dim"))])
+
+
+def _without(view: ThreadView, cleared: Sequence[str]) -> list[Sequence[str]]:
+    """The breakpoints before and after that are left once those of some nodes are cleared."""
+    if "*" in cleared:
+        return [(), ()]
+    shape = view.thread.shape
+    nodes = [node for node in node_names(shape) if "/" not in node] if shape else sorted(view.nodes)
+
+    def spelled(gates: Breakpoints) -> Sequence[str]:
+        return (nodes if cleared else ["*"]) if gates == "*" else gates
+
+    in_force = list(map(spelled, view.breakpoints))
+    for node in cleared:
+        if not any(node in gates for gates in in_force):
+            raise RequestError(f"Thread {view.thread_id!r} has no breakpoint at {node!r}.")
+    return [[node for node in gates if node not in cleared] for gates in in_force]
+
+
+def _typed(state: State, path: Path, given: Given) -> Any:
+    if holds_text(state, path):
         if not given.from_file:
             return given.text
         if not given.text:  # More often a failed export than a wish.
-            raise DeskError(
+            raise RequestError(
                 f"{given.origin} is empty. To empty the value, --set {path_text(path)}="
             )
         # A file's line endings and final newline are its editor's, and no part of the edit.
-        draft = desk.draft(review, path, frame)._replace(is_json=False)
+        draft = draft_at(state, path)._replace(is_json=False)
         return draft.parse(draft.from_file(given.text))
     try:
         return given.json()
     except SettingsError as error:
-        raise DeskError(f"{error} Only a text key takes text as typed.") from None
+        raise RequestError(f"{error} Only a text key takes text as typed.") from None
 
 
-def _in_editor(
-    desk: Desk, review: Review, frame: Frame, path: Path, change: Callable[[dict[Path, Any]], Plan]
-) -> Plan:
-    """The file is removed only once what was typed in it is dealt with."""
+@contextmanager
+def _in_editor(state: State, path: Path) -> Iterator[Any]:
+    """The value as it was saved. The file is removed only once what was typed is dealt with."""
     import tempfile
-    from pathlib import Path as File
 
-    draft = desk.draft(review, path, frame)
-    handle, name = tempfile.mkstemp(".json" if draft.is_json else ".txt", "pausepoint-")
+    draft = draft_at(state, path)
+    suffix = ".json" if draft.is_json else markup.suffix(draft.text, path[-1])
+    handle, name = tempfile.mkstemp(suffix, "pausepoint-")
     with open(handle, "w", encoding="utf-8") as stream:
         stream.write(draft.text)
+    file = File(name)
     try:
         click.edit(filename=name)
-        plan = change({path: draft.parse(draft.from_file(read_file(File(name))))})
+        yield draft.parse(draft.from_file(read_file(file)))
     except BaseException as error:
-        if File(name).read_bytes() == draft.text.encode():
-            os.unlink(name)
+        if file.read_bytes() == draft.text.encode():
+            file.unlink()
         else:
             error.add_note(f"Your text is kept in {name}.")
         raise
-    os.unlink(name)
-    return plan
+    file.unlink()

@@ -1,19 +1,30 @@
-"""What all commands share: their common options, their exit codes and the way to the desk."""
+"""What all commands share: their options, their exit codes and the way to the backend."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, Final
 
 import click
 
-from pausepoint.console.cli import documents, pages
-from pausepoint.console.cli.arguments import JSON_OBJECT, NAME
-from pausepoint.console.cli.terminal import Line, Terminal
-from pausepoint.console.desk import Desk, DeskError, Indexing, PausepointError, Review
-from pausepoint.console.project import Options, open_desk
+from pausepoint.console.cli.arguments import COUNT, JSON_OBJECT, NAME
+from pausepoint.console.cli.terminal import Terminal
+from pausepoint.console.project import Options, SettingsError, open_backend
+from pausepoint.console.project.settings import Settings
+from pausepoint.console.render.document import Block, lines_of
+from pausepoint.console.render.lines import UNLIMITED
+from pausepoint.console.review.backend import Backend, Receipt
+from pausepoint.console.review.deciding import opened_read_only, stale
+from pausepoint.console.review.errors import ConfirmationNeededError, RequestError
+from pausepoint.console.review.inbox import catch_up, find_thread
+from pausepoint.console.review.requests import Action, Request
+from pausepoint.console.review.views import ThreadView
+from pausepoint.engine.errors import PausepointError
+
+COMPLETION_VARIABLE: Final = "_PAUSEPOINT_COMPLETE"
 
 
 class Exit(IntEnum):
@@ -26,88 +37,180 @@ class Exit(IntEnum):
     PIPE_CLOSED = 141
 
 
+@dataclass
+class Flags:
+    """The options that several commands take, each with one meaning."""
+
+    json: bool = False
+    limit: int | None = None
+    expect: str | None = None
+    note: str | None = None
+    yes: bool = False
+    dry_run: bool = False
+    verbose: bool = False
+    here: bool = False
+    wait: bool = False
+    as_graph: str | None = None
+    checkpoint: str | None = None
+    step: int | None = None
+    subgraph: str | None = None
+
+
 class Invocation:
     """One call of the command, from its options to the closing of its database."""
 
+    backend: Backend
+    """Set by `open`."""
+
     def __init__(self) -> None:
         self.options = Options()
+        self.flags = Flags()
         self.terminal = Terminal()
         self.closing = ExitStack()
 
-    def open(self, *, create: bool = False) -> Desk:
+    def open(self, *, create: bool = False) -> Backend:
         with self.terminal.working("Opening the database"):
-            return self.closing.enter_context(open_desk(self.options, create=create))
+            self.backend = self.closing.enter_context(open_backend(self.options, create=create))
+        return self.backend
 
-    def to_read(self) -> Desk:
-        """A desk with no graph imported, except that LangGraph's statuses depend on the graphs."""
-        desk = self.open()
-        if isinstance(desk.reader, Indexing):
-            try:
-                self.load_graphs(desk)
-            except PausepointError as error:
-                self.terminal.tell([(f"{error} Reading without it.", "dim")])
-        return desk
+    def to_read(self, *, create: bool = False) -> Backend:
+        """This imports no graph, unless the source's statuses depend on the graphs."""
+        if self.open(create=create).source.derives_statuses:
+            self.try_graphs()
+        return self.backend
 
-    def to_act(self, *, create: bool = False) -> Desk:
-        desk = self.open(create=create)
-        desk.require_writable()
-        self.load_graphs(desk)
-        return desk
+    def to_act(self, *, create: bool = False) -> Backend:
+        """The backend imports the graphs once it needs them, which it does not to queue."""
+        if self.open(create=create).source.read_only:
+            raise opened_read_only()
+        if self.backend.source.derives_statuses:
+            self.try_graphs(quietly=True)
+        return self.backend
 
-    def load_graphs(self, desk: Desk) -> None:
-        with self.terminal.working("Loading the graphs"):
-            desk.graphs.load()
+    def try_graphs(self, *, quietly: bool = False) -> None:
+        """Import the graphs for what they add to a view. A request that needs them says why not."""
+        try:
+            with self.terminal.working("Loading the graphs"):
+                self.backend.graphs()
+        except PausepointError as error:
+            if not quietly:
+                self.terminal.remark(f"{error} Reading without it.", "dim")
 
-    def index(self, desk: Desk) -> None:
+    def index(self) -> None:
         """Wait until the status of every thread is known."""
+
+        def progress(done: int, total: int) -> None:
+            self.terminal.progress(f"Reading threads: {done:,}" + f" of {total:,}" * bool(total))
+
         with self.terminal.working("Reading threads"):
-            while reached := desk.catch_up(0.1):
-                done, total = reached
-                self.terminal.progress(
-                    f"Reading threads: {done:,}" + f" of {total:,}" * bool(total)
-                )
+            catch_up(self.backend, progress)
 
-    def report(self, review: Review, *, as_json: bool) -> None:
-        """Say how a thread stands after a change."""
-        if as_json:
-            self.terminal.json(documents.thread(review, review.head))
-        else:
-            self.terminal.print(pages.situation(review))
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        """By graph, the fields that the project wants in the inbox."""
+        if self.options.demo:
+            return {}
+        try:
+            return Settings().columns
+        except SettingsError as error:  # Options get past a broken file.
+            self.terminal.remark(f"{error} Using the default columns.", "dim")
+            return {}
 
-    def confirm(self, preview: Iterable[Line], question: str, *, yes: bool) -> None:
+    def thread_id(self, name: str) -> str:
+        """`name` may be the short form of a UUID."""
+        return find_thread(self.backend, name)
+
+    def view(self, name: str, revision: str | None = None) -> ThreadView:
+        """The thread, unless it has changed since `revision` or that of --expect."""
+        view = self.backend.get_thread(self.thread_id(name))
+        if (expected := revision or self.flags.expect) not in (None, view.revision):
+            raise stale(self.backend, view.thread_id, expected)
+        return view
+
+    def request(self, thread_id: str, revision: str, action: Action) -> Request:
+        flags = self.flags
+        return Request(
+            thread_id, action, revision, flags.note,
+            confirmed=flags.yes, here=flags.here, as_graph=flags.as_graph,
+        )  # fmt: skip
+
+    def submit(self, view: ThreadView, action: Action) -> Receipt:
+        """If the backend has a question first, it is put to the person."""
+        request = self.request(view.thread_id, view.revision, action)
+        try:
+            with self.terminal.working(view.thread_id):
+                return self.backend.submit(request)
+        except ConfirmationNeededError as question:
+            self.confirm((), str(question))
+            return self.backend.submit(request._replace(confirmed=True))
+
+    def confirm(self, preview: Iterable[Block], question: str) -> None:
         """Return only on --yes, or once a person has seen the preview and agreed."""
-        if yes:
+        if self.flags.yes:
             return
-        self.terminal.tell(*preview)
+        self.terminal.tell(*lines_of(preview, UNLIMITED))
         if not self.terminal.interactive:
-            raise DeskError(f"{question} Pass --yes to agree. Nothing was changed.")
+            raise RequestError(f"{question} Pass --yes to agree. Nothing was changed.")
         if not self.terminal.confirm(question):
-            raise DeskError("You did not agree, so nothing was changed.")
+            raise RequestError("You did not agree, so nothing was changed.")
 
 
 def _keep(context: click.Context, option: click.Parameter, value: Any) -> None:
-    """Options count the same before and after the command's name."""
-    options = context.find_root().ensure_object(Invocation).options
-    if option.name == "graphs":
-        options.graphs += value or ()
+    """An option goes to the invocation, so it counts the same before and after a command's name."""
+    invocation, name = context.find_root().ensure_object(Invocation), str(option.name)
+    if name == "graphs":
+        invocation.options.graphs += value or ()
     elif value is not None and value is not False:
-        setattr(options, str(option.name), value)
+        holder = invocation.flags if hasattr(invocation.flags, name) else invocation.options
+        setattr(holder, name, value)
+
+
+def flag(*names: str, **settings: Any) -> Callable[[Any], Any]:
+    """An option whose value goes to `Invocation.flags`."""
+    return click.option(*names, callback=_keep, expose_value=False, **settings)
+
+
+_FLAGS: Final = {
+    "json": flag("--json", is_flag=True, help="Print JSON."),
+    "limit": flag("--limit", type=COUNT, metavar="N", help="List at most this many."),
+    "expect": flag(
+        "--expect", type=NAME, metavar="REVISION", help="Refuse if the thread has changed since."
+    ),
+    "note": flag("--note", metavar="TEXT", help="A remark for the log."),
+    "yes": flag("--yes", "-y", is_flag=True, help="Do not ask."),
+    "dry_run": flag("--dry-run", is_flag=True, help="Preview, and change nothing."),
+    "verbose": flag(
+        "--verbose", "-v", is_flag=True, help="Tell of nodes and tokens on stderr as they come."
+    ),
+    "here": flag(
+        "--here", is_flag=True, help="Run in this process, though workers serve the graph."
+    ),
+    "wait": flag(
+        "--wait", is_flag=True, help="If it is queued, wait for a worker to carry it out."
+    ),
+    "as_graph": flag(
+        "--as-graph", type=NAME, help="Use this loaded graph, though the thread began on another."
+    ),
+}
+CHANGING: Final = ("expect", "note", "as_graph", "wait", "json")
+RUNNING: Final = ("expect", "note", "as_graph", "here", "wait", "yes", "verbose", "json")
 
 
 def common_options() -> list[click.Parameter]:
     def option(*names: str, **settings: Any) -> click.Option:
         return click.Option(names, callback=_keep, expose_value=False, **settings)
 
+    path = click.Path(readable=False)
     return [
-        option("--db", type=click.Path(readable=False), metavar="PATH|URL", help="The database."),
+        option("--db", type=path, metavar="PATH|URL", help="The database, or a LangGraph server."),
         option(
             "--graph",
             "graphs",
-            type=click.Path(readable=False),
+            type=path,
             multiple=True,
             metavar="TARGET",
             help="file.py:name or package.module:name. Repeatable.",
         ),
+        option("--store", type=path, metavar="PATH|URL|TARGET", help="The store that nodes get."),
         option("--demo", is_flag=True, help="Use the demo's database and graphs."),
         option("--read-only", is_flag=True, help="Refuse every change."),
         option("--reviewer", type=NAME, help="The name in the log. Default: your login name."),
@@ -117,14 +220,16 @@ def common_options() -> list[click.Parameter]:
 
 
 class Command(click.Command):
-    """A command that takes the common options, and lists them apart from its own."""
+    """A command with an example, that takes the common options and lists them apart."""
 
-    def __init__(self, *args: Any, **settings: Any) -> None:
+    def __init__(self, *args: Any, example: str, **settings: Any) -> None:
         super().__init__(*args, **settings)
+        self.example = example
         self._common = common_options()
         self.params += self._common
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_example(formatter, self.example)
         taken = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
         own = [each for each in taken if each not in self._common]
         for title, options in (("Options", own), ("Options of every command", self._common)):
@@ -132,11 +237,20 @@ class Command(click.Command):
                 formatter.write_dl([row for each in options if (row := each.get_help_record(ctx))])
 
 
-def command(name: str | None = None) -> Callable[[Callable[..., Exit | None]], click.Command]:
+def write_example(formatter: click.HelpFormatter, example: str) -> None:
+    with formatter.section("Example"):
+        formatter.write(f"  pausepoint {example}\n")
+
+
+def command(
+    example: str, *flags: str, name: str | None = None
+) -> Callable[[Callable[..., Exit | None]], click.Command]:
     """Make a command of a function that takes the `Invocation` first and returns its exit code."""
 
     def decorate(function: Callable[..., Exit | None]) -> click.Command:
-        made = click.command(name, cls=Command)(function)
+        made = click.command(name, cls=Command, example=example)(function)
+        for each in flags:
+            _FLAGS[each](made)
 
         @click.pass_obj
         def call(invocation: Invocation, /, **arguments: Any) -> Exit | None:

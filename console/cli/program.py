@@ -5,50 +5,68 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, Final
 
 import click
 
-from pausepoint.console.cli import completion, editing, reading, removing, running
-from pausepoint.console.cli.invocation import Command, Exit, Invocation, common_options
+from pausepoint.console.cli.invocation import (
+    COMPLETION_VARIABLE,
+    Exit,
+    Invocation,
+    common_options,
+    write_example,
+)
 from pausepoint.console.cli.terminal import without_passwords
-from pausepoint.console.desk import ConflictError, PausepointError
+from pausepoint.engine.errors import ConflictError, PausepointError, suggest
 
-
-@click.command(cls=Command)
-@click.option("--fresh", is_flag=True, help="Forget what was decided, and start the demo again.")
-@click.pass_obj
-def demo(invocation: Invocation, fresh: bool) -> None:
-    """Open the console on sample runs. It needs no keys and no network.
-
-    Decisions are kept for next time. Other commands reach these threads with --demo.
-    """
-    invocation.options.demo, invocation.options.fresh = True, fresh
-    _open_console(invocation)
-
-
-_SECTIONS = {
-    "Read": (
-        reading.threads, reading.show, reading.history, reading.diff, reading.log, reading.graph,
-    ),
-    "Run": (running.run, running.resume, running.reject, running.step, running.replay),
-    "Change": (editing.edit, editing.fork, editing.breakpoints, editing.repair),
-    "Remove": (removing.prune, removing.delete),
-    "Start": (demo, completion.completion),
-}  # fmt: skip
+_SECTIONS: Final = {
+    "Read": {"listing": "threads history log watch", "reading": "show diff graph"},
+    "Run": {"running": "run resume reject step replay"},
+    "Change": {"editing": "edit undo fork breakpoints repair"},
+    "Work as a team": {"team": "worker withdraw rules"},
+    "Share and remove": {"keeping": "export import make-test prune delete"},
+    "Start": {"starting": "demo", "completion": "completion"},
+}
+"""The commands by their module, which is imported only for a command that is used."""
+_MODULES: Final = {
+    name: module
+    for section in _SECTIONS.values()
+    for module, names in section.items()
+    for name in names.split()
+}
 
 
 class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return load_command(cmd_name) if cmd_name in _MODULES else None
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _MODULES and not ctx.resilient_parsing:
+            ctx.fail(f"There is no command {args[0]!r}. {suggest(args[0], _MODULES)}".strip())
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, commands in _SECTIONS.items():
+        for title, section in _SECTIONS.items():
+            names = " ".join(section.values()).split()
             with formatter.section(title):
                 formatter.write_dl(
-                    [(f"{each.name:11}", each.get_short_help_str(64)) for each in commands]
+                    [(f"{name:11}", load_command(name).get_short_help_str(66)) for name in names]
                 )
+        write_example(formatter, "--db runs.db --graph app.py:graph")
+
+
+def load_command(name: str) -> click.Command:
+    module = import_module(f"pausepoint.console.cli.{_MODULES[name]}")
+    commands = (each for each in vars(module).values() if isinstance(each, click.Command))
+    return next(each for each in commands if each.name == name)
 
 
 @click.group(
     cls=_Program,
-    commands=[each for commands in _SECTIONS.values() for each in commands],
     params=common_options(),
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -62,19 +80,9 @@ def pausepoint(context: click.Context) -> None:
     With no command, this opens the console.
     """
     if context.invoked_subcommand is None:
-        _open_console(context.obj)
+        from pausepoint.console.cli.starting import open_console
 
-
-def _open_console(invocation: Invocation) -> None:
-    if not invocation.terminal.interactive:
-        raise PausepointError(
-            "The console needs a terminal. In a script, use `pausepoint threads` and the other "
-            "commands in `pausepoint --help`."
-        )
-    desk = invocation.open(create=True)
-    from pausepoint.console.tui import run_console
-
-    run_console(desk)
+        open_console(context.obj)
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -96,7 +104,7 @@ def main(args: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return Exit.PIPE_CLOSED
     except KeyboardInterrupt:
-        terminal.tell([("Interrupted.", "dim")])
+        terminal.remark("Interrupted.", "dim")
         return Exit.INTERRUPTED
     except Exception as error:  # An edit runs the user's reducers and routers.
         import traceback
@@ -107,13 +115,13 @@ def main(args: Sequence[str] | None = None) -> int:
 
 def _dispatch(args: list[str], invocation: Invocation) -> int:
     """What click's own `main` does, less its handling of errors, whose exit codes are not ours."""
-    if instruction := os.environ.get(completion.VARIABLE):
+    if instruction := os.environ.get(COMPLETION_VARIABLE):
         from click.shell_completion import add_completion_class, shell_complete
 
         from pausepoint.console.cli.bash import WholeWords
 
         add_completion_class(WholeWords)
-        return shell_complete(pausepoint, {}, "pausepoint", completion.VARIABLE, instruction)
+        return shell_complete(pausepoint, {}, "pausepoint", COMPLETION_VARIABLE, instruction)
     for argument in args:
         if any("\ud800" <= letter <= "\udfff" for letter in argument):
             raise PausepointError(f"The argument {argument!r} is not UTF-8 text.")

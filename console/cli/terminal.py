@@ -8,31 +8,30 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, Final, TextIO
 
 import click
 
+from pausepoint.console.render.document import Block, lines_of
+from pausepoint.console.render.lines import UNLIMITED, Line, fit, plain
 from pausepoint.console.text import visible, visible_json
 
-_STYLES: Final[dict[str, dict[str, Any]]] = {
-    "bold": {"bold": True},
-    "dim": {"dim": True},
-    "good": {"fg": "green"},
-    "bad": {"fg": "red"},
-    "waiting": {"fg": "yellow"},
-    "name": {"fg": "cyan"},
-}
+_CODES: Final = {
+    "key": "34", "data": "36", "human": "35", "ok": "32", "warn": "33", "bad": "31", "dim": "2",
+    "faint": "2", "added": "1;32", "removed": "1;31", "match": "7", "bold": "1", "italic": "3",
+    "underline": "4", "strike": "9",
+}  # fmt: skip
+"""The ANSI codes of the renderer's styles."""
+_WITHOUT_COLOUR: Final = {"removed": ("[-", "-]"), "added": ("{+", "+}")}
+"""Changed words are marked as `git diff --word-diff` marks them."""
 _SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _PATIENCE: Final = 0.4
 _PASSWORD: Final = re.compile(
     r"(://[^\s:/@]*:)\S*(?=@)|(password\s*=\s*)(?:'[^']*'|[^\s&]+)", re.IGNORECASE
 )
-
-Span = tuple[str, str]
-"""Text and the name of its style. The text is made safe when it is written."""
-Line = Sequence[str | Span]
 
 
 def without_passwords(text: str) -> str:
@@ -50,11 +49,15 @@ class Terminal:
         self._mid_line = False
 
     @property
-    def width(self) -> int | None:
-        """Where lines are cut. A pipe gets them whole."""
+    def width(self) -> int:
+        """Where lines are cut or broken. A pipe gets them whole."""
         if not self._out.isatty():
-            return None
-        return os.get_terminal_size(self._out.fileno()).columns or None
+            return UNLIMITED
+        return os.get_terminal_size(self._out.fileno()).columns or UNLIMITED
+
+    @property
+    def is_piped(self) -> bool:
+        return not self._out.isatty()
 
     @property
     def interactive(self) -> bool:
@@ -67,12 +70,18 @@ class Terminal:
             os.dup2(2, 1)
         sys.stdout = sys.stderr = _Prints(self)
 
-    def print(self, lines: Iterable[Line]) -> None:
+    def print(self, blocks: Iterable[Block]) -> None:
+        self.lines(lines_of(blocks, self.width))
+
+    def say(self, sentence: str, style: str = "") -> None:
+        self.lines([[(sentence, style)]])
+
+    def lines(self, lines: Iterable[Line]) -> None:
         colour = _in_colour(self._out)
         self._emit(_painted(line, colour) + "\n" for line in lines)
 
-    def json(self, value: Any) -> None:
-        self._emit([visible_json(value, indent=2), "\n"])
+    def json(self, value: Any, *, indent: int | None = 2) -> None:
+        self._emit([visible_json(value, indent=indent), "\n"])
 
     def json_list(self, items: Iterable[Any]) -> None:
         """A list with one item on each line, written as the items come."""
@@ -89,6 +98,12 @@ class Terminal:
     def text(self, text: str) -> None:
         self._emit([visible(text), "" if text.endswith("\n") else "\n"])
 
+    def stream(self, pieces: Iterable[str]) -> None:
+        self._emit(map(visible, pieces))
+
+    def remark(self, sentence: str, style: str = "") -> None:
+        self.tell([(sentence, style)])
+
     def tell(self, *lines: Line) -> None:
         colour = _in_colour(self._err)
         with self._lock:
@@ -97,7 +112,7 @@ class Terminal:
 
     def error(self, message: str) -> None:
         said = " ".join(without_passwords(message).split("\n"))
-        self.tell([("Error: ", "bad"), said])
+        self.tell([("Error: ", "bad"), (said, "")])
 
     def relay(self, text: str) -> None:
         """What a node prints, or a model's tokens."""
@@ -138,7 +153,7 @@ class Terminal:
             with self._lock, suppress(OSError):
                 if not self._mid_line:
                     room = (os.get_terminal_size(self._err.fileno()).columns or 80) - 12
-                    status = cut(visible(self._status, one_line=True), room)
+                    status = plain(fit([(self._status, "")], room))
                     self._err.write(f"\r\x1b[K{_SPINNER[turn % len(_SPINNER)]} {status}{seconds}")
                     self._err.flush()
                     self._spinning = True
@@ -187,23 +202,6 @@ class _Prints(io.TextIOWrapper):
         return False
 
 
-def cells(text: str) -> int:
-    """The columns that `text` takes."""
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
-
-
-def cut(text: str, width: int) -> str:
-    if cells(text) <= width:
-        return text
-    from rich.cells import set_cell_size
-
-    return set_cell_size(text, max(0, width - 1)) + "…"
-
-
 def _in_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
@@ -211,8 +209,15 @@ def _in_colour(stream: TextIO) -> bool:
 def _painted(line: Line, colour: bool) -> str:
     """One line stays one line, so stored text cannot pass for a line of ours."""
     painted = []
-    for span in line:
-        text, style = (span, "") if isinstance(span, str) else span
-        text = visible(text).replace("\n", "\\n")
-        painted.append(click.style(text, **_STYLES[style]) if colour and style and text else text)
+    for text, style in line:
+        opening, closing = _marks(style, colour) if text else ("", "")
+        painted.append(opening + visible(text).replace("\n", "\\n") + closing)
     return "".join(painted).rstrip(" ")
+
+
+@cache
+def _marks(style: str, colour: bool) -> tuple[str, str]:
+    """What goes before and after text of a style."""
+    if not colour or not style:
+        return _WITHOUT_COLOUR.get(style, ("", ""))
+    return f"\x1b[{';'.join(_CODES[name] for name in style.split())}m", "\x1b[0m"

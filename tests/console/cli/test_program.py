@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from pausepoint.console.cli.program import pausepoint
+from pausepoint.console.cli.program import load_command, pausepoint
 from tests.console.project.home import write
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "commands.md").read_text(encoding="utf-8")
+NAMES = pausepoint.list_commands(None)
+COMMANDS = {name: load_command(name) for name in NAMES}
+COMMANDS |= {f"rules {name}": each for name, each in COMMANDS.pop("rules").commands.items()}
 REPORT_IMPORTS = """
 import sys
 from pausepoint.console.cli import main
@@ -27,16 +30,16 @@ def options(text):
     return set(re.findall(r"`(--[a-z-]+)", text))
 
 
-@pytest.mark.parametrize("name", sorted(pausepoint.commands))
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_and_option_is_documented(name):
     shared = section("Options of every command") + section("Options that several commands take")
-    taken = {each.opts[0] for each in pausepoint.commands[name].params if each.opts[0][0] == "-"}
+    taken = {each.opts[0] for each in COMMANDS[name].params if each.opts[0][0] == "-"}
     assert taken <= options(shared + section(f"`pausepoint {name}\\b"))
 
 
 def test_the_manual_names_no_command_or_option_that_is_gone():
-    assert set(re.findall(r"^### `pausepoint (\w+)", MANUAL, re.M)) == set(pausepoint.commands)
-    taken = {each.opts[0] for command in pausepoint.commands.values() for each in command.params}
+    assert set(re.findall(r"^### `pausepoint ([a-z][a-z -]*[a-z])", MANUAL, re.M)) == set(COMMANDS)
+    taken = {each.opts[0] for command in COMMANDS.values() for each in command.params}
     assert options(MANUAL) - taken == {"--help", "--version"}
 
 
@@ -49,8 +52,16 @@ def test_the_manuals_first_example_works(cli):
 def test_help_lists_every_command(cli):
     result = cli("--help")
     assert result.code == 0
-    assert all(f"  {name} " in result.out for name in pausepoint.commands)
+    assert all(f"  {name} " in result.out for name in NAMES)
     assert "--graph TARGET" in cli("show", "-h").out
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_commands_help_has_an_example_that_it_can_parse(cli, name):
+    (example,) = re.findall(r"^Example:\n  pausepoint (.*)", cli(*name.split(), "-h").out, re.M)
+    assert example.startswith(name)
+    words = shlex.split(example.removeprefix(name).partition(" > ")[0])
+    COMMANDS[name].make_context(name, words)
 
 
 def test_options_count_before_and_after_the_command(shop):
