@@ -13,7 +13,7 @@ from pausepoint.console.cli import main
 from pausepoint.engine.checkpoint.threads import login_name
 from tests.console.project.home import home, write  # noqa: F401
 
-GRAPHS = ("orders", "nested", "tools", "noisy", "slow", "secret", "survey")
+GRAPHS = ("orders", "nested", "tools", "priced", "noisy", "slow", "secret", "survey")
 PROGRAM = "import sys; from pausepoint.console.cli import main; sys.exit(main())"
 
 

@@ -67,6 +67,11 @@ def ask_tools(state):
     return {"extra": interrupt({"action_requests": calls, "review_configs": allowed})}
 
 
+def confirm(state):
+    price = int(Path("price").read_text())
+    return {"extra": f"{interrupt({'price': price, 'note': state['note']})} for {price}"}
+
+
 def chatter(state):
     print("printed \x1b[2J")
     os.write(1, b"written\n")
@@ -88,6 +93,7 @@ def keyed(state, config):
 orders = chain("orders", before=["pack", "ship"], pick=pick, pack=pack, ship=ship)
 nested = chain("nested", inner=chain("inner", before=["ship"], pack=pack, ship=ship))
 tools = chain("tools", ask_tools=ask_tools)
+priced = chain("priced", confirm=confirm)
 noisy = chain("noisy", chatter=chatter)
 slow = chain("slow", linger=linger, pack=pack)
 secret = chain("secret", before=["keyed"], keyed=keyed)

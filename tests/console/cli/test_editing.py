@@ -141,3 +141,19 @@ def test_typed_text_survives_a_bad_value_and_a_failed_editor(shop, ending):
 def test_a_sound_thread_is_not_repaired(shop):
     shop.start("a")
     assert "needs no repair" in shop("repair", "a", "--yes").refused()
+
+
+def test_undo_takes_back_the_last_edit_as_a_new_one(shop):
+    shop.start("a")
+    assert "edit" in shop("undo", "a").refused()
+    shop("edit", "a", "--set", "note=glass")
+    assert shop("undo", "a", "--json").json["changes"][0]["after"] == "fragile"
+    assert shop.show("a")["values"]["note"] == "fragile"
+    assert [each["action"] for each in shop("log", "a", "--json").json] == ["edit", "edit"]
+
+
+def test_the_editor_is_given_a_suffix_that_fits_the_text(shop):
+    shop.start("a", note="# Plan\n")
+    use_editor("file.write_text(file.suffix)")
+    shop("edit", "a", "--editor", "note")
+    assert shop.show("a")["values"]["note"] == ".md"

@@ -91,7 +91,7 @@ def test_a_text_diff_folds_the_lines_that_did_not_change(shop):
     lines[20] = "line twenty"
     shop("edit", "a", "--set", "note=" + "\n".join(lines))
     out = shop("diff", "a").out
-    assert "line [-20-]{+twenty+}" in out
+    assert "− line [-20-]" in out and "+ line {+twenty+}" in out
     assert "18 lines unchanged" in out and "17 lines unchanged" in out
 
 
@@ -135,3 +135,64 @@ def test_reading_creates_no_database(shop, home):
     assert shop("threads", "--json").json == []
     assert "pausepoint run" in shop("threads").err
     assert not list(home.rglob("*.db"))
+
+
+def test_threads_are_filtered_and_sorted_by_a_field(shop):
+    for thread, count in (("a", 5), ("b", 900), ("c", 40)):
+        shop.start(thread, count=count)
+    rows = shop("threads", "count>10", "sort:-count", "--json").json
+    assert [(row["title"], row["fields"]["count"]) for row in rows] == [("pack", 900), ("pack", 40)]
+    assert "`count>`" in shop("threads", "count>").refused()
+
+
+def test_a_project_names_the_columns_of_a_graph(shop):
+    shop.start("a", count=5)
+    with open("pyproject.toml", "a") as settings:
+        settings.write('columns.orders = ["count"]\n')
+    header, row = shop("threads").out.splitlines()
+    assert header.split() == ["THREAD", "GRAPH", "STATUS", "AGE", "ACTION", "COUNT", "DETAILS"]
+    assert row.split()[4:7] == ["pack", "5", "fragile"]
+
+
+def test_a_uuid_is_named_by_its_start_unless_another_shares_it(shop):
+    first, second = (f"d548052b-61b9-5afe-9c1e-00000000000{last}" for last in "12")
+    shop.start(first)
+    assert shop.show("d548052b")["thread_id"] == first
+    assert shop("resume", "d548052b").code == 3
+    assert shop("log", "d548052b", "--json").json[0]["thread_id"] == first
+    shop.start(second)
+    assert "more of the id" in shop("resume", "d548052b").refused()
+
+
+def test_a_step_number_names_a_checkpoint(shop):
+    first = shop.start("a")
+    shop.finish("a")
+    step = str(first["step"])
+    assert shop.show("a", "--step", step)["checkpoint_id"] == first["checkpoint_id"]
+    by_id = shop("diff", "a", first["checkpoint_id"]).out
+    assert shop("diff", "a", "--step", step).out == by_id
+    assert "no step 99" in shop("show", "a", "--step", "99").refused()
+    assert shop("replay", "a", "--step", step, "--yes", "--json").json["next"] == ["ship"]
+
+
+def test_history_gives_each_steps_time_and_marks_the_one_that_failed(shop):
+    shop.start("a")
+    shop("resume", "a")
+    Path("strike").touch()
+    shop("resume", "a")
+    failed, earlier, *_ = shop("history", "a", "--json").json
+    assert "on strike" in failed["error"] and earlier["error"] is None
+    assert earlier["seconds"] >= 0 and earlier["input_tokens"] == earlier["output_tokens"] == 0
+    assert "✗ RuntimeError" in shop("history", "a").out
+
+
+def test_show_opens_with_the_number_of_actions_and_a_line_for_each(shop):
+    shop.start("a", "tools")
+    _, *opening = shop("show", "a").out.splitlines()[:4]
+    assert opening == ["Approving runs 2 tool calls", "→ refund  amount 9", "→ mail  to a"]
+    assert [each["name"] for each in shop.show("a")["proposal"]["actions"]] == ["refund", "mail"]
+
+
+def test_show_folds_the_empty_channels_into_one_line(shop):
+    shop.start("a")
+    assert "\nempty: count, extra\n" in shop("show", "a").out

@@ -196,9 +196,9 @@ def test_a_bulk_decision_is_previewed_and_needs_a_yes(shop):
 def test_a_bulk_preview_shows_every_call_that_would_be_approved(shop):
     shop.start("a", "tools")
     preview = shop("resume", "--where", "graph:tools").err
-    assert 'calls refund {"amount": 9}' in preview
-    assert 'calls mail {"to": "a"}' in preview
-    assert "calls send_email" in shop("--demo", "resume", "--where", "refund-42").err
+    assert "→ refund  amount 9" in preview
+    assert "→ mail  to a" in preview
+    assert "→ send_email" in shop("--demo", "resume", "--where", "refund-42").err
 
 
 def test_a_bulk_decision_refuses_only_the_thread_that_changed_after_the_preview(shop):
@@ -243,3 +243,61 @@ def test_read_only_refuses_every_change(shop, command):
     before = shop.start("a")
     assert "--read-only" in shop("--read-only", *command.split()).refused()
     assert shop.show("a") == before
+
+
+def test_a_bulk_preview_gives_each_runs_short_fields(shop):
+    shop.start("a", count=1800)
+    shop.start("b", count=640)
+    preview = shop("resume", "--where", "count>1000").err
+    assert "count 1800" in preview and "640" not in preview
+
+
+def test_one_answer_goes_to_many_runs(shop):
+    write("price", "100")
+    for thread in "ab":
+        shop.start(thread, "priced")
+    assert shop("resume", "--where", "graph:priced", "--value", '"yes"', "--yes").code == 0
+    assert [shop.show(thread)["values"]["extra"] for thread in "ab"] == ["yes for 100"] * 2
+
+
+def test_a_question_that_changed_waits_again_and_shows_the_difference(shop):
+    write("price", "100")
+    shop.start("a", "priced")
+    write("price", "5000")
+    again = shop("resume", "a", "--value", '"yes"')
+    assert again.code == 3 and "question changed" in again.out
+    assert shop.show("a")["interrupts"][0]["changes"] == [
+        {"path": "question.price", "before": 100, "after": 5000}
+    ]
+    write("price", "5001")
+    accepted = shop("resume", "a", "--value", '"yes"', "--accept-changes", "--json")
+    assert accepted.json["values"]["extra"] == "yes for 5001"
+
+
+def test_after_an_edit_the_question_is_asked_afresh(shop):
+    write("price", "100")
+    shop.start("a", "priced")
+    shop("edit", "a", "--set", "note=glass")
+    assert "--ask-again" in shop("show", "a").out
+    (asked,) = shop("resume", "a", "--ask-again", "--json").json["interrupts"]
+    assert (asked["value"]["note"], asked["asked_before_edit"]) == ("glass", False)
+
+
+def test_a_thread_runs_on_a_graph_of_another_name_only_when_told_so(shop):
+    shop.start("a")
+    write("live.py", "from shop import orders\ngraph = orders.builder.compile(name='live')\n")
+    assert "--as-graph live" in shop("resume", "a", "--graph", "live.py:graph").refused()
+    assert shop("resume", "a", "--graph", "live.py:graph", "--as-graph", "live").code == 0
+    assert shop("log", "a", "--json").json[0]["details"]["as_graph"] == "live"
+
+
+def test_a_breakpoint_is_set_inside_a_subgraph(shop):
+    shop("run", "--name=nested", "--thread=a", "--input={}", "--before=inner/pack")
+    assert shop.show("a")["pause"] == {"reason": "before", "nodes": ["pack"], "subgraph": ["inner"]}
+    assert "inner/pack" in shop("breakpoints", "a", "--json").json["before"]
+
+
+@pytest.mark.parametrize("given", ['{"__interrupt__": 5}', "5", "null", '{"__start__": 1}'])
+def test_input_that_is_no_state_is_refused_without_a_traceback(shop, given):
+    shop("run", "--name", "orders", "--input", given).refused()
+    assert shop("threads", "--json").json == []

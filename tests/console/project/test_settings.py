@@ -111,3 +111,25 @@ def test_another_encoding_is_refused_by_name(encoding):
 def test_an_endless_file_is_refused():
     with pytest.raises(SettingsError, match="over the limit of 64 MB"):
         files.read_file(Path("/dev/zero"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x = " + "[" * 5_000 + "]" * 5_000, "nested too deeply"),
+        ("x = " + "9" * 5_000, "cannot be read"),
+        ('[tool.pausepoint]\ndb = "a\\u0000.db"', "NUL"),
+        ('[tool.pausepoint]\ngraph = ["a\\u0000.py:graph"]', "NUL"),
+        ('[tool.pausepoint]\ncolumns = ["amount"]', "columns.refunds"),
+    ],
+    ids=["deep", "long number", "db", "graph", "columns"],
+)
+def test_an_odd_pyproject_is_refused_by_name(text, message):
+    write("pyproject.toml", text)
+    with pytest.raises(SettingsError, match=f"pyproject.toml.*{message}"):
+        Settings().columns  # noqa: B018
+
+
+def test_a_connection_string_is_not_taken_for_a_path():
+    write("pyproject.toml", '[tool.pausepoint]\ndb = "host=db user=app"\nstore = "store.db"')
+    assert (Settings().db, Settings().store) == ("host=db user=app", str(Path.cwd() / "store.db"))
