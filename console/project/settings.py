@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,10 +13,9 @@ from pausepoint.console.project.errors import SettingsError
 from pausepoint.console.project.files import read_file
 from pausepoint.console.project.manifest import Sources, Target, folded_table, read_manifest
 from pausepoint.engine.errors import suggest
+from pausepoint.storage.location import is_connection_string
 
 _KEYS: Final = ("db", "graph", "store", "columns")
-_CONNECTION_STRING: Final = re.compile(r"[a-z_]+\s*=")
-"""How one of libpq's starts, as in `host=db user=app`."""
 
 
 class Settings:
@@ -135,7 +133,7 @@ def _location(given: object, origin: str, folder: Path) -> str:
     # An empty option is usually an unset shell variable: falling back would open another database.
     if not isinstance(given, str) or not (text := given.strip()):
         raise SettingsError(f"{origin} should be the path or URL of a database.")
-    names_a_server = "://" in text or _CONNECTION_STRING.match(text)
+    names_a_server = "://" in text or is_connection_string(text)
     return text if names_a_server else str(folder / os.path.expanduser(text))
 
 
