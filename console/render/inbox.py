@@ -127,7 +127,7 @@ def _action(thread: ThreadRow) -> tuple[Span, str]:
         return (status.tally(thread.next) or thread.status, "bold"), thread.summary
     name, question = thread.headline.title, ""
     if not re.fullmatch(r"[\w.:/-]+", name):  # The title of a question is its wording.
-        name, question = status.tally(dict.fromkeys(thread.next)), name
+        name, question = ", ".join(dict.fromkeys(thread.next)), name
     others = thread.headline.actions - 1
     return (f"{name} +{others:,}" if others > 0 else name, "bold"), question
 

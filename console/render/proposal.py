@@ -68,11 +68,10 @@ def opening(view: ThreadView) -> Item:
 
 def action_line(action: ProposedAction) -> Line:
     """An action's name and short fields."""
-    line = _title(action)
-    if isinstance(action.payload, str) and not action.fields:
-        return [*line, ("  ", ""), shown(action.payload)]
-    most = _MOST_OF_STATE if action.reads_state else None
-    return [*line, ("  ", ""), *fields.exact(action.fields, most)]
+    details = fields.exact(action.fields, _MOST_OF_STATE if action.reads_state else None)
+    if wording := _wording(action):
+        details = [shown(wording), (" · " if details else "", "faint"), *details]
+    return [*_title(action), ("  ", ""), *details]
 
 
 def in_brief(view: ThreadView) -> Iterator[Block]:
@@ -173,6 +172,15 @@ def call(waiting: ToolCall, key: Hashable, display: Display = DEFAULT) -> Iterat
 
 def _actions(view: ThreadView) -> Sequence[ProposedAction]:
     return view.proposal.actions if view.proposal else ()
+
+
+def _wording(action: ProposedAction) -> str | None:
+    """A question's own words, which its fields leave out."""
+    if action.kind != "question":
+        return None
+    parts = action.payload if isinstance(action.payload, dict) else {"value": action.payload}
+    others = (part for name, part in parts.items() if name not in action.fields)
+    return next((part for part in others if isinstance(part, str)), None)
 
 
 def _title(action: ProposedAction) -> Line:
