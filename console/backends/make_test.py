@@ -71,7 +71,7 @@ def _recorded_step(
     """The state that the step started from, and what it wrote unless it failed."""
     thread_id = view.thread_id
     state = backend.get_state(thread_id, at)
-    if view.thread.status == "failed" and state.id == view.head.id:
+    if view.thread.status == "failed" and state.id == view.head.id and at.checkpoint_id is None:
         return state, None
     steps = (each for each in ancestry(backend, thread_id, state) if each.source == "loop")
     entry = next(steps, None)

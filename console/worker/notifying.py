@@ -19,8 +19,8 @@ from pausepoint.engine.checkpoint.threads import ThreadRow
 from pausepoint.engine.errors import missing_extra
 
 _LOOK_SECONDS: Final = 0.5
-_LEASE_SECONDS: Final = 60.0
-"""If a worker dies while it sends, another sends the message after this long."""
+_LEASE_SECONDS: Final = 15.0
+"""For each target. If a worker dies while it sends, another sends the message after this long."""
 _LONGEST_RETRY: Final = 300.0
 _AT_ONCE: Final = 8
 
@@ -66,7 +66,7 @@ class Notifier:
 
     def _send(self, row: ThreadRow) -> None:
         key = row.thread_id, row.revision
-        if not self._team.lease("notify", *key, _LEASE_SECONDS):
+        if not self._team.lease("notify", *key, _LEASE_SECONDS * len(self._urls)):
             return
         owed, delay = self._retries.pop(key, (self._urls, 0.5))
         view = self._backend.get_thread(row.thread_id)

@@ -1,0 +1,106 @@
+"""Workers for a LangGraph app, whose own process knows nothing of them."""
+
+import pytest
+
+from pausepoint.console.review.deciding import answer
+from pausepoint.console.review.requests import Edit, Reject, Withdraw
+from pausepoint.console.worker import Worker
+from tests.console.backends.langgraph.apps import REQUEST, App, agent, ask, build, editorial, ran
+from tests.console.office import decide
+from tests.console.worker.shop import until
+
+
+@pytest.fixture
+def app(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    ran.clear()
+    with App(tmp_path / "checkpoints.sqlite") as app:
+        yield app
+
+
+def work(app, **options):
+    Worker(app.backend(), **options).run(once=True)
+
+
+def reviewer(app, name="kim"):
+    return app.backend(name, graphs=False)
+
+
+def set_rule(app, table):
+    reviewer(app).admin().set_rules(f'[[rule]]\nname = "r"\n{table}')
+
+
+def log(app):
+    return [(each.reviewer, each.action) for each in reviewer(app).decisions("t")][::-1]
+
+
+def test_a_reviewer_without_code_edits_and_approves_and_the_worker_runs_it(app):
+    app.start(editorial())
+    work(app)
+    assert decide(reviewer(app), "t", Edit(((("text",), "v2"),))).outcome == "queued"
+    work(app)
+    assert decide(reviewer(app), "t").outcome == "queued"
+    assert (reviewer(app).get_row("t").status, ran) == ("queued", ["draft"])
+    work(app)
+    work(app)
+    assert app.state().values["log"] == ["draft:v1", "review:v2"]
+    assert log(app) == [("kim", "edit"), ("kim", "approve")]
+
+
+def test_answers_rejections_and_withdrawals_go_through_the_queue(app):
+    app.start(build("ask last", ask=ask("ask")).compile(interrupt_before=["last"]))
+    work(app)
+    decide(reviewer(app), "t", lambda view: answer(view, "no"))
+    decide(reviewer(app), "t", Withdraw())
+    decide(reviewer(app), "t", lambda view: answer(view, "yes"))
+    work(app)
+    decide(reviewer(app), "t", Reject(), "Enough.")
+    work(app)
+    assert app.state().values["log"] == ["ask:v1=yes"]
+    assert reviewer(app).get_row("t").status == "rejected"
+
+
+def test_a_queued_decision_does_not_run_once_the_app_has_moved_the_thread_on(app):
+    app.start(editorial())
+    work(app)
+    decide(reviewer(app), "t")
+    app.invoke(None)
+    work(app)
+    assert ran == ["draft", "review"]
+
+
+def test_the_worker_finds_new_pauses_and_applies_rules_and_notifies(app, mailbox):
+    app.graph = editorial()
+    app.invoke({"text": "first"}, "earlier")
+    set_rule(app, 'when = "node:review text=v1"\nthen = "allow"')
+    with Worker(app.backend(), notify=[mailbox.url]).running():
+        app.invoke({"text": "v1"})
+        until(lambda: any("publish" in each for each in mailbox.messages))
+    assert log(app) == [("rule:r", "approve")]
+
+
+def test_two_approvals_of_an_agents_tool_calls_take_two_people(app):
+    app.start(agent(), REQUEST)
+    set_rule(app, 'when = "tool:refund amount>100"\nthen = "ask"\napprovals = 2')
+    work(app)
+    assert decide(reviewer(app), "t").outcome == "counted"
+    work(app)
+    assert ran == []
+    decide(reviewer(app, "sam"), "t")
+    work(app)
+    assert sorted(ran) == ["email", "refund 120"]
+
+
+def test_a_stopped_worker_hands_the_rest_of_the_run_over(app):
+    def pay(state):
+        ran.append("pay")
+        worker.stop()
+
+    app.start(build("pay mail", pay=pay).compile(interrupt_before=["pay"]))
+    worker = Worker(app.backend())
+    work(app)
+    decide(reviewer(app), "t")
+    worker.run()
+    assert (ran, reviewer(app).get_row("t").status) == (["pay"], "queued")
+    work(app)
+    assert (ran, log(app)) == (["pay", "mail"], [("kim", "approve")])
