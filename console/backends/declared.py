@@ -54,6 +54,9 @@ def typed_input(given: Any, types: Mapping[str, Any], shape: Shape) -> Any:
 def _refuse_near_misses(given: Mapping[str, Any], types: Mapping[str, Any]) -> None:
     """A run ignores input that the state has no key for, which would hide a slip of the finger."""
     absent = {key.casefold(): key for key in types if key not in given and not is_internal(key)}
+    for key in given:
+        if is_internal(key) or (key.startswith("__") and key not in types):
+            raise RequestError(f"{key!r} is reserved, and no key of the input. Nothing was run.")
     for key in given.keys() - types.keys():
         for close in get_close_matches(key.casefold(), absent, n=1, cutoff=0.75):
             raise RequestError(

@@ -19,9 +19,9 @@ from tests import servers
 from tests.console.office import config
 from tests.console.worker import crowd
 from tests.console.worker.shop import until
-from tests.scale import scaled
+from tests.scale import scale
 
-WORKERS, REVIEWERS, ROUNDS = scaled((2, 2, 3), (4, 8, 60))
+WORKERS, REVIEWERS, ROUNDS = scale((2, 2, 3), (4, 8, 60))
 ORDERS_A_ROUND = 12
 
 

@@ -23,7 +23,7 @@ def work(app, **options):
 
 
 def reviewer(app, name="kim"):
-    return app.backend(name, graphs=False)
+    return app.backend(False, reviewer=name)
 
 
 def set_rule(app, table):
