@@ -457,3 +457,67 @@ def test_waiting_sync_nodes_of_an_async_graph_do_not_use_up_the_threads(app):
     backend = app.backend(graph.compile())
     start(backend, {"text": "v1"}, "t")
     assert backend.get_thread("t").head.values["text"] == "done"
+
+
+@pytest.mark.filterwarnings("ignore:NodeInterrupt")
+def test_a_thread_that_a_node_interrupt_stopped_is_edited_and_goes_on(app):
+    def check(state):
+        if state["text"] == "v1":
+            raise NodeInterrupt("Too short")
+
+    app.start(build("check b", check=check).compile())
+    backend = app.backend()
+    approve(backend)
+    assert (backend.get_thread("t").proposal.title, ran) == ("Too short", [])
+    edit(backend, text="longer")
+    approve(backend)
+    assert (ran, status(backend)) == (["b"], "done")
+
+
+def test_a_context_whose_fields_all_have_defaults_is_made_of_them(app):
+    @dataclass
+    class Context:
+        results: int = 10
+
+    builder = StateGraph(State, Context).set_entry_point("use")
+    builder.add_node("use", lambda state, runtime: ran.append(runtime.context.results))
+    app.start(builder.compile(interrupt_before=["use"]))
+    with pytest.raises(RequestError, match=r"--context does not fit.*reslts"):
+        approve(app.backend(context={"reslts": 3}))
+    approve(app.backend())
+    assert ran == [10]
+
+
+def test_a_secret_in_an_error_is_stored_nowhere(app):
+    def use(state, config):
+        raise PermissionError(f"{config['configurable']['api_key']} was refused")
+
+    app.start(build("use", use=use).compile(interrupt_before=["use"]))
+    backend = app.backend(config={"api_key": "hunter2-hunter2", "metadata": {"token": "hunter3"}})
+    with pytest.raises(PermissionError):
+        approve(backend)
+    assert "was refused" in backend.get_thread("t").thread.failure.message
+    assert "68756E746572" not in "".join(app.rows())
+    assert "hunter" not in str(backend.engine.records.get_thread("t"))
+
+
+def test_nothing_is_stored_while_the_clock_is_behind_the_thread(app, monkeypatch):
+    app.start(editorial())
+    backend, earlier = app.backend(), time.time() - 3600
+    monkeypatch.setattr(time, "time", lambda: earlier)
+    for action in (Resume(), Start({"text": "v2"})):
+        with pytest.raises(RequestError, match="clock"):
+            decide(backend, action)
+    assert ran == ["draft"]
+
+
+def test_a_langgraph_before_release_one_is_named_and_its_threads_are_still_browsed(
+    app, monkeypatch
+):
+    app.start(editorial())
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "0.6.11")
+    require_langgraph.cache_clear()
+    backend = LocalBackend(LangGraphEngine(app.reader()), Graphs({"app": app.graph}))
+    with pytest.raises(NoGraphError, match=r"1\.0 or newer, and 0\.6\.11"):
+        approve(backend, confirmed=True)
+    assert backend.get_thread("t").head.values["text"] == "v1"

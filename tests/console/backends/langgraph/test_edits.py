@@ -1,6 +1,6 @@
 import sys
 from dataclasses import dataclass
-from typing import Annotated, TypedDict
+from typing import Annotated, Generic, TypedDict, TypeVar
 
 import pytest
 from langgraph.channels.delta import DeltaChannel
@@ -355,3 +355,32 @@ def test_a_state_that_is_one_value_is_edited(app):
     app.start(builder.add_edge(START, END).compile(interrupt_before=["a"]), ["in"])
     edit(app.backend(), __root__=["mine"])
     assert app.invoke(None) == ["mine", "a"]
+
+
+class Line(BaseModel):
+    price: int
+
+
+Item = TypeVar("Item")
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+
+
+class Catalogue(TypedDict):
+    page: Page
+    text: str
+
+
+@pytest.mark.parametrize("kind", ["Line", "list[Line]"])
+def test_a_generic_model_that_only_a_node_parametrizes_keeps_its_class(app, kind):
+    item = {"price": 5} if kind == "Line" else [{"price": 5}]
+    # As the app's own process stores it. This one has never made the class.
+    stored = type(f"Page[{kind}]", (), {"__module__": __name__})()
+    stored.model_dump = lambda: {"items": [item]}
+    graph = build("use", state=Catalogue, use=lambda state: ran.append(state["page"]))
+    app.start(graph.compile(interrupt_before=["use"]), {"page": stored})
+    edit(app.backend(), text="v2")
+    approve(app.backend())
+    assert repr(ran[0]).startswith(f"Page[{kind}](items=[") and "Line(price=5)" in repr(ran[0])

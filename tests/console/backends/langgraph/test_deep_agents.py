@@ -1,0 +1,103 @@
+import pytest
+from deepagents import create_deep_agent
+from deepagents.backends import StoreBackend
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.questions import Verdict
+from pausepoint.console.review.requests import Place, Reject, Resume
+from pausepoint.console.review.values import to_json
+from pausepoint.engine.errors import InvalidAnswerError
+from tests import servers
+from tests.console.backends.langgraph.apps import (
+    REQUEST,
+    App,
+    ScriptedModel,
+    approve,
+    decide,
+    edit_at,
+    ran,
+    refund,
+    status,
+)
+
+
+class Turns(ScriptedModel):
+    """Makes one call a turn, and then says that it is done."""
+
+    calls: list
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        turn = sum(each.type == "ai" for each in messages)
+        calls = [{"name": n, "args": a, "id": f"{n}-1"} for n, a in self.calls[turn : turn + 1]]
+        reply = AIMessage("" if calls else "Done.", tool_calls=calls)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+WORK = [
+    ("write_file", {"file_path": "/notes.md", "content": "Charged twice."}),
+    ("refund", {"order": "A-17", "amount": 120}),
+]
+
+
+def deep_agent(delegates=False, **options):
+    own = {"tools": [refund], "interrupt_on": {"refund": True}}
+    if not delegates:
+        return create_deep_agent(Turns(calls=WORK), **own, **options)
+    clerk = {"name": "clerk", "description": "Refunds", "system_prompt": "Refund.", **own}
+    task = ("task", {"description": "Refund A-17", "subagent_type": "clerk"})
+    return create_deep_agent(Turns(calls=[task]), subagents=[{**clerk, "model": Turns(calls=WORK)}])
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def app(request, tmp_path):
+    ran.clear()
+    with App(servers.location(request.param, tmp_path)) as app:
+        yield app
+
+
+def innermost(backend):
+    return Place(["", *backend.get_thread("t").subgraphs][-1])
+
+
+@pytest.mark.parametrize("delegates", [False, True])
+def test_the_conversation_and_files_are_read_whole_edited_and_approved(app, delegates):
+    app.start(deep_agent(delegates), REQUEST)
+    backend = app.backend()
+    values = to_json(backend.get_state("t", innermost(backend)).values)
+    assert [each["type"] for each in values["messages"]] == ["human", "ai", "tool", "ai"]
+    assert "Charged twice." in str(values["files"]["/notes.md"])
+
+    edit_at(backend, ("messages", 0, "content"), "Refund it", innermost(backend))
+    messages = to_json(backend.get_state("t", innermost(backend)).values["messages"])
+    assert (len(messages), messages[0]["content"]) == (4, "Refund it")
+    (question,) = backend.get_thread("t").open
+    with pytest.raises(InvalidAnswerError, match="amuont"):
+        decide(backend, Resume(verdicts={question.id: (Verdict("edit", {"amuont": 5}),)}))
+    approve(backend)
+    assert (ran, status(backend)) == (["refund 120"], "done")
+    assert "/notes.md" in app.state().values["files"]
+
+
+def test_an_edit_of_the_outer_agent_keeps_its_subagent_where_it_waits(app):
+    app.start(deep_agent(delegates=True), REQUEST)
+    backend = app.backend()
+    edit_at(backend, ("messages", 0, "content"), "Refund it")
+    assert len(backend.get_state("t", innermost(backend)).values["messages"]) == 4
+    approve(backend)
+    assert (ran, app.state().values["messages"][0].content) == (["refund 120"], "Refund it")
+
+
+def test_ending_the_run_closes_the_call_once(app):
+    app.start(deep_agent(), REQUEST)
+    decide(app.backend(), Reject(), note="No")
+    kinds = [each.type for each in app.invoke({"messages": "And now?"})["messages"]]
+    assert (kinds, ran) == (["human", "ai", "tool", "ai", "tool", "human", "ai"], [])
+
+
+def test_files_that_are_kept_in_the_store_need_it(app):
+    app.start(deep_agent(), REQUEST)
+    in_store = deep_agent(backend=StoreBackend(namespace=lambda runtime: ("files",)))
+    with pytest.raises(RequestError, match="'StoreBackend' uses a store"):
+        approve(app.backend(in_store))
