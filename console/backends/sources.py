@@ -32,6 +32,8 @@ class LoadedGraph(NamedTuple):
     """In `langgraph.json`. LangGraph's server stores this with each thread."""
     build: BuildGraph | None = None
     """For a factory that takes a config or a runtime. `graph` is then only its outline."""
+    target: str = ""
+    """What `--graph` would take to load it from the working folder."""
 
 
 class LoadedGraphs(NamedTuple):

@@ -2,14 +2,13 @@
 
 from pausepoint.console.project.errors import GraphLoadError, SettingsError
 from pausepoint.console.project.files import read_file, read_json, read_stream
-from pausepoint.console.project.opening import Options, open_backend, open_desk
+from pausepoint.console.project.opening import Options, open_backend
 
 __all__ = [
     "GraphLoadError",
     "Options",
     "SettingsError",
     "open_backend",
-    "open_desk",
     "read_file",
     "read_json",
     "read_stream",

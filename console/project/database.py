@@ -13,11 +13,11 @@ from pausepoint.console.backends.engines import Engine
 from pausepoint.console.backends.native import NativeEngine
 from pausepoint.console.backends.sources import GraphSource, LoadedGraph, StoreChoice, is_langgraph
 from pausepoint.console.project.errors import GraphLoadError, SettingsError
-from pausepoint.console.project.files import is_connection_string
 from pausepoint.console.project.settings import data_folder
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.errors import StorageError
 from pausepoint.storage import InMemorySaver, LangGraphFileError, SqliteSaver, open_saver
+from pausepoint.storage.location import is_connection_string
 
 
 class Database(NamedTuple):

@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 
 from pausepoint.console.backends.sources import LoadedGraph, LoadedGraphs
 from pausepoint.console.project.errors import SettingsError
-from pausepoint.console.project.files import is_connection_string
 from pausepoint.console.project.settings import data_folder
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import ThreadQuery
 from pausepoint.engine.constants import Config
 from pausepoint.storage import SqliteSaver
+from pausepoint.storage.location import is_connection_string
 
 
 class DemoGraphs:
@@ -31,10 +32,21 @@ class DemoGraphs:
 
 @cache
 def _loaded() -> LoadedGraphs:
+    from pausepoint import demos
     from pausepoint.demos import catalog
 
-    graphs = catalog.graphs().items()
-    return LoadedGraphs(tuple(LoadedGraph(name, True, graph) for name, graph in graphs))
+    graphs = catalog.graphs()
+    modules = (each for each in vars(demos).values() if isinstance(each, ModuleType))
+    targets = {
+        id(value): f"{module.__name__}:{variable}"
+        for module in modules
+        for variable, value in vars(module).items()
+    }
+    return LoadedGraphs(
+        tuple(
+            LoadedGraph(name, True, each, target=targets[id(each)]) for name, each in graphs.items()
+        )
+    )
 
 
 def demo_location(db: str | None, *, fresh: bool, team: bool) -> str:

@@ -41,7 +41,3 @@ def read_json(text: str, name: str) -> Any:
         return parse_json(text)
     except RequestError as error:
         raise SettingsError(re.sub("^That( JSON)?", lambda _: name, str(error))) from None
-
-
-def is_connection_string(location: str) -> bool:
-    return bool(re.match(r"\s*\w+\s*=", location))

@@ -129,9 +129,9 @@ class Loader:
         else:
             raise _not_a_graph(target, "is", found)
         given = getattr(graph, "name", None)
-        if given in _UNNAMED:
-            return LoadedGraph(label, label == target.name, graph, target.name, build)
-        return LoadedGraph(str(given), True, graph, target.name, build)
+        name, named = (label, label == target.name) if given in _UNNAMED else (str(given), True)
+        source = os.path.relpath(target.file) if target.file else target.source
+        return LoadedGraph(name, named, graph, target.name, build, f"{source}:{target.variable}")
 
     def _look_up(self, target: Target) -> Any:
         found: Any = self._importer.module(target)

@@ -16,11 +16,11 @@ from pausepoint.console.backends.sources import NO_STORE, GraphSource, StoreChoi
 from pausepoint.console.project.database import Database, Opener
 from pausepoint.console.project.demo import DemoGraphs, demo_location, require_demo
 from pausepoint.console.project.errors import SettingsError
-from pausepoint.console.project.files import is_connection_string
 from pausepoint.console.project.loader import Loader
 from pausepoint.console.project.manifest import Sources, Target
 from pausepoint.console.project.settings import Settings
 from pausepoint.console.review.backend import Backend
+from pausepoint.storage.location import is_connection_string
 
 
 @dataclass
@@ -127,25 +127,3 @@ def _store_choice(settings: Settings, loader: Loader) -> StoreChoice:
         )
     target = Target.parse(written, Path.cwd() if written == text else settings.root)
     return cache(partial(loader.load_object, target))
-
-
-@contextmanager
-def open_desk(options: Options, *, create: bool = False, code: bool = True) -> Iterator[Any]:
-    from pausepoint.console.desk import Desk
-
-    backend: Any
-    with open_backend(options, create=create, code=code) as backend:
-        catalog, source = backend.catalog, backend.source
-
-        def load() -> dict[str, Any]:
-            return {each.name: each.loaded.graph for each in catalog.load()}
-
-        yield Desk(
-            backend.engine.reader,
-            None if catalog.status == "none" else load,
-            reviewer=options.reviewer,
-            read_only=options.read_only,
-            config=options.config,
-            context=options.context,
-            label=source.label,
-        )

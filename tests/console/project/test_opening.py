@@ -1,14 +1,19 @@
+import json
 import os
 import sqlite3
 import sys
 from pathlib import Path
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from pausepoint.console.project import Options, SettingsError, open_backend
 from pausepoint.console.project.settings import data_folder
+from pausepoint.console.review.deciding import answer
 from pausepoint.console.review.requests import Reject, Request, Start
 from pausepoint.engine.errors import PausepointError
+from tests import servers
+from tests.console.backends.langgraph.apps import App
 from tests.console.office import decide
 from tests.console.project.home import FLOW, write
 
@@ -100,3 +105,71 @@ def test_the_demo_leaves_a_real_database_alone():
 def test_the_demo_can_live_in_a_new_file():
     assert thread_ids(Options("try.db", demo=True)) == thread_ids(Options("try.db", demo=True))
     assert "article-1" in thread_ids(Options("try.db"))
+
+
+ASKING = """
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import interrupt
+store, charged = InMemoryStore(), []
+def graph(config):
+    account = config["configurable"]["account"]
+    def charge(state, store):
+        interrupt(f"Charge {account}?")
+        store.put(("charges",), account, {})
+    return StateGraph(MessagesState).add_node(charge).set_entry_point("charge").compile()
+def plain():
+    return StateGraph(MessagesState).add_node("a", lambda _: {}).set_entry_point("a").compile()
+"""
+
+
+def langgraph_project(variable):
+    write("flow.py", ASKING)
+    write("langgraph.json", json.dumps({"graphs": {"desk": f"./flow.py:{variable}"}}))
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "libpq"])
+def test_a_langgraph_database_is_opened_and_a_factory_gets_the_threads_settings(home, kind):
+    langgraph_project("graph")
+    names = {}
+    exec(ASKING, names)
+    location = servers.location("sqlite" if kind == "sqlite" else "postgres", home)
+    with App(location) as app:
+        graph = names["graph"]({"configurable": {"account": "sandbox"}})
+        app.start(graph, {"messages": "Hi"}, configurable={"account": "sandbox"})
+    db = make_conninfo(location, connect_timeout=9) if kind == "libpq" else location
+    with open_backend(Options(db, store="flow.py:store"), create=True) as backend:
+        assert servers.PASSWORD not in backend.source.label
+        decide(backend, "t", lambda view: answer(view, True))
+        assert backend.get_thread("t").thread.status == "done"
+    assert [each.key for each in sys.modules["flow"].store.search(("charges",))] == ["sandbox"]
+    assert not list(Path().glob("*password*"))
+
+
+def test_nothing_is_created_in_an_empty_postgresql_database_for_a_langgraph_graph(home):
+    langgraph_project("plain")
+    url = servers.location("postgres", home)
+    with pytest.raises(SettingsError, match="setup"), open_backend(Options(url), create=True):
+        pass
+    query = "SELECT count(*) FROM pg_tables WHERE schemaname = current_schema()"
+    assert servers.server("postgres").sql(query, url) == [(0,)]
+
+
+@pytest.mark.parametrize("variable", ["plain", "missing"])
+def test_beside_a_langgraph_json_with_no_database_the_way_to_its_server_is_told(variable):
+    langgraph_project(variable)
+    with pytest.raises(PausepointError, match=r"langgraph dev.*--db http://127"):
+        thread_ids(Options())
+
+
+def test_a_run_beside_a_langgraph_json_still_gets_a_database_of_its_own():
+    langgraph_project("plain")
+    with open_backend(Options(), create=True) as backend:
+        backend.submit(Request("mine", Start({"messages": []}))).run.wait()
+        assert "langgraph dev" in backend.source.lacks[0]
+    assert thread_ids(Options()) == {"mine"}
+
+
+def test_a_mistyped_store_is_not_created():
+    with pytest.raises(SettingsError, match=r"no store at stoer\.db"):
+        thread_ids(Options(store="stoer.db"))

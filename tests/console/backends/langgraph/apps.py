@@ -101,6 +101,35 @@ def agent(mode="batched", tools=(refund, email), middleware=(), **options):
     return create_agent(ScriptedModel(), tools, middleware=[approval, *middleware], **options)
 
 
+class Turns(ScriptedModel):
+    """Makes one call a turn, and then says that it is done."""
+
+    calls: list
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        turn = sum(each.type == "ai" for each in messages)
+        calls = [{"name": n, "args": a, "id": f"{n}-1"} for n, a in self.calls[turn : turn + 1]]
+        reply = AIMessage("" if calls else "Done.", tool_calls=calls)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+WORK = [
+    ("write_file", {"file_path": "/notes.md", "content": "Charged twice."}),
+    ("refund", {"order": "A-17", "amount": 120}),
+]
+
+
+def deep_agent(delegates=False, **options):
+    from deepagents import create_deep_agent
+
+    own = {"tools": [refund], "interrupt_on": {"refund": True}}
+    if not delegates:
+        return create_deep_agent(Turns(calls=WORK), **own, **options)
+    clerk = {"name": "clerk", "description": "Refunds", "system_prompt": "Refund.", **own}
+    task = ("task", {"description": "Refund A-17", "subagent_type": "clerk"})
+    return create_deep_agent(Turns(calls=[task]), subagents=[{**clerk, "model": Turns(calls=WORK)}])
+
+
 REQUEST = {"messages": [("user", "Refund order A-17")]}
 
 

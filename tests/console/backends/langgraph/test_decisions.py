@@ -4,21 +4,25 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
-from langgraph.graph import START
+from langgraph.errors import NodeInterrupt
+from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError, field_validator
 
 from pausepoint.console.backends.engines import Call, Launch
-from pausepoint.console.backends.langgraph import checkpointers
+from pausepoint.console.backends.langgraph import LangGraphEngine, checkpointers, require_langgraph
+from pausepoint.console.backends.local import LocalBackend
 from pausepoint.console.review.errors import ConfirmationNeededError, NoGraphError, RequestError
 from pausepoint.console.review.requests import (
     Edit,
     Resume,
     SetBreakpoints,
+    Start,
 )
 from pausepoint.engine.errors import (
     ConflictError,
@@ -34,6 +38,7 @@ from tests.console.backends.langgraph.apps import (
     ask,
     build,
     decide,
+    edit,
     editorial,
     finish,
     log,
@@ -44,6 +49,7 @@ from tests.console.backends.langgraph.apps import (
     step,
     submit,
 )
+from tests.console.office import Graphs
 from tests.scale import scale
 
 
@@ -350,8 +356,6 @@ def test_a_resume_has_the_apps_config_and_stores_none_of_the_reviewers_secrets(a
 
 
 def test_a_graph_that_takes_a_context_is_not_resumed_without_one(app):
-    from langgraph.graph import StateGraph
-
     @dataclass
     class Context:
         tenant: str

@@ -1,8 +1,5 @@
 import pytest
-from deepagents import create_deep_agent
 from deepagents.backends import StoreBackend
-from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
 
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.questions import Verdict
@@ -13,41 +10,13 @@ from tests import servers
 from tests.console.backends.langgraph.apps import (
     REQUEST,
     App,
-    ScriptedModel,
     approve,
     decide,
+    deep_agent,
     edit_at,
     ran,
-    refund,
     status,
 )
-
-
-class Turns(ScriptedModel):
-    """Makes one call a turn, and then says that it is done."""
-
-    calls: list
-
-    def _generate(self, messages, stop=None, run_manager=None, **options):
-        turn = sum(each.type == "ai" for each in messages)
-        calls = [{"name": n, "args": a, "id": f"{n}-1"} for n, a in self.calls[turn : turn + 1]]
-        reply = AIMessage("" if calls else "Done.", tool_calls=calls)
-        return ChatResult(generations=[ChatGeneration(message=reply)])
-
-
-WORK = [
-    ("write_file", {"file_path": "/notes.md", "content": "Charged twice."}),
-    ("refund", {"order": "A-17", "amount": 120}),
-]
-
-
-def deep_agent(delegates=False, **options):
-    own = {"tools": [refund], "interrupt_on": {"refund": True}}
-    if not delegates:
-        return create_deep_agent(Turns(calls=WORK), **own, **options)
-    clerk = {"name": "clerk", "description": "Refunds", "system_prompt": "Refund.", **own}
-    task = ("task", {"description": "Refund A-17", "subagent_type": "clerk"})
-    return create_deep_agent(Turns(calls=[task]), subagents=[{**clerk, "model": Turns(calls=WORK)}])
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -4,11 +4,11 @@ import os
 import pytest
 from langgraph.types import Command
 
+from tests.console.backends.langgraph.apps import REQUEST, agent, build, editorial, ran
 from tests.console.cli.conftest import cli  # noqa: F401
-from tests.console.desk.langgraph.apps import REQUEST, agent, build, editorial, ran
 from tests.console.project.home import home, write  # noqa: F401
 
-APPS = "tests.console.desk.langgraph.apps"
+APPS = "tests.console.backends.langgraph.apps"
 
 
 @pytest.fixture

@@ -3,14 +3,23 @@ import asyncio
 import pytest
 from langgraph.types import Command
 
-from pausepoint.console.desk.desk import Desk
-from tests.console.desk.langgraph.apps import REQUEST, agent, ask, build, editorial, ran
+from tests import servers
+from tests.console.backends.langgraph.apps import (
+    REQUEST,
+    App,
+    agent,
+    ask,
+    build,
+    deep_agent,
+    editorial,
+    ran,
+)
 from tests.console.tui.person import console
 
 
-def at_the_console(desk, work):
+def at_the_console(backend, work):
     async def sit():
-        async with console(desk, (110, 32)) as person:
+        async with console(backend, (110, 32)) as person:
             await work(person)
 
     asyncio.run(sit())
@@ -24,7 +33,7 @@ def test_without_the_graph_a_thread_is_browsed_and_the_apps_writes_appear(app):
         app.invoke(Command(resume={"decisions": [{"type": "approve"}] * 2}))
         await person.sees("1 done")
 
-    at_the_console(Desk(app.reader()), work)
+    at_the_console(app.backend(False), work)
 
 
 def test_an_edited_text_is_what_runs_after_approval(app):
@@ -40,7 +49,7 @@ def test_an_edited_text_is_what_runs_after_approval(app):
         await person.press("a")
         await person.sees("paused before publish")
 
-    at_the_console(app.desk(), work)
+    at_the_console(app.backend(), work)
     assert (app.state().values["log"][-1], app.state().next) == ("review:v2", ("publish",))
 
 
@@ -53,7 +62,7 @@ def test_a_question_in_a_subgraph_is_answered(app):
         await person.press("enter")
         await person.sees("1 done")
 
-    at_the_console(app.desk(), work)
+    at_the_console(app.backend(), work)
     assert app.state().values["log"] == ["q:v1=yes"]
 
 
@@ -69,7 +78,7 @@ def test_a_stuck_agent_is_repaired_and_approved(app):
         await person.press("a")
         await person.sees("1 done")
 
-    at_the_console(app.desk(), work)
+    at_the_console(app.backend(), work)
     assert sorted(ran) == ["email", "refund 120"]
 
 
@@ -83,5 +92,19 @@ def test_an_unfinished_thread_asks_first(app):
         await person.press("enter")
         await person.sees("1 done")
 
-    at_the_console(app.desk(), work)
+    at_the_console(app.backend(), work)
     assert ran == ["a", "b"]
+
+
+@pytest.mark.parametrize("graph", [agent, deep_agent])
+def test_an_agent_on_postgresql_is_read_and_approved(app, tmp_path, graph):
+    async def work(person):
+        await person.sees("refund", "A-17", "1 paused")
+        await person.press("a")
+        await person.sees("1 done")
+
+    with App(servers.location("postgres", tmp_path)) as app:
+        app.start(graph(), REQUEST)
+        at_the_console(app.backend(), work)
+        assert "refund 120" in ran
+        assert [each.reviewer for each in app.backend(False).decisions()] == ["sam"]
