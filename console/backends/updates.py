@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pausepoint.console.backends.declared import require_keys, typed_as
 from pausepoint.console.backends.edits import edited
 from pausepoint.console.backends.engines import Call, Runner, Update
 from pausepoint.console.backends.tool_calls import with_checked_calls
 from pausepoint.console.review.backend import Backend
-from pausepoint.console.review.deciding import node_names
 from pausepoint.console.review.diff import diff_states
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import Edit, Place, Skip, Undo
@@ -20,19 +19,31 @@ from pausepoint.engine.constants import END, MISSING, ROOT
 from pausepoint.engine.errors import suggest
 
 
+class RequestedChange(NamedTuple):
+    """What an edit, a skip or an undo asks for."""
+
+    state: State
+    pending: tuple[str, ...]
+    is_branch: bool
+    replaced: dict[str, Any]
+    output: dict[str, Any]
+    as_node: str | None
+    values: Mapping[str, Any]
+    """Those of `state`, in the same form as `replaced`."""
+
+
 def plan_update(
     backend: Backend, runner: Runner, call: Call, view: ThreadView, action: Edit | Skip | Undo
 ) -> tuple[Update, Preview]:
-    state, pending, branch = _target(backend, view, action)
-    values, types = runner.values(call, state.ns, state.id), runner.types(state.ns)
-    if isinstance(action, Undo):
-        _, keys = _last_edit(backend, view)
-        replaced = _restored(runner.values(call, state.ns, state.parent_id or ""), keys)
-    else:
-        require_keys(view.thread_id, (path[0] for path, _ in action.values), types)
-        replaced = _replaced(values, action.values, types, runner.tools())
-    output, as_node = _skip(view, action, types)
-    update = Update(replaced, output, as_node, state.ns, state.id if branch else None)
+    state, pending, is_branch, replaced, output, as_node, values = _requested(
+        backend,
+        view,
+        action,
+        values_of=lambda state: runner.values(call, state.ns, state.id),
+        types_of=lambda state: runner.types(state.ns),
+        tools=runner.tools(),
+    )
+    update = Update(replaced, output, as_node, state.ns, state.id if is_branch else None)
     if not replaced and as_node is None:
         return update, Preview([], pending, pending)
     outcome = runner.preview(call, update)
@@ -41,32 +52,58 @@ def plan_update(
     return update, Preview(changes, pending, outcome.next, as_node)
 
 
+def requested_change(
+    backend: Backend, view: ThreadView, action: Edit | Skip | Undo
+) -> RequestedChange:
+    """In JSON types, from the stored values alone."""
+    change = _requested(
+        backend,
+        view,
+        action,
+        values_of=lambda state: to_json(state.values),
+        types_of=lambda state: dict.fromkeys(state.shape["channels"] if state.shape else (), Any),
+        tools={},
+    )
+    shape, node = change.state.shape, change.as_node
+    if shape and node not in (None, END, *shape["nodes"]):
+        raise RequestError(f"The graph has no node {node!r}. {suggest(node, shape['nodes'])}")
+    return change
+
+
 def preview_without_graph(
     backend: Backend, view: ThreadView, action: Edit | Skip | Undo
 ) -> Preview:
-    """From the stored values alone. A skip's output is shown as it is, before any reducer."""
-    state, pending, _ = _target(backend, view, action)
-    values = to_json(state.values)
-    types = dict.fromkeys(state.shape["channels"] if state.shape else (), Any)
+    """A skip's output is shown as it is, before any reducer."""
+    change = requested_change(backend, view, action)
+    changes = diff_states(_only(change.values, [*change.replaced]), change.replaced | change.output)
+    return Preview(changes, change.pending, change.pending, change.as_node, exact=False)
+
+
+def _requested(
+    backend: Backend,
+    view: ThreadView,
+    action: Edit | Skip | Undo,
+    *,
+    values_of: Callable[[State], Mapping[str, Any]],
+    types_of: Callable[[State], Mapping[str, Any]],
+    tools: Mapping[str, Any],
+) -> RequestedChange:
     if isinstance(action, Undo):
-        earlier = backend.get_state(view.thread_id, Place(state.ns, state.parent_id))
-        replaced = _restored(to_json(earlier.values), _last_edit(backend, view)[1])
-    else:
-        require_keys(view.thread_id, (path[0] for path, _ in action.values), types)
-        replaced = _replaced(values, action.values, types, {})
-    output, as_node = _skip(view, action, types)
-    known = node_names(state.shape) if state.shape else None
-    if known and as_node not in (None, END, *known):
-        raise RequestError(f"The graph has no node {as_node!r}. {suggest(as_node, known)}")
-    changes = diff_states(_only(values, [*replaced]), replaced | output)
-    return Preview(changes, pending, pending, as_node, exact=False)
+        ns, keys = _last_edit(backend, view)
+        state, pending, _ = _target(backend, view, Place(ns))
+        earlier = values_of(backend.get_state(view.thread_id, Place(ns, state.parent_id)))
+        restored = _restored(earlier, keys)
+        return RequestedChange(state, pending, False, restored, {}, None, values_of(state))
+    state, pending, is_branch = _target(backend, view, action.at)
+    values, types = values_of(state), types_of(state)
+    require_keys(view.thread_id, (path[0] for path, _ in action.values), types)
+    replaced = _replaced(values, action.values, types, tools)
+    output, as_node = _skip(view, action, types) if isinstance(action, Skip) else ({}, None)
+    return RequestedChange(state, pending, is_branch, replaced, output, as_node, values)
 
 
-def _target(
-    backend: Backend, view: ThreadView, action: Edit | Skip | Undo
-) -> tuple[State, tuple[str, ...], bool]:
+def _target(backend: Backend, view: ThreadView, at: Place) -> tuple[State, tuple[str, ...], bool]:
     """The state to change, what is pending there, and whether changing it starts a branch."""
-    at = Place(_last_edit(backend, view)[0]) if isinstance(action, Undo) else action.at
     head = backend.get_state(view.thread_id, Place(at.ns)) if at.ns else view.head
     if at.checkpoint_id in (None, head.id):
         return head, head.next, False
@@ -117,12 +154,8 @@ def _replaced(
     }
 
 
-def _skip(
-    view: ThreadView, action: Edit | Skip | Undo, types: Mapping[str, Any]
-) -> tuple[dict[str, Any], str | None]:
+def _skip(view: ThreadView, action: Skip, types: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
     """A skip's output in the declared types, and its node."""
-    if not isinstance(action, Skip):
-        return {}, None
     output = action.output
     if output is None:
         output = {}
