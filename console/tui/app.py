@@ -1,56 +1,65 @@
-"""The Textual application: themes, the palette, and starting and stopping cleanly."""
+"""The Textual application: the palette, the list of keys, and starting and stopping cleanly."""
 
 from __future__ import annotations
 
+import asyncio
 import gc
-import os
-from collections.abc import Iterable
-from contextlib import ExitStack
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Final
 
-from textual.app import App, SystemCommand
+from textual import events, work
+from textual.app import SystemCommand
+from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
-from pausepoint.console.desk import Desk
-from pausepoint.console.text import visible
-from pausepoint.console.tui.ink import DARK, LIGHT
-from pausepoint.console.tui.keys import KEYS
+from pausepoint.console.render.document import BLANK, Block, heading, text
+from pausepoint.console.render.inbox import Columns
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.inbox import short_id
+from pausepoint.console.review.runs import Run
+from pausepoint.console.text import count, visible
+from pausepoint.console.tui.base import DARK, LIGHT, BaseApp
+from pausepoint.console.tui.inbox import Inbox
+from pausepoint.console.tui.keys import REPEAT_DELAY, bind, spelled
 from pausepoint.console.tui.output import capturing_prints
-from pausepoint.console.tui.screen import Console
+from pausepoint.console.tui.rows import Rows
+from pausepoint.console.tui.screen import MainScreen
+from pausepoint.console.tui.tabs.history import HistoryTab
+from pausepoint.console.tui.tabs.tab import ThreadTab
+from pausepoint.console.tui.workspace import Workspace
+from pausepoint.engine.errors import PausepointError
+
+_WITH_KEYS: Final = (Workspace, Inbox, ThreadTab, HistoryTab, Rows)
+_QUITTING: Final = ("ctrl+c", "ctrl+q")
+_PATIENCE: Final = 2.0
+"""How long quitting waits for a cancelled run to store its status."""
 
 
-class ConsoleApp(App[None]):
+class ConsoleApp(BaseApp):
     TITLE = "Pausepoint"
     CSS_PATH = "console.tcss"
     ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [bind("ctrl+c,ctrl+q", "quit")]
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, backend: Backend, columns: Columns | None = None) -> None:
         super().__init__()
-        self.main = Console(desk)
+        self.backend = backend
+        self.main = MainScreen(backend, columns or {})
         self._cleanup = ExitStack()
-        for theme in (DARK, LIGHT):
-            self.register_theme(theme)
-        on_white = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
-        wanted = os.environ.get("PAUSEPOINT_THEME", "light" if on_white else "dark")
-        if wanted.strip().lower() == "light":
-            self.theme = LIGHT.name
-        else:
-            # Assigning a theme would parse the stylesheet a second time before the first screen.
-            self.set_reactive(App.theme, DARK.name)
-            self.stylesheet.set_variables(self.get_css_variables())
-
-    def get_theme_variable_defaults(self) -> dict[str, str]:
-        return dict(DARK.variables)
+        self._quitting = False
 
     def get_default_screen(self) -> Screen[None]:
         return self.main
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        for key in KEYS if screen is self.main else ():
-            if key.label and key.action != "palette":
+        helps = {each.key.split(",")[0]: each.tooltip for _, keys in all_keys() for each in keys}
+        for key in screen.active_bindings if screen is self.main else ():
+            if key in helps:
                 yield SystemCommand(
-                    key.help, f"Key: {key.keys[0]}", partial(self.main.press, key.keys[0])
+                    helps[key], f"Key: {spelled(key)}", partial(self.simulate_key, key)
                 )
 
     def on_mount(self) -> None:
@@ -60,15 +69,92 @@ class ConsoleApp(App[None]):
     def on_unmount(self) -> None:
         self._cleanup.close()
 
+    async def on_event(self, event: events.Event) -> None:
+        is_new_key = isinstance(event, events.Key) and not event.is_forwarded
+        if is_new_key and self.main.workspace.busy and self.screen is self.main:
+            assert isinstance(event, events.Key)
+            # Waiting for a graph that never loads must not be a trap.
+            gives_up = event.key == "q" and event.time - self.keyboard.last.at > REPEAT_DELAY
+            if not (gives_up or event.key in _QUITTING):
+                self.keyboard.note(event)
+                return
+        await super().on_event(event)
+
+    def watch_title(self, title: str) -> None:
+        if self.is_running and not self.is_headless and sys.__stderr__:
+            # Textual draws through the same stream, and has no call for the terminal's title.
+            sys.__stderr__.write(f"\x1b]2;{visible(title, one_line=True)}\x07")
+            sys.__stderr__.flush()
+
+    def action_toggle_theme(self) -> None:
+        self.theme = LIGHT.name if self.current_theme.dark else DARK.name
+
+    def action_keys(self) -> None:
+        from pausepoint.console.tui.dialogs.dialog import Report
+
+        self.push_screen(Report("Keys", self._help()).add_class("-wide"))
+
     async def action_quit(self) -> None:
-        """Textual's own ctrl+q must not cut a run short unasked, either."""
-        self.main.press("q")
+        if not self._quitting:
+            self._quitting = True
+            self._quit()
 
-    def _fatal_error(self) -> None:
-        """Textual's own report prints local variables, and those hold the users' state."""
-        import traceback
+    @work
+    async def _quit(self) -> None:
+        running = await asyncio.to_thread(self._in_progress)
+        if await self._may_quit(running):
+            for run in running:
+                run.cancel()
+            await asyncio.gather(*(asyncio.to_thread(run.wait, _PATIENCE) for run in running))
+            self.exit()
+        self._quitting = False
 
-        from rich.text import Text
+    async def _may_quit(self, running: list[Run]) -> bool:
+        typed = self.unsent or any(getattr(each, "typing", None) for each in self.screen_stack)
+        about = [text(("Something that you typed has not been sent.", "warn bold"))] * bool(typed)
+        if running:
+            names = ", ".join(short_id(run.thread_id) for run in running[:5])
+            about += [
+                text((f"{count(len(running), 'run')} in progress: ", "warn bold"), (names, "")),
+                text(("Quitting cancels them. Each can be continued from its last step.", "")),
+            ]
+        if not about:
+            return True
+        from pausepoint.console.tui.dialogs.dialog import Dialog
 
-        self._exit_renderables.append(Text(visible(traceback.format_exc())))
-        self._close_messages_no_wait()
+        return await self.push_screen_wait(Dialog("Quit?", about, "quit"))
+
+    def _in_progress(self) -> list[Run]:
+        """A cancelled run has ended, but its sync node may not have."""
+        runs = list(self.backend.runs.values())
+        running = [run for run in runs if not run.finished]
+        with suppress(PausepointError):  # A lost database must not keep anyone from quitting.
+            for run in runs:
+                if run.cancelled and run not in running:
+                    row = self.backend.get_row(run.thread_id)
+                    running += [run] if row and row.status == "running" else []
+        return running
+
+    def _help(self) -> Iterator[Block]:
+        if lacks := self.backend.source.lacks:
+            yield heading("What this source cannot give", style="warn bold")
+            yield from (*(text((sentence, "")) for sentence in lacks), BLANK)
+        if workers := self.main.status.alive:
+            yield heading("Workers that are alive", style="ok bold")
+            for worker in workers:
+                yield text((worker.name, "bold"), (f"  {', '.join(worker.graphs)}", "dim"))
+            yield BLANK
+        for title, bindings in all_keys():
+            yield heading(title)
+            for binding in bindings:
+                keys = " ".join(map(spelled, binding.key.split(",")))
+                yield text((f"{keys:<15}", "key bold"), (binding.tooltip, ""))
+            yield BLANK
+        yield text((f"{'ctrl+p':<15}", "key bold"), ("Search the commands", ""))
+
+
+def all_keys() -> Iterator[tuple[str, list[Binding]]]:
+    """The keys of the main screen that have a help text, by group."""
+    for widget in _WITH_KEYS:
+        bindings = [each for each in widget.BINDINGS if isinstance(each, Binding) and each.tooltip]
+        yield widget.BINDING_GROUP_TITLE or "", bindings

@@ -4,304 +4,273 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from operator import attrgetter
-from typing import Any, Final
+from collections.abc import AsyncIterator, Collection, Hashable, Iterator
+from contextlib import asynccontextmanager
+from typing import ClassVar, Final
 
+from textual import getters, widgets
 from textual.app import ComposeResult
-from textual.widget import Widget
+from textual.binding import BindingType
+from textual.containers import Vertical
+from textual.content import Content
+from textual.message import Message
 
-from pausepoint.console.desk import (
-    START,
-    Desk,
-    DeskError,
-    DisconnectedError,
-    Frame,
-    Review,
-    explain,
-    node_name,
-)
-from pausepoint.console.text import age
-from pausepoint.console.tui.bar import Bar
-from pausepoint.console.tui.inbox import STATUS_MARKS
-from pausepoint.console.tui.ink import Line, fit, joined, spread, width_of
-from pausepoint.console.tui.items import BLANK, Block, Document, text
-from pausepoint.console.tui.keys import DOUBLED
-from pausepoint.console.tui.rows import Rows
+from pausepoint.console.render import thread
+from pausepoint.console.render.document import BLANK, Block, text
+from pausepoint.console.render.keys import Part
+from pausepoint.console.render.lines import Line, fit
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.errors import RequestError, explain
+from pausepoint.console.review.history import last_writes
+from pausepoint.console.review.requests import Place
+from pausepoint.console.review.runs import Run
+from pausepoint.console.review.views import ThreadView
+from pausepoint.console.tui.base import BaseApp, Caption, briefly, in_background
+from pausepoint.console.tui.keys import DOUBLED, bind
+from pausepoint.console.tui.reading import Reading, read_thread
 from pausepoint.console.tui.tabs.graph import GraphTab
 from pausepoint.console.tui.tabs.history import HistoryTab
 from pausepoint.console.tui.tabs.log import LogTab
 from pausepoint.console.tui.tabs.review import ReviewTab
 from pausepoint.console.tui.tabs.state import StateTab
-from pausepoint.console.tui.tabs.tab import Reading, Tab, standing, tally
+from pausepoint.console.tui.tabs.tab import ThreadTab
+from pausepoint.console.tui.trail import trail
+from pausepoint.engine.checkpoint.records import HistoryEntry
+from pausepoint.storage.errors import DisconnectedError
 
-_LOOK: Final = attrgetter("revision", "status", "graph")
-"""A LangGraph thread learns its graph, at the same revision, once the graphs are loaded."""
+TABS: Final[dict[str, type[ThreadTab]]] = {
+    "review": ReviewTab, "state": StateTab, "history": HistoryTab, "graph": GraphTab, "log": LogTab,
+}  # fmt: skip
+_MOVING: Final = ("running", "queued")
 
 
-class Detail(Widget):
-    def __init__(self, desk: Desk, spawn: Callable[[Coroutine[Any, Any, Any]], object]) -> None:
-        super().__init__(id="detail")
-        self.desk = desk
+class TabBar(widgets.Tabs, can_focus=False):
+    pass
+
+
+class Detail(Vertical):
+    app = getters.app(BaseApp)
+    BINDINGS: ClassVar[list[BindingType]] = [
+        bind("enter", "turn('state')", "state"),
+        bind("escape", "turn('history')", "history"),
+    ]
+
+    class Changed(Message):
+        """Another thread, revision or tab is shown."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__()
+        self.backend = backend
         self.thread_id: str | None = None
         """The thread to show. `reading` follows as soon as it has been read."""
         self.reading: Reading | None = None
         self.drawn_at = float("inf")
         """When `reading` reached the screen, on the clock of key events."""
         self.news_unread = False
-        self.acting_on: str | None = None
-        """While set, changes to this thread are the reviewer's own, and no news."""
-        self.tab_number = 0
-        self.filtered = False
-        self.changed: Callable[[], object] = lambda: None
-        self.rows = Rows("body")
-        self.rows.moved = self._moved
-        self.preview = Rows("preview", selects=False)
-        self.preview.display = False
-        self.header = Bar(self._draw_header, "header")
-        self._spawn = spawn
-        self._problem = ""
+        self.tab_name = "review"
+        self._tabs: dict[str, ThreadTab] = {"review": ReviewTab(backend)}
+        """Each is made when it is first opened."""
+        self._bar = TabBar(
+            *(widgets.Tab(f"{n} {name.title()}", id=name) for n, name in enumerate(TABS, 1))
+        )
+        self._trail = Caption(self._draw_trail)
+        self._placeholder: list[Block] = []
+        self._filtered = False
         self._dwell = 0.0
         self._loading = asyncio.Lock()
-        self.tabs = self._new_tabs()
-        self._shown: Tab | None = None
 
     def compose(self) -> ComposeResult:
-        yield from (self.header, self.rows, self.preview)
+        yield from (self._trail, self._bar, self.tab)
 
     @property
-    def tab(self) -> Tab:
-        return self.tabs[self.tab_number]
+    def tab(self) -> ThreadTab:
+        return self._tabs[self.tab_name]
 
     @property
-    def state(self) -> StateTab:
-        return self.tabs[1]
+    def running_here(self) -> Run | None:
+        run = self.backend.runs.get(self.thread_id or "")
+        return run if run and not run.finished else None
 
     @property
-    def history(self) -> HistoryTab:
-        return self.tabs[2]
+    def view(self) -> ThreadView | None:
+        return self.reading.view if self.reading else None
+
+    def place(self, ns: str = "") -> Place:
+        """The checkpoint that an action is about: the selected one, else the head of `ns`."""
+        entry = self.tab.checkpoint
+        if entry is None or (self.view and entry.id == self.view.head.id):
+            return Place(ns)
+        return Place(entry.ns, entry.id)
+
+    def shows(self, calls: Collection[Hashable]) -> bool:
+        """Whether these calls are on the screen with all their arguments."""
+        return isinstance(self.tab, ReviewTab) and self.tab.shows(calls)
 
     def read_first(self, thread_id: str | None) -> None:
+        """Fill the first screen, before there is a screen to keep responsive."""
         self.thread_id = thread_id
-        self._take(*self._read(thread_id, None))
+        self._take(self._read(thread_id, None))
 
-    def request(self) -> None:
-        self._spawn(self.load())
+    def select(self, thread_id: str | None, filtered: bool) -> None:
+        if (thread_id, filtered) != (self.thread_id, self._filtered):
+            self.thread_id, self._filtered = thread_id, filtered
+            in_background(self, self.load)
 
-    async def load(self, check: bool = False, *, since: Review | None = None) -> None:
-        """Bring the pane up to date. `check` asks the database whether the thread has moved.
-
-        With `since`, what has changed from that review on is shown as news.
-        """
+    async def load(self, *, afresh: bool = False) -> None:
+        """Show the selected thread. `afresh` reads it again although it is shown already."""
         async with self._loading:
-            thread_id, reading = self.thread_id, self.reading
-            if check or since or thread_id != (reading and reading.review.thread_id):
-                fresh = await asyncio.to_thread(self._read, thread_id, since)
-                if thread_id != self.thread_id:
-                    return
-                if fresh[0] is not reading or fresh[0] is None:
-                    self._take(*fresh)
-            tab, reading = self.tab, self.reading
-            fetches = reading and type(tab).fetch is not Tab.fetch
-            try:
-                fetched = reading and fetches and await asyncio.to_thread(tab.fetch, reading)
-            except Exception as error:
-                self._shown, self.preview.display = None, False
-                self.rows.show(Document([text((explain(error), "bad"))]), 0, (0, 0))
+            view = self.view
+            if afresh or view is None or view.thread_id != self.thread_id:
+                since = None
+                if self.reading and view and view.thread_id == self.thread_id:
+                    at_rest = view.thread.status not in _MOVING
+                    since = self.reading.news_since or (view if at_rest else None)
+                await self._load(since)
+        await self.tab.load()
+
+    async def follow(self) -> None:
+        """Read the thread again if it has moved on."""
+        if self.thread_id and (view := self.view):
+            row = await asyncio.to_thread(self.backend.get_row, self.thread_id)
+            if row and (row.revision, row.status) == (view.revision, view.thread.status):
                 return
-            if tab is self.tab and (fetched or self._shown is not tab):
-                self.rebuild()
-            if tab is self.history and self.preview.document is not self.history.preview:
-                self.preview.show(self.history.preview, 0, (0, 0))
-            if tab is self.history and self.history.query and not self.history.complete:
-                self.request()
+        await self.load(afresh=True)
 
-    async def switch(self, number: int) -> None:
-        self.tab_number = number
-        await self.load()
-        self.changed()
+    @asynccontextmanager
+    async def own_change(self) -> AsyncIterator[None]:
+        """What the block does to the thread is the reviewer's own doing, and so no news."""
+        async with self._loading:
+            try:
+                yield
+            except Exception:
+                await self._load(self.view)
+                raise
+            await self._load(None)
+        await self.tab.load()
 
-    def rebuild(self) -> None:
-        """Draw the tab again from what it has read."""
-        tab, reading, rows = self.tab, self.reading, self.rows
-        if self._shown is not None and self._shown.place is not None and rows.key is not None:
-            self._shown.place = (rows.key, rows.cursor, rows.top)
-        following = rows.cursor >= len(rows.document) - 1 and self._shown is tab
-        self._shown = tab
-        self.preview.display = tab is self.history and reading is not None
-        if reading is None:
-            rows.show(Document(self._nothing_to_show()), 0, (0, 0))
-        elif tab.place is None or (following and isinstance(tab, LogTab)):
-            document = Document(tab.blocks(reading))
-            rows.show(document, tab.first(reading, document), (0, 0))
-            tab.place = (rows.key, rows.cursor, rows.top)
-            if isinstance(tab, LogTab):
-                rows.navigate("G")
-            elif isinstance(tab, GraphTab):
-                rows.reveal()
+    async def open(self, name: str, at: HistoryEntry | None = None, *, focus: bool = True) -> None:
+        """Switch to a tab and, with `at`, to a checkpoint in it."""
+        if name not in self._tabs:
+            self._tabs[name] = TABS[name](self.backend)
+            self._tabs[name].frame.display = False
+            await self.mount(self._tabs[name].frame)
+        was, self.tab_name = self.tab, name
+        self.tab.frame.display = True
+        if focus or self.screen.focused is was:
+            self.screen.set_focus(self.tab)
+        was.frame.display = was is self.tab
+        with self.prevent(widgets.Tabs.TabActivated):
+            self._bar.active = name
+        if self.reading:
+            self.tab.take(self.reading)
         else:
-            document, (key, cursor, top) = Document(tab.blocks(reading)), tab.place
-            found = tab.locate(document, key, cursor)
-            moved = 0 if found is None else found - cursor
-            rows.show(document, cursor + moved, (top[0] + moved, top[1]) if top[0] else top)
-        if tab is self.history and (step := self.history.wanted_step):
-            self.history.wanted_step = None
-            at = tab.locate(rows.document, step, 0) or 0
-            rows.show(rows.document, at, (max(0, at - 3), 0))
-        self._moved()
-        self.header.redraw()
-        self.changed()
+            self.tab.clear(self._placeholder)
+        if at or was is not self.tab:
+            self.tab.visit(at)
+        await self.load()
+        self.post_message(self.Changed())
 
-    def start_over(self, tab: Tab) -> None:
-        """Forget a tab's place, so that it is next shown from its start."""
-        tab.place = None
-        if self._shown is tab:
-            self._shown = None
+    async def go_to_writer(self) -> None:
+        part, view = self.tab.key, self.view
+        if not (view and isinstance(part, Part) and isinstance(part.scope, str)):
+            raise RequestError("Select a value in Review or State first.")
+        at = self.place(part.scope)
+        state = await asyncio.to_thread(self.backend.get_state, view.thread_id, at)
+        writers = await asyncio.to_thread(last_writes, self.backend, view.thread_id, state)
+        if part.path[0] not in writers:
+            raise RequestError(f"No step wrote {part.path[0]!r}.")
+        await self.open("history", writers[part.path[0]])
 
-    async def selected_frame(self, ns: str = "") -> Frame:
-        """The checkpoint that an action is about: the selected one, else the head of `ns`."""
-        if self.reading is None:
-            raise DeskError("No run is selected.")
-        entry = {self.history: self.history.selected, self.state: self.state.visiting}.get(self.tab)
-        place = (entry.ns, entry.id) if entry else (ns, None)
-        return await asyncio.to_thread(self.desk.frame, self.reading.review, *place)
+    async def toggle_internals(self) -> None:
+        await self.open("state")
+        if isinstance(tab := self.tab, StateTab):
+            tab.internals = not tab.internals
+            tab.rebuild()
+            tab.say(f"Internal channels are {'shown' if tab.internals else 'hidden'}.", "dim")
 
-    def _new_tabs(self) -> tuple[ReviewTab, StateTab, HistoryTab, GraphTab, LogTab]:
-        desk, more = self.desk, self.request
-        return (
-            ReviewTab(desk, more),
-            StateTab(desk, more),
-            HistoryTab(desk, more),
-            GraphTab(desk, more),
-            LogTab(desk, more),
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """History and State lead to each other, at the selected checkpoint."""
+        at_checkpoint = self.tab.checkpoint is not None and parameters != (self.tab_name,)
+        return at_checkpoint and not (self.tab_name == "state" and self.tab.search_text)
+
+    async def action_turn(self, name: str) -> None:
+        await briefly(
+            self, lambda: self.open(name, self.tab.checkpoint if name == "state" else None)
         )
 
-    def _read(self, thread_id: str | None, since: Review | None) -> tuple[Reading | None, str]:
-        old = self.reading if self.reading and self.reading.review.thread_id == thread_id else None
+    def mark_drawn(self, reading: Reading | None) -> None:
+        if reading and self.view and reading.view.revision == self.view.revision:
+            self.drawn_at = min(self.drawn_at, time.monotonic() + self._dwell)
+
+    def redraw_header(self) -> None:
+        view = self.view
+        title = fit(thread.headline(view), 200) if view else []
+        facts = fit([(f"{view.thread_id} · step {view.thread.step}", "")], 200) if view else []
+        self.border_title = Content.from_rich_text(self.app.text_of([title]))
+        self.border_subtitle = Content.from_rich_text(self.app.text_of([facts]))
+        self._trail.redraw()
+
+    def on_tabs_tab_activated(self, event: widgets.Tabs.TabActivated) -> None:
+        name = event.tab.id or ""
+        if self._tabs.get(name) is not self.tab:
+            in_background(self, lambda: self.open(name))
+
+    async def _load(self, since: ThreadView | None) -> None:
+        thread_id = self.thread_id
+        found = await asyncio.to_thread(self._read, thread_id, since)
+        if thread_id == self.thread_id:
+            self._take(found)
+
+    def _read(self, thread_id: str | None, since: ThreadView | None) -> Reading | list[Block]:
+        """The thread, or what to show in its place."""
         if thread_id is None:
-            return None, ""
+            return list(_no_thread(self._filtered, self.backend.source.lacks))
         try:
-            if since and since.thread_id == thread_id:
-                return Reading.of(self.desk, thread_id, since), ""
-            was = old.review.thread if old else None
-            now = self.desk.reader.get_thread(thread_id) if old else None
-            if was and now and _LOOK(was) == _LOOK(now):
-                return old, ""
-            since = None
-            if old and self.acting_on != thread_id:
-                since = old.news_since or (
-                    None if old.review.thread.status == "running" else old.review
-                )
-            return Reading.of(self.desk, thread_id, since), ""
+            since = since if since and since.thread_id == thread_id else None
+            return read_thread(self.backend, thread_id, since)
         except DisconnectedError:
             raise
         except Exception as error:
-            return None, explain(error)
+            return [text(("This thread cannot be shown.", "bad bold")), text((explain(error), ""))]
 
-    def _take(self, reading: Reading | None, problem: str) -> None:
-        old, self.reading, self._problem = self.reading, reading, problem
-        was, now = (each.review if each else None for each in (old, reading))
-        if (was and was.thread_id) != (now and now.thread_id):
-            self.tabs, self._shown = self._new_tabs(), None
-        if (was and (was.thread_id, was.revision)) != (now and (now.thread_id, now.revision)):
-            self.drawn_at = float("inf")
-            # A run that stops at a pause must not meet a key that was meant for something else.
-            self._dwell = (
-                DOUBLED
-                if was and now and was.thread_id == now.thread_id and was.thread.status == "running"
-                else 0.0
-            )
-            self.news_unread = bool(reading and reading.news)
-            self.start_over(self.tabs[0])
-            if self.is_mounted and self.screen.is_active:
-                self.call_after_refresh(self.mark_drawn, reading)
-        if self.tab_number == 0 or reading is None:
-            self.rebuild()
+    def _take(self, found: Reading | list[Block]) -> None:
+        was = self.view
+        if isinstance(found, Reading):
+            self.reading, now = found, found.view
+            self.tab.take(found)
+            same_thread = was is not None and was.thread_id == now.thread_id
+            if not (was and same_thread and was.revision == now.revision):
+                # A run that stops at a pause must not meet a key that was meant for something else.
+                moved = was and same_thread and was.thread.status in _MOVING
+                self.drawn_at, self._dwell = float("inf"), DOUBLED if moved else 0.0
+                self.news_unread = bool(found.news)
+                if self.screen.is_active:
+                    self.call_after_refresh(self.mark_drawn, found)
         else:
-            self._shown = self._shown if self._shown is self.tab else None
-            self.header.redraw()
+            self.reading, self._placeholder = None, found
+            self.tab.clear(found)
+        self.redraw_header()
+        self.post_message(self.Changed())
 
-    def mark_drawn(self, reading: Reading | None) -> None:
-        if reading and self.reading and reading.review.revision == self.reading.review.revision:
-            self.drawn_at = min(self.drawn_at, time.monotonic() + self._dwell)
+    def _draw_trail(self, width: int) -> list[Line]:
+        reading = self.reading
+        return [trail(reading.view, reading.trail, width) if reading else []]
 
-    def _moved(self) -> None:
-        history = self.history
-        if self._shown is history and self.rows.cursor < len(history.rows):
-            entry = history.rows[self.rows.cursor].entry
-            if entry != history.selected:
-                history.selected = entry
-                self.request()
 
-    def _nothing_to_show(self) -> Iterator[Block]:
-        if self._problem:
-            yield text(("This thread cannot be shown.", "bad bold"))
-            yield text((self._problem, ""))
-        elif self.filtered:
-            yield text(
-                ("No run matches the filter. ", ""), ("esc", "key bold"), (" clears it.", "")
-            )
-        else:
-            yield from (text(("No runs yet.", "bold")), BLANK)
-            if self.desk.has_graphs:
-                yield from (text(("Press ", ""), ("n", "key bold"), (" to start one.", "")), BLANK)
-            yield text(("Start one from a shell, and it appears here:", ""))
-            yield text(
-                ("pausepoint run --graph app.py:graph --input '{…}'", "data"), margin=("  ", "")
-            )
-            yield from (
-                BLANK,
-                text(("To see the runs that your app has stored, name its database:", "")),
-                text(("pausepoint --db checkpoints.sqlite", "data"), margin=("  ", "")),
-                BLANK,
-                text(("Or look around with ", ""), ("pausepoint demo", "data"), (".", "")),
-            )
-
-    def _draw_header(self, width: int) -> list[Line]:
-        if self.reading is None:
-            return [[]]
-        thread = self.reading.review.thread
-        mark, colour = STATUS_MARKS[thread.status]
-        title = [(thread.thread_id, "bold"), (f"  {mark} {standing(thread)}", colour)]
-        facts = [thread.graph or "", f"step {thread.step}", age(time.time() - thread.updated_at)]
-        while facts and width_of(title) + width_of(joined((fact, "") for fact in facts)) >= width:
-            facts = facts[1:]
-        first = (
-            spread(title, joined((fact, "dim") for fact in facts), width)
-            if facts
-            else fit(title, width)
-        )
-        second = self._draw_trail(self.reading, width)
-        if self.tab is self.history and self.history.query:
-            found = [(self.history.progress(), "dim")]
-            second = spread([("/ ", "dim"), (self.history.query, "key")], found, width)
-        return [first, second, [("─" * width, "faint")]]
-
-    def _draw_trail(self, reading: Reading, width: int) -> Line:
-        """The path so far, what is pending, and what is sure to follow that."""
-        thread, arrow = reading.review.thread, (" → ", "dim")
-        steps = [entry for entry in reversed(reading.trail) if entry.source == "loop"]
-        past = [
-            ("START", "dim") if entry.nodes in ((), (START,)) else (f"{tally(entry.nodes)} ✓", "ok")
-            for entry in steps
-        ]
-        pending = reading.review.head.next
-        now = (f"▶ {tally(pending)}", "warn bold") if pending else ("END", "bold")
-        ahead: list[str] = []
-        node = pending[0] if len(set(pending)) == 1 and thread.shape else None
-        while node and thread.shape and len(ahead) < 4:
-            edges = [edge for edge in thread.shape["edges"] if edge[0] == node]
-            if edges:
-                either = " | " if any(edge[2] for edge in edges) else ", "
-                ahead.append(either.join(node_name(edge[1]) for edge in edges))
-            node = edges[0][1] if len(edges) == 1 and not edges[0][2] else None
-        cut = bool(reading.trail and reading.trail[-1].parent_id)
-        while True:
-            parts = [("…" * cut, "dim"), *past, now, *((each, "dim") for each in ahead)]
-            line = joined(parts, arrow)
-            if width_of(line) <= width or not past:
-                return fit(line, width)
-            if len(ahead) > 1:
-                ahead.pop()
-            else:
-                past, cut = past[1:], True
+def _no_thread(filtered: bool, lacks: tuple[str, ...]) -> Iterator[Block]:
+    if filtered:
+        yield text(("No run matches the filter. ", ""), ("escape", "key bold"), (" clears it.", ""))
+        return
+    yield from (text(("No runs yet.", "bold")), BLANK)
+    for sentence in lacks:
+        yield from (text((sentence, "warn")), BLANK)
+    for purpose, command in (
+        (
+            "Press n to start one, or from a shell:",
+            "run --graph app.py:graph --input '{…}'",
+        ),
+        ("To see the runs that your app has stored, name its database:", "--db checkpoints.sqlite"),
+        ("To look around:", "demo"),
+    ):
+        yield text((purpose, ""))
+        yield from (text((f"pausepoint {command}", "data"), margin=("  ", "")), BLANK)

@@ -1,246 +1,222 @@
-"""The list of threads. It holds only the pages in view, whatever the size of the database."""
+"""The list of threads: its filter, its marks and its selection."""
 
 from __future__ import annotations
 
 import asyncio
-import time
-from collections.abc import Callable, Coroutine
-from typing import Any, Final, NamedTuple
+from typing import ClassVar, Final
 
 from textual.app import ComposeResult
-from textual.widget import Widget
+from textual.binding import BindingType
+from textual.containers import Vertical
+from textual.message import Message
 
-from pausepoint.console.desk import INBOX_ORDER, Desk, Status, ThreadQuery, ThreadRow
-from pausepoint.console.text import age
-from pausepoint.console.tui.bar import Bar
-from pausepoint.console.tui.ink import Line, fit, joined, spread, width_of
-from pausepoint.console.tui.items import Document, Item, Lazy
-from pausepoint.console.tui.rows import Rows
+from pausepoint.console.render import inbox
+from pausepoint.console.render.document import Document, Item, Lazy
+from pausepoint.console.render.lines import Line, fit
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.inbox import field_names
+from pausepoint.console.text import count
+from pausepoint.console.tui.base import Caption, briefly, in_background
+from pausepoint.console.tui.keys import bind
+from pausepoint.console.tui.listing import PAGE, Listing
+from pausepoint.console.tui.pane import Pane
+from pausepoint.console.tui.rows import Position
+from pausepoint.engine.checkpoint.threads import INBOX_ORDER, Status, ThreadQuery, ThreadRow
+from pausepoint.engine.proposals.filters import parse_filter
 
-STATUS_MARKS: Final[dict[Status, tuple[str, str]]] = {
-    "paused": ("●", "warn"),
-    "failed": ("✗", "bad"),
-    "crashed": ("!", "bad"),
-    "running": ("▶", "key"),
-    "unfinished": ("○", "warn"),
-    "cancelled": ("■", "dim"),
-    "rejected": ("⊘", "dim"),
-    "done": ("✓", "ok"),
-}
-_PAGE: Final = 50
-_KEPT_PAGES: Final = 12
-
-
-class _Pin(NamedTuple):
-    """The selected thread after it has changed. It keeps its place until the cursor leaves it."""
-
-    place: int
-    row: ThreadRow
-    listed_at: int | None
-    """Where the database now lists it, if that is in the pages in view."""
+_MOST_MARKS: Final = 1_000
+_NARROWEST_TABLE: Final = 50
 
 
-class Inbox(Widget):
-    def __init__(self, desk: Desk, spawn: Callable[[Coroutine[Any, Any, Any]], object]) -> None:
-        super().__init__(id="inbox")
-        self.desk = desk
-        self.filter_text = ""
-        self.query_in_force = ThreadQuery()
-        self.counts: dict[Status, int] = {}
+class Inbox(Pane):
+    SEARCH_TITLE = "Filter"
+    SEARCH_EXAMPLE = "graph:refunds amount>100 age>2h sort:-amount, or any text"
+
+    BINDING_GROUP_TITLE = "Inbox"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        bind("slash", "screen.search", "filter", "Filter the inbox by text, field or age"),
+        bind("space", "mark", "mark", "Mark a run, for a and r"),
+        bind("escape", "unmark", "unmark", "Clear the marks, then the filter"),
+        bind("escape", "unfilter", "clear filter"),
+        bind("y", "copy", help="Copy the run's id"),
+    ]
+
+    class Changed(Message):
+        """The selection, the marks or the counts have."""
+
+    def __init__(self, backend: Backend, columns: inbox.Columns) -> None:
+        super().__init__(backend, "threads")
+        self.listing = Listing()
+        self.selected: ThreadRow | None = None
         self.marked: dict[str, str] = {}
         """The revision at which each thread was marked."""
-        self.selected: ThreadRow | None = None
-        self.selection_changed: Callable[[], object] = lambda: None
-        self.rows = Rows("threads")
-        self.rows.moved = self._moved
-        self._tally = Bar(self._draw_counts, "counts")
-        self._spawn = spawn
-        self._pages: dict[int, list[ThreadRow]] = {}
-        self._listed = 0
+        self.table = inbox.Table([], columns)
+        self._columns = columns
         self._wanted: set[int] = set()
-        self._pinned: _Pin | None = None
         self._reading = asyncio.Lock()
-
-    def compose(self) -> ComposeResult:
-        yield self._tally
-        yield self.rows
-
-    @property
-    def total(self) -> int:
-        return self._listed + bool(self._pinned and self._pinned.listed_at is None)
 
     def read_first(self) -> None:
         """Fill the first screen, before there is a screen to keep responsive."""
-        self._take(*self._read({0}), None)
+        self._take(Listing.read(self.backend, ThreadQuery()), None)
 
     async def reload(self, select: str | None = None, *, from_top: bool = False) -> None:
         """Read again. The selection stays on its thread, unless `select` names another."""
         async with self._reading:
-            around = (self.rows.cursor - _PAGE, self.rows.cursor, self.rows.cursor + _PAGE)
-            pages = {0} if from_top else {max(0, index) // _PAGE for index in around}
-            found = await asyncio.to_thread(self._read, pages)
+            query = parse_filter(self.search_text)
+            places = (0,) if from_top else (self.cursor - PAGE, self.cursor, self.cursor + PAGE)
+            listing = await asyncio.to_thread(Listing.read, self.backend, query, places)
             if from_top:
-                self.selected, self.rows.cursor, self.rows.top = None, 0, (0, 0)
-            kept = select or (self.selected.thread_id if self.selected else None)
-            stray = None
-            if kept and not any(
-                row.thread_id == kept for page in found[1].values() for row in page
-            ):
-                stray = await asyncio.to_thread(self._read_row, kept)
-                if stray is None and self.selected and not select:
-                    stray = self.selected._replace(summary="deleted", status="cancelled")
-            if not select and self.selected and self.selected.thread_id != kept:
-                kept, stray = self.selected.thread_id, self.selected
-            self._take(*found, kept, stray)
+                self.selected, self.cursor, self.top = None, 0, Position()
+            was = self.selected
+            row = await self._locate(listing, select or (was.thread_id if was else None))
+            if not select and self.selected is not was:
+                row = self.selected  # The cursor has moved meanwhile.
+            elif was and not row:
+                row = was._replace(summary="deleted", status="cancelled", headline=None)
+            self._take(listing, row)
 
-    def following(self, thread_id: str) -> str | None:
-        """The next run that waits for a decision, going round to the top at the end."""
-        places = (page * _PAGE + at for page in sorted(self._pages) for at in range(_PAGE))
-        rows = [row for place in places if (row := self._row(place, fetch=False))]
-        ids = [row.thread_id for row in rows]
-        at = ids.index(thread_id) if thread_id in ids else -1
-        status = rows[at].status if at >= 0 else "paused"
-        for wanted in (status, "paused"):
-            for row in rows[at + 1 :] + rows[: max(at, 0)]:
-                if row.status == wanted:
-                    return row.thread_id
-        return None
+    def following(self, status: Status) -> str | None:
+        """The next run that waits as the selected one did, going round to the top at the end."""
+        others = [each for each in self.listing.held() if each[0] != self.cursor]
+        onward = [row for place, row in sorted(others, key=lambda each: each[0] < self.cursor)]
+        wanted = (row for each in (status, "paused") for row in onward if row.status == each)
+        return next((row.thread_id for row in wanted), None)
 
-    def redraw(self) -> None:
-        self._tally.redraw()
-        self.rows.redraw()
-        self._draw_position()
+    async def search(self, typed: str) -> None:
+        parse_filter(typed)
+        self.search_text = typed
+        await self.reload(from_top=True)
 
-    def _draw_position(self) -> None:
-        position = f"{self.rows.cursor + 1:,} of {self.total:,}" if self.total else ""
-        self.border_subtitle = f"{len(self.marked):,} marked" if self.marked else position
-
-    def _read(self, pages: set[int]) -> tuple[dict[Status, int], dict[int, list[ThreadRow]]]:
-        counts = self.desk.reader.count_threads(self.query_in_force)
-        last = max(0, sum(counts.values()) - 1) // _PAGE
-        return counts, {page: self._read_page(page) for page in {min(each, last) for each in pages}}
-
-    def _read_page(self, page: int) -> list[ThreadRow]:
-        return self.desk.reader.list_threads(self.query_in_force, limit=_PAGE, offset=page * _PAGE)
-
-    def _read_row(self, thread_id: str) -> ThreadRow | None:
-        if (found := self.desk.reader.get_thread(thread_id)) is None:
-            return None
-        return ThreadRow(
-            thread_id, found.graph, found.status, found.next, found.summary, found.updated_at,
-            found.revision,
-        )  # fmt: skip
-
-    def _take(
-        self,
-        counts: dict[Status, int],
-        pages: dict[int, list[ThreadRow]],
-        kept: str | None,
-        stray: ThreadRow | None = None,
-    ) -> None:
-        was_pinned = self._pinned is not None
-        self.counts, self._pages, self._pinned = counts, pages, None
-        self._listed = _length(counts, pages)
-        listed_at = self._listed_at(kept)
-        row = stray if listed_at is None else self._row(listed_at)
-        cursor = min(self.rows.cursor, self.total - (listed_at is not None))
-        was = self.selected if self.selected and self.selected.thread_id == kept else None
-        if row and (stray or (was and (was_pinned or was.revision != row.revision))):
-            self._pinned = _Pin(cursor, row, listed_at)
-        elif listed_at is not None:
-            cursor = listed_at
-        self.rows.show(Document([Lazy(self.total, self._item)]), cursor)
-        if kept and (self.selected is None or self.selected.thread_id != kept):
-            self.rows.reveal()
-        self._tally.redraw()
-        self._moved()
-
-    def _moved(self) -> None:
-        if self._pinned and self._pinned.place != self.rows.cursor:
-            cursor = self._unpinned(self.rows.cursor)
-            self._pinned = None
-            self.rows.show(Document([Lazy(self.total, self._item)]), cursor)
-        before, self.selected = self.selected, self._row(self.rows.cursor) if self.total else None
-        self._draw_position()
-        if (before and before.thread_id) != (self.selected and self.selected.thread_id):
-            self.selection_changed()
-
-    def _listed_at(self, thread_id: str | None) -> int | None:
-        for number, page in self._pages.items():
-            for at, row in enumerate(page):
-                if row.thread_id == thread_id:
-                    return number * _PAGE + at
-        return None
-
-    def _unpinned(self, index: int) -> int:
-        """A place on the screen as a place in the database's list."""
-        if self._pinned is None:
-            return index
-        index -= index > self._pinned.place
-        return index + (self._pinned.listed_at is not None and index >= self._pinned.listed_at)
-
-    def _row(self, index: int, fetch: bool = True) -> ThreadRow | None:
-        if self._pinned and index == self._pinned.place:
-            return self._pinned.row
-        number, at = divmod(self._unpinned(index), _PAGE)
-        if fetch and number not in self._pages and number not in self._wanted:
-            self._wanted.add(number)
-            self._spawn(self._fetch(number))
-        page = self._pages.get(number, ())
-        return page[at] if at < len(page) else None
-
-    async def _fetch(self, number: int) -> None:
-        async with self._reading:
-            self._pages[number] = await asyncio.to_thread(self._read_page, number)
-        self._wanted.discard(number)
-        nearest = sorted(self._pages, key=lambda each: abs(each - number))[:_KEPT_PAGES]
-        kept = {*nearest, self.rows.cursor // _PAGE}
-        self._pages = {each: page for each, page in self._pages.items() if each in kept}
-        self.rows.redraw()
-        self._moved()
-
-    def _item(self, index: int) -> Item:
-        return Item(lambda width: self._draw_row(index, width), index)
-
-    def _draw_row(self, index: int, width: int) -> list[Line]:
-        if (row := self._row(index)) is None:
-            return [[("  …", "faint")], []]
-        mark, colour = ("!", "bad") if row.damaged else STATUS_MARKS[row.status]
-        over = row.status in ("done", "rejected")
-        name = "" if over else "bold"
-        if row.thread_id in self.marked:
-            mark, colour, name = "☑", "human bold", "human bold"
-        summary = "damaged" if row.damaged else row.summary or row.status
-        if row.status == "running":
-            summary = f"running {', '.join(dict.fromkeys(row.next))}"
-        since = [(age(time.time() - row.updated_at), "dim")]
+    def search_words(self) -> list[str]:
+        rows = self.backend.list_threads(limit=4 * PAGE)
+        fields = field_names(self.backend, self.listing.query.graph)
         return [
-            spread([(f"{mark} ", colour), (row.thread_id, name)], since, width),
-            fit([("  " + summary, "dim")], width),
+            *(f"graph:{row.graph}" for row in rows if row.graph),
+            *(f"sort:{sign}{name}" for name in (*fields, "age") for sign in ("-", "")),
+            *(f"status:{status}" for status in INBOX_ORDER),
+            *(f"node:{node}" for row in rows for node in row.next),
+            "tool:",
+            "age>",
+            *fields,
         ]
 
-    def _draw_counts(self, width: int) -> list[Line]:
-        held = [(status, self.counts[status]) for status in INBOX_ORDER if self.counts.get(status)]
-        tally: Line = [("no match" if self.filter_text else "empty", "dim")]
-        # Words while they fit, then marks, then without the threads that have ended.
-        for worded in range(len(held), 0, -1):
-            parts = [(f"{n:,} {status}", STATUS_MARKS[status][1]) for status, n in held[:worded]]
-            for status, number in held[worded:]:
-                mark, colour = STATUS_MARKS[status]
-                parts.append((f"{mark} {number:,}", colour))
-            tally = joined(parts, ("  ", ""))
-            if width_of(tally) <= width:
-                break
-        while len(tally) > 1 and width_of(tally) > width:
-            del tally[-2:]
-        lines = [fit(tally, width)]
-        if self.filter_text:
-            lines.append(fit([("/ ", "dim"), (self.filter_text, "key")], width))
+    def moved(self) -> None:
+        listing = self.listing
+        if listing.pin and listing.pin.place != self.cursor:
+            self._show(listing.unpin(self.cursor))
+        self.selected = listing.row(self.cursor)
+        self.post_message(self.Changed())
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        usable = {"mark": self.selected, "unmark": self.marked, "unfilter": self.search_text}
+        return bool(usable.get(action, True))
+
+    def action_mark(self) -> None:
+        if row := self.selected:
+            if self.marked.pop(row.thread_id, None) is None:
+                self.marked[row.thread_id] = row.revision
+            self.redraw()
+            self.action_step(1)
+
+    async def mark_all(self) -> None:
+        query = self.listing.query._replace(statuses=self.listing.query.statuses or ("paused",))
+        rows = await asyncio.to_thread(self.backend.list_threads, query, limit=_MOST_MARKS)
+        self.marked = {row.thread_id: row.revision for row in rows}
+        self.redraw()
+        self.moved()
+        most = ", the most at one time" if len(rows) == _MOST_MARKS else ""
+        self.say(f"Marked {count(len(rows), 'run')}{most}.")
+
+    def action_unmark(self) -> None:
+        self.marked.clear()
+        self.redraw()
+        self.moved()
+
+    async def action_unfilter(self) -> None:
+        await briefly(self, lambda: self.search(""))
+
+    def action_copy(self) -> None:
+        if self.selected:
+            self.copy(self.selected.thread_id)
+
+    async def _locate(self, listing: Listing, thread_id: str | None) -> ThreadRow | None:
+        if thread_id is None:
+            return None
+        if (place := listing.place_of(thread_id)) is not None:
+            return listing.row(place)
+        return await asyncio.to_thread(self.backend.get_row, thread_id)
+
+    def _take(self, listing: Listing, row: ThreadRow | None) -> None:
+        """Show a listing with `row` selected. A row that has changed does not jump away."""
+        was = self.selected if row and self.selected and self.selected[0] == row.thread_id else None
+        cursor = self.cursor
+        if row:
+            place = listing.place_of(row.thread_id)
+            changed = was and (self.listing.pin or was.revision != row.revision)
+            cursor = listing.pin_at(cursor, row) if place is None or changed else place
+        self.listing = listing
+        self._show(cursor)
+        if row and not was:
+            self.reveal()
+        self.moved()
+
+    def _show(self, cursor: int) -> None:
+        rows, sort = [row for _, row in self.listing.held()], self.listing.query.sort
+        self.table = inbox.Table(rows, self._columns, sort=sort.name if sort else None)
+        self.show(Document([Lazy(len(self.listing), self._item)]), cursor)
+
+    def _item(self, place: int) -> Item:
+        return Item(lambda width: self._draw(place, width), place)
+
+    def _draw(self, place: int, width: int) -> list[Line]:
+        is_table = width >= _NARROWEST_TABLE
+        if (row := self.listing.row(place)) is None:
+            page = self.listing.page_of(place)
+            if page not in self._wanted and page not in self.listing.pages:
+                self._wanted.add(page)
+                in_background(self, lambda: self._fetch(page))
+            return [[("  …", "faint")], []][: 1 if is_table else 2]
+        marked = row.thread_id in self.marked
+        if is_table:
+            return [self.table.row(row, width, marked=marked)]
+        return inbox.row(row, width, marked=marked, columns=self._columns)
+
+    async def _fetch(self, page: int) -> None:
+        try:
+            async with self._reading:
+                rows = await asyncio.to_thread(self.listing.read_page, self.backend, page)
+                self.listing.add_page(page, rows, self.cursor)
+        finally:
+            self._wanted.discard(page)
+        self._show(self.cursor)
+        self.moved()
+
+
+class InboxFrame(Vertical):
+    """The inbox under its counts, its filter and the titles of its columns."""
+
+    BORDER_TITLE = "Inbox"
+
+    def __init__(self, inbox: Inbox) -> None:
+        super().__init__()
+        self._inbox = inbox
+        self._header = Caption(self._draw_header)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._header, self._inbox)
+
+    def on_inbox_changed(self) -> None:
+        shown, marked = self._inbox, len(self._inbox.marked)
+        place = f"{shown.cursor + 1:,} of {len(shown.listing):,}" if shown.listing else ""
+        self.border_subtitle = f"{marked:,} marked" if marked else place
+        self._header.redraw()
+
+    def _draw_header(self, width: int) -> list[Line]:
+        shown = self._inbox
+        nothing = [("no match" if shown.search_text else "empty", "dim")]
+        lines = [inbox.counts(shown.listing.counts, width) or nothing]
+        if shown.search_text:
+            lines.append(fit([("/ ", "dim"), (shown.search_text, "key")], width))
+        if width - 1 >= _NARROWEST_TABLE and shown.listing:
+            return [*lines, [("─" * width, "faint")], shown.table.header(width - 1)]
         return [*lines, [("─" * width, "faint")]]
-
-
-def _length(counts: dict[Status, int], pages: dict[int, list[ThreadRow]]) -> int:
-    """Threads come and go between the count and the pages. The pages are what is shown."""
-    last = max(pages)
-    end = last * _PAGE + len(pages[last])
-    return end if len(pages[last]) < _PAGE else max(end, sum(counts.values()))

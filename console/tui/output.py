@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
-from pausepoint.console.desk import record_print
+from pausepoint.console.review.runs import record_print
 
 
 class _ToLog(io.RawIOBase):

@@ -1,251 +1,202 @@
-"""The main screen: the two panes, kept up to date, with every key routed in the order typed."""
+"""The main screen: it lays out the parts, and keeps them up to date with the source."""
 
 from __future__ import annotations
 
 import asyncio
 import threading
 import time
-from collections.abc import Coroutine
-from contextlib import suppress
-from typing import Any, Final
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Final
 
-from textual import events
+from textual import getters, work
 from textual.app import ComposeResult
-from textual.containers import Horizontal
-from textual.content import Content
+from textual.binding import ActiveBinding
 from textual.screen import Screen
+from textual.widgets import Footer
 
-from pausepoint.console.desk import (
-    Desk,
-    DisconnectedError,
-    Run,
-    StorageError,
-    explain,
-    stray_output,
-)
-from pausepoint.console.tui.actions import Actions
+from pausepoint.console.render.inbox import Columns
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.errors import explain
+from pausepoint.console.review.inbox import short_id
+from pausepoint.console.review.runs import Run
+from pausepoint.console.review.views import GraphInfo
+from pausepoint.console.text import count
+from pausepoint.console.tui.arrivals import Arrivals
+from pausepoint.console.tui.base import BaseApp, Say, in_background
 from pausepoint.console.tui.detail import Detail
 from pausepoint.console.tui.inbox import Inbox
-from pausepoint.console.tui.keys import BY_KEY, typed_key
-from pausepoint.console.tui.rows import Rows
-from pausepoint.console.tui.status import Status
-from pausepoint.console.tui.tabs.log import LogTab
-from pausepoint.console.tui.tabs.tab import Tab
+from pausepoint.console.tui.pane import Pane
+from pausepoint.console.tui.status import StatusLine
+from pausepoint.console.tui.workspace import Workspace
+from pausepoint.engine.errors import PausepointError
+from pausepoint.storage.errors import DisconnectedError
 
 _POLL: Final = 0.25
 _RECHECK: Final = 1.0
-"""A process that dies changes nothing in the database, so running threads are looked at again."""
+"""A process that dies changes no data, so workers and running threads are looked at again."""
 _AGES: Final = 10.0
 _INDEXING_SLICE: Final = 0.02
+_FIRST_KEYS: Final = ("a", "r", "c", "F", "u", "x", "enter", "e")
+_LAST_KEYS: Final = ("q", "question_mark")
 
 
-class Console(Screen[None], inherit_bindings=False):
-    AUTO_FOCUS = ""
+class MainScreen(Screen[None], inherit_bindings=False):
+    app = getters.app(BaseApp)
+    AUTO_FOCUS = "Inbox"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (124, "-wide")]  # noqa: RUF012
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, backend: Backend, columns: Columns) -> None:
         super().__init__()
-        self.desk = desk
-        self.inbox = Inbox(desk, self.spawn)
-        self.detail = Detail(desk, self.spawn)
-        self.status = Status(desk, self._hints)
-        self.actions = Actions(self)
-        self.pane: Rows = self.inbox.rows
-        self.say = self.status.say
-        self._token: object = None
-        self._tab_titles = ""
+        self.backend = backend
+        self.inbox, self.detail = Inbox(backend, columns), Detail(backend)
+        self.workspace = Workspace(self.inbox, self.detail)
+        self.status = StatusLine(backend)
+        self.arrivals = Arrivals(backend)
+        self._arrived: list[float] = []
+        """When each run came in that the reviewer has not been at the keyboard for."""
         self._announced: set[Run] = set()
-        self._log_version: object = None
+
+    @property
+    def active_bindings(self) -> dict[str, ActiveBinding]:
+        """In the footer's order: deciding first and help last. What does not fit is not shown."""
+        bindings = super().active_bindings
+        last = [key for key in _LAST_KEYS if key in bindings]
+        by_worth = dict.fromkeys(
+            (*last, *(key for key in _FIRST_KEYS if key in bindings), *bindings)
+        )
+        room = self.size.width
+        for key in by_worth:
+            binding = bindings[key].binding
+            if binding.show:
+                room -= len(f"{self.app.get_key_display(binding)} {binding.description}  ")
+                bindings[key] = bindings[key]._replace(binding=replace(binding, show=room >= 0))
+        return {key: bindings[key] for key in (*list(by_worth)[len(last) :], *last)}
 
     def compose(self) -> ComposeResult:
-        yield Horizontal(self.inbox, self.detail)
-        yield self.status
-
-    def _read_first(self) -> None:
-        self.status.indexing = self.desk.catch_up(_INDEXING_SLICE)
-        self._token = self.desk.reader.change_token()
-        self.inbox.read_first()
-        self.detail.read_first(self.inbox.selected and self.inbox.selected.thread_id)
+        yield from (self.workspace, self.status)
+        yield Footer(show_command_palette=False, compact=True)
 
     def on_mount(self) -> None:
         try:
-            self._read_first()
-        except StorageError as error:
+            self.status.poll = self.backend.poll(_INDEXING_SLICE)
+            self.inbox.read_first()
+            self.detail.read_first(self.inbox.selected and self.inbox.selected.thread_id)
+        except PausepointError as error:
             self.status.trouble = str(error)
-        self.inbox.border_title = "Inbox"
-        self.inbox.selection_changed = self._follow_selection
-        self.inbox.rows.clicked = lambda: self.focus_pane(self.inbox.rows)
-        self.inbox.rows.chosen = self.detail.rows.clicked = lambda: self.focus_pane(
-            self.detail.rows
-        )
-        self.detail.rows.chosen = lambda: self.press("enter")
-        self.detail.changed = self._redraw_frame
-        self.status.clicked = self.press
-        self.focus_pane(self.inbox.rows)
         self.call_after_refresh(self._after_first_screen)
 
     def on_screen_resume(self) -> None:
         # What was read while a dialog covered it is seen only now.
         self.call_after_refresh(self.detail.mark_drawn, self.detail.reading)
 
-    def on_key(self, event: events.Key) -> None:
-        event.stop()
-        event.prevent_default()
-        self.press(typed_key(event), event.time)
+    def on_resize(self) -> None:
+        self.refresh_bindings()
 
-    def on_paste(self, event: events.Paste) -> None:
-        if self.status.typing:
-            self.actions.type_filter(" ".join(event.text.split()), pasted=True)
+    def on_say(self, message: Say) -> None:
+        self.status.say(message.sentence, message.style)
 
-    def press(self, key: str, at: float | None = None) -> None:
-        self.status.key_pressed()
-        if self.status.typing:
-            self.actions.type_filter(key)
-        elif key in BY_KEY:
-            self.actions.perform(BY_KEY[key].action, key, time.monotonic() if at is None else at)
+    async def action_search(self) -> None:
+        from pausepoint.console.tui.search import SearchBar
 
-    def action_tab(self, number: int) -> None:
-        self.press(str(number))
+        if isinstance(pane := self.focused, Pane):
+            if not self.query(SearchBar):
+                await self.mount(SearchBar(pane), after=self.status)
+            await self.query_one(SearchBar).open(pane)
 
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
-        """Do something in the background. If it fails, the status line says why."""
-        if self.is_attached:
-            self.run_worker(self._reporting(work))
-        else:
-            work.close()
+    def action_to_inbox(self) -> None:
+        self.workspace.action_to_inbox()
 
-    def focus_pane(self, rows: Rows) -> None:
-        self.pane = rows
-        if rows is self.inbox.rows:
-            self.inbox.display = True
-        for pane in (self.inbox, self.detail):
-            pane.set_class(pane.rows is rows, "-active")
-            pane.rows.activate(pane.rows is rows)
-        self._redraw_frame()
-
-    async def go_to(self, thread_id: str) -> None:
-        self.detail.tab_number = 0
-        await self.inbox.reload(thread_id)
-        await self.detail.load(check=True)
-
-    async def move_on(self, decided: str, following: str | None, verb: str) -> None:
-        self.say(f"{verb} {decided}.")
-        if self.detail.thread_id == decided:
-            await self.go_to(following or decided)
-
-    def _follow_selection(self) -> None:
-        self.detail.thread_id = self.inbox.selected and self.inbox.selected.thread_id
-        self.detail.request()
+    def action_reload_code(self) -> None:
+        self.status.say("Loading the code again…", "dim")
+        in_background(self, lambda: self._load_graphs(reload=True))
 
     def _after_first_screen(self) -> None:
         self.detail.mark_drawn(self.detail.reading)
-        self.spawn(self._watch_database())
+        self._watch_source()
         self.set_interval(0.1, self._watch_runs)
         self.set_interval(_AGES, self._redraw_ages)
-        if self.desk.has_graphs and not self.desk.read_only:
-            # A daemon, so that quitting never waits for an import that hangs.
-            threading.Thread(
-                target=self._load_graphs, args=(asyncio.get_running_loop(),), daemon=True
-            ).start()
+        source = self.backend.source
+        if source.lacks:
+            self.status.say("This source cannot give everything: ? lists what it lacks.", "dim")
+        if self.status.poll.code != "none" and (source.derives_statuses or not source.read_only):
+            in_background(self, self._load_graphs)
 
-    def _load_graphs(self, loop: asyncio.AbstractEventLoop) -> None:
-        problem = ""
+    async def _load_graphs(self, reload: bool = False) -> None:
         try:
-            self.desk.graphs.load()
-        except Exception as error:
-            problem = explain(error)
-        with suppress(RuntimeError):  # The console has closed meanwhile.
-            loop.call_soon_threadsafe(self._graphs_loaded, problem)
+            graphs = await _in_daemon(lambda: self.backend.graphs(reload=reload))
+        finally:
+            await self.detail.load(afresh=True)
+        if reload:
+            self.status.say(f"Loaded {count(len(graphs), 'graph')} afresh.")
 
-    def _graphs_loaded(self, problem: str) -> None:
-        if problem:
-            self.status.graph_trouble = True
-            self.say(problem, "bad")
-
-    async def _watch_database(self) -> None:
-        checked = time.monotonic()
+    @work
+    async def _watch_source(self) -> None:
+        checked = 0.0
         while True:
-            await asyncio.sleep(0.01 if self.status.indexing else _POLL)
             try:
-                self.status.indexing, token = await asyncio.to_thread(self._poll)
-                due = self.inbox.counts.get("running") and time.monotonic() - checked > _RECHECK
-                if token != self._token or due or self.status.trouble:
-                    await self.inbox.reload()
-                    await self.detail.load(check=True)
-                    self._token, checked = token, time.monotonic()
+                due = time.monotonic() - checked > _RECHECK
+                checked = time.monotonic() if due else checked
+                await self._catch_up(due)
                 self.status.trouble = ""
             except Exception as error:
                 lost = "Disconnected, retrying… " if isinstance(error, DisconnectedError) else ""
-                self.status.trouble, self.status.indexing = f"{lost}{explain(error)}", None
+                self.status.trouble = f"{lost}{explain(error)}"
+            await asyncio.sleep(
+                0.01 if self.status.poll.indexing and not self.status.trouble else _POLL
+            )
 
-    def _poll(self) -> tuple[tuple[int, int] | None, object]:
-        return self.desk.catch_up(5 * _INDEXING_SLICE), self.desk.reader.change_token()
+    async def _catch_up(self, due: bool) -> None:
+        status, counts = self.status, self.inbox.listing.counts
+        was = status.poll
+        poll = await asyncio.to_thread(self.backend.poll, 5 * _INDEXING_SLICE)
+        workers = await asyncio.to_thread(self.backend.workers) if due else status.alive
+        if poll.token != was.token or status.trouble or (due and counts.get("running")):
+            await self.inbox.reload()
+            await self.detail.follow()
+        if poll.code != was.code or workers != status.alive:
+            await self.detail.load(afresh=True)
+        if not poll.indexing and (poll != was or not self.arrivals.is_primed):
+            await self._announce_arrivals()
+        status.poll, status.alive = poll, workers
+        status.queued = self.inbox.listing.counts.get("queued", 0)
+        self.workspace.can_run = poll.code not in ("none", "broken") or bool(workers)
+
+    async def _announce_arrivals(self) -> None:
+        if arrived := await asyncio.to_thread(self.arrivals.read):
+            self._arrived += [time.monotonic()] * len(arrived)
+            self.app.bell()
+            self.status.say(f"{count(len(arrived), 'new run')} to review.", "key")
 
     def _watch_runs(self) -> None:
-        runs = self.desk.runs
-        ended = {run for run in runs.values() if run.finished}
+        ended = {run for run in self.backend.runs.values() if run.finished}
         for run in ended - self._announced:
             if run.error:
                 why = explain(run.error).partition("\n")[0]
-                self.say(f"{run.thread_id} failed: {why}", "bad")
+                self.status.say(f"{short_id(run.thread_id)} failed: {why}", "bad")
         self._announced = ended
-        if isinstance(self.detail.tab, LogTab):
-            shown = runs.get(self.detail.thread_id or "")
-            version = (
-                shown and (shown, shown.version, shown.finished, shown.cancelled),
-                stray_output.version,
-            )
-            if version != self._log_version:
-                self._log_version = version
-                self.detail.rebuild()
+        self._arrived = [at for at in self._arrived if at > self.app.keyboard.last.at]
+        new = f"({len(self._arrived)} new) " if self._arrived else ""
+        self.app.title = f"{new}Pausepoint · {self.backend.source.label}"
         self.status.redraw()
-
-    async def _reporting(self, work: Coroutine[Any, Any, Any]) -> None:
-        try:
-            await work
-        except Exception as error:
-            self.say(explain(error), "bad")
+        self.workspace.update_offers()
 
     def _redraw_ages(self) -> None:
         self.inbox.redraw()
-        self.detail.header.redraw()
+        self.detail.redraw_header()
 
-    def _redraw_frame(self) -> None:
-        def label(number: int, tab: Tab) -> str:
-            look = "b reverse $primary" if tab is self.detail.tab else "not b $text-muted"
-            return f"[@click=screen.tab({number})][{look}] {number} {tab.title} [/][/]"
 
-        title = "".join(label(number, tab) for number, tab in enumerate(self.detail.tabs, 1))
-        if title != self._tab_titles:
-            self._tab_titles, self.detail.border_title = title, Content.from_markup(title)
-        self.status.redraw()
+async def _in_daemon(call: Callable[[], list[GraphInfo]]) -> list[GraphInfo]:
+    """Unlike a worker's thread, a daemon lets the reviewer quit while an import hangs."""
+    result: Future[list[GraphInfo]] = Future()
+    result.set_running_or_notify_cancel()
 
-    def _hints(self) -> list[tuple[str, str]]:
-        reading = self.detail.reading
-        in_detail = self.pane is self.detail.rows
-        keys = self.detail.tab.hints if in_detail else ("a", "r", "e", "s", "f", "n", "/", "space")
-        labels = {key: BY_KEY[key].label for key in (keys if reading else ("n", "/"))}
-        if in_detail and self.detail.tab is self.detail.history:
-            labels |= {"/": "search", "enter": "state", "f": "replay/branch"}
-        if reading and reading.review.thread.status != "running":
-            labels.pop("x", None)
-        if reading and "a" in labels:
-            status, asks = reading.review.thread.status, reading.review.open
-            if status in ("done", "rejected", "running"):
-                labels = {"x": "cancel"} if status == "running" else {}
-                labels |= {key: BY_KEY[key].label for key in keys if key not in "ars.x"}
-            elif status not in ("paused", "unfinished"):
-                labels["a"] = "retry"
-            elif asks and not asks[0].calls:
-                labels["a"] = "answer"
-            elif asks and in_detail:
-                labels = {"a": "approve", "r": "reject", "enter": "decide each"} | labels
-        if marked := len(self.inbox.marked):
-            labels = {
-                "a": f"approve {marked:,}",
-                "r": f"reject {marked:,}",
-                "space": "mark",
-                "escape": "unmark",
-            }
-        if self.desk.read_only or not self.desk.has_graphs or self.status.graph_trouble:
-            labels = {key: label for key, label in labels.items() if key not in tuple("areEsfn.bx")}
-        return [*labels.items(), ("tab", "pane"), ("q", "quit"), ("?", "help")]
+    def run() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -1,82 +1,76 @@
-"""The two lines at the bottom: what just happened, and the keys that apply."""
+"""The line above the footer: what just happened, and how the source stands."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from typing import Final
 
-from pausepoint.console.desk import Desk
-from pausepoint.console.tui.bar import Bar
-from pausepoint.console.tui.ink import Line, Span, fit, joined, spread, width_of, wrap
-from pausepoint.console.tui.keys import hint_line
+from pausepoint.console.render.lines import Line, Span, joined, spread, width_of, wrap
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.views import CodeStatus, Poll
+from pausepoint.console.text import count
+from pausepoint.console.tui.base import Caption
+from pausepoint.engine.checkpoint.team import Worker
 
 _LINGER: Final = 8.0
 _SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MOST_LINES: Final = 4
+_LONGEST_LABEL: Final = 28
+_CODE: Final[dict[CodeStatus, Span]] = {
+    "none": ("no graph", "warn"),
+    "unloaded": ("loading graph…", "dim"),
+    "broken": ("graph failed to load: R retries", "bad"),
+    "changed": ("code changed: R reloads", "warn bold"),
+}
 
 
-class Status(Bar):
-    def __init__(self, desk: Desk, hints: Callable[[], list[tuple[str, str]]]) -> None:
-        super().__init__(self._draw_status, "status")
-        self.desk = desk
-        self.typing: tuple[str, str] | None = None
-        """While a filter is typed: the text so far, and what may be typed."""
+class StatusLine(Caption):
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(self._draw_status)
+        self.poll = Poll(None)
+        self.alive: list[Worker] = []
+        self.queued = 0
         self.trouble = ""
-        """Why the database cannot be read just now."""
-        self.graph_trouble = False
-        self.indexing: tuple[int, int] | None = None
-        self._hints = hints
+        """Why the source cannot be read just now."""
+        self._backend = backend
         self._message: Span = ("", "")
         self._until = 0.0
+        self._said_at = 0.0
 
-    def say(self, message: str, style: str = "ok") -> None:
+    def say(self, sentence: str, style: str = "ok") -> None:
         """A refusal stays until the next key. Anything else fades."""
-        self._message = (message[:2_000], style)
-        self._until = float("inf") if style in ("bad", "warn") else time.monotonic() + _LINGER
+        self._message, self._said_at = (sentence[:2_000], style), time.monotonic()
+        self._until = float("inf") if style in ("bad", "warn") else self._said_at + _LINGER
         self.redraw()
 
-    def key_pressed(self) -> None:
-        if self._until == float("inf"):
-            self.say("", "")
-
     def _draw_status(self, width: int) -> list[Line]:
-        if self.typing:
-            typed, hint = self.typing
-            prompt = [("/ ", "key bold"), (typed[-(width - 4) :], ""), (" ", "reverse")]
-            keys = hint_line([("enter", "keep"), ("escape", "clear")], width)
-            remark = self._message if self._message[1] == "bad" else (hint, "dim")
-            return [fit(prompt, width), fit([*keys, remark], width)]
-        message = self._message if time.monotonic() < self._until else ("", "")
+        answered = self._until == float("inf") and self.app.keyboard.last.at > self._said_at
+        message = ("", "") if answered or time.monotonic() > self._until else self._message
         if self.trouble:
             message = (self.trouble, "bad")
         facts = self._facts()
-        lines = [spread([message], facts, width)]
-        if width_of([message, *facts]) >= width and message[0]:
-            lines = wrap([message], width)[:_MOST_LINES]
-        return [*lines, hint_line(self._hints(), width)]
+        if message[0] and width_of([message, *facts]) >= width:
+            return wrap([message], width)[:_MOST_LINES]
+        return [spread([message if message[0] else ("Pausepoint", "human bold")], facts, width)]
 
     def _facts(self) -> Line:
-        desk = self.desk
-        running = sum(not run.finished for run in desk.runs.values())
+        source, indexing = self._backend.source, self.poll.indexing
+        running = sum(not run.finished for run in self._backend.runs.values())
         spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
-        mode: Span = ("read-only", "warn") if desk.read_only else (desk.reviewer, "dim")
-        if self.graph_trouble or not desk.has_graphs:
-            mode = (
-                ("graph failed to load", "bad")
-                if desk.has_graphs
-                else ("no graph: browsing", "warn")
-            )
-        elif not desk.read_only and not desk.graphs.loaded:
-            mode = ("loading graph…", "dim")
-        done, total = self.indexing or (0, 0)
-        progress = f"{spinner} reading threads {done:,}" + (f" of {total:,}" if total else "")
-        label = desk.label if len(desk.label) <= 28 else "…" + desk.label[-27:]
-        return joined(
-            [
-                (progress if self.indexing else "", "key"),
-                (f"{spinner} {running} running" if running else "", "key"),
-                ("" if self.indexing else label, "dim"),
-                mode,
-            ]
-        )
+        label = source.label
+        facts = [
+            (label if len(label) <= _LONGEST_LABEL else "…" + label[1 - _LONGEST_LABEL :], "dim"),
+            ("read-only", "warn") if source.read_only else (source.reviewer, "dim"),
+        ]
+        if self.alive:
+            facts.append((f"● {count(len(self.alive), 'worker')}", "ok"))
+        elif self.queued:
+            facts.append(("no worker is alive", "bad bold"))
+        if not source.read_only and not (self.alive and self.poll.code == "none"):
+            facts.append(_CODE.get(self.poll.code, ("", "")))
+        if running:
+            facts.append((f"{spinner} {running} running", "key"))
+        if indexing:
+            total = f" of {indexing[1]:,}" if indexing[1] else ""
+            facts.append((f"{spinner} reading threads {indexing[0]:,}{total}", "key"))
+        return joined(facts)

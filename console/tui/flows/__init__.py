@@ -1,1 +1,1 @@
-"""What happens after a key that acts: the dialogs, the preview, and the call to the desk."""
+"""What the keys that change something do, from the first dialog to the request."""

@@ -5,151 +5,142 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
-from pausepoint.console.desk import DeskError, Field, Form, Frame, Run, brief, check
-from pausepoint.console.tui.dialogs import Dialog, Picker
-from pausepoint.console.tui.editors import FormDialog, Prompt
+from pausepoint.console.render.document import text
+from pausepoint.console.render.keys import Node
+from pausepoint.console.render.status import tally
+from pausepoint.console.review.deciding import node_names
+from pausepoint.console.review.errors import NoGraphError, RequestError
+from pausepoint.console.review.forms import Field, Form, check
+from pausepoint.console.review.inbox import short_id
+from pausepoint.console.review.requests import Fork, Replay, Request, SetBreakpoints, Start
+from pausepoint.console.review.values import brief
+from pausepoint.console.review.views import GraphInfo, State
+from pausepoint.console.tui.dialogs.dialog import Dialog
+from pausepoint.console.tui.dialogs.form import FormDialog, Prompt
 from pausepoint.console.tui.flows.editing import Editing
-from pausepoint.console.tui.items import BLANK, text
-from pausepoint.console.tui.tabs.graph import Node
-from pausepoint.console.tui.tabs.tab import tally
+from pausepoint.console.tui.flows.flow import Outcome
 
-_THREAD_ID = "(thread id)"
-_FIRST_MESSAGE = {"type": "string", "description": "What the user says"}
+_THREAD_ID: Final = "(thread id)"
+_FIRST_MESSAGE: Final = {"type": "string", "description": "What the user says"}
 
 
 class Branching(Editing):
-    async def fork(self) -> None:
-        await self.ready()
-        frame = await self.detail.selected_frame()
-        again = tally(tuple(task.node for task in frame.tasks))
+    async def fork(self) -> Outcome | None:
+        self.require("fork")
+        state = await self.state_at(self.detail.place())
+        again = tally(tuple(task.node for task in state.tasks))
         options = [
-            (
-                "Replay",
-                f"runs {again} again, on a new branch"
-                if again
-                else "nothing comes after this step",
-            ),
+            ("Replay", f"runs {again} again, on a new branch" if again else "nothing follows"),
             ("Edit and branch", "change a value here; nothing runs until you approve"),
             ("Copy to a new thread", "this checkpoint and its past; nothing runs"),
         ]
-        title = f"From step {frame.step} of {self.review.thread_id}"
-        picked = await Picker(title, options).pick(self.console)
-        if picked is not None:
-            await (self._replay, self.choose_and_edit, self._copy)[picked](frame)
+        match await self.pick(f"From step {state.step} of {self.name}", options):
+            case 0:
+                return await self._replay(state, again)
+            case 1:
+                return await self.choose_and_edit()
+            case 2:
+                return await self._copy(state, again)
+        return None
 
-    async def new_run(self) -> None:
-        self.desk.require_writable()
-        engines = await asyncio.to_thread(self.desk.graphs.some)
-        names, picked = [engine.name for engine in engines], 0
-        if len(engines) > 1:
-            current = self.reading.review.thread.graph if self.reading else None
-            options = [
-                (engine.name, brief(", ".join(engine.shape["nodes"]), 44)) for engine in engines
-            ]
-            picker = Picker("New run of", options, names.index(current) if current in names else 0)
-            if (choice := await picker.pick(self.console)) is None:
-                return
-            picked = choice
-        schema = await asyncio.to_thread(engines[picked].input_schema)
+    async def new_run(self) -> Outcome | None:
+        self.require_writable()
+        if (graph := await self._choose_graph()) is None:
+            return None
+        schema = await asyncio.to_thread(self.backend.input_schema, graph.name)
         reducers = {
             key: reducer
-            for key, (_, reducer, _) in engines[picked].shape["channels"].items()
+            for key, (_, reducer, _) in graph.shape["channels"].items()
             if reducer and key in schema.get("properties", ())
         }
         talks = [key for key, reducer in reducers.items() if reducer.endswith("add_messages")]
-        # A reducer takes more than its key's declared type, such as a role and a content.
-        demands = _retyped(schema, reducers, {})
         form = Form.of(_retyped(schema, talks, _FIRST_MESSAGE))
-        named = all(field.path for field in form.fields)
-        if named:
+        if all(field.path for field in form.fields):
             form = replace(form, fields=(*form.fields, Field((_THREAD_ID,), "text", False)))
-        started: list[Run] = []
 
-        async def submit() -> None:
-            given = dialog.value
-            thread_id = given.pop(_THREAD_ID, None) if isinstance(given, dict) else None
-            check(given, demands)
+        async def start(given: Any) -> None:
+            thread_id = given.pop(_THREAD_ID, "") if isinstance(given, dict) else ""
+            # A reducer takes more than its key's declared type, such as a role and a content.
+            check(given, _retyped(schema, reducers, {}))
             for key in talks:
                 if isinstance(said := given.get(key), str):
                     given[key] = [{"role": "user", "content": said}]
-            run = await asyncio.to_thread(
-                self.desk.start, given, name=names[picked], thread_id=thread_id
-            )
-            started.append(await asyncio.to_thread(run.accepted))
+            request = Request(thread_id, Start(given, graph.name))
+            receipt = await asyncio.to_thread(self.backend.submit, request)
+            did = f"Started {short_id(receipt.thread_id)}"
+            self._outcome = Outcome(self.told(receipt, did), receipt.thread_id)
 
-        dialog = FormDialog(
-            f"New run of {names[picked]}", tuple, form, verb="start", consequential=True
+        await self.ask(
+            FormDialog(f"New run of {graph.name}", (), "start", start, form, runs_nodes=True)
         )
-        if await self.ask(dialog, submit):
-            self.console.say(f"Started {started[0].thread_id}.")
-            await self.console.go_to(started[0].thread_id)
+        return self._outcome
 
-    async def toggle_breakpoint(self) -> None:
-        await self.ready()
-        review = self.review
-        nodes = (await asyncio.to_thread(self.desk.shape, review))["nodes"]
-        gates = [
-            list(nodes if each == "*" else each)
-            for each in await asyncio.to_thread(self.desk.breakpoints, review)
-        ]
-        selected = self.detail.rows.key
-        if isinstance(selected, Node) and selected.path:
-            raise DeskError("A breakpoint inside a subgraph is set where that is compiled.")
-        near = selected.name if isinstance(selected, Node) else next(iter(review.head.next), None)
+    async def breakpoint(self) -> Outcome | None:
+        self.require("breakpoints")
+        if (shape := self.view.thread.shape) is None:
+            raise NoGraphError("This thread's nodes are not known until its graph is loaded.")
+        nodes = node_names(shape)
+        sides = [set(shape["nodes"] if each == "*" else each) for each in self.view.breakpoints]
         places = [(node, side) for node in nodes for side in (0, 1)]
+        names = [f"{('before', 'after')[side]} {node}" for node, side in places]
         options = [
-            (
-                f"{'◆' if node in gates[side] else '◇'} {('before', 'after')[side]} {node}",
-                "set" if node in gates[side] else "",
-            )
-            for node, side in places
+            (f"◆ {name}", "set") if node in sides[side] else (f"◇ {name}", "")
+            for name, (node, side) in zip(names, places, strict=True)
         ]
-        start = 2 * nodes.index(near) if near in nodes else 0
-        if (
-            picked := await Picker("Set or clear a breakpoint", options, start).pick(self.console)
-        ) is None:
-            return
+        near = next(iter(self.view.head.next), None)
+        if isinstance(self.selected, Node):
+            near = "/".join((*self.selected.path, self.selected.name))
+        start = places.index((near, 0)) if near in nodes else 0
+        if (picked := await self.pick("Set or clear a breakpoint", options, start)) is None:
+            return None
         node, side = places[picked]
-        cleared = node in gates[side]
-        gates[side] = [each for each in gates[side] if each != node] + [node] * (not cleared)
-        await self.change(self.desk.set_breakpoints, review, *gates)
-        self.console.say(
-            f"{'Cleared' if cleared else 'Set'} the breakpoint {options[picked][0][2:]}."
+        sides[side] ^= {node}
+        receipt = await self.submit(
+            SetBreakpoints(tuple(sorted(sides[0])), tuple(sorted(sides[1])))
         )
+        verb = "Set" if node in sides[side] else "Cleared"
+        return Outcome(self.told(receipt, f"{verb} the breakpoint {names[picked]}"))
 
-    async def _replay(self, frame: Frame) -> None:
-        review, again = self.review, tally(tuple(task.node for task in frame.tasks))
+    async def _choose_graph(self) -> GraphInfo | None:
+        graphs = await asyncio.to_thread(self.backend.graphs)
+        if not graphs:
+            raise NoGraphError("No graph is loaded. Name one with --graph FILE:NAME.")
+        if len(graphs) == 1:
+            return graphs[0]
+        current = self.detail.view.thread.graph if self.detail.view else None
+        picked = await self.pick(
+            "New run of",
+            [(graph.name, brief(", ".join(graph.shape["nodes"]), 44)) for graph in graphs],
+            next((index for index, graph in enumerate(graphs) if graph.name == current), 0),
+        )
+        return None if picked is None else graphs[picked]
+
+    async def _replay(self, state: State, again: str) -> Outcome | None:
         if not again:
-            raise DeskError(
-                "Nothing comes after this checkpoint. Choose an earlier one in History."
-            )
+            raise RequestError("Nothing follows this checkpoint. Choose an earlier one in History.")
         about = [
             text(("Runs again: ", ""), (again, "warn bold"), (", and what follows.", "")),
             text(("Their side effects happen again. The history so far is kept.", "dim")),
         ]
-        if not await self.ask(
-            Dialog(f"Replay from step {frame.step}?", lambda: about, "replay", consequential=True)
-        ):
-            return
-        if await self.resume(lambda yes: self.desk.replay(review, frame, confirmed=yes)):
-            self.console.say(f"Replaying from step {frame.step}.")
+        title = f"Replay from step {state.step}?"
+        if not await self.ask(Dialog(title, about, "replay", runs_nodes=True)):
+            return None
+        receipt = await self.submit(Replay(state.place))
+        return Outcome(self.told(receipt, f"Replaying from step {state.step}"))
 
-    async def _copy(self, frame: Frame) -> None:
-        copies: list[str] = []
+    async def _copy(self, state: State, pending: str) -> Outcome | None:
+        async def copy(name: str) -> None:
+            receipt = await self.submit(Fork(state.place, name.strip() or None))
+            did = f"Copied to {receipt.thread_id}"
+            self._outcome = Outcome(self.told(receipt, did), receipt.thread_id)
 
-        async def submit() -> None:
-            to = dialog.value.strip() or None
-            copies.append(await asyncio.to_thread(self.desk.fork, self.review, frame, to))
-
-        pending = tally(tuple(task.node for task in frame.tasks)) or "nothing"
-        about = [text(("Approving the copy runs: ", ""), (pending, "key bold")), BLANK]
+        about = [text(("Approving the copy runs: ", ""), (pending or "nothing", "key bold"))]
+        title = f"Copy step {state.step} of {self.name} to a new thread"
         hint = "The new thread's id, or blank to have one made"
-        dialog = Prompt(f"Copy step {frame.step} to a new thread", lambda: about, "copy", hint)
-        if await self.ask(dialog, submit):
-            self.console.say(f"Copied to {copies[0]}.")
-            await self.console.go_to(copies[0])
+        await self.ask(Prompt(title, about, "copy", copy, hint))
+        return self._outcome
 
 
 def _retyped(schema: dict[str, Any], keys: Collection[str], part: dict[str, Any]) -> dict[str, Any]:

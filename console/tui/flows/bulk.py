@@ -1,156 +1,219 @@
-"""Approving or rejecting all marked runs, after a preview, with a result for each."""
+"""Approving, answering or rejecting all marked runs, after a preview, with a result for each."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterator
-from typing import Final
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Final
 
-from pausepoint.console.desk import (
-    MISSING,
-    AnswerNeededError,
-    NotPausedError,
-    PausepointError,
-    Review,
-    Run,
-    brief,
-    explain,
-    value_at,
-)
+from pausepoint.console.render import thread
+from pausepoint.console.render.document import BLANK, Block, Item, row, text
+from pausepoint.console.render.status import tally
+from pausepoint.console.review import deciding
+from pausepoint.console.review.backend import Receipt
+from pausepoint.console.review.errors import AnswerNeededError, RequestError, explain
+from pausepoint.console.review.forms import check
+from pausepoint.console.review.inbox import short_id
+from pausepoint.console.review.questions import Question
+from pausepoint.console.review.requests import Action, Kind, Reject, Resume
+from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count
-from pausepoint.console.tui.dialogs import Dialog
-from pausepoint.console.tui.editors import Prompt
-from pausepoint.console.tui.flows.flow import Flow
-from pausepoint.console.tui.items import BLANK, Block, row, text
-from pausepoint.console.tui.tabs.review import latest_text, pending_blocks, question_blocks
-from pausepoint.console.tui.tabs.tab import standing, tally
+from pausepoint.console.tui.dialogs.dialog import Dialog, Report
+from pausepoint.console.tui.dialogs.form import Prompt
+from pausepoint.console.tui.flows.deciding import answer_form
+from pausepoint.console.tui.flows.flow import Flow, Outcome
+from pausepoint.engine.errors import PausepointError
 
 _AT_ONCE: Final = 8
 _PATIENCE: Final = 5.0
 """How long the batch waits for room before it starts one more run anyway."""
+_REFRESH: Final = 0.2
+
+
+@dataclass
+class Batch:
+    """The marked runs that can be decided. It keeps no state of theirs, only their revisions."""
+
+    revisions: dict[str, str] = field(default_factory=dict)
+    cautioned: set[str] = field(default_factory=set)
+    """Those whose caution the preview shows, so that confirming it says yes to them."""
+    shown: list[Block] = field(default_factory=list)
+    left_out: list[Block] = field(default_factory=list)
+
+    @property
+    def preview(self) -> list[Block]:
+        return [*self.left_out, *[BLANK] * bool(self.left_out and self.shown), *self.shown]
+
+    @property
+    def size(self) -> str:
+        return count(len(self.revisions), "run")
+
+
+class Results(Report):
+    """What became of each run so far."""
+
+    OUTCOMES: ClassVar = {"queued": ", queued", "counted": ", waits for another approval"}
+
+    def __init__(self, total: int, did: str) -> None:
+        super().__init__("Results")
+        self.results: dict[str, Receipt | Exception] = {}
+        self._total, self._did = total, did
+
+    def on_mount(self) -> None:
+        self.set_interval(_REFRESH, lambda: self.show(self._blocks()))
+        self.about = list(self._blocks())
+
+    def _blocks(self) -> Iterator[Item]:
+        if len(self.results) < self._total:
+            progress = f"{len(self.results):,} of {self._total:,}… Closing this stops the rest."
+            yield text((progress, "warn"))
+        good = []
+        for thread_id, result in self.results.items():
+            name = short_id(thread_id)
+            if isinstance(result, Exception):
+                yield text((f"✗ {name}", "bad bold"), (f"  {explain(result)}", ""))
+            elif result.run and result.run.error:
+                failure = f"  {self._did}, then failed: {explain(result.run.error)}"
+                yield text((f"✗ {name}", "bad bold"), (failure, ""))
+            else:
+                going = result.run and not result.run.finished
+                now = ", running" if going else self.OUTCOMES.get(result.outcome, "")
+                good.append(row((f"✓ {name}", "ok bold"), (f"  {self._did}{now}", "dim")))
+        yield from good
 
 
 class Bulk(Flow):
-    """Only revisions are kept from the preview, so a batch holds one state at a time."""
+    _asked: tuple[str | None, Question] | None = None
+    """The graph and the question of the first run that needs an answer."""
 
-    async def approve(self) -> None:
-        ready, preview = await asyncio.to_thread(self._preview, self._approval)
-        dialog = Dialog(
-            f"Approve {count(len(ready), 'run')}?",
-            lambda: preview,
-            "approve" if ready else None,
-            consequential=True,
+    async def approve(self) -> Outcome | None:
+        batch = await asyncio.to_thread(self._gather, "resume", self._approvable)
+        if not batch.revisions and self._asked:
+            return await self._answer(self._asked[1])
+        title = f"Approve {batch.size}?"
+        dialog = Dialog(title, batch.preview, "approve", runs_nodes=True)
+        if not await self.ask(dialog if batch.revisions else Report(title, batch.preview)):
+            return None
+        return await self._decide(batch, deciding.approval, "approved")
+
+    async def approve_with_note(self) -> Outcome | None:
+        batch = await asyncio.to_thread(self._gather, "resume", self._approvable)
+
+        async def keep(note: str) -> None:
+            self.note = note.strip() or None
+
+        about, hint = batch.preview, "The note, for the log"
+        prompt = Prompt(f"Approve {batch.size}?", about, "approve", keep, hint, runs_nodes=True)
+        if not await self.ask(prompt):
+            return None
+        return await self._decide(batch, deciding.approval, "approved")
+
+    async def reject(self) -> Outcome | None:
+        batch = await asyncio.to_thread(self._gather, "reject", _rejectable)
+
+        async def keep(reason: str) -> None:
+            deciding.require_reason(reason)
+            self.note = reason
+
+        about, hint = batch.preview, "The reason, for the log"
+        if not await self.ask(Prompt(f"Reject {batch.size}?", about, "reject", keep, hint)):
+            return None
+        reason = self.note or ""
+        return await self._decide(batch, lambda view: deciding.rejection(view, reason), "rejected")
+
+    async def _answer(self, question: Question) -> Outcome | None:
+        batch = await asyncio.to_thread(self._gather, "resume", self._answerable)
+
+        async def accept(value: Any) -> None:
+            check(value, question.schema or {})
+
+        title = f"One answer for {batch.size} · {' › '.join(question.path)}"
+        dialog = answer_form(title, batch.preview, question, accept)
+        if not await self.ask(dialog):
+            return None
+        answer = dialog.value
+        return await self._decide(
+            batch, lambda view: Resume({each.id: answer for each in view.open}), "answered"
         )
-        if await self.ask(dialog):
-            await self._decide(ready, self.desk.approve, "approved")
 
-    async def reject(self) -> None:
-        ready, preview = await asyncio.to_thread(self._preview, self._rejection)
-        dialog = Prompt(
-            f"Reject {count(len(ready), 'run')}?",
-            lambda: [*preview, BLANK],
-            "reject",
-            "The reason, for the log",
-        )
-
-        async def submit() -> None:
-            self.desk.require_reason(dialog.value)
-
-        if await self.ask(dialog, submit):
-            note = dialog.value
-            await self._decide(ready, lambda review: self.desk.reject(review, note), "rejected")
-
-    def _preview(self, tell: Callable[[Review], list[Block]]) -> tuple[dict[str, str], list[Block]]:
-        self.desk.require_writable()
-        ready, shown, left_out = {}, [], []
-        for thread_id, revision in dict(self.console.inbox.marked).items():
+    def _gather(self, kind: Kind, describe: Callable[[ThreadView], list[Block]]) -> Batch:
+        """`describe` gives a run's part of the preview, or raises why it is left out."""
+        self.require_writable()
+        batch = Batch()
+        for thread_id, revision in dict(self.inbox.marked).items():
             try:
-                review = self.desk.review(thread_id, expect=revision)
-                self.desk.require_current(review)
-                if review.thread.status in ("done", "rejected"):
-                    raise NotPausedError("It has ended.")
-                shown += tell(review)
-                ready[thread_id] = revision
+                view = self.backend.get_thread(thread_id)
+                if view.revision != revision:
+                    raise RequestError("It changed after it was marked.")
+                if refusal := view.refusals.get(kind):
+                    raise refusal
+                batch.shown += describe(view)
             except PausepointError as error:
-                left_out.append(
-                    text((f"– {thread_id}", "warn bold"), (f"  left out. {error}", "warn"))
-                )
-        return ready, [*left_out, *[BLANK] * bool(left_out and shown), *shown]
+                name, why = f"– {short_id(thread_id)}", f"  left out. {error}"
+                batch.left_out.append(text((name, "warn bold"), (why, "warn")))
+                continue
+            batch.revisions[thread_id] = revision
+            if view.caution:
+                batch.cautioned.add(thread_id)
+                batch.shown.append(text((view.caution, "warn"), margin=("  ", "")))
+        return batch
 
-    def _approval(self, review: Review) -> list[Block]:
-        gate = review.thread.gate
-        asks = review.open if gate and gate.reason == "question" else []
-        if any(ask.unanimous("approve") is MISSING for ask in asks):
-            raise AnswerNeededError("It needs an answer.")
-        runs = "" if asks else f"; runs {tally(review.runs) or 'nothing more'}"
-        blocks: list[Block] = [
-            text((review.thread_id, "bold"), (f"  {standing(review.thread)}{runs}", "dim"))
-        ]
-        blocks += [block for ask in asks for block in question_blocks(ask)]
-        for frame in () if asks else review.deciding:
-            path = latest_text(frame)
-            latest = brief(value_at(frame.values, path), 200)
-            blocks.append(row((f"  {path[0]}  " if path else "  ", "key"), (latest, "")))
-            blocks += pending_blocks(frame, set())
-        return blocks
+    def _approvable(self, view: ThreadView) -> list[Block]:
+        try:
+            self.backend.preview(view.request(deciding.approval(view), confirmed=True))
+        except AnswerNeededError:
+            if not view.open[0].calls:
+                self._asked = self._asked or (view.thread.graph, view.open[0])
+            raise RequestError("It needs an answer.") from None
+        return list(thread.preview(view))
 
-    def _rejection(self, review: Review) -> list[Block]:
-        effect = f"ends without running {tally(review.head.next) or 'more'}"
-        if self.desk.rejection(review, ""):
-            effect = f"refuses {', '.join(call.name for ask in review.open for call in ask.calls)}"
-        return [text((review.thread_id, "bold"), (f"  {effect}", "dim"))]
+    def _answerable(self, view: ThreadView) -> list[Block]:
+        """Questions are of one kind if the same node of the same graph asks with one schema."""
+        assert self._asked is not None
+        graph, first = self._asked
+        kinds = [(view.thread.graph, each.path, each.schema, each.calls) for each in view.open]
+        if not kinds or any(kind != (graph, first.path, first.schema, ()) for kind in kinds):
+            raise RequestError("It does not ask this kind of question.")
+        return list(thread.preview(view))
 
     async def _decide(
-        self, ready: dict[str, str], act: Callable[[Review], Run | None], verb: str
-    ) -> None:
-        results: dict[str, Run | Exception | None] = {}
-        report = Dialog("Results", lambda: self._report(ready, results, verb), None)
-        shown = asyncio.ensure_future(self.ask(report))
+        self, batch: Batch, action: Callable[[ThreadView], Action], did: str
+    ) -> Outcome:
+        report = Results(len(batch.revisions), did)
+        closed = self.detail.app.push_screen(report, wait_for_dismiss=True)
 
-        def one(thread_id: str) -> Run | None:
-            busy = [run for run in results.values() if isinstance(run, Run) and not run.finished]
-            if len(busy) >= _AT_ONCE:
-                busy[-_AT_ONCE].settle(_PATIENCE)
-            run = act(self.desk.review(thread_id, expect=ready[thread_id]))
-            return run and run.accepted()
+        def decide(thread_id: str) -> Receipt:
+            receipts = (each for each in report.results.values() if isinstance(each, Receipt))
+            running = [each.run for each in receipts if each.run and not each.run.finished]
+            if len(running) >= _AT_ONCE:
+                running[-_AT_ONCE].wait(_PATIENCE)
+            view = self.backend.get_thread(thread_id)
+            request = view.request(action(view), self.note, confirmed=thread_id in batch.cautioned)
+            return self.backend.submit(request._replace(revision=batch.revisions[thread_id]))
 
-        for thread_id in ready:
-            if shown.done():
+        for thread_id in batch.revisions:
+            if closed.done():
                 break
+            is_shown = thread_id == self.detail.thread_id
             try:
-                selected = thread_id == self.detail.thread_id
-                results[thread_id] = await (
-                    self.change(one, thread_id) if selected else asyncio.to_thread(one, thread_id)
-                )
-                del self.console.inbox.marked[thread_id]
+                async with self.detail.own_change() if is_shown else nullcontext():
+                    report.results[thread_id] = await asyncio.to_thread(decide, thread_id)
+                del self.inbox.marked[thread_id]
             except Exception as error:
-                results[thread_id] = error
-            if report.is_mounted and not shown.done():
-                report.redraw()
-        if len(results) == len(ready):
-            self.console.inbox.marked.clear()
-        while not shown.done():
-            await asyncio.wait([shown], timeout=0.2)
-            if report.is_mounted and not shown.done():
-                report.redraw()
-        decided = sum(not isinstance(result, Exception) for result in results.values())
-        self.console.say(f"{verb.capitalize()} {decided:,} of {count(len(ready), 'run')}.")
-        await self.console.inbox.reload(from_top=True)
+                report.results[thread_id] = error
+        else:
+            self.inbox.marked.clear()
+        await closed
+        await self.inbox.reload(from_top=True)
+        decided = sum(isinstance(each, Receipt) for each in report.results.values())
+        return Outcome(f"{did.capitalize()} {decided:,} of {batch.size}.")
 
-    def _report(
-        self, ready: dict[str, str], results: dict[str, Run | Exception | None], verb: str
-    ) -> Iterator[Block]:
-        if len(results) < len(ready):
-            yield text(
-                (f"{len(results):,} of {len(ready):,}… Closing this stops the rest.", "warn")
-            )
-        good, bad = [], []
-        for thread_id, result in results.items():
-            error = result.error if isinstance(result, Run) else result
-            if error:
-                did = f"{verb}, then failed: " if isinstance(result, Run) else ""
-                bad.append(text((f"✗ {thread_id}", "bad bold"), (f"  {did}{explain(error)}", "")))
-            else:
-                going = ", running" if isinstance(result, Run) and not result.finished else ""
-                good.append(row((f"✓ {thread_id}", "ok bold"), (f"  {verb}{going}", "dim")))
-        yield from (*bad, *good)
+
+def _rejectable(view: ThreadView) -> list[Block]:
+    if isinstance(deciding.rejection(view, ""), Reject):
+        effect = f"Ends without running {tally(view.runs) or 'anything more'}."
+    else:
+        effect = "Refuses the calls, and runs on."
+    return [*thread.preview(view), text((effect, "bad"), margin=("  ", ""))]

@@ -2,139 +2,200 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from pausepoint.console.desk import MISSING, Ask, DeskError, Field, Form, same
-from pausepoint.console.tui.dialogs import Dialog, Picker
-from pausepoint.console.tui.editors import FormDialog, Prompt
-from pausepoint.console.tui.flows.calls import CallsDialog
-from pausepoint.console.tui.flows.flow import Flow
-from pausepoint.console.tui.items import BLANK, Block, text
-from pausepoint.console.tui.tabs.review import asked_by, question_blocks
-from pausepoint.console.tui.tabs.tab import tally
+from pausepoint.console.render import proposal, state
+from pausepoint.console.render.changes import changes
+from pausepoint.console.render.document import BLANK, Block, Display, heading, text
+from pausepoint.console.render.keys import Action, Asked, owner
+from pausepoint.console.render.leaves import is_short
+from pausepoint.console.render.status import tally
+from pausepoint.console.render.tree import Tree
+from pausepoint.console.review import deciding
+from pausepoint.console.review.backend import Receipt
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.forms import Field, Form
+from pausepoint.console.review.questions import Question, ToolCall, Verdict
+from pausepoint.console.review.requests import AskAgain, Repair, Resume, Withdraw
+from pausepoint.console.review.values import path_text, same, value_at
+from pausepoint.console.tui.dialogs.calls import CallsDialog
+from pausepoint.console.tui.dialogs.dialog import Dialog
+from pausepoint.console.tui.dialogs.form import FormDialog, Prompt
+from pausepoint.console.tui.flows.flow import Flow, Outcome
 
 
 class Deciding(Flow):
-    async def approve(self) -> None:
-        await self.ready()
-        review, ask = self.review, self._question()
-        gate = review.thread.gate
-        at_question = gate is not None and gate.reason == "question"
-        if fault := await asyncio.to_thread(self.desk.diagnose, review):
-            options = [("Repair", fault), ("Retry", "run it again with the same answer")]
-            picked = await Picker(f"{review.thread_id} is stuck", options).pick(self.console)
+    _accepts_changes = False
+    _receipt: Receipt
+
+    async def approve(self) -> Outcome | None:
+        self.require("resume")
+        if self.view.fault:
+            options = [("Repair", self.view.fault), ("Retry", "run it again with the same answer")]
+            picked = await self.pick(f"{self.name} is stuck", options)
             if picked == 0:
-                await self.change(self.desk.repair, review)
-                self.console.say(f"Repaired {review.thread_id}.")
-            if picked != 1:
-                return
-        if ask is None or not at_question:
-            following = self._following()
-            if await self.resume(lambda yes: self.desk.approve(review, confirmed=yes)):
-                verb = (
-                    "Approved" if review.thread.status in ("paused", "unfinished") else "Retrying"
-                )
-                await self.console.move_on(review.thread_id, following, verb)
-        elif not ask.calls:
-            await self._answer(ask)
-        elif ask.unanimous("approve") is MISSING or not self._in_view(ask):
-            await self.decide_calls()
+                return Outcome(self.told(await self.submit(Repair()), f"Repaired {self.name}"))
+            if picked is None:
+                return None
+        gate, question = self.view.thread.gate, self._question()
+        if question is None or gate is None or gate.reason != "question":
+            waited = self.view.thread.status in ("paused", "unfinished")
+            return await self._pass(Resume(), "Approved" if waited else "Retrying")
+        if not question.calls:
+            return await self._answer(question)
+        calls = {Asked(question.id, index) for index in range(len(question.calls))}
+        if self._accepts_changes or not question.takes("approve") or not self.detail.shows(calls):
+            return await self.decide_calls()
+        self._receipt = await self.submit(deciding.approval(self.view, question.id))
+        return self._decided("Approved", question)
+
+    async def approve_with_note(self) -> Outcome | None:
+        self.require("resume")
+
+        async def keep(note: str) -> None:
+            self.note = note.strip() or None
+
+        title, hint = f"Approve {self.name} with a note", "The note, for the log"
+        prompt = Prompt(title, (), "approve", keep, hint, runs_nodes=True)
+        return await self.approve() if await self.ask(prompt) else None
+
+    async def accept_changes(self) -> Outcome | None:
+        question = self._question()
+        if question is None or not question.changes:
+            raise RequestError("This question has not changed since it was last answered.")
+        self._accepts_changes = True
+        return await self.approve()
+
+    async def answer(self) -> Outcome | None:
+        """Open the selected question, however short it is."""
+        self.require("resume")
+        if (question := self._question()) is None:
+            raise RequestError("This question can be answered once the run is paused again.")
+        return await (self.decide_calls() if question.calls else self._answer(question))
+
+    async def decide_calls(self, edit: bool = False) -> Outcome | None:
+        self.require("resume")
+        question, selected = self._question(), owner(self.selected)
+        if question is None:
+            raise RequestError("These calls can be decided once the run is paused again.")
+
+        async def send(verdicts: tuple[Verdict, ...]) -> None:
+            now = deciding.open_question(self.view, question.id)
+            if not same(now.value, question.value):
+                raise RequestError("The calls have changed. Close this and review them again.")
+            resume = Resume(verdicts={question.id: verdicts}, accept_changes=self._accepts_changes)
+            self._receipt = await self.submit(resume)
+
+        dialog = CallsDialog(
+            self._title("Decide", question),
+            self._caveats(question),
+            question.calls,
+            send,
+            subject=(self.view.revision, question.id),
+            first=selected.call if isinstance(selected, Asked) else 0,
+            edit=edit,
+        )
+        return self._decided("Answered", question) if await self.ask(dialog) else None
+
+    async def reject(self) -> Outcome | None:
+        self.require("reject")
+        question = self._question()
+        refused = question if question and question.takes("reject") else None
+        if refused:
+            names = ", ".join(call.name for call in refused.calls)
+            about = text(("Refuses ", ""), (names, "data bold"), (". The run goes on.", ""))
         else:
-            following = self._following(ask)
-            await self.change(self.desk.approve, review, ask.id)
-            await self.console.move_on(review.thread_id, following, "Approved")
+            pending = tally(self.view.runs) or "anything more"
+            about = text(("Ends the run without running ", ""), (pending, "key bold"), (".", ""))
 
-    async def answer(self) -> None:
-        """Open the form of the selected question."""
-        await self.ready()
-        if (ask := self._question()) is None:
-            raise DeskError("This question can be answered once the run is paused again.")
-        await self._answer(ask)
+        async def send(reason: str) -> None:
+            deciding.require_reason(reason)
+            self.note = reason
+            rejection = deciding.rejection(self.view, reason, question.id if question else None)
+            self._receipt = await self.submit(rejection)
 
-    async def decide_calls(self, edit: bool = False) -> None:
-        """Decide on each of a question's tool calls."""
-        await self.ready()
-        ask, selected = self._question(), asked_by(self.detail.rows.key)
-        if ask is None or not ask.calls:
-            raise DeskError("Press a to answer this question, or select a value to edit.")
-        dialog = CallsDialog(self.review.thread_id, ask, selected.call if selected else 0, edit)
-        await self._submit_answer(dialog, ask, lambda: ask.answer_from(dialog.verdicts()))
+        title, hint = f"Reject {self.name}", "The reason, for the log"
+        prompt = Prompt(title, [about], "reject", send, hint)
+        return self._decided("Rejected", refused) if await self.ask(prompt) else None
 
-    async def reject(self) -> None:
-        await self.ready()
-        ask, thread_id = self._question(), self.review.thread_id
-        if self.review.thread.status in ("done", "rejected"):
-            raise DeskError(f"Thread {thread_id!r} has ended, so there is nothing to reject.")
-        own = ask and self.desk.rejection(self.review, "", ask.id)
-        following = self._following(ask if own else None)
-
-        def about() -> Iterator[Block]:
-            if ask and own:
-                names = ", ".join(call.name for call in ask.calls)
-                yield text(
-                    ("Refuses ", ""), (names, "data bold"), (". The run goes on without it.", "")
-                )
-            else:
-                pending = tally(self.review.head.next) or "anything more"
-                yield text(("Ends the run without running ", ""), (pending, "key bold"), (".", ""))
-            yield BLANK
-
-        async def submit() -> None:
-            review, note, question = self.review, dialog.value, ask.id if ask and own else None
-            await self.resume(lambda yes: self.desk.reject(review, note, question, confirmed=yes))
-
-        dialog = Prompt(f"Reject {thread_id}", about, "reject", "The reason, for the log")
-        if await self.ask(dialog, submit):
-            await self.console.move_on(thread_id, following, "Rejected")
-
-    async def step(self) -> None:
-        review = self.review
-        if await self.resume(lambda yes: self.desk.step(review, confirmed=yes)):
-            self.console.say(f"Stepped: {tally(review.head.next)}.")
-
-    async def _answer(self, ask: Ask) -> None:
-        plain = Form({}, (Field((), "text", True, hint="Your answer, sent as text"),))
-        form = Form.of(ask.schema) if ask.schema else plain
-
-        def about() -> Iterator[Block]:
-            yield from question_blocks(next((q for q in self.review.open if q.id == ask.id), ask))
-            yield BLANK
-
-        title = f"Answer {self.review.thread_id} · {' › '.join(ask.path)}"
-        dialog = FormDialog(title, about, form, verb="answer", consequential=True)
-        await self._submit_answer(dialog, ask, lambda: dialog.value)
-
-    async def _submit_answer(self, dialog: Dialog, ask: Ask, read: Callable[[], Any]) -> None:
-        thread_id, following = self.review.thread_id, self._following(ask)
-
-        async def submit() -> None:
-            now = next((each for each in self.review.open if each.id == ask.id), ask)
-            if ask.calls and not same(now.value, ask.value):
-                raise DeskError(
-                    "The proposed calls have changed. Close this and review them again."
-                )
-            await self.change(self.desk.answer, self.review, read(), ask.id)
-
-        if await self.ask(dialog, submit):
-            await self.console.move_on(thread_id, following, "Answered")
-
-    def _question(self) -> Ask | None:
-        """The selected question, else the first that is open."""
-        selected = asked_by(self.detail.rows.key)
-        asks = self.review.open if self.review.thread.status == "paused" else []
-        return next(
-            (ask for ask in asks if selected and ask.id == selected.id), asks[0] if asks else None
-        )
-
-    def _in_view(self, ask: Ask) -> bool:
-        return self.detail.rows.in_view(
-            lambda key: (asked := asked_by(key)) is not None and asked.id == ask.id
-        )
-
-    def _following(self, ask: Ask | None = None) -> str | None:
-        """Where to go afterwards: nowhere, while this run has other questions."""
-        if any(each is not ask for each in self.review.open) and ask:
+    async def step(self) -> Outcome | None:
+        self.require("resume")
+        if await self._pass(Resume(single_step=True), "Stepped") is None:
             return None
-        return self.console.inbox.following(self.review.thread_id)
+        return Outcome(self.told(self._receipt, f"Stepped: {tally(self.view.runs)}"))
+
+    async def ask_again(self) -> Outcome:
+        return Outcome(self.told(await self.submit(AskAgain()), f"{self.name} asks afresh"))
+
+    async def withdraw(self) -> Outcome:
+        await self.submit(Withdraw())
+        return Outcome(f"Withdrew the queued decision. {self.name} waits again.")
+
+    async def _pass(self, resume: Resume, did: str) -> Outcome | None:
+        """Let the pending nodes run, once the tool calls among them have been seen."""
+        seen = self.view
+        calls = {
+            Action(index): ToolCall(each.name, each.payload, each.error or "", ("approve",))
+            for index, each in enumerate(seen.proposal.actions if seen.proposal else ())
+            if each.kind == "call" and each.question_id is None
+        }
+
+        async def send(verdicts: object = None) -> None:
+            if self.view.revision != seen.revision:
+                raise RequestError("The run has changed. Close this and review it again.")
+            self._receipt = await self.submit(resume)
+
+        if not calls or self.detail.shows(set(calls)):
+            await send()
+        elif not await self.ask(CallsDialog(f"Approve {self.name}", (), [*calls.values()], send)):
+            return None
+        return self._decided(did)
+
+    async def _answer(self, question: Question) -> Outcome | None:
+        async def send(value: Any) -> None:
+            resume = Resume({question.id: value}, accept_changes=self._accepts_changes)
+            self._receipt = await self.submit(resume)
+
+        about = [*self._caveats(question), *proposal.question(question), *self._draft()]
+        dialog = answer_form(self._title("Answer", question), about, question, send)
+        return self._decided("Answered", question) if await self.ask(dialog) else None
+
+    def _caveats(self, question: Question) -> Iterator[Block]:
+        if self._accepts_changes:
+            yield text(("Your answer also holds if these parts change again.", "warn bold"))
+        if question.calls and question.changes:
+            yield text(("⚠ The calls changed after they were decided on.", "warn"))
+            yield from (*changes(question.changes), BLANK)
+
+    def _draft(self) -> Iterator[Block]:
+        """A question is often about a text that is in the state, and the form covers that."""
+        shown = self.view.deciding[0]
+        path = state.latest_text(shown)
+        if path and not is_short(draft := value_at(shown.values, path)):
+            yield from (BLANK, heading(path_text(path)))
+            yield from Tree(None, Display(whole=True)).inside(path, draft, 0)
+
+    def _title(self, verb: str, question: Question) -> str:
+        return f"{verb} {self.name} · {' › '.join(question.path)}"
+
+    def _question(self) -> Question | None:
+        """The selected question, else the first that is open."""
+        selected = owner(self.selected)
+        wanted = selected.id if isinstance(selected, Asked) else None
+        questions = self.view.open if self.view.thread.status == "paused" else []
+        return next((each for each in questions if each.id == wanted), next(iter(questions), None))
+
+    def _decided(self, did: str, question: Question | None = None) -> Outcome:
+        """The next run comes up, unless this one has other questions."""
+        stays = question and any(each.id != question.id for each in self.view.open)
+        following = None if stays else self.inbox.following(self.view.thread.status)
+        return Outcome(self.told(self._receipt, f"{did} {self.name}"), following)
+
+
+def answer_form(
+    title: str, about: list[Block], question: Question, send: Callable[[Any], Awaitable[None]]
+) -> Dialog:
+    plain = Form({}, (Field((), "text", True, hint="Your answer, sent as text"),))
+    form = Form.of(question.schema) if question.schema else plain
+    return FormDialog(title, about, "answer", send, form, subject=question.id, runs_nodes=True)

@@ -1,146 +1,159 @@
-"""Editing a value, and skipping ahead."""
+"""Editing a value, skipping ahead, and taking an edit back."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
 
-from pausepoint.console.desk import (
-    END,
-    DeskError,
-    Frame,
+from pausepoint.console.render import changes, markup
+from pausepoint.console.render.document import text
+from pausepoint.console.render.keys import Action, Node, Part, owner
+from pausepoint.console.render.leaves import shown
+from pausepoint.console.render.state import latest_text
+from pausepoint.console.render.status import node_name, tally
+from pausepoint.console.review.drafts import draft_at
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.requests import Edit, Place, Skip, Undo
+from pausepoint.console.review.values import (
     Path,
-    Plan,
     as_message,
-    node_name,
-    node_path,
+    items_of,
     parse_json,
     path_text,
     value_at,
 )
-from pausepoint.console.tui.changes import change_blocks
-from pausepoint.console.tui.dialogs import Dialog, Picker
-from pausepoint.console.tui.editors import Editor, Prompt
-from pausepoint.console.tui.flows.flow import Flow
-from pausepoint.console.tui.items import BLANK, Block, text
-from pausepoint.console.tui.tabs.graph import Node
-from pausepoint.console.tui.tabs.review import latest_text
-from pausepoint.console.tui.tabs.tab import tally
-from pausepoint.console.tui.tree import Part, shown_channel
+from pausepoint.console.review.views import State
+from pausepoint.console.tui.dialogs.dialog import Dialog
+from pausepoint.console.tui.dialogs.editor import Editor
+from pausepoint.console.tui.dialogs.form import Prompt
+from pausepoint.console.tui.flows.flow import Flow, Outcome
+from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.engine.constants import END
 
 
 class Editing(Flow):
-    async def edit(self, outside: bool = False) -> None:
-        key = self.detail.rows.key
-        if isinstance(key, Part) and isinstance(key.scope, str):
-            await self.ready()
-            await self.edit_at(await self.detail.selected_frame(key.scope), key.path, outside)
-        else:
-            await self.choose_and_edit(await self.detail.selected_frame(), outside)
+    _outcome: Outcome | None = None
 
-    async def choose_and_edit(self, frame: Frame, outside: bool = False) -> None:
-        await self.ready()
-        channels = [channel for channel in frame.channels if not channel.internal]
+    async def edit(self, outside: bool = False) -> Outcome | None:
+        self.require("edit")
+        if isinstance(action := owner(self.selected), Action) and (found := self._call(action)):
+            ns, arguments = found
+            within = self.selected.path if isinstance(self.selected, Part) else ()
+            return await self._edit_at(Place(ns), (*arguments, *within), outside)
+        if isinstance(part := self.selected, Part) and isinstance(part.scope, str):
+            return await self._edit_at(self.detail.place(part.scope), part.path, outside)
+        return await self.choose_and_edit(outside)
+
+    async def choose_and_edit(self, outside: bool = False) -> Outcome | None:
+        at = self.detail.place()
+        state = await self.state_at(at)
+        channels = [channel for channel in state.channels if not channel.internal]
         if not channels:
-            raise DeskError("This state has no key to edit.")
-        names = [channel.name for channel in channels]
-        entry = self.detail.history.selected if self.detail.tab is self.detail.history else None
-        recent = entry.keys if entry else latest_text(frame)[:1]
-        likely = next((key for key in recent if key in names), None)
-        options = [(channel.name, shown_channel(channel, 45)[0]) for channel in channels]
-        picker = Picker(f"Edit at step {frame.step}", options, names.index(likely) if likely else 0)
-        if (picked := await picker.pick(self.console)) is not None:
-            await self.edit_at(frame, (names[picked],), outside)
-
-    async def edit_at(self, frame: Frame, path: Path, outside: bool = False) -> None:
-        message = as_message(value_at(frame.values, path))
-        if message and isinstance(message.content, str) and not message.tool_calls:
-            path = (*path, "content")
-        head = await asyncio.to_thread(self.desk.frame, self.review, frame.ns)
-        draft = await asyncio.to_thread(self.desk.draft, self.review, path, frame)
-        title = f"Edit {path_text(path)}" + (" as JSON" if draft.is_json else "")
-        editor = Editor(f"{title} · {self.review.thread_id}", draft, outside=outside)
-
-        def plan() -> Plan:
-            # After a conflict the head is another checkpoint, and the edit belongs there.
-            target = self.desk.frame(self.review, frame.ns) if frame.id == head.id else frame
-            return self.desk.plan_edit(self.review, {path: draft.parse(editor.text)}, target)
-
-        async def submit() -> bool:
-            planned = None if editor.text == draft.text else await asyncio.to_thread(plan)
-            if planned is None or planned.empty:
-                self.console.say("Nothing changed, so nothing was saved.", "dim")
-                return True
-            return await self._confirm(planned, "Save this edit?", f"Saved {path_text(path)}.")
-
-        await self.ask(editor, submit)
-
-    async def skip(self) -> None:
-        await self.ready()
-        waiting, key = [frame.ns for frame in self.review.deciding], self.detail.rows.key
-        inner = key.scope if isinstance(key, Part) and key.scope in waiting else waiting[0]
-        frame = await self.detail.selected_frame(str(inner))
-        head = await asyncio.to_thread(self.desk.frame, self.review, frame.ns)
-        shape = frame.shape or (
-            None if frame.ns else await asyncio.to_thread(self.desk.shape, self.review)
+            raise RequestError("This state has no key to edit.")
+        entry = self.detail.tab.checkpoint
+        recent = entry.keys if entry else latest_text(state)[:1]
+        likely = next((index for index, each in enumerate(channels) if each.name in recent), 0)
+        options = [(each.name, each.default or shown(each.value, 45)[0]) for each in channels]
+        picked = await self.pick(f"Edit at step {state.step}", options, likely)
+        return (
+            None if picked is None else await self._edit_at(at, (channels[picked].name,), outside)
         )
-        nodes = list(dict.fromkeys((*frame.next, *(shape["nodes"] if shape else ()), END)))
-        remarks = {END: "end the run here", **dict.fromkeys(frame.next, "pending")}
-        selected = self.detail.rows.key
-        start = (
+
+    async def skip(self) -> Outcome | None:
+        self.require("skip")
+        waiting, selected = [state.ns for state in self.view.deciding], self.selected
+        scope = selected.scope if isinstance(selected, Part) else None
+        at = self.detail.place(next((ns for ns in waiting if ns == scope), waiting[0]))
+        state = await self.state_at(at)
+        declared = state.shape["nodes"] if state.shape else ()
+        nodes = list(dict.fromkeys((*state.next, *declared, END)))
+        remarks = {END: "end the run here", **dict.fromkeys(state.next, "pending")}
+        where = "".join(f" in {node}" for node in node_path(state.ns)[-1:])
+        picked = await self.pick(
+            f"Skip ahead{where}, as if this node had just run",
+            [(node_name(node), remarks.get(node, "")) for node in nodes],
             nodes.index(selected.name)
             if isinstance(selected, Node) and selected.name in nodes
-            else 0
+            else 0,
         )
-        inside = "".join(f" in {node}" for node in node_path(frame.ns)[-1:])
-        options = [(node_name(node), remarks.get(node, "")) for node in nodes]
-        picked = await Picker(
-            f"Skip ahead{inside}, as if this node had just run", options, start
-        ).pick(self.console)
         if picked is None:
-            return
-        node = nodes[picked]
+            return None
+        node, name = nodes[picked], node_name(nodes[picked])
 
-        def plan() -> Plan:
-            target = self.desk.frame(self.review, frame.ns) if frame.id == head.id else frame
-            output = parse_json(dialog.value) if dialog.value.strip() else None
-            return self.desk.plan_edit(self.review, {}, target, as_node=node, output=output)
+        async def confirm(output: str) -> bool:
+            skip = Skip(node, parse_json(output) if output.strip() else None, at=at)
+            return await self._confirm(skip, "Skip ahead?", f"Skipped ahead as {name}")
 
-        async def submit() -> bool:
-            planned = await asyncio.to_thread(plan)
-            return await self._confirm(
-                planned, "Skip ahead?", f"Skipped ahead as {node_name(node)}."
-            )
+        keys = ", ".join(channel.name for channel in state.channels if not channel.internal)
+        about = [text(("What it would have returned, as JSON. Keys: ", ""), (keys, "key"))]
+        title, hint = f"Output of {name} · {self.name}", "Leave blank for no output"
+        await self.ask(Prompt(title, about, "preview", confirm, hint))
+        return self._outcome
 
-        keys = ", ".join(channel.name for channel in frame.channels if not channel.internal)
-        about = [text(("What it would have returned, as JSON. Keys: ", ""), (keys, "key")), BLANK]
-        dialog = Prompt(
-            f"Output of {node_name(node)}", lambda: about, "preview", "Leave blank for no output"
+    async def undo(self) -> Outcome | None:
+        await self._confirm(Undo(), "Take back the last edit?", "Took back the last edit")
+        return self._outcome
+
+    def _call(self, action: Action) -> tuple[str, Path] | None:
+        """Where in the state the arguments of a call that waits at a breakpoint are."""
+        wanted = self.view.proposal.actions[action.index].call_id if self.view.proposal else None
+        for state in self.view.deciding if wanted else ():
+            for key, value in state.values.items():
+                for at, item in reversed(list(enumerate(items_of(value) or ()))):
+                    message = as_message(item)
+                    for index, call in enumerate(message.tool_calls if message else ()):
+                        if value_at(call, ("id",)) == wanted:
+                            return state.ns, (key, at, "tool_calls", index, "args")
+        return None
+
+    async def _edit_at(self, at: Place, path: Path, outside: bool) -> Outcome | None:
+        state = await self.state_at(at)
+        path = _text_of_message(state, path)
+        draft = await asyncio.to_thread(draft_at, state, path)
+
+        async def confirm(typed: str) -> bool:
+            if typed == draft.text:
+                self._outcome = Outcome("Nothing changed, so nothing was saved.")
+                return True
+            edit = Edit(((path, draft.parse(typed)),), at)
+            return await self._confirm(edit, "Save this edit?", f"Saved {path_text(path)}")
+
+        editor = Editor(
+            f"Edit {path_text(path)}{' as JSON' * draft.is_json} · {self.name}",
+            draft,
+            confirm,
+            subject=(self.view.thread_id, at),
+            suffix=".json" if draft.is_json else markup.suffix(draft.text, path[-1]),
+            offset=self.detail.tab.offset_in(draft.text),
+            outside=outside,
         )
-        await self.ask(dialog, submit)
+        await self.ask(editor)
+        return self._outcome
 
-    async def _confirm(self, plan: Plan, title: str, done: str) -> bool:
-        blocks = await asyncio.to_thread(list, _plan_blocks(plan))
-        if not await self.ask(Dialog(title, lambda: blocks, "save")):
+    async def _confirm(self, action: Edit | Skip | Undo, title: str, did: str) -> bool:
+        """Preview an action and, on a yes, submit it. False sends the reviewer back."""
+        preview = await self.preview(action)
+        if preview.empty:
+            self._outcome = Outcome("Nothing changed, so nothing was saved.")
+            return True
+        branches = not isinstance(action, Undo) and action.at.checkpoint_id is not None
+        about = await asyncio.to_thread(list, changes.preview(preview))
+        if branches:
+            about.insert(
+                0, text(("This starts a new branch. The history so far is kept.", "human"))
+            )
+        if not await self.ask(Dialog(title, about, "save")):
             return False
-        await self.change(self.desk.apply, plan)
-        if plan.edit.checkpoint_id:
-            self.detail.state.visiting = None
-            await self.detail.switch(0)
-        waits = f" Press a to run {tally(plan.next)}." if plan.next and not self.review.open else ""
-        self.console.say(done + waits)
+        receipt = await self.submit(action)
+        if branches:
+            await self.detail.open("review")
+        waits = receipt.outcome == "stored" and preview.next and not self.view.open
+        advice = f" Press a to run {tally(preview.next)}." if waits else ""
+        self._outcome = Outcome(self.told(receipt, did) + advice)
         return True
 
 
-def _plan_blocks(plan: Plan) -> Iterator[Block]:
-    if plan.edit.checkpoint_id:
-        yield text(("This starts a new branch. The history so far is kept.", "human"))
-    if plan.skipped:
-        yield text(("Skipped: ", ""), (tally(plan.skipped), "warn bold"))
-    label = (
-        "Still pending: " if plan.next == plan.pending and not plan.edit.as_node else "Runs next: "
-    )
-    yield text((label, ""), (tally(plan.next) or "nothing; the run ends", "key bold"))
-    if plan.changes:
-        yield BLANK
-        yield from change_blocks(plan.changes)
+def _text_of_message(state: State, path: Path) -> Path:
+    """A message that is only text is edited as that text."""
+    message = as_message(value_at(state.values, path))
+    is_text = message and isinstance(message.content, str) and not message.tool_calls
+    return (*path, "content") if is_text else path

@@ -1,87 +1,122 @@
-"""What every action has: the revision that was on the screen, and a way to ask the reviewer."""
+"""What every flow has: the revision that was on the screen, and ways to ask and to submit."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from pausepoint.console.desk import (
+from pausepoint.console.render.document import text
+from pausepoint.console.review.backend import Receipt
+from pausepoint.console.review.deciding import opened_read_only
+from pausepoint.console.review.errors import (
     ConfirmationNeededError,
-    DeskError,
-    PausepointError,
-    Review,
-    Run,
+    OtherGraphError,
+    RequestError,
+    explain,
 )
-from pausepoint.console.tui.dialogs import Dialog, Submit
-from pausepoint.console.tui.items import Block, text
-from pausepoint.console.tui.tabs.tab import Reading
+from pausepoint.console.review.inbox import short_id
+from pausepoint.console.review.requests import Action, Kind, Place, Request
+from pausepoint.console.review.views import Preview, State, ThreadView
+from pausepoint.console.tui.detail import Detail
+from pausepoint.console.tui.dialogs.dialog import Dialog, MovedOnError, Picker
+from pausepoint.console.tui.inbox import Inbox
+from pausepoint.console.tui.reading import read_thread
+from pausepoint.engine.errors import ConflictError
 
-if TYPE_CHECKING:
-    from pausepoint.console.tui.screen import Console
-
-P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class Outcome(NamedTuple):
+    sentence: str
+    select: str | None = None
+    """The thread to show next."""
+
+
+class DeclinedError(RequestError):
+    def __init__(self) -> None:
+        super().__init__("Nothing was changed.")
+
+
 class Flow:
-    def __init__(self, console: Console) -> None:
-        self.console = console
-        self.desk = console.desk
-        self.detail = console.detail
-        self.reading = console.detail.reading
+    def __init__(self, inbox: Inbox, detail: Detail) -> None:
+        self.inbox, self.detail, self.backend = inbox, detail, detail.backend
+        self.selected = detail.tab.key
+        self.note: str | None = None
+        self._view = detail.view
+        self._overrides: dict[str, Any] = {}
+        """What the reviewer has said yes to, for every later request of this flow."""
 
     @property
-    def review(self) -> Review:
+    def view(self) -> ThreadView:
         """What the reviewer has seen. It moves on only when a dialog has shown what changed."""
-        if self.reading is None:
-            raise DeskError("No run is selected.")
-        return self.reading.review
+        if self._view is None:
+            raise RequestError("No run is selected.")
+        return self._view
 
-    async def ready(self) -> None:
+    @property
+    def name(self) -> str:
+        return short_id(self.view.thread_id)
+
+    def require_writable(self) -> None:
+        if self.backend.source.read_only:
+            raise opened_read_only()
+
+    def require(self, kind: Kind) -> None:
         """Refuse now, before anything is typed, what could not be done afterwards."""
-        await asyncio.to_thread(self.desk.require_current, self.review)
+        refusal = self.view.refusals.get(kind)
+        if refusal and not isinstance(refusal, OtherGraphError):
+            raise refusal
 
-    async def ask(self, dialog: Dialog, submit: Submit | None = None) -> bool:
-        dialog.submit, dialog.recover = submit, self._catch_up
-        return await dialog.ask(self.console)
+    async def ask(self, dialog: Dialog) -> bool:
+        return await self.detail.app.push_screen_wait(dialog)
 
-    async def change(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Make a change to the selected thread, and show the result as the reviewer's own."""
-        self.detail.acting_on = self.detail.thread_id
-        try:
-            result = await asyncio.to_thread(call, *args, **kwargs)
-            if isinstance(result, Run):
-                await asyncio.to_thread(result.accepted)
-            await self.detail.load(check=True)
-        except PausepointError:
-            # Whatever arrived meanwhile was someone else's doing after all.
-            self.detail.acting_on = None
-            await self.detail.load(since=self.reading.review if self.reading else None)
-            raise
-        finally:
-            self.detail.acting_on = None
-        return result
+    async def pick(
+        self, title: str, options: Sequence[tuple[str, str]], start: int = 0
+    ) -> int | None:
+        picker = Picker(title, options, start)
+        return picker.value if await self.ask(picker) else None
 
-    async def resume(self, call: Callable[[bool], T]) -> bool:
-        """Make a change that the desk may first want a yes for. `call` takes that yes."""
-        try:
-            await self.change(call, False)
-        except ConfirmationNeededError as needed:
-            question = text((str(needed), "warn"))
-            if not await self.ask(
-                Dialog("Go on?", lambda: [question], "go on", consequential=True)
-            ):
-                return False
-            await self.change(call, True)
-        return True
+    async def state_at(self, at: Place) -> State:
+        return await asyncio.to_thread(self.backend.get_state, self.view.thread_id, at)
 
-    async def _catch_up(self) -> list[Block]:
-        if self.reading is None:
-            return []
-        try:
-            seen = self.review
-            self.reading = await asyncio.to_thread(Reading.of, self.desk, seen.thread_id, seen)
-        except PausepointError:
-            return []
-        return self.reading.news
+    async def preview(self, action: Action) -> Preview:
+        return await self._send(self.backend.preview, action)
+
+    async def submit(self, action: Action) -> Receipt:
+        async with self.detail.own_change():
+            return await self._send(self.backend.submit, action)
+
+    def told(self, receipt: Receipt, did: str) -> str:
+        """As in "Approved 7f3a.", with what is still to come."""
+        if receipt.outcome == "queued":
+            return f"{did}. It is queued for a worker."
+        if receipt.outcome == "counted":
+            given, needed = len(self.view.thread.approvals) + 1, self.view.requirement.approvals
+            return f"{did}: {given} of {needed} approvals. It waits for another reviewer."
+        return f"{did}."
+
+    async def _send(self, call: Callable[[Request], T], action: Action) -> T:
+        while True:
+            try:
+                request = self.view.request(action, self.note, **self._overrides)
+                return await asyncio.to_thread(call, request)
+            except ConfirmationNeededError as needed:
+                await self._override("Go on?", needed, confirmed=True)
+            except OtherGraphError as other:
+                title = f"Run it on the graph {other.candidate!r}?"
+                await self._override(title, other, as_graph=other.candidate)
+            except ConflictError as conflict:
+                seen = self.view
+                reading = await asyncio.to_thread(read_thread, self.backend, seen.thread_id, seen)
+                self._view = reading.view
+                raise MovedOnError(explain(conflict), reading.news) from conflict
+
+    async def _override(self, title: str, refusal: RequestError, **option: Any) -> None:
+        if option.items() <= self._overrides.items():
+            raise refusal
+        if not await self.ask(
+            Dialog(title, [text((str(refusal), "warn"))], "go on", runs_nodes=True)
+        ):
+            raise DeclinedError
+        self._overrides |= option

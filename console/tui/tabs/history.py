@@ -2,194 +2,222 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Hashable, Iterator
-from typing import Final, NamedTuple
+import asyncio
+from collections.abc import Callable, Iterator
+from typing import ClassVar
 
-from pausepoint.console.desk import (
-    EDIT,
-    END,
-    Desk,
-    Frame,
-    HistoryEntry,
-    HistoryRow,
-    node_name,
-    node_path,
-)
-from pausepoint.console.text import age, count
-from pausepoint.console.tui.changes import change_blocks
-from pausepoint.console.tui.ink import Line, Span, spread
-from pausepoint.console.tui.items import Block, Document, Item, Lazy, heading, row, text
-from pausepoint.console.tui.tabs.tab import Reading, Tab, tally
+from textual.binding import BindingType
+from textual.containers import Vertical
+from textual.widget import Widget
 
-_PAGE: Final = 90
-_SLICE: Final = 0.15
-"""How long a search reads before it shows what it has."""
-
-
-class Step(NamedTuple):
-    """Selects a checkpoint."""
-
-    ns: str
-    id: str
+from pausepoint.console.render.document import Block, Document, Item, Lazy, row, text
+from pausepoint.console.render.history import Table
+from pausepoint.console.render.keys import Step
+from pausepoint.console.render.lines import Line, spread
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.history import HistoryRow
+from pausepoint.console.text import count
+from pausepoint.console.tui.base import Caption, briefly, in_background
+from pausepoint.console.tui.keys import bind
+from pausepoint.console.tui.reading import Reading
+from pausepoint.console.tui.rows import Position, Rows
+from pausepoint.console.tui.tabs.steps import PAGE, Steps
+from pausepoint.console.tui.tabs.tab import ThreadTab
+from pausepoint.engine.checkpoint.records import HistoryEntry
 
 
-class HistoryTab(Tab):
-    title = "History"
-    hints = ("enter", "d", "space", "f", "/", "y")
+class HistoryTab(ThreadTab):
+    SEARCH_TITLE = "Search the steps"
+    SEARCH_EXAMPLE = "node:NAME key:NAME step:N, or text that a step wrote"
 
-    def __init__(self, desk: Desk, ask_for_more: Callable[[], object]) -> None:
-        super().__init__(desk, ask_for_more)
-        self.query = ""
-        self.rows: list[HistoryRow] = []
+    BINDING_GROUP_TITLE = "History"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        bind("exclamation_mark", "next_error", "error", "To the next step with an error"),
+        bind("T", "slowest", "slowest", "To the step that took the most time"),
+        bind("dollar_sign", "costliest", "costliest", "To the step that used the most tokens"),
+        bind("slash", "screen.search", "search"),
+        bind("space", "mark", "mark", "Mark a checkpoint, for d"),
+        bind("escape", "unmark", "unmark"),
+        bind("escape", "unsearch", "clear"),
+        bind("escape", "screen.to_inbox"),
+        bind("G,end", "oldest"),
+    ]
+
+    def __init__(self, backend: Backend) -> None:
+        self._header = Caption(self._draw_header)
+        self._details = Rows("details", selects=False)
+        self._details.can_focus = False
+        super().__init__(backend)
+        self._frame = Vertical(self._header, self, self._details)
+
+    def forget(self) -> None:
+        super().forget()
         self.marked: list[HistoryEntry] = []
-        self.selected: HistoryEntry | None = None
-        self.preview = Document()
-        self.wanted = _PAGE
-        self.wanted_step: Step | None = None
-        """A row to read on to, and to select."""
-        self.complete = False
-        self._source: Iterator[HistoryRow | None] = iter(())
-        self._fetched: object = None
-        self._previewed: HistoryEntry | None = None
-        self._compared: tuple[Frame | None, ...] = ()
-        self._searched = 0
+        self._steps: Steps | None = None
+        self._rows: list[HistoryRow] = []
+        """Those that are shown. `_steps` is read on in another thread."""
+        self._table = Table([], {})
+        self._wanted: HistoryEntry | None = None
+        """The checkpoint to select once it has been read."""
+        self._detailed: HistoryEntry | None = None
+        self._details.show(Document())
 
-    def fetch(self, reading: Reading) -> bool:
-        review, query, rows = reading.review, self.query, self.rows
-        if fresh := self._fetched != (review.revision, query):
-            thread_id = review.thread_id
-            self._source = (
-                self.desk.search(thread_id, query) if query else self.desk.history(thread_id)
-            )
-            self._fetched, self._searched, self.complete, rows = (
-                (review.revision, query),
-                0,
-                False,
-                [],
-            )
-        try:
-            more = self._read_on(rows, query)
-        except BaseException:
-            self._fetched = None
-            raise
-        self.rows = rows + more
-        if self.wanted_step:
-            self.selected = next(
-                (each.entry for each in self.rows if _step(each) == self.wanted_step), None
-            )
-        if self.rows and (self.selected is None or (query and not rows and self.place is None)):
-            self.selected = self.rows[0].entry
-        if (entry := self.selected) != self._previewed:
-            self.preview, self._previewed = Document(self._preview(reading, entry)), entry
-        return fresh or bool(more) or bool(query)
+    @property
+    def frame(self) -> Widget:
+        return self._frame
+
+    @property
+    def checkpoint(self) -> HistoryEntry | None:
+        return self._rows[self.cursor].entry if self.cursor < len(self._rows) else None
+
+    def visit(self, entry: HistoryEntry | None) -> None:
+        if entry:
+            self.search_text, self._wanted = "", entry
+
+    async def load(self) -> None:
+        """Each part is shown as soon as it is read: the rows, then the selected step's details."""
+        await super().load()
+        async with self._fetching:
+            steps, entry = self._steps, self.checkpoint
+            if steps and entry != self._detailed:
+                blocks = await asyncio.to_thread(steps.details, entry) if entry else []
+                self._detailed = entry
+                self._details.show(Document(blocks), 0, Position())
+
+    async def fetch(self, reading: Reading) -> bool:
+        steps, was = self._steps, (self._steps, len(self._rows))
+        if steps is None or (steps.view, steps.query) != (reading.view, self.search_text):
+            keeps_place = steps is not None and self.cursor and not self.search_text
+            self._wanted = self._wanted or (self.checkpoint if keeps_place else None)
+            steps = Steps(self.backend, reading.view, self.search_text)
+        known, complete = len(steps.summaries), steps.complete
+        place = await asyncio.to_thread(self._read, steps, self._wanted)
+        if reading is not self.reading:
+            return False
+        self._steps, self._rows, self._wanted = steps, list(steps.rows), None
+        if place is not None or steps is not was[0]:
+            self._placed = True
+            self.rebuild()
+            self.go_to(place or 0)
+            return False
+        grew = len(self._rows) > was[1] or len(steps.summaries) > known
+        return grew or bool(steps.query and not complete) or steps.complete != complete
 
     def blocks(self, reading: Reading) -> Iterator[Block]:
-        rows, head = self.rows, reading.review.head.id
-        outer = [each for each in rows[: 10 * _PAGE] if not each.entry.ns]
-        columns = (
-            max((len(each.lanes) for each in outer), default=0),
-            max((len(str(each.entry.step)) for each in outer), default=0),
-            min(18, max((len(_what_happened(each.entry)[0]) for each in outer), default=0)),
-        )
-        yield Lazy(len(rows), lambda at: self._item(rows[at], head, columns))
-        if self.query and not rows and self.complete:
-            yield text((f"No step matches {self.query!r}.", "dim"))
-        if not self.complete:
-
-            def draw(width: int) -> list[Line]:
-                self.wanted = max(self.wanted, 2 * len(rows))
-                self.ask_for_more()
-                return [[("…", "dim")]]
-
-            yield Item(draw)
-
-    def locate(self, document: Document, key: Hashable, near: int) -> int | None:
-        if near < len(self.rows) and _step(self.rows[near]) == key:
-            return near
-        return next((at for at, each in enumerate(self.rows) if _step(each) == key), None)
-
-    def progress(self) -> str:
-        found = count(len(self.rows), "step")
-        return found if self.complete else f"{found} of {self._searched:,} so far…"
-
-    def _read_on(self, rows: list[HistoryRow], query: str) -> list[HistoryRow]:
-        more: list[HistoryRow] = []
-        deadline = time.monotonic() + _SLICE
-        missing = self.wanted_step and all(_step(each) != self.wanted_step for each in rows)
-        while not self.complete and (
-            time.monotonic() < deadline if query else missing or len(rows) + len(more) < self.wanted
-        ):
-            try:
-                found = next(self._source)
-            except StopIteration:
-                self.complete = True
-                break
-            self._searched += 1
-            if found:
-                more.append(found)
-                if missing and _step(found) == self.wanted_step:
-                    missing, self.wanted = False, len(rows) + len(more) + _PAGE
-        return more
-
-    def _item(self, each: HistoryRow, head: str, columns: tuple[int, int, int]) -> Item:
-        entry = each.entry
-
-        def draw(width: int) -> list[Line]:
-            marked = entry in self.marked
-            lanes = each.lanes.replace("●", "◉") if entry.id == head else each.lanes
-            lanes = lanes.replace("●", "☑").replace("◉", "☑").replace("○", "☑") if marked else lanes
-            colour = "human" if marked else "key" if each.current else "dim"
-            what, style = _what_happened(entry)
-            # The start of the task's id tells parallel runs of one subgraph apart.
-            task = entry.ns.rpartition(":")[2][:3] if ":" in entry.ns else ""
-            inside = f"{' › '.join(node_path(entry.ns))}{task and '#'}{task} › " if entry.ns else ""
-            line = [
-                (lanes.ljust(columns[0]), colour),
-                (f"{entry.step:>{columns[1]}}  ", "dim"),
-                (inside, "dim"),
-                (what.ljust(columns[2]), style if each.current else f"{style} dim"),
-                (f"  {each.match or ', '.join(entry.keys)}", "warn" if each.match else "data"),
-            ]
-            return [spread(line, [(age(time.time() - entry.ts), "dim")], width)]
-
-        return Item(draw, _step(each), entry.id)
-
-    def _preview(self, reading: Reading, entry: HistoryEntry | None) -> Iterator[Block]:
-        if entry is None:
+        if (steps := self._steps) is None:
             return
-        # From one row to the next, one of the two checkpoints has just been read.
-        known = {each.id: each for each in self._compared if each and each.ns == entry.ns}
-        frame = known.get(entry.id) or self.desk.frame(reading.review, entry.ns, entry.id)
-        parent = known.get(entry.parent_id or "") or self.desk.parent(reading.review, frame)
-        self._compared = (frame, parent)
-        following = (f"  next: {tally(entry.next) or 'END'}", "dim")
-        yield heading(f"Step {entry.step}", following)
-        if entry.source == "update":
-            for decision in self.desk.reader.list_decisions(
-                reading.review.thread_id, limit=200, values=False
-            ):
-                if decision.checkpoint_id == entry.parent_id and abs(decision.at - entry.ts) < 1:
-                    yield text(
-                        (f"✎ {decision.reviewer}", "human"), (f"  {decision.note or ''}", "italic")
-                    )
-                    break
-        changes = self.desk.diff(reading.review, frame, parent)
-        yield from change_blocks(changes, glance=True)
-        if not changes:
-            yield row(("No value changed.", "dim"))
+        rows, near = self._rows, max(0, self.cursor - PAGE)
+        sample = rows[: 5 * PAGE] + rows[max(near, 5 * PAGE) : near + 2 * PAGE]
+        self._table = Table(sample, dict(steps.summaries), reading.view.head.id)
+        yield Lazy(len(rows), lambda at: self._item(rows[at]))
+        if not steps.complete:
+            yield row(("…", "dim"))
+        elif not rows:
+            yield text((f"No step matches {steps.query!r}.", "dim"))
 
+    def moved(self) -> None:
+        super().moved()
+        self._header.redraw()
+        in_background(self, self.load)
 
-def _step(each: HistoryRow) -> Step:
-    return Step(each.entry.ns, each.entry.id)
+    def draw_item(self, index: int, width: int) -> list[Line]:
+        return self.document[index].draw(width)
 
+    async def search(self, typed: str) -> None:
+        self.search_text = typed
+        await self.load()
 
-def _what_happened(entry: HistoryEntry) -> Span:
-    if entry.source == "update":
-        if entry.nodes == (END,):
-            return "✎ ended", "human bold"
-        nodes = ", ".join(node for node in entry.nodes if node != EDIT and node[:2] != "__")
-        return f"✎ edit as {nodes}" if nodes else "✎ edit", "human bold"
-    if entry.source == "loop":
-        return ", ".join(map(node_name, entry.nodes)) or "START", "bold"
-    return "replay" if entry.source == "fork" else "input", "italic"
+    def search_words(self) -> list[str]:
+        entries = [each.entry for each in self._rows]
+        nodes = [f"node:{node}" for entry in entries for node in entry.nodes]
+        return [*nodes, *(f"key:{key}" for entry in entries for key in entry.keys), "step:"]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "unmark":
+            return bool(self.marked)
+        return action not in ("raw", "open", "match") and super().check_action(action, parameters)
+
+    def action_match(self, direction: int) -> None:
+        self.action_step(direction)
+
+    async def action_unsearch(self) -> None:
+        self.visit(self.checkpoint)
+        await super().action_unsearch()
+
+    def action_mark(self) -> None:
+        if entry := self.checkpoint:
+            others = [each for each in self.marked if each != entry]
+            self.marked = others if entry in self.marked else [*others[-1:], entry]
+            self.redraw()
+            self.refresh_bindings()
+
+    def action_unmark(self) -> None:
+        self.marked = []
+        self.redraw()
+        self.refresh_bindings()
+
+    async def action_oldest(self) -> None:
+        def last(steps: Steps) -> int:
+            steps.find(lambda entry: False)
+            return len(steps.rows) - 1
+
+        await self._jump(last, "")
+
+    async def action_next_error(self) -> None:
+        here = self.cursor
+
+        def next_error(steps: Steps) -> int | None:
+            def failed(entry: HistoryEntry) -> object:
+                return steps.summary(entry).error
+
+            below = steps.find(failed, here + 1)
+            return steps.find(failed) if below is None else below
+
+        await self._jump(next_error, "No step has an error.")
+
+    async def action_slowest(self) -> None:
+        missing = "No step of this thread has its time on record."
+        await self._jump(lambda steps: steps.greatest(lambda used: used.seconds or 0), missing)
+
+    async def action_costliest(self) -> None:
+        await self._jump(
+            lambda steps: steps.greatest(lambda used: used.input_tokens + used.output_tokens),
+            "No step of this thread has tokens on record.",
+        )
+
+    async def _jump(self, locate: Callable[[Steps], int | None], missing: str) -> None:
+        async def jump() -> None:
+            async with self._fetching:
+                if (steps := self._steps) is None:
+                    return
+                if (place := await asyncio.to_thread(locate, steps)) is None:
+                    raise RequestError(missing)
+                self._wanted = steps.rows[place].entry if steps.rows else None
+            await self.load()
+
+        await briefly(self, jump)
+
+    def _read(self, steps: Steps, wanted: HistoryEntry | None) -> int | None:
+        """Read the rows around those in view, or around the wanted one. Say where that is."""
+        place = steps.find(lambda entry: entry.id == wanted.id) if wanted else None
+        around = self.top.item if steps is self._steps else 0
+        page = (around if place is None else place) // PAGE
+        steps.read_to((page + 2) * PAGE)
+        for each in steps.rows[max(0, page * PAGE - PAGE // 2) : (page + 2) * PAGE]:
+            steps.summary(each.entry)
+        return place
+
+    def _item(self, step: HistoryRow) -> Item:
+        def draw(width: int) -> list[Line]:
+            return [self._table.row(step, width, marked=step.entry in self.marked)]
+
+        return Item(draw, Step(step.entry.ns, step.entry.id), step.entry.id)
+
+    def _draw_header(self, width: int) -> list[Line]:
+        steps, titles = self._steps, [self._table.header(width - 1)]
+        if steps is None or not steps.query:
+            return titles
+        found = count(len(self._rows), "step")
+        progress = found if steps.complete else f"{found} of {steps.searched:,} so far…"
+        return [spread([("/ ", "dim"), (steps.query, "key")], [(progress, "dim")], width), *titles]

@@ -2,96 +2,77 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import asyncio
+from collections.abc import Iterator
 
-from pausepoint.console.desk import Channel, Desk, Frame, HistoryEntry, node_name, node_path
-from pausepoint.console.tui.ink import Line, joined, spread, wrap
-from pausepoint.console.tui.items import BLANK, Block, Item, heading, text
-from pausepoint.console.tui.tabs.tab import Reading, Tab
-from pausepoint.console.tui.tree import Part, Tree, about_of, is_short, shown_channel
+from pausepoint.console.render import state as render
+from pausepoint.console.render.document import Block, heading
+from pausepoint.console.render.keys import Subgraph
+from pausepoint.console.render.status import path_name
+from pausepoint.console.review.background import stored_state
+from pausepoint.console.review.history import last_writes
+from pausepoint.console.review.requests import Place
+from pausepoint.console.review.views import State, ThreadView
+from pausepoint.console.tui.reading import Reading
+from pausepoint.console.tui.tabs.tab import ThreadTab
+from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.engine.checkpoint.records import HistoryEntry
+
+_Written = tuple[State, dict[str, HistoryEntry]]
+"""A state, and the step that last wrote each of its keys."""
 
 
-class Subgraph(NamedTuple):
-    ns: str
+class StateTab(ThreadTab):
+    internals = False
 
-
-class StateTab(Tab):
-    title = "State"
-    hints = ("e", "E", "enter", "w", "i", "y", "d")
-
-    def __init__(self, desk: Desk, ask_for_more: Callable[[], object]) -> None:
-        super().__init__(desk, ask_for_more)
-        self.internals = False
-        self.visiting: HistoryEntry | None = None
-        """A checkpoint of the history to show in place of the head."""
-        self.frames: dict[str, Frame] = {}
-        self.writers: dict[str, dict[str, HistoryEntry]] = {}
+    def forget(self) -> None:
+        super().forget()
+        self._visiting: HistoryEntry | None = None
+        self._states: dict[str, _Written] = {}
         self._fetched: object = None
 
-    def fetch(self, reading: Reading) -> bool:
-        review, visiting = reading.review, self.visiting
-        opened = {frame.ns for frame in review.held[:1]}
-        inner = [ns for ns in review.subgraphs if (Subgraph(ns) in self.toggled) != (ns in opened)]
-        if self._fetched == (wanted := (review.revision, visiting, inner)):
+    @property
+    def checkpoint(self) -> HistoryEntry | None:
+        return self._visiting
+
+    def visit(self, entry: HistoryEntry | None) -> None:
+        self._placed &= entry == self._visiting
+        self._visiting = entry
+
+    async def fetch(self, reading: Reading) -> bool:
+        view, visiting = reading.view, self._visiting
+        opened = {state.ns for state in view.held[:1]}
+        inner = [ns for ns in view.subgraphs if (Subgraph(ns) in self.toggled) != (ns in opened)]
+        places = [Place(visiting.ns, visiting.id)] if visiting else [Place(), *map(Place, inner)]
+        if self._fetched == (reading, places):
             return False
-        if visiting:
-            frames = [self.desk.frame(review, visiting.ns, visiting.id)]
-        else:
-            frames = [review.head, *(self.desk.frame(review, ns) for ns in inner)]
-        self.writers = {frame.ns: self.desk.last_writes(review, frame) for frame in frames}
-        self.frames, self._fetched = {frame.ns: frame for frame in frames}, wanted
+        self._states = await asyncio.to_thread(self._read, view, places)
+        self._fetched = (reading, places)
         return True
 
     def blocks(self, reading: Reading) -> Iterator[Block]:
-        if not self.frames:
-            return
-        if visiting := self.visiting:
-            place = " › ".join((*node_path(visiting.ns), f"step {visiting.step}"))
-            yield heading(
-                f"At {place}", ("  esc returns · an edit branches", "dim"), style="human bold"
-            )
-        yield from self._channels(next(iter(self.frames.values())))
-        for ns in () if visiting else reading.review.subgraphs:
-            mark = "▾" if ns in self.frames else "▸"
-            task = (f"  {ns.rpartition(':')[2][:8]}", "dim")
-            yield heading(f"{mark} In {' › '.join(node_path(ns))}", task, key=Subgraph(ns))
-            if ns in self.frames:
-                yield from self._channels(self.frames[ns])
+        if visiting := self._visiting:
+            place = path_name((*node_path(visiting.ns), f"step {visiting.step}"))
+            remark = ("  escape returns · an edit branches", "dim")
+            yield heading(f"At {place}", remark, style="human bold")
+        yield from self._channels(visiting.ns if visiting else "")
+        for ns in () if visiting else reading.view.subgraphs:
+            title = f"{'▾' if ns in self._states else '▸'} In {path_name(node_path(ns))}"
+            yield heading(title, (f"  {ns.rpartition(':')[2][:8]}", "dim"), key=Subgraph(ns))
+            yield from self._channels(ns)
 
-    def _channels(self, frame: Frame) -> Iterator[Block]:
-        tree = Tree(frame.ns, self.toggled)
-        channels = sorted(frame.channels, key=lambda channel: channel.internal)
-        if not (frame.values or self.internals or any(each.default for each in channels)):
-            yield text(("The state is empty.", "dim"))
-        for channel in channels:
-            if self.internals or not channel.internal:
-                writer = self.writers.get(frame.ns, {}).get(channel.name)
-                yield _channel_item(frame.ns, channel, writer)
-                if not is_short(channel.value):
-                    yield from tree.body((channel.name,), channel.value)
-                yield BLANK
+    def _channels(self, ns: str) -> Iterator[Block]:
+        if ns in self._states:
+            state, writers = self._states[ns]
+            yield from render.channels(state, self.shown_as, writers, internal=self.internals)
 
-
-def _channel_item(ns: str, channel: Channel, writer: HistoryEntry | None) -> Item:
-    version = "never written" if channel.version is None else f"version {channel.version}"
-    by = f"step {writer.step}" if writer else ""
-    if writer and len(writer.nodes) == 1:
-        by += f" by {node_name(writer.nodes[0])}"
-    seen = ", ".join(f"{node_name(node)} saw {saw}" for node, saw in channel.seen.items())
-    kind = f"{channel.kind}({channel.reducer})" if channel.reducer else channel.kind
-    size = "" if is_short(channel.value) else about_of(channel.value)
-    facts = joined((each or "", "dim") for each in (by, kind, channel.declared, seen))
-
-    def draw(width: int) -> list[Line]:
-        name = [
-            (channel.name, "bold" if channel.internal else "key bold"),
-            (f"  {size}", "dim italic"),
-        ]
-        lines = [spread(name, [(version, "")], width)]
-        lines += wrap(facts, width, ("  ", "")) if facts else []
-        if is_short(channel.value) and not (channel.internal and channel.value is None):
-            lines += wrap([shown_channel(channel)], width, ("  ", ""))
-        return lines
-
-    return Item(draw, Part(ns, (channel.name,)), channel.value)
+    def _read(self, view: ThreadView, places: list[Place]) -> dict[str, _Written]:
+        states = (
+            view.head if at == Place() else stored_state(self.backend, view.thread_id, at)
+            for at in places
+        )
+        return {
+            state.ns: (state, last_writes(self.backend, view.thread_id, state))
+            for state in states
+            if state
+        }

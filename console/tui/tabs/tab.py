@@ -1,121 +1,219 @@
-"""What the tabs share: one reading of a thread, and how a tab is asked to show it."""
+"""What the tabs share: one thread to show, folds, the raw text, and finding text."""
 
 from __future__ import annotations
 
-import time
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, ClassVar, Final
+import asyncio
+import re
+from collections.abc import Hashable, Iterable, Iterator
+from typing import ClassVar, NamedTuple
 
-from pausepoint.console.desk import (
-    Background,
-    Desk,
-    HistoryEntry,
-    NoGraphError,
-    Review,
-    Thread,
-    describe,
-    diff_states,
-    node_name,
-    node_path,
-    same,
-)
-from pausepoint.console.text import age
-from pausepoint.console.tui.changes import change_blocks
-from pausepoint.console.tui.items import BLANK, Block, Document, heading, text
+from textual.binding import BindingType
+from textual.widget import Widget
 
-_TRAIL: Final = 12
-_MOST_NODES: Final = 3
+from pausepoint.console.render.document import Block, Display, Document, text
+from pausepoint.console.render.lines import Line, highlight, plain
+from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.errors import RequestError, explain
+from pausepoint.console.tui.base import briefly
+from pausepoint.console.tui.keys import bind
+from pausepoint.console.tui.pane import Pane
+from pausepoint.console.tui.reading import Reading
+from pausepoint.console.tui.rows import Position
+from pausepoint.engine.checkpoint.records import HistoryEntry
+from pausepoint.engine.constants import MISSING
 
 
-@dataclass
-class Reading:
-    """All that is read for the header and the Review tab, at one revision."""
-
-    review: Review
-    background: Background
-    trail: list[HistoryEntry]
-    """The latest steps, newest first."""
-    saw: dict[str, dict[str, Any]]
-    """By pending node, the versions that it saw when it last ran."""
-    fault: str | None = None
-    news: list[Block] = field(default_factory=list)
-    """What someone else changed while the thread was on the screen."""
-    news_since: Review | None = None
-
-    @classmethod
-    def of(cls, desk: Desk, thread_id: str, since: Review | None = None) -> Reading:
-        review = desk.review(thread_id)
-        pending = list(dict.fromkeys(review.head.next))[:_MOST_NODES]
-        saw = {node: desk.versions_read(review, review.head, node) for node in pending}
-        trail = list(islice(desk.ancestry(review, review.head), _TRAIL))
-        reading = cls(review, desk.background(review), trail, saw)
-        if desk.graphs.loaded:
-            with suppress(NoGraphError):
-                reading.fault = desk.diagnose(review)
-        if since and since.revision != review.revision:
-            reading.news, reading.news_since = list(reading._news(since)), since
-        return reading
-
-    def _news(self, old: Review) -> Iterator[Block]:
-        yield heading("Changed while you were reading", style="warn bold")
-        if last := self.background.latest:
-            yield text((f"{last.reviewer} {describe(last)} {age(time.time() - last.at)} ago.", ""))
-        was, now = standing(old.thread), standing(self.review.thread)
-        if was != now:
-            yield text((f"It was {was}, and is now {now}.", ""))
-        asked = {ask.id: ask.value for ask in old.open}
-        if any(not same(asked.get(ask.id), ask.value) for ask in self.review.open):
-            yield text(("It asks a different question.", ""))
-        changes = diff_states(old.head.values, self.review.head.values)
-        yield from change_blocks(changes, "news", glance=True)
-        yield BLANK
+class Match(NamedTuple):
+    item: int
+    number: int
+    """Which of the item's matches it is."""
+    line: int
 
 
-class Tab(ABC):
+class ThreadTab(Pane):
     """One view of one thread. It keeps its folds and its place while that thread is selected."""
 
-    title: ClassVar[str]
-    hints: ClassVar[tuple[str, ...]]
-    """The keys that its footer offers."""
+    SEARCH_TITLE = "Find"
+    SEARCH_EXAMPLE = "Text to find on this tab, also in what is folded"
 
-    def __init__(self, desk: Desk, ask_for_more: Callable[[], object]) -> None:
-        self.desk = desk
-        self.ask_for_more = ask_for_more
+    BINDING_GROUP_TITLE = "Read"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        bind("right_square_bracket", "match(1)", "next match", "To the next match"),
+        bind("left_square_bracket", "match(-1)", help="To the previous match"),
+        bind("escape", "unsearch", "clear"),
+        bind("escape", "screen.to_inbox", help="Clear the search, or go back"),
+        bind("slash", "screen.search", "find", "Find text. In History, search the steps"),
+        bind("enter", "open", "open", "Open or fold what is selected"),
+        bind("v", "raw(True)", "raw", "Show text as it is stored, or as Markdown and code"),
+        bind("v", "raw(False)", "rendered"),
+        bind("y", "copy", "copy", "Copy the selected value"),
+    ]
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self.reading: Reading | None = None
+        self._raw = False
+        self._fetching = asyncio.Lock()
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop what belongs to the thread that was shown."""
         self.toggled: set[Hashable] = set()
-        self.place: tuple[Hashable, int, tuple[int, int]] | None = None
+        self.search_text = ""
+        self._match: Match | None = None
+        self._placed = False
 
-    def fetch(self, reading: Reading) -> bool:
-        """Read what else it needs, off the screen's thread. Return whether there was anything."""
+    @property
+    def frame(self) -> Widget:
+        """The tab with whatever stands around it."""
+        return self
+
+    @property
+    def checkpoint(self) -> HistoryEntry | None:
+        """The checkpoint of the history that is selected or shown here, if one is."""
+        return None
+
+    @property
+    def shown_as(self) -> Display:
+        finding = bool(self.search_text)
+        return Display(frozenset() if finding else self.toggled, whole=finding, raw=self._raw)
+
+    def blocks(self, reading: Reading) -> Iterator[Block]:
+        raise NotImplementedError
+
+    async def fetch(self, reading: Reading) -> bool:
+        """Read what `blocks` needs besides, unless that is at hand. Say whether it was read."""
         return False
 
-    @abstractmethod
-    def blocks(self, reading: Reading) -> Iterator[Block]: ...
+    def start(self, reading: Reading, document: Document) -> None:
+        """Put the cursor where it starts."""
+        self.action_end(-1)
 
-    def first(self, reading: Reading, document: Document) -> int:
-        """Where the cursor starts."""
-        return next((at for at in range(len(document)) if document[at].key is not None), 0)
+    def visit(self, entry: HistoryEntry | None) -> None:
+        """Turn to a checkpoint of the history or, with None, to the thread as it is now."""
 
-    def locate(self, document: Document, key: Hashable, near: int) -> int | None:
-        return document.find(key, near)
+    def take(self, reading: Reading) -> None:
+        if self.reading is None or self.reading.view.thread_id != reading.view.thread_id:
+            self.clear(())
+        self.reading = reading
 
+    def clear(self, placeholder: Iterable[Block]) -> None:
+        self.reading = None
+        self.forget()
+        self.show(Document(placeholder), 0, Position())
 
-def standing(thread: Thread) -> str:
-    """As in "paused before review"."""
-    gate = thread.gate
-    if thread.status != "paused" or gate is None:
-        return thread.status
-    nodes = ", ".join(dict.fromkeys(gate.nodes))
-    if gate.reason == "question":
-        return f"asking in {nodes}"
-    return f"paused {gate.reason} {' › '.join((*node_path(gate.ns), nodes))}".rstrip()
+    async def load(self) -> None:
+        async with self._fetching:
+            if (reading := self.reading) is None:
+                return
+            try:
+                fetched = await self.fetch(reading)
+            except Exception as error:
+                self._placed = False
+                self.show(Document([text((explain(error), "bad"))]), 0, Position())
+                return
+            if reading is self.reading and (fetched or not self._placed):
+                self.rebuild()
 
+    def rebuild(self) -> None:
+        if self.reading is None:
+            return
+        document = Document(self.blocks(self.reading))
+        if self._placed:
+            self.show(document)
+        else:
+            self._placed = True
+            self.show(document, 0, Position())
+            self.start(self.reading, document)
+        self.moved()
 
-def tally(nodes: tuple[str, ...]) -> str:
-    """As in "search ×3, rank"."""
-    counts = Counter(nodes)
-    return ", ".join(node_name(node) + (f" ×{n:,}" if n > 1 else "") for node, n in counts.items())
+    def offset_in(self, whole: str) -> int:
+        """The place in a text at which the reader is: the match, else the first line in view."""
+        if self._match and any(at.item == self._match.item for at in self.window):
+            item = self.document[self._match.item]
+            found = [each.start() for each in self._pattern.finditer(item.text or whole)]
+            within = found[min(self._match.number, len(found) - 1)] if found else 0
+        else:
+            own = (at for at in self.window if self.document[at.item].key == self.key)
+            at = next(own, None)
+            if at is None or at != self.top:
+                return 0
+            item = self.document[at.item]
+            words = re.findall(r"\w+", plain(self.lines_of(at.item)[at.line]))[:6]
+            start = re.search(r"\W+".join(words), item.text or "")
+            within = start.start() if start else 0
+        if not item.text:
+            return within
+        return max(0, whole.find(item.text, item.offset if whole is item.value else 0)) + within
+
+    async def search(self, typed: str) -> None:
+        unfolds = bool(typed) != bool(self.search_text)
+        self.search_text, self._match = typed, None
+        if unfolds:
+            await self.load()
+            self.rebuild()
+            self.refresh_bindings()
+        self.redraw()
+        if typed:
+            self._find(self.top.item, 1)
+
+    def draw_item(self, index: int, width: int) -> list[Line]:
+        lines = super().draw_item(index, width)
+        return [highlight(line, self.search_text) for line in lines] if self.search_text else lines
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "raw":
+            return parameters != (self._raw,)
+        return bool(self.search_text) if action in ("match", "unsearch") else True
+
+    def action_match(self, direction: int) -> None:
+        if (match := self._match) is None:
+            return
+        lines = self._matching_lines(match.item)
+        if 0 <= (number := match.number + direction) < len(lines):
+            self._go_to_match(Match(match.item, number, lines[number]))
+        else:
+            self._find(match.item + direction, direction)
+
+    async def action_unsearch(self) -> None:
+        await briefly(self, lambda: self.search(""))
+
+    async def action_open(self) -> None:
+        if self.key is not None:
+            self.toggled ^= {self.key}
+            await briefly(self, self.load)
+            self.rebuild()
+
+    def action_raw(self, raw: bool) -> None:
+        self._raw = raw
+        self.rebuild()
+        self.refresh_bindings()
+
+    def action_copy(self) -> None:
+        if self.reading:
+            has_value = self.item is not None and self.item.value is not MISSING
+            self.copy(self.item.value if self.item and has_value else self.reading.view.thread_id)
+
+    @property
+    def _pattern(self) -> re.Pattern[str]:
+        """A line may break wherever the text has a space."""
+        return re.compile(r"\s+".join(map(re.escape, self.search_text.split())), re.IGNORECASE)
+
+    def _matching_lines(self, index: int) -> list[int]:
+        drawn = "\n".join(map(plain, self.lines_of(index)))
+        return [drawn.count("\n", 0, each.start()) for each in self._pattern.finditer(drawn)]
+
+    def _find(self, start: int, direction: int) -> None:
+        index = self.document.search(self.search_text, start, backwards=direction < 0)
+        if index is None:
+            raise RequestError(f"{self.search_text!r} is not on this tab.")
+        lines = self._matching_lines(index) or [0]
+        number = 0 if direction > 0 else len(lines) - 1
+        self._go_to_match(Match(index, number, lines[number]))
+
+    def _go_to_match(self, match: Match) -> None:
+        self._match = match
+        if self.document[match.item].key is not None:
+            self.cursor = match.item
+        self.reveal_line(Position(match.item, match.line))
+        self.moved()

@@ -3,10 +3,6 @@ import inspect
 
 import pytest
 
-from tests.console.desk.conftest import office
-
-__all__ = ["office"]
-
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):

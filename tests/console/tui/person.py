@@ -5,29 +5,29 @@ import time
 from contextlib import asynccontextmanager
 
 from textual import events
+from textual.keys import _character_to_key
 
 from pausepoint.console.tui.app import ConsoleApp
-from pausepoint.console.tui.dialogs import Dialog
-from pausepoint.console.tui.keys import DOUBLED
+from pausepoint.console.tui.dialogs.dialog import Dialog
+from pausepoint.console.tui.keys import DOUBLED, REPEAT_GAP, spelled
 
-PATIENCE = 20
+PATIENCE = 6
 
 
 @asynccontextmanager
-async def console(desk, size=(80, 24)):
-    app = ConsoleApp(desk)
+async def console(backend, size=(80, 24)):
+    app = ConsoleApp(backend)
     async with app.run_test(size=size) as pilot:
         person = Person(app, pilot)
         await person.settle()
         yield person
-    for run in desk.runs.values():
-        run.settle()
+    for run in backend.runs.values():
+        run.wait(PATIENCE)
 
 
 class Person:
     def __init__(self, app, pilot):
         self.app, self.pilot, self.main = app, pilot, app.main
-        self._approved = 0
 
     @property
     def lines(self):
@@ -47,20 +47,26 @@ class Person:
 
     @property
     def selected(self):
-        return self.main.detail.reading.review.thread_id
+        return self.main.detail.view.thread_id
 
     async def press(self, *keys):
         for key in keys:
-            if key in ("a", "."):
-                await asyncio.sleep(max(0, self._approved + DOUBLED + 0.02 - time.monotonic()))
-                self._approved = time.monotonic()
+            last = self.app.keyboard.last
+            if spelled(last.key) == key:
+                pause = {"a": DOUBLED, ".": DOUBLED, "enter": REPEAT_GAP}.get(key, -1)
+                await asyncio.sleep(max(0, last.at + pause + 0.02 - time.monotonic()))
             self.hit(key)
             await self.settle()
+
+    async def select(self, thread_id):
+        await self.main.inbox.reload(thread_id)
+        await self.until(lambda: self.selected == thread_id)
 
     def hit(self, key):
         """Press a key without waiting for anything."""
         character = " " if key == "space" else key if len(key) == 1 else None
-        self.app.post_message(events.Key("space" if key == " " else key, character))
+        name = _character_to_key(key) if len(key) == 1 else key
+        self.app.post_message(events.Key(name, character))
 
     async def type(self, text):
         for key in text:
@@ -100,7 +106,8 @@ class Person:
     def _is_ready(self):
         top, main = self.app.screen, self.main
         if isinstance(top, Dialog):
-            return not top._working and top._drawn_at <= time.monotonic()
+            return not top.working and top.drawn_at <= time.monotonic()
         drawn = main.detail.reading is None or main.detail.drawn_at <= time.monotonic()
-        waiting = main.actions.busy or main.actions._turn.locked() or main.detail._loading.locked()
-        return top is not main or (drawn and not waiting)
+        reading = any(each.is_running and each.name == "reporting" for each in self.app.workers)
+        loading = reading and main.status.poll.code != "unloaded"
+        return top is not main or (drawn and not main.workspace.busy and not loading)

@@ -8,9 +8,10 @@ from uuid import UUID
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from pausepoint.console.cli import documents, pages
+from pausepoint.console.cli import documents
+from pausepoint.console.review.background import waiting_states
 from pausepoint.engine import START, StateGraph, interrupt
-from tests.console.desk.office import Article, config
+from tests.console.office import Article, config
 from tests.console.tui.person import console
 
 
@@ -35,20 +36,19 @@ def start(office, **nodes):
 
 async def test_each_of_two_parallel_breakpoints_is_shown_before_both_are_approved(office):
     graph = start(office, mail=gated(office, "send"), money=gated(office, "wire"))
-    runs = "mail › send, money › wire"
+    runs = "▶ mail › send", "▶ money › wire"
     assert [gate.nodes for gate in graph.get_pause(config("both")).breakpoints] == [
         ("send",),
         ("wire",),
     ]
-    review = office.desk().review("both")
-    assert ["Approving runs: ", (runs, "name")] in pages.situation(review)
-    listed = documents.thread(review, review.head)["breakpoints"]
+    view = office.backend().get_thread("both")
+    listed = documents.thread(view, view.head)["breakpoints"]
     assert [each["subgraph"] for each in listed] == [["mail"], ["money"]]
-    async with console(office.desk(), (130, 40)) as person:
-        await person.sees(f"Approving runs: {runs}", "before send; before wire")
+    async with console(office.backend(), (130, 40)) as person:
+        await person.sees("Approving runs 2 nodes", *runs)
         await person.sees("Text to send.", "Text to wire.")
         await person.press("space", "a")
-        await person.sees(f"runs {runs}", "draft  Text to send.", "draft  Text to wire.")
+        await person.sees("Approve 1 run?", *runs, "draft Text to send.", "draft Text to wire.")
         await person.press("enter")
         await person.until(lambda: office.status("both") == "done")
     assert sorted(office.ran) == ["send", "wire"]
@@ -68,9 +68,11 @@ async def test_a_subgraph_with_nothing_pending_or_nothing_stored_is_approved(off
     builder.add_node("pay", lambda _: office.ran.append("pay"))
     graph = office.add("outer", builder.add_edge(START, "inner").add_edge("inner", "pay"))
     graph.invoke({"topic": "tides"}, config("outer"))
-    desk = office.desk()
-    assert len(desk.waiting_frames(desk.review("outer"))) == ("checkpointer" not in options)
-    async with console(desk, (130, 40)) as person:
+    backend = office.backend()
+    assert len(waiting_states(backend, backend.get_thread("outer"))) == (
+        "checkpointer" not in options
+    )
+    async with console(backend, (130, 40)) as person:
         await person.sees(f"Approving runs: {runs}")
         await person.press("a")
         await person.until(lambda: office.ran == ["pay"])
@@ -109,9 +111,9 @@ class Parcel:
 
 async def test_a_key_without_a_value_shows_the_default_that_the_node_gets(office):
     office.hold("pay", Payment, {"title": "Rent"})
-    async with console(office.desk(), (130, 40)) as person:
+    async with console(office.backend(), (130, 40)) as person:
         shown = "5000.50 (default)", "['jo'] (default)", "computed (default)"
-        await person.sees(*shown, "remark – – empty")
+        await person.sees(*shown, "empty: remark")
         await person.press("2")
         await person.sees(*shown)
         await person.press("a")
@@ -123,7 +125,7 @@ def test_a_default_is_listed_only_while_it_applies_and_a_secret_one_is_not_store
     office.hold("pay", Payment, {"title": "Rent"})
     office.hold("unset", Parcel, {"title": "Books"})
     office.hold("set", Parcel, {"title": "Books", "kilos": 1.0})
-    reviews = [office.desk().review(name) for name in ("unset", "set")]
+    reviews = [office.backend().get_thread(name) for name in ("unset", "set")]
     assert [documents.thread(r, r.head)["defaults"] for r in reviews] == [{"kilos": "2.5"}, {}]
     stored = repr(office.saver.get_thread("pay"))
     assert "hunter2" not in stored and "90210777" not in stored
@@ -137,5 +139,7 @@ def test_the_default_of_a_nodes_own_input_class_is_named_with_that_node(office):
     builder = StateGraph(Parcel).add_node("lift", office.ran.append, input_schema=Heavy)
     graph = office.add("own", builder.add_edge(START, "lift"), interrupt_before=["lift"])
     graph.invoke({"title": "Books"}, config("own"))
-    defaults = [each.default for each in office.desk().review("own").head.channels if each.default]
+    defaults = [
+        each.default for each in office.backend().get_thread("own").head.channels if each.default
+    ]
     assert defaults == ["2.5, but 90.0 for lift"]

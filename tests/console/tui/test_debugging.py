@@ -1,13 +1,14 @@
 from langchain_core.language_models import GenericFakeChatModel
 
 from pausepoint.engine import get_stream_writer
+from tests.console.office import decide
 from tests.console.tui.person import console
 
 
 async def test_a_branch_from_an_old_checkpoint_shows_beside_the_first(office):
     office.article()
-    office.desk().approve(office.desk().review("article-1")).wait()
-    async with console(office.desk()) as person:
+    decide(office.backend(), "article-1")
+    async with console(office.backend()) as person:
         await person.press("3", "j", "j", "f", "j", "enter", "enter")
         await person.retype("Second try")
         await person.press("ctrl+s")
@@ -21,7 +22,7 @@ async def test_a_branch_from_an_old_checkpoint_shows_beside_the_first(office):
 
 async def test_a_replay_says_what_runs_again_and_a_copy_runs_nothing(office):
     office.article()
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("3", "j", "f", "enter")
         await person.sees("Runs again: draft")
         await person.press("enter")
@@ -35,8 +36,8 @@ async def test_a_replay_says_what_runs_again_and_a_copy_runs_nothing(office):
 
 async def test_history_is_searched_compared_and_opened(office):
     office.article()
-    office.desk().approve(office.desk().review("article-1")).wait()
-    async with console(office.desk()) as person:
+    decide(office.backend(), "article-1")
+    async with console(office.backend()) as person:
         await person.press("3")
         await person.type("/reviewed")
         await person.press("enter")
@@ -52,7 +53,7 @@ async def test_history_is_searched_compared_and_opened(office):
 
 async def test_state_names_kinds_and_writers_and_w_goes_to_the_writer(office):
     office.article()
-    async with console(office.desk(), (100, 40)) as person:
+    async with console(office.backend(), (100, 40)) as person:
         await person.press("2")
         await person.sees("step 1 by draft", "BinaryOperatorAggregate(add)")
         assert "branch:to" not in person.screen
@@ -66,7 +67,7 @@ async def test_state_names_kinds_and_writers_and_w_goes_to_the_writer(office):
 
 async def test_stepping_and_a_breakpoint_set_from_the_graph(office):
     office.article(interrupt_before=["draft"])
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("4")
         await person.sees("│  draft  │  ▶ pending · ◆ before")
         await person.press(".")
@@ -85,7 +86,7 @@ async def test_a_failure_shows_its_traceback_and_prints_and_is_retried(office):
 
     office.article()
     office.in_review = fail
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("a")
         await person.sees(
             "review raised TimeoutError", "the [b]fact checker is down", "in fail", "a retry"
@@ -105,7 +106,7 @@ async def test_tokens_and_custom_events_show_while_the_node_still_runs(office):
 
     office.article()
     office.in_review = think
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("a", "5")
         await person.sees("Running", "{progress: 50}", "Looks fine to me")
         office.release.set()
@@ -115,14 +116,14 @@ async def test_tokens_and_custom_events_show_while_the_node_still_runs(office):
 async def test_a_node_that_hangs_can_be_cancelled_and_quitting_asks_first(office):
     office.article()
     office.in_review = lambda state: office.release.wait()
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("a")
-        await person.sees("1 running", "Running: review")
+        await person.sees("1 running", "Running")
         await person.press("q")
         await person.sees("1 run in progress")
         await person.press("escape", "x")
         await person.sees("Cancelling article-1")
-        await person.until(lambda: person.main.desk.runs["article-1"].finished)
+        await person.until(lambda: person.main.backend.runs["article-1"].finished)
         await person.press("q")
         await person.sees("1 run in progress")
         await person.press("escape")

@@ -3,19 +3,20 @@ import asyncio
 import pytest
 from langchain_core.messages import AIMessage
 
+from pausepoint.console.review.requests import SetBreakpoints
 from pausepoint.engine import START, MessagesState, StateGraph
-from tests.console.desk.office import BATCHED, EMAIL, INBOX, REFUND, Article, config
+from tests.console.office import BATCHED, EMAIL, INBOX, REFUND, Article, config, decide
 from tests.console.tui.person import console
 
 
 @pytest.mark.parametrize("size", [(80, 24), (130, 40)])
 async def test_the_edited_draft_is_what_is_published(office, size):
     office.article()
-    async with console(office.desk(), size) as person:
+    async with console(office.backend(), size) as person:
         await person.sees(
-            "Approving runs: review",
-            "channel version review saw value",
-            "draft 3 –",
+            "Approving runs 1 node ▶ review",
+            "channel version value",
+            "draft 3 26 characters",
             "All about prices.",
         )
         await person.press("e")
@@ -35,7 +36,7 @@ async def test_the_edited_draft_is_what_is_published(office, size):
 
 async def test_a_skipped_node_never_runs(office):
     office.article()
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("s")
         await person.sees("review pending")
         await person.press("enter")
@@ -52,12 +53,12 @@ async def test_a_skipped_node_never_runs(office):
 
 async def test_a_run_left_at_a_pause_carries_on_after_a_restart(office):
     office.article(interrupt_before=["review", "publish"])
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("a")
         await person.sees("paused before publish", "Since the last pause")
         await person.press("q")
-    async with console(office.desk()) as person:
-        await person.sees("Approving runs: publish")
+    async with console(office.backend()) as person:
+        await person.sees("Approving runs 1 node ▶ publish")
         await person.press("a")
         await person.sees("This run is done.")
     assert office.ran == ["review", "publish"]
@@ -65,8 +66,8 @@ async def test_a_run_left_at_a_pause_carries_on_after_a_restart(office):
 
 async def test_a_pause_after_a_node_shows_what_it_wrote(office):
     office.article(interrupt_after=["draft"])
-    office.desk().set_breakpoints(office.desk().review("article-1"), [], ["review"])
-    async with console(office.desk()) as person:
+    decide(office.backend(), "article-1", SetBreakpoints((), ("review",)))
+    async with console(office.backend()) as person:
         await person.press("a")
         await person.sees("paused after review", "review wrote: notes, words")
 
@@ -74,7 +75,7 @@ async def test_a_pause_after_a_node_shows_what_it_wrote(office):
 async def test_each_decision_moves_on_to_the_next_run(office):
     for name in ("third", "second", "first"):
         office.article(name)
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("a")
         assert person.selected == "second"
         await person.press("r", "enter")
@@ -96,7 +97,7 @@ async def test_each_decision_moves_on_to_the_next_run(office):
 async def test_a_doubled_or_held_key_approves_one_run(office, gaps):
     for number in range(4):
         office.article(f"article-{number}")
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         person.hit("a")
         for gap in gaps:
             await asyncio.sleep(gap)
@@ -107,7 +108,7 @@ async def test_a_doubled_or_held_key_approves_one_run(office, gaps):
 
 async def test_a_held_enter_opens_the_calls_and_sends_nothing(office):
     office.ask(BATCHED)
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("enter", "enter")
         await person.sees("Decide ask-1")
         for _ in range(15):
@@ -121,10 +122,10 @@ async def test_a_held_enter_opens_the_calls_and_sends_nothing(office):
 async def test_an_edit_does_not_send_the_reviewer_back_to_runs_already_passed_over(office):
     for name in ("fourth", "third", "second", "first"):
         office.article(name)
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("j", "j", "e", "X", "ctrl+s", "enter")
         await person.until(lambda: person.main.inbox.selected.summary.count("XAll"))
-        assert person.screen.count("● third") == 1
+        assert person.screen.count("  third ") == 1
         await person.sees("3 of 4")
         await person.press("a")
         assert person.selected == "fourth"
@@ -133,7 +134,7 @@ async def test_an_edit_does_not_send_the_reviewer_back_to_runs_already_passed_ov
 async def test_a_key_typed_before_a_run_is_drawn_does_not_approve_it(office):
     office.article("unseen")
     office.article("seen")
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.type("ja")
         assert person.selected == "unseen"
     assert office.saver.list_decisions() == []
@@ -141,12 +142,12 @@ async def test_a_key_typed_before_a_run_is_drawn_does_not_approve_it(office):
 
 async def test_parallel_questions_are_answered_one_by_one_in_a_form(office):
     office.contract("rent", "pets")
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.sees("Question 1 of 2 check › judge", "Keep rent?", "Keep pets?")
         await person.press("a", "s", "tab")
         await person.type("9")
         await person.press("ctrl+s")
-        await person.sees("◉\u00a0strike", "risk: 9 is greater than the maximum of 5")
+        await person.sees("◉ strike", "risk: Input should be less than or equal")
         await person.press("backspace", "4", "enter")
         await person.sees("1 of 2 answered")
         await person.press("a", "ctrl+t")
@@ -159,7 +160,7 @@ async def test_parallel_questions_are_answered_one_by_one_in_a_form(office):
 async def test_a_plain_question_takes_text_and_is_marked_after_an_edit(office):
     office.ask("Who signs?")
     office.edit("ask-1", answer="nobody")
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.sees("Asked before the state was edited", "sam edited 'answer'", "+ nobody")
         await person.press("a")
         await person.type("42")
@@ -171,7 +172,7 @@ async def test_a_plain_question_takes_text_and_is_marked_after_an_edit(office):
 async def test_one_key_accepts_the_tool_calls_in_view_and_r_gives_their_own_refusal(office):
     office.ask(INBOX, "second")
     office.ask(BATCHED, "first")
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.sees(
             "refund approve · edit · reject · respond",
             "amount 120.5",
@@ -189,7 +190,7 @@ async def test_one_key_accepts_the_tool_calls_in_view_and_r_gives_their_own_refu
 async def test_calls_that_do_not_fit_on_the_screen_are_not_approved_by_one_key(office):
     long = {"name": "refund", "args": {"why": "line\n" * 40}}
     office.ask({**BATCHED, "action_requests": [long, BATCHED["action_requests"][1]]})
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("a")
         await person.sees("Decide ask-1")
     assert office.log("ask-1") == []
@@ -197,7 +198,7 @@ async def test_calls_that_do_not_fit_on_the_screen_are_not_approved_by_one_key(o
 
 async def test_one_call_is_edited_and_another_rejected(office):
     office.ask(BATCHED)
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("e", "tab")
         await person.retype("50")
         await person.press("ctrl+s")
@@ -223,7 +224,7 @@ async def test_the_preview_of_marked_runs_shows_every_call_that_waits_at_a_break
     calls = [{"id": "1", **REFUND}, {"id": "2", **EMAIL}]
     said = AIMessage("I will refund the order, and then write to apologise.", tool_calls=calls)
     office.hold("agent", MessagesState, {"messages": [said]})
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("space", "a")
         await person.sees("Approve 1 run?")
         preview = person.screen.partition("Approve 1 run?")[2].partition("enter approve")[0]
@@ -234,14 +235,14 @@ async def test_the_preview_of_a_marked_run_names_what_waits_inside_its_subgraph(
     inner = office.graphs["editorial"].builder.compile(interrupt_before=["publish"])
     outer = StateGraph(Article).add_node("inner", inner).add_edge(START, "inner")
     office.add("outer", outer).invoke({"topic": "tides"}, config("nested"))
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("space", "a")
-        await person.sees("; runs inner › publish", "draft  All about tides. Read on.")
+        await person.sees("Approve 1 run?", "▶ inner › publish", "about tides. Read on.")
 
 
 async def test_cancelling_is_not_offered_for_a_run_that_waits(office):
     office.article()
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("5")
         await person.sees("enter open")
         assert "x cancel" not in person.screen
@@ -251,7 +252,7 @@ async def test_marked_runs_are_decided_together_except_those_that_changed_or_nee
     office.ask("Why?")
     for name in ("one", "two", "three"):
         office.article(name)
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("space", "space", "space", "space")
         office.edit("two", draft="unseen")
         await person.press("a")
@@ -270,7 +271,7 @@ async def test_marked_runs_are_decided_together_except_those_that_changed_or_nee
 async def test_the_filter_narrows_the_inbox_as_it_is_typed(office):
     office.ask("Why?")
     office.article()
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.type("/node:ask")
         await person.until(lambda: "article-1" not in person.screen)
         await person.type(" status:x")
@@ -285,7 +286,7 @@ async def test_the_filter_narrows_the_inbox_as_it_is_typed(office):
 
 
 async def test_an_empty_inbox_says_how_to_start_and_n_starts_a_run(office):
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.sees("No runs yet.", "Press n")
         await person.press("n", "enter")
         await person.type("whales")

@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
+from pausepoint.console.review.requests import Reject
 from tests import servers
-from tests.console.desk.office import Office
+from tests.console.office import Office, decide
 from tests.console.tui.person import console
 
 
@@ -11,7 +12,7 @@ async def test_of_two_consoles_on_one_run_the_second_is_shown_the_edit_before_it
     office,
 ):
     office.article()
-    async with console(office.desk("sam")) as sam, console(office.desk("kim")) as kim:
+    async with console(office.backend("sam")) as sam, console(office.backend("kim")) as kim:
         await sam.press("e", "X", "ctrl+s", "enter")
         await kim.sees("Changed while you were reading", "sam edited 'draft'", "+ XAll about")
         await kim.press("a")
@@ -24,7 +25,7 @@ async def test_of_two_consoles_on_one_run_the_second_is_shown_the_edit_before_it
 
 async def test_two_consoles_that_approve_at_once_run_the_action_once(office):
     office.article()
-    async with console(office.desk("sam")) as sam, console(office.desk("kim")) as kim:
+    async with console(office.backend("sam")) as sam, console(office.backend("kim")) as kim:
         await asyncio.gather(sam.press("a"), kim.press("a"))
         await kim.sees("This run is done.")
     assert office.ran == ["review", "publish"]
@@ -32,7 +33,7 @@ async def test_two_consoles_that_approve_at_once_run_the_action_once(office):
 
 async def test_a_change_that_has_not_reached_the_screen_yet_refuses_the_decision(office):
     office.article()
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         office.edit(draft="unseen")
         await person.press("a")
         await person.sees("Changed while you were reading", "+ unseen")
@@ -42,8 +43,8 @@ async def test_a_change_that_has_not_reached_the_screen_yet_refuses_the_decision
 async def test_a_thread_that_arrives_between_two_reads_does_not_move_the_selection(office):
     office.article("old")
     office.article("recent")
-    desk = office.desk()
-    count = desk.reader.count_threads
+    backend = office.backend()
+    count = backend.count_threads
 
     def count_just_too_soon(query):
         counted = count(query)
@@ -51,10 +52,10 @@ async def test_a_thread_that_arrives_between_two_reads_does_not_move_the_selecti
             office.article("new")
         return counted
 
-    async with console(desk) as person:
+    async with console(backend) as person:
         await person.press("G")
         assert person.selected == "old"
-        desk.reader.count_threads = count_just_too_soon
+        backend.count_threads = count_just_too_soon
         await person.main.inbox.reload()
         await person.sees("3 paused")
         assert person.selected == "old"
@@ -62,7 +63,7 @@ async def test_a_thread_that_arrives_between_two_reads_does_not_move_the_selecti
 
 async def test_typed_text_survives_a_conflict(office):
     office.article()
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("e")
         await person.retype("My long rewrite")
         office.edit(draft="Their version")
@@ -77,13 +78,13 @@ async def test_typed_text_survives_a_conflict(office):
 async def test_changes_by_others_never_move_the_selection(office):
     for number in range(120):
         office.article(f"article-{number}")
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("j")
         office.article("newcomer")
         await person.sees("121 paused")
         assert person.selected == "article-118"
-        office.desk("sam").reject(office.desk().review("article-118"), "Mine")
-        await person.sees("Rejected by sam", "⊘ article-118")
+        decide(office.backend("sam"), "article-118", Reject(), "Mine")
+        await person.sees("Rejected by sam", "⊘ rejected")
         await person.press("j")
         assert person.selected == "article-117"
         await person.press("G")
@@ -95,9 +96,9 @@ async def test_a_console_on_a_server_says_when_it_is_disconnected_and_recovers(k
     office = Office(servers.location(kind, tmp_path))
     server = servers.server(kind)
     try:
-        async with console(office.desk()) as person:
+        async with console(office.backend()) as person:
             office.article()
-            await person.sees("Approving runs: review")
+            await person.sees("Approving runs 1 node ▶ review")
             await person.press("e", "X", "ctrl+s", "enter")
             server.stop()
             await person.sees("Disconnected")

@@ -3,10 +3,13 @@ import threading
 
 from pydantic import BaseModel, create_model
 
-from pausepoint.console.desk import Desk, ThreadQuery
+from pausepoint.console.backends.langgraph.engine import LangGraphEngine
+from pausepoint.console.backends.local import LocalBackend
 from pausepoint.engine import START, MessagesState, StateGraph
-from tests.console.desk.langgraph.apps import REQUEST, agent
-from tests.console.desk.langgraph.conftest import app
+from pausepoint.engine.checkpoint.threads import ThreadQuery
+from tests.console.backends.langgraph.apps import REQUEST, agent
+from tests.console.backends.langgraph.conftest import app
+from tests.console.office import Graphs
 from tests.console.tui.person import console
 
 __all__ = ["app"]
@@ -29,9 +32,9 @@ def only(office, schema):
 
 async def test_a_long_form_keeps_the_caption_of_the_focused_field_in_view(office):
     only(office, Order)
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("n")
-        await person.sees("customer", "◉\u00a0no")
+        await person.sees("customer", "◉ no")
         assert "none" not in person.screen
         await person.press("shift+tab")
         await person.sees("(thread id)")
@@ -41,7 +44,7 @@ async def test_a_long_form_keeps_the_caption_of_the_focused_field_in_view(office
 
 async def test_a_run_does_not_start_without_what_its_model_requires(office):
     only(office, create_model("Parcel", weight=int, label=(str, "")))
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("n", "ctrl+s")
         await person.sees("weight: This is required.")
         assert office.saver.list_threads(ThreadQuery()) == []
@@ -52,7 +55,7 @@ async def test_a_run_does_not_start_without_what_its_model_requires(office):
 
 async def test_a_conversation_starts_from_plain_text(office):
     only(office, MessagesState)
-    async with console(office.desk()) as person:
+    async with console(office.backend()) as person:
         await person.press("n")
         await person.type("Where is my lamp?")
         await person.press("ctrl+s")
@@ -63,7 +66,7 @@ async def test_a_conversation_starts_from_plain_text(office):
 
 async def test_a_langgraph_agent_starts_from_roles_and_contents_and_is_selected(app):
     app.start(agent(), REQUEST)
-    async with console(app.desk()) as person:
+    async with console(app.backend()) as person:
         await person.press("n", "ctrl+t")
         await person.retype('{"messages": [{"role": "user", "content": "Refund it"}]}')
         await person.press("ctrl+s")
@@ -76,20 +79,23 @@ async def test_the_selected_langgraph_thread_gains_its_graph_once_that_is_loaded
     app.start(agent(), REQUEST)
     go = threading.Event()
 
-    def load():
-        go.wait()
-        return {"helpdesk": app.graph}
+    class Slow(Graphs):
+        def reload(self):
+            go.wait()
+            return super().reload()
 
-    async with console(Desk(app.reader(), load), (130, 40)) as person:
+    async with console(
+        LocalBackend(LangGraphEngine(app.reader()), Slow({"helpdesk": app.graph})), (130, 40)
+    ) as person:
         await person.sees("1 paused", "loading graph")
         go.set()
-        await person.sees("helpdesk · step")
+        await person.sees("helpdesk · asking")
         assert "Changed while" not in person.screen
 
 
 async def test_the_screen_may_be_drawn_at_any_moment_of_a_switch_to_json(app):
     app.start(agent(), REQUEST)
-    async with console(app.desk()) as person:
+    async with console(app.backend()) as person:
         await person.press("n")
         dialog = person.app.screen
         for _ in range(2):

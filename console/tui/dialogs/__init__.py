@@ -1,0 +1,1 @@
+"""Modal screens. They are imported at the first key that needs one, not for the first screen."""

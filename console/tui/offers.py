@@ -1,0 +1,27 @@
+"""Which of the keys that change something are worth showing in the footer."""
+
+from __future__ import annotations
+
+from pausepoint.console.review.views import SourceInfo
+from pausepoint.console.tui.reading import Reading
+
+
+def offers(source: SourceInfo, reading: Reading | None, can_run: bool) -> set[str]:
+    """The kinds of request that a thread allows, and the finer cases that have a label."""
+    found = set() if source.read_only or not can_run else {"new"}
+    if reading is None:
+        return found
+    view = reading.view
+    found |= {"thread", *view.allowed}
+    if not reading.background.edits:
+        found.discard("undo")
+    if "resume" not in found:
+        return found
+    if view.thread.status not in ("paused", "unfinished"):
+        return found | {"retry"}
+    cases = {
+        "answer": bool(view.open) and not view.open[0].calls,
+        "changed": any(question.changes for question in view.open),
+        "edited": any(question.edited for question in view.open),
+    }
+    return found | {name for name, holds in cases.items() if holds}
