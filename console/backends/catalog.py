@@ -108,15 +108,7 @@ class Catalog:
             raise next(iter(failures.values()))
         if len(fitting) != 1:
             raise _no_single_fit(thread, nodes, fitting, graphs)
-        (graph,) = fitting
-        if thread.settings.named and graph.loaded.named and not named:
-            raise OtherGraphError(
-                f"Thread {thread.thread_id!r} was started on the graph {thread.graph!r}, and the "
-                f"one that is loaded is {graph.name!r}. Nothing was changed. Load its own graph, "
-                f"or run it on this one with --as-graph {graph.name}.",
-                graph.name,
-            )
-        return graph
+        return same_name(thread, fitting[0])
 
     @contextmanager
     def runner_for(self, graph: Graph, call: Call) -> Iterator[Runner]:
@@ -145,6 +137,19 @@ class Catalog:
                         failures[loaded.name] = error
                 self._bound = _Bound(imported, graphs, failures)
             return self._bound
+
+
+def same_name(thread: Thread, graph: Graph) -> Graph:
+    """Refuse a graph whose author gave it another name than the thread's graph was given."""
+    is_other = thread.graph not in (graph.name, graph.loaded.key)
+    if is_other and thread.settings.named and graph.loaded.named:
+        raise OtherGraphError(
+            f"Thread {thread.thread_id!r} was started on the graph {thread.graph!r}, and the one "
+            f"that is loaded is {graph.name!r}. Nothing was changed. Load its own graph, or run "
+            f"it on this one with --as-graph {graph.name}.",
+            graph.name,
+        )
+    return graph
 
 
 def no_graph() -> NoGraphError:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final
 
-from pausepoint.console.backends.catalog import Catalog, Graph
+from pausepoint.console.backends.catalog import Catalog, Graph, same_name
 from pausepoint.console.backends.engines import Call, Engine
 from pausepoint.console.backends.entries import entry_for, return_to_waiting
 from pausepoint.console.backends.execution import Job, execute, preview
@@ -174,7 +174,7 @@ class Dispatcher:
         if call.as_graph:
             return self._catalog.named(call.as_graph)
         if chosen:
-            return self._catalog.named(chosen)
+            return same_name(view.thread, self._catalog.named(chosen))
         return self._catalog.owner(view.thread, view.nodes, call.run_config())
 
     def _count(self, view: ThreadView, job: Job) -> Receipt:

@@ -81,10 +81,11 @@ class Jobs:
         except (ConflictError, StorageError):
             raise
         except BaseException as error:  # A node may call `sys.exit`.
-            self._report(f"{view.thread_id}: {cause_of(error)}")
+            why = backend.dispatcher.redacted(cause_of(error))
+            self._report(f"{view.thread_id}: {why}")
             now = self._engine.reader.get_thread(view.thread_id)
             is_untouched = now is not None and now.revision == view.revision
-            return backend.dispatcher.redacted(cause_of(error)) if is_untouched else None
+            return why if is_untouched else None
         self._report(f"{view.thread_id}: carried out {job.request.kind} by {job.call.reviewer}")
         return None
 

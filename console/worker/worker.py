@@ -131,7 +131,8 @@ class Worker:
                         continue
                     if once and was_idle:
                         break
-                    self._team.wait(_BUSY_PAUSE if once else _IDLE_SECONDS)
+                    # A job that ends is not announced, and its thread may be due again at once.
+                    self._team.wait(_BUSY_PAUSE if self._taken or not was_idle else _IDLE_SECONDS)
                 except StorageError as error:
                     if once:
                         raise
