@@ -45,7 +45,9 @@ class AnswerGuard(Proxy):
         guarded = {}
         for task, writes in writes_by_task(saved).items():
             latest = dict(writes)
-            for asked in latest.get(INTERRUPT, ()):
+            questions = latest.get(INTERRUPT)
+            # Questions that an early release stored come singly, and have no id to answer by.
+            for asked in questions if isinstance(questions, list | tuple) else ():
                 if getattr(asked, "id", None) in self._accepted:
                     is_same = partial(self._is_same, asked)
                     guarded[task] = _Answers(latest.get(layout.RESUME) or (), is_same)

@@ -66,7 +66,9 @@ def editorial():
 class ScriptedModel(BaseChatModel):
     """Proposes two tool calls, and then repeats their results."""
 
-    _llm_type = "scripted"
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self
