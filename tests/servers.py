@@ -24,7 +24,8 @@ STORED = ["sqlite", "postgres", "redis"]
 
 
 def program(name):
-    found = shutil.which(name) or max(glob.glob(f"/usr/lib/postgresql/*/bin/{name}"), default=None)
+    elsewhere = glob.glob(f"/usr/lib/postgresql/*/bin/{name}") + glob.glob(f"/usr/sbin/{name}")
+    found = shutil.which(name) or max(elsewhere, default=None)
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"`{name}` is not installed")
     return found
@@ -147,9 +148,39 @@ class Redis(Server):
         return f"{self.url}/{next(self.numbers)}"
 
 
+class PgBouncer(Server):
+    """Before the PostgreSQL server, with a database name for each way of pooling."""
+
+    crash = signal.SIGKILL
+
+    def __init__(self):
+        self.program, postgres = program("pgbouncer"), server("postgres")
+        super().__init__()
+        self.user = postgres.user
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        postgres.sql("CREATE DATABASE pooled")
+        behind = f"host=127.0.0.1 port={postgres.port} dbname=pooled user=reviewer"
+        modes = [
+            f"by_{mode} = {behind} password={PASSWORD} pool_mode={mode}"
+            for mode in ("session", "transaction")
+        ]
+        own = "listen_addr = 127.0.0.1", f"listen_port = {self.port}", "unix_socket_dir ="
+        lines = "[databases]", *modes, "[pgbouncer]", *own, "auth_type = any"
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines))
+        self.url = f"postgresql://reviewer@127.0.0.1:{self.port}"
+
+    def command(self):
+        return [self.program, "pgbouncer.ini"]
+
+    def is_ready(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
 @functools.cache
 def _server(kind):
-    return {"postgres": Postgres, "redis": Redis}[kind]()
+    return {"postgres": Postgres, "redis": Redis, "pgbouncer": PgBouncer}[kind]()
 
 
 def server(kind):

@@ -64,7 +64,9 @@ class Search:
         self._earliest = "-inf" if after is None else f"({after!r}"
         self._latest = "+inf" if before is None else f"({before!r}"
         self._ranges = [*selection.has]
-        self._unindexed = selection._replace(has=(), changed_before=None, changed_after=None)
+        self._unindexed = selection._replace(has=())
+        if not selection.has:
+            self._unindexed = selection._replace(changed_before=None, changed_after=None)
         if indexed and selection.graph is not None and selection.status in WAITING:
             self._ranges.append(_graph_term(selection.graph))
             self._unindexed = self._unindexed._replace(graph=None)

@@ -4,6 +4,7 @@ import multiprocessing
 import operator
 import random
 import time
+from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from pausepoint.engine import START, StateGraph
@@ -108,6 +109,15 @@ def loop(saver, steps, node, schema=State, **options):
 
 def text(seed, size=500):
     return random.Random(seed).randbytes(size // 2).hex()
+
+
+def have_accidents(location):
+    """What a backup or a clean-up in the same process does to a SQLite database's files."""
+    if "://" not in location:
+        for side in ("", "-wal", "-shm"):
+            with open(f"{location}{side}", "rb") as file:
+                file.read(1)
+        Path(f"{location}-claims").unlink(missing_ok=True)
 
 
 def processes():

@@ -5,7 +5,6 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -19,11 +18,12 @@ from pausepoint.engine.errors import (
 from pausepoint.storage import SqliteSaver, open_saver
 from tests import servers
 from tests.scale import scale
-from tests.storage.savers import eventually, line, loop, processes, text, thread
+from tests.storage.savers import eventually, have_accidents, line, loop, processes, text, thread
 
 
 def payer(saver, ledger):
     def pay(state):
+        have_accidents(saver.location)
         with open(ledger, "a") as file:
             file.write(f"{state['value']}\n")
 
@@ -92,7 +92,13 @@ def test_of_eight_reviewers_who_approve_at_once_one_runs_the_action(kind, race, 
 def write_for(location, name, seconds):
     deadline, runs = time.monotonic() + seconds, 0
     with open_saver(location, create=True) as saver:
-        graph = loop(saver, 20, lambda state, n: {"log": [text(n % 20)]})
+
+        def step(state, number):
+            if number % 50 == 0:
+                have_accidents(location)
+            return {"log": [text(number % 20)]}
+
+        graph = loop(saver, 20, step)
         while not runs or time.monotonic() < deadline:
             graph.invoke({"log": []}, thread(f"{name}-{runs}"))
             runs += 1
@@ -205,7 +211,7 @@ def test_a_run_that_was_taken_for_dead_stores_and_runs_nothing_more(path):
     ran = []
 
     def lose_the_claim(state):
-        Path(f"{path}-claims").unlink()
+        saver._backend.let_go(saver._backend.entry("t").token)
         with processes().Pool(1) as pool:
             assert not pool.apply(is_held, [path, "t"])
         return {"value": "late"}

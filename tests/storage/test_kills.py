@@ -7,10 +7,11 @@ import time
 import pytest
 
 from pausepoint.engine import END, START, Command, Send, StateGraph, interrupt
+from pausepoint.engine.errors import StorageError
 from pausepoint.storage import InMemorySaver, open_saver
 from tests import servers
 from tests.scale import scale
-from tests.storage.savers import State, eventually, line, processes, text, thread
+from tests.storage.savers import State, eventually, have_accidents, line, processes, text, thread
 
 ROUNDS = 3
 
@@ -65,10 +66,13 @@ def finish(graph, name):
 def worker(location, name, effects, ready):
     descriptor = os.open(effects, os.O_WRONLY | os.O_APPEND)
     finish(build(InMemorySaver(), len), "warm-up")
-    graph = build(
-        open_saver(location, create=False),
-        lambda label: os.write(descriptor, f"{label}\n".encode()),
-    )
+
+    def ran(label):
+        os.write(descriptor, f"{label}\n".encode())
+        if label.startswith("plan"):
+            have_accidents(location)
+
+    graph = build(open_saver(location, create=False), ran)
     ready.send(None)
     finish(graph, name)
 
@@ -96,6 +100,15 @@ def is_free(saver, kind, location, name):
     return entry is None or saver._backend.dead([entry.token])
 
 
+def refuses_another_name(path):
+    other = f"{path}.other"
+    for give, take_back in [(os.link, lambda _, __: os.remove(other)), (os.rename, os.rename)]:
+        give(path, other)
+        with pytest.raises(StorageError, match="another name"):
+            open_saver(other, create=True)
+        take_back(other, path)
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("kind", servers.STORED)
 def test_a_killed_run_loses_nothing_and_repeats_no_finished_task(kind, tmp_path):
@@ -118,6 +131,8 @@ def test_a_killed_run_loses_nothing_and_repeats_no_finished_task(kind, tmp_path)
                 assert process.exitcode in (0, -9)
                 kills += process.exitcode == -9
                 eventually(lambda name=name: is_free(saver, kind, location, name))
+                if kind == "sqlite":
+                    refuses_another_name(location)
                 ran = effects.read_text().split()
                 assert done.isdisjoint(ran) and len(ran) == len(set(ran))
                 acted_on = {label.partition("=")[2] for label in ran if "=" in label}

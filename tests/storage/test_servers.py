@@ -3,18 +3,23 @@
 import contextvars
 import subprocess
 import sys
+import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from psycopg_pool import ConnectionPool
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.rows import dict_row
+from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
+from pausepoint.engine.checkpoint.threads import Sort, ThreadQuery
 from pausepoint.engine.errors import ClaimLostError, StorageError, ThreadBusyError
-from pausepoint.storage import DisconnectedError, PostgresSaver, RedisSaver, open_saver
+from pausepoint.storage import DisconnectedError, PostgresSaver, RedisSaver, SqliteSaver, open_saver
 from tests import servers
 from tests.servers import PASSWORD
-from tests.storage.savers import eventually, line, processes, thread
+from tests.storage.savers import eventually, line, processes, text, thread
 from tests.test_manual import ROOT, blocks, run
 
 
@@ -166,6 +171,162 @@ def test_a_psycopg_connection_or_pool_names_the_database():
         assert saver.count_threads() == {"done": 1}
 
 
+def schemas(url):
+    found = "SELECT DISTINCT schemaname FROM pg_tables WHERE tablename LIKE 'pausepoint%'"
+    return servers.server("postgres").sql(found, url)
+
+
+def new_database(options=""):
+    postgres = servers.server("postgres")
+    name = f"test{next(postgres.numbers)}"
+    postgres.sql(f"CREATE DATABASE {name} TEMPLATE template0 {options}")
+    return postgres.url.removesuffix("postgres") + name
+
+
+def configured_pool(url):
+    def configure(connection):
+        assert connection.execute("SELECT 1 AS one").fetchone() == {"one": 1}
+        connection.execute("SET search_path = tenant")
+
+    return ConnectionPool(url, kwargs={"row_factory": dict_row}, configure=configure, open=False)
+
+
+def configured_async_pool(url):
+    async def configure(connection):
+        await connection.execute("SET search_path = tenant")
+
+    return AsyncConnectionPool(url, configure=configure, open=False)
+
+
+def pool_with_a_class(url):
+    class Tenant(psycopg.Connection):
+        @classmethod
+        def connect(cls, conninfo, **options):
+            return super().connect(conninfo, **options, options="-csearch_path=tenant")
+
+    return ConnectionPool(url, connection_class=Tenant, open=False)
+
+
+def configured_connection(url):
+    connection = psycopg.connect(url, row_factory=dict_row)
+    connection.execute("SET search_path = tenant")
+    return connection
+
+
+@pytest.fixture(scope="module")
+def tenants_database():
+    return new_database()
+
+
+@pytest.mark.parametrize(
+    "given", [configured_pool, configured_async_pool, pool_with_a_class, configured_connection]
+)
+def test_tables_land_in_the_schema_that_the_users_pool_or_connection_sets(given, tenants_database):
+    url = tenants_database
+    servers.server("postgres").sql(
+        "DROP SCHEMA IF EXISTS tenant CASCADE; CREATE SCHEMA tenant", url
+    )
+    with PostgresSaver(theirs := given(url)) as saver:
+        line(saver, a=lambda state: None).invoke({"value": 1}, thread())
+        assert (saver.count_threads(), schemas(url)) == ({"done": 1}, [("tenant",)])
+    if given is configured_connection:
+        theirs.close()
+
+
+def test_a_database_that_cannot_hold_all_text_is_refused_before_anything_runs():
+    url, ran = new_database("ENCODING 'LATIN1'"), []
+    with PostgresSaver(url) as saver, pytest.raises(StorageError, match="encoded in LATIN1"):
+        line(saver, a=ran.append).invoke({"value": 1}, thread())
+    assert (ran, schemas(url)) == ([], [])
+
+
+def test_a_database_without_an_encoding_holds_all_text():
+    with PostgresSaver(new_database("ENCODING 'SQL_ASCII'")) as saver:
+        line(saver, ["a"], a=print).invoke({"value": "日本"}, thread("😀"))
+        assert [row.thread_id for row in saver.list_threads(ThreadQuery(text="日本"))] == ["😀"]
+
+
+def test_a_full_lock_table_refuses_a_new_claim_and_leaves_the_others():
+    url = servers.server("postgres").new_url()
+    fill = "SELECT pg_advisory_lock(n) FROM generate_series(1, 1000000) AS n"
+
+    def with_a_full_table(state):
+        with psycopg.connect(url, autocommit=True) as hog:
+            with pytest.raises(psycopg.errors.OutOfMemory):
+                hog.execute(fill)
+            with pytest.raises(StorageError, match="max_locks_per_transaction"):
+                saver.claim("other")
+        return {"value": 2}
+
+    with PostgresSaver(url) as saver:
+        assert line(saver, a=with_a_full_table).invoke({"value": 1}, thread())["value"] == 2
+
+
+def test_a_transaction_pooler_is_named_as_the_cause_and_a_session_pooler_works():
+    ran, bouncer = [], servers.server("pgbouncer")
+    with PostgresSaver(f"{bouncer.url}/by_session") as saver:
+        line(saver, ["a"], a=ran.append).invoke({"value": 1}, thread())
+    with PostgresSaver(f"{bouncer.url}/by_transaction") as saver:
+        assert [saver.count_threads() for _ in range(8)] == [{"paused": 1}] * 8
+        with pytest.raises(StorageError, match="pooler in transaction mode"):
+            line(saver, ["a"], a=ran.append).invoke(None, thread())
+    assert ran == []
+
+
+def test_a_libpq_connection_string_names_a_server_and_never_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    words = make_conninfo("", **conninfo_to_dict(servers.server("postgres").new_url()))
+    with open_saver(words, create=True) as saver:
+        assert isinstance(saver, PostgresSaver) and PASSWORD not in saver.location
+    for opening in (SqliteSaver, lambda text: open_saver(f"{text} colour=red", create=True)):
+        with pytest.raises(StorageError) as caught:
+            opening(words)
+        assert PASSWORD not in "".join(traceback.format_exception(caught.value))
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "options", ["", "max_connections=3", "decode_responses=True&protocol=3&retry_on_timeout=True"]
+)
+def test_more_runs_at_once_than_a_redis_pool_holds_share_a_saver_whatever_its_url_asks(options):
+    redis = servers.server("redis")
+    together = threading.Barrier(120, lambda: redis.send("CLIENT", "PAUSE", 100))
+    with RedisSaver(f"{redis.new_url()}?{options}") as saver, ThreadPoolExecutor(120) as pool:
+        graph = line(saver, a=lambda state: {"value": together.wait(60)})
+        list(pool.map(lambda n: graph.invoke({"value": n}, thread(str(n))), range(120)))
+        assert saver.count_threads() == {"done": 120}
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [("colour=red", "unknown option, 'colour'"), ("db=x", "cannot be read")]
+)
+def test_a_wrong_option_in_a_redis_url_is_named(option, message):
+    with pytest.raises(StorageError, match=message):
+        RedisSaver(f"{servers.server('redis').url}?{option}")
+
+
+def test_a_redis_user_who_may_only_read_can_browse_and_runs_nothing():
+    redis, ran = servers.server("redis"), []
+    url = redis.new_url()
+    redis.send("ACL", "SETUSER", "viewer", "on", f">{PASSWORD}", "~*", "+@read", "+@connection")
+    with RedisSaver(url) as saver, RedisSaver(url.replace("//:", "//viewer:")) as viewer:
+        line(saver, ["a"], a=ran.append).invoke({"value": 1, "log": [text(0)]}, thread())
+        query = ThreadQuery(node="a", sort=Sort("value"))
+        assert viewer.list_threads(query) == saver.list_threads() != []
+        assert list(viewer.list(thread())) == list(saver.list(thread()))
+        assert (viewer.change_token(), viewer.team.workers()) == (saver.change_token(), [])
+        with pytest.raises(StorageError, match="no permissions"):
+            line(viewer, ["a"], a=ran.append).invoke(None, thread())
+    assert ran == []
+
+
+def test_the_log_has_the_account_that_the_server_knows(server):
+    with open_saver(server.new_url(), create=True) as saver:
+        saver.team.set_rules("", reviewer="someone else")
+        account = "default" if isinstance(saver, RedisSaver) else "reviewer"
+        assert saver.list_decisions()[0].account == account
+
+
 def test_an_unknown_kind_of_url_is_named_without_its_password():
     with pytest.raises(StorageError, match="no saver for mysql://") as caught:
         open_saver(f"mysql://sam:{PASSWORD}@127.0.0.1/runs", create=True)
@@ -184,7 +345,7 @@ from pausepoint.storage import PostgresSaver
 
 
 def test_the_manuals_worker_leaves_a_pause_that_its_reviewer_approves(server, tmp_path):
-    page = ROOT / "docs" / "teams.md"
+    page = ROOT / "docs" / "databases.md"
     (worker,), (reviewer,) = blocks(page, "py"), blocks(page, "sh")
     url, console = server.new_url(), reviewer.splitlines()[-1]
     (tmp_path / "worker.py").write_text(worker, "utf-8")

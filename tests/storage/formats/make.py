@@ -1,4 +1,4 @@
-"""Writes a database with one of everything, for every later version to open.
+"""Writes each kind of database with one of everything, for every later version to open.
 
 Run `python -m tests.storage.formats.make` once for each new format version, and keep the old files.
 """
@@ -8,6 +8,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import tempfile
 import uuid
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -17,8 +18,10 @@ import pydantic
 from langchain_core.messages import AIMessage, HumanMessage
 
 from pausepoint.engine import START, Command, Overwrite, Send, StateGraph, add_messages, interrupt
-from pausepoint.storage import SqliteSaver
+from pausepoint.storage import open_saver
 from pausepoint.storage.compact.backend import FORMAT_VERSION
+from tests import servers
+from tests.storage.formats import dumps
 from tests.storage.savers import State, line, loop, thread
 
 
@@ -76,8 +79,8 @@ def askers(saver):
     return builder.compile(checkpointer=saver)
 
 
-def make(path):
-    with SqliteSaver(path) as saver:
+def make(location):
+    with open_saver(location, create=True) as saver:
         gated(saver).invoke({"value": VALUES}, thread("values", metadata={"team": "sales"}))
         gated(saver).update_state(thread("values"), {"log": Overwrite(["A"])}, reviewer="sam")
         counter(saver).invoke({"log": []}, thread("long"))
@@ -88,13 +91,16 @@ def make(path):
         askers(saver).invoke(Command(resume={first.id: "yes"}), thread("questions"), reviewer="kim")
         gated(saver).invoke({"value": 1}, thread("rejected"))
         gated(saver).reject(thread("rejected"), "Too early.", reviewer="kim")
-    Path(f"{path}-claims").unlink()
 
 
 if __name__ == "__main__":
     # Stored classes are found by their module's name, which must be the one that tests import.
     from tests.storage.formats import make as module
 
-    target = Path(__file__).with_name(f"format-{FORMAT_VERSION}.sqlite")
-    assert not target.exists(), f"{target} is a record of the past: raise the format version"
-    module.make(target)
+    for kind in servers.STORED:
+        target = dumps.file_of(kind, FORMAT_VERSION)
+        assert not target.exists(), f"{target} is a record of the past: raise the format version"
+        with tempfile.TemporaryDirectory() as folder:
+            location = servers.location(kind, Path(folder))
+            module.make(location)
+            target.write_bytes(dumps.contents(kind, location))

@@ -1,21 +1,24 @@
 """A database written by any format version opens whole, and its threads go on."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 
 from pausepoint.engine import Command
-from pausepoint.storage import SqliteSaver
+from pausepoint.storage import open_saver
 from pausepoint.storage.compact.backend import FORMAT_VERSION
+from tests import servers
+from tests.storage.formats.dumps import restore
 from tests.storage.formats.make import VALUES, askers, chat, counter, gated, item
 from tests.storage.savers import thread
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION))
-def saver(request, path):
-    shutil.copy(Path(__file__).with_name(f"format-{request.param}.sqlite"), path)
-    with SqliteSaver(path) as saver:
+def version(request):
+    return request.param
+
+
+@pytest.fixture(params=servers.STORED)
+def saver(request, version, tmp_path):
+    with open_saver(restore(request.param, version, tmp_path), create=False) as saver:
         yield saver
 
 
