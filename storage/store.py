@@ -1,0 +1,117 @@
+"""The lasting store, written once over the item rows of SQLite, PostgreSQL and Redis."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from importlib import import_module
+from typing import Any, ClassVar, Self
+
+from pausepoint.engine.errors import MissingClassError, missing_extra
+from pausepoint.engine.store.items import ItemStore, refuse_extras
+from pausepoint.engine.store.operations import Item, Namespace
+from pausepoint.storage.codec import decode, encode
+from pausepoint.storage.compact.items import ItemRow
+from pausepoint.storage.compact.saver import CompactSaver
+from pausepoint.storage.format import seal, unseal
+
+_LARGEST_PAGE = 5_000
+
+
+class DatabaseStore(ItemStore):
+    """Keeps items in a saver's database, beside its threads. The latest change is listed first."""
+
+    def __init__(self, saver: CompactSaver) -> None:
+        self._saver = saver
+
+    def setup(self) -> None:
+        """Create the database now. The first `put` does so by itself."""
+        self._saver.setup()
+
+    def _read(self, namespace: Namespace, key: str) -> Item | None:
+        row = self._saver.items.get(namespace, key)
+        return row and _item(row)
+
+    def _under(self, prefix: Namespace, expected: int) -> Iterator[Item]:
+        offset, size = 0, min(max(expected, 1), _LARGEST_PAGE)
+        # A write between two pages moves the rows down, so one may be met twice.
+        seen: set[tuple[Namespace, str]] = set()
+        while rows := self._saver.items.under(prefix, size, offset):
+            yield from (_item(row) for row in rows if (row.namespace, row.key) not in seen)
+            seen.update((row.namespace, row.key) for row in rows)
+            if len(rows) < size:
+                return
+            offset, size = offset + size, 4 * size
+
+    def _namespaces(self, prefix: Namespace) -> Iterable[Namespace]:
+        return self._saver.items.namespaces(prefix)
+
+    def _write(self, namespace: Namespace, key: str, value: dict[str, Any]) -> None:
+        self._saver.items.put(namespace, key, seal(key, encode(value)), time.time())
+
+    def _remove(self, namespace: Namespace, key: str) -> None:
+        self._saver.items.delete(namespace, key)
+
+
+def _item(row: ItemRow) -> Item:
+    what = f"The item {row.key!r} in {row.namespace!r}"
+    unloaded: list[str] = []
+    value = decode(bytes(unseal(row.key, row.data, what)), unloaded=unloaded, checked=True)
+    if unloaded:
+        raise MissingClassError(f"{what} holds a {unloaded[0]}. Import its module first.")
+    created, updated = (datetime.fromtimestamp(at, UTC) for at in (row.created_at, row.updated_at))
+    return Item(row.namespace, row.key, value, created, updated)
+
+
+def store_of(saver: object) -> DatabaseStore | None:
+    """The store in a built-in saver's database."""
+    return DatabaseStore(saver) if isinstance(saver, CompactSaver) else None
+
+
+class _OpenedStore(DatabaseStore):
+    """A store with a connection of its own. It takes what the saver of its database takes."""
+
+    _SAVER: ClassVar[tuple[str, str, str]]
+    """The saver's module and class, and the extra that it needs."""
+
+    def __init__(self, conn: Any, *, index: None = None, ttl: None = None, **options: Any) -> None:
+        refuse_extras(index, ttl)
+        module, name, extra = self._SAVER
+        try:
+            saver = getattr(import_module(f"pausepoint.storage.{module}"), name)
+        except ImportError as error:
+            raise missing_extra(type(self).__name__, extra) from error
+        super().__init__(saver(conn, **options))
+
+    @classmethod
+    def from_conn_string(cls, conn_string: Any, **options: Any) -> Self:
+        """Open a store, to be used as it is or in a `with` or `async with` block."""
+        return cls(conn_string, **options)
+
+    def close(self) -> None:
+        self._saver.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: Any) -> None:
+        await self._saver.__aexit__(*error)
+
+
+class SqliteStore(_OpenedStore):
+    _SAVER = "sql.sqlite", "SqliteSaver", ""
+
+
+class PostgresStore(_OpenedStore):
+    _SAVER = "sql.postgres", "PostgresSaver", "postgres"
+
+
+class RedisStore(_OpenedStore):
+    _SAVER = "redis", "RedisSaver", "redis"

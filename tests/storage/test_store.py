@@ -1,0 +1,92 @@
+import asyncio
+import random
+from decimal import Decimal
+
+import pytest
+from langgraph.store.memory import InMemoryStore as PeerStore
+
+from pausepoint.engine.errors import UnstorableValueError, UnsupportedFeatureError
+from pausepoint.engine.store import GetOp, InMemoryStore, InvalidNamespaceError, PutOp
+from pausepoint.storage.store import SqliteStore, store_of
+from tests import servers
+from tests.storage.savers import new_saver
+
+
+@pytest.fixture(params=["memory", *servers.STORED])
+def store(request, tmp_path):
+    if request.param == "memory":
+        yield InMemoryStore()
+    else:
+        with new_saver(request.param, tmp_path) as saver:
+            yield store_of(saver)
+
+
+def found(items):
+    return sorted((item.namespace, item.key, repr(item.value)) for item in items)
+
+
+def test_random_operations_give_langgraphs_results(store):
+    numbers, peer = random.Random(5), PeerStore()
+    filters = [None, {"n": 1}, {"n": {"$gte": 1, "$ne": 2}}, {"tag": {"kind": "b"}}, {"no": None}]
+
+    def path(labels, least):
+        return tuple(numbers.choices(labels, k=numbers.randint(least, 3)))
+
+    for _ in range(80):
+        namespace, key = path(["a", "ab", "é"], 1), numbers.choice("xy")
+        value = {"n": numbers.randrange(4), "tag": {"kind": numbers.choice("ab"), "more": [1]}}
+        for each in (store, peer):
+            each.put(namespace, key, value) if value["n"] else each.delete(namespace, key)
+        prefix, wanted = path(["a", "ab", "é"], 0), numbers.choice(filters)
+        ours, theirs = (each.search(prefix, filter=wanted, limit=99) for each in (store, peer))
+        assert found(ours) == found(theirs)
+        options = {"prefix": path(["a", "*"], 0), "suffix": path(["é", "*"], 0)[:1]}
+        options |= {"max_depth": numbers.choice([None, 1, 2]), "offset": numbers.randrange(2)}
+        ours, theirs = (each.list_namespaces(**options) for each in (store, peer))
+        # LangGraph also lists a namespace whose items are all deleted.
+        assert ours == theirs or options["offset"] or set(ours) < set(theirs)
+
+
+def test_pages_of_a_filtered_search_add_up(store):
+    for number in range(40):
+        store.put(("n",), number, {"even": number % 2 == 0})
+    pages = [store.search(("n",), filter={"even": True}, limit=7, offset=at) for at in (0, 7, 14)]
+    assert sorted(int(item.key) for page in pages for item in page) == list(range(0, 40, 2))
+
+
+def test_an_item_that_is_replaced_keeps_its_first_time(store):
+    async def twice():
+        await store.aput(("u",), "k", {"owed": Decimal("1.10")})
+        first = await store.aget(("u",), "k")
+        await store.aput(("u",), "k", {"owed": Decimal("2.20")})
+        return first, await store.aget(("u",), "k")
+
+    first, second = asyncio.run(twice())
+    assert second.value == {"owed": Decimal("2.20")}
+    assert first.created_at == second.created_at <= second.updated_at
+
+
+def test_a_batch_with_a_bad_write_stores_none_of_them(store):
+    with pytest.raises(InvalidNamespaceError, match="no period"):
+        store.batch([PutOp(("u",), "k", {}), PutOp(("a.b",), "k", {})])
+    assert store.batch([GetOp(("u",), "k")]) == [None]
+
+
+def test_a_vector_index_is_refused(store, path):
+    for ask in (
+        lambda: store.put(("u",), "k", {"text": "x"}, index=["text"]),
+        lambda: InMemoryStore(index={"dims": 3}),
+        lambda: SqliteStore(path, index={"dims": 3}),
+    ):
+        with pytest.raises(UnsupportedFeatureError, match="no vector index"):
+            ask()
+
+
+def test_items_outlast_the_store_and_reading_creates_nothing(path):
+    with SqliteStore.from_conn_string(str(path)) as store:
+        assert store.search(()) == [] and not path.exists()
+        store.put(("users", "7"), "tone", {"text": "short"})
+        with pytest.raises(UnstorableValueError):
+            store.put(("users", "7"), "tone", {"text": object()})
+    with SqliteStore(path) as store:
+        assert store.get(("users", "7"), "tone").value == {"text": "short"}
