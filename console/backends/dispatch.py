@@ -128,7 +128,7 @@ class Dispatcher:
     def _call(self, view: ThreadView | None, request: Request) -> Call:
         return Call(
             request.thread_id,
-            view and view.thread,
+            view.thread if view else None,
             request.reviewer or "",
             request.note,
             self._config,

@@ -24,7 +24,11 @@ from pausepoint.engine.constants import MISSING, START
 from pausepoint.storage.codec import encode
 
 _WIDTH: Final = 88
-_BRACKETS: Final = {list: "[]", dict: "{}", tuple: "()"}
+_BRACKETS: Final[dict[type, tuple[str, str]]] = {
+    list: ("[", "]"),
+    dict: ("{", "}"),
+    tuple: ("(", ")"),
+}
 _PARSED: Final = {Decimal: "decimal.Decimal", UUID: "uuid.UUID"}
 
 

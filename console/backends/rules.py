@@ -43,7 +43,7 @@ def admit_request(
     engine: Engine, view: ThreadView, request: Request, answers: Mapping[str, Any]
 ) -> Admission:
     """Count the request if it approves something, and raise if the rules do not permit it."""
-    if not view.requirement.rules and not answers:
+    if not (view.requirement.rules or answers or request.as_graph):
         return Admission()
     if not (rules := rules_in_force(engine)):
         return Admission()
@@ -52,7 +52,8 @@ def admit_request(
         thread = thread._replace(status=thread.queued.status)
     tasks = waiting_tasks(engine.reader, thread)
     if bypass := _bypass(view, request):
-        refuse_bypass(rules, thread, tasks, bypass)
+        for graph in {thread.graph, request.as_graph or thread.graph}:
+            refuse_bypass(rules, thread._replace(graph=graph), tasks, bypass)
     if not isinstance(request.action, Resume):
         return Admission(rule=", ".join(view.requirement.rules) or None)
     return admit(rules, thread, tasks, request.reviewer or "", answers=answers)

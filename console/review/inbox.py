@@ -22,7 +22,8 @@ _SAMPLE: Final = 200
 _AT_REST: Final[tuple[Status, ...]] = (
     "paused", "failed", "crashed", "cancelled", "rejected", "done",
 )  # fmt: skip
-_CLOCK_SLACK: Final = 300.0
+_CRASH_SECONDS: Final = 2.0
+_CLOCK_SLACK: Final = 60.0
 """How far behind another machine's clock may be, for `watch` to still see what it stores."""
 
 
@@ -83,19 +84,18 @@ def watch(backend: Backend, query: ThreadQuery | None = None) -> Iterator[Thread
     query = query._replace(statuses=query.statuses or _AT_REST)
     token = backend.poll(POLL_SECONDS).token
     seen = {row.thread_id: _stay(row) for row in _recent(backend, query, _CLOCK_SLACK)}
-    began = looked = time.time()
+    looked = time.time()
     while True:
         yield None
         time.sleep(POLL_SECONDS)
         polled = backend.poll(POLL_SECONDS).token
         # A killed process changes no data, so a crash is only found by looking.
-        if polled == token and time.time() - looked < 20 * POLL_SECONDS:
+        if polled == token and time.time() - looked < _CRASH_SECONDS:
             continue
         token, window, looked = polled, time.time() - looked + _CLOCK_SLACK, time.time()
         rows = _recent(backend, query, window)
         for row in sorted(rows, key=lambda row: row.updated_at):
-            is_news = row.updated_at > began - _CLOCK_SLACK or row.status == "crashed"
-            if is_news and seen.get(row.thread_id) != _stay(row):
+            if seen.get(row.thread_id) != _stay(row):
                 yield row
         seen = {row.thread_id: _stay(row) for row in rows}
 
@@ -106,9 +106,9 @@ def _steps_after(backend: Backend, thread_id: str, after: str) -> Iterator[Histo
 
 def _recent(backend: Backend, query: ThreadQuery, seconds: float) -> list[ThreadRow]:
     """The threads that changed lately, and all crashed ones, whose last step may be long ago."""
-    rows = backend.list_threads(
-        query._replace(newer_than=min(query.newer_than or seconds, seconds))
-    )
+    seconds += query.older_than or 0
+    recent = query._replace(newer_than=min(query.newer_than or seconds, seconds))
+    rows = backend.list_threads(recent)
     if "crashed" in query.statuses:
         rows += backend.list_threads(query._replace(statuses=("crashed",)))
     return list({row.thread_id: row for row in rows}.values())

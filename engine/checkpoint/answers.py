@@ -58,7 +58,7 @@ def _validator(schema: dict[str, Any]) -> Any:
     from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
-    draft = validators.validator_for(schema, default=Draft202012Validator)
+    draft: Any = validators.validator_for(schema, default=Draft202012Validator)
     draft.check_schema(schema, format_checker=None)
     followed = iter(range(_MAX_REFERENCES))
 
