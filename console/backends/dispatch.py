@@ -21,7 +21,7 @@ from pausepoint.console.review.deciding import (
     opened_read_only,
     stale,
 )
-from pausepoint.console.review.errors import NoGraphError, RequestError
+from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import (
     RUNS_NODES,
     Request,
@@ -35,7 +35,7 @@ from pausepoint.console.review.views import Preview, ThreadView
 from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.checkpoint.threads import QueuedRequest
 from pausepoint.engine.constants import Config
-from pausepoint.engine.errors import StaleRevisionError
+from pausepoint.engine.errors import PausepointError, StaleRevisionError
 from pausepoint.engine.proposals.admitting import RuleError, is_rule, reserved_name
 
 _KEPT_RUNS: Final = 50
@@ -108,8 +108,7 @@ class Dispatcher:
         if is_rule(request.reviewer or ""):
             raise reserved_name(request.reviewer or "")
         if source.derives_statuses:
-            with suppress(NoGraphError):
-                self._catalog.load()
+            self._load_for_status(request)
         if isinstance(request.action, Start) and not self._exists(request.thread_id):
             return self._new_thread(request, request.action)
         view = self._settled_view(request.thread_id)
@@ -119,10 +118,21 @@ class Dispatcher:
             return job
         return replace(job, graph=self._graph_unless_queued(view, job))
 
+    def _load_for_status(self, request: Request) -> None:
+        """The thread's status depends on its graph. A failure to load is raised if it matters."""
+        with suppress(PausepointError):
+            self._catalog.load()
+        if self._catalog.failures and (thread := self._engine.reader.get_thread(request.thread_id)):
+            config = replace(self._call(None, request), thread=thread).run_config()
+            with suppress(PausepointError):
+                self._catalog.owner(thread, thread.next, config)
+
     def _admitted(self, view: ThreadView, request: Request) -> Job:
         answers = answers_of(view, request.action) if isinstance(request.action, Resume) else {}
         admission = admit_request(self._engine, view, request, answers)
-        call = replace(self._call(view, request), rule=admission.rule)
+        call = replace(
+            self._call(view, request), rule=admission.rule, approvals=admission.approvals
+        )
         return Job(request, view, call, answers=answers, admission=admission)
 
     def _call(self, view: ThreadView | None, request: Request) -> Call:
@@ -160,7 +170,7 @@ class Dispatcher:
         if not view.served or request.here or request.kind in _NEVER_QUEUED:
             return self._graph(view, job.call, getattr(request.action, "graph", None))
         if request.kind not in RUNS_NODES:
-            with suppress(NoGraphError):
+            with suppress(PausepointError):
                 return self._graph(view, job.call)
         if self._context is not None or self._config != {"configurable": {}}:
             raise RequestError(

@@ -20,6 +20,7 @@ from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.engine.checkpoint.team import ServedGraph, Team
 from pausepoint.engine.checkpoint.threads import (
+    Approval,
     Breakpoints,
     Decision,
     QueuedRequest,
@@ -53,6 +54,8 @@ class Call:
     as_graph: str | None = None
     rule: str | None = None
     """For the log: the rules that applied."""
+    approvals: tuple[Approval, ...] = ()
+    """With an answer: the first approvals of the other open questions, which still count."""
 
     @property
     def expect(self) -> str:
