@@ -9,12 +9,16 @@ from pausepoint.console.render.lines import UNLIMITED, Line, fit, width_of
 
 _GAP: Final = 2
 _NARROWEST: Final = 8
+_FILL_SHARE: Final = 2
+"""In a tight table, the `fill` column stays this many times as wide as those that are cut."""
 
 
 class Column(NamedTuple):
     title: str
     kind: Literal["fixed", "number", "cut", "fill"] = "fixed"
     """`cut` gives way where the table is too wide. `fill` does too, and takes what is left over."""
+    needs: int = 0
+    """A table that is narrower than this, and too tight, leaves the column out."""
 
 
 class Layout:
@@ -30,13 +34,16 @@ class Layout:
             max(size, len(column.title)) if size or column.kind == "fill" else 0
             for size, column in zip(widest, columns, strict=True)
         ]
+        self._by_width = {UNLIMITED: self._natural}
 
     def header(self, width: int) -> Line:
         return self.line([[(each.title.upper(), "dim bold")] for each in self._columns], width)
 
     def line(self, cells: Sequence[Line], width: int) -> Line:
+        if width not in self._by_width:
+            self._by_width[width] = self._widths(width)
         line: Line = []
-        for column, cell, size in zip(self._columns, cells, self._widths(width), strict=True):
+        for column, cell, size in zip(self._columns, cells, self._by_width[width], strict=True):
             if size:
                 shown = fit(cell, size)
                 padding = (" " * (size - width_of(shown)), "")
@@ -45,25 +52,27 @@ class Layout:
         return line[:-1]
 
     def _widths(self, width: int) -> list[int]:
-        sizes = self._natural.copy()
-        if width == UNLIMITED:
-            return sizes
-        spare = width + _GAP - sum(size + _GAP for size in sizes if size)
-        giving = [at for at, each in enumerate(self._columns) if each.kind in ("cut", "fill")]
-        if spare < 0 and giving:
-            # The widest columns give way first, down to one common width.
-            low, high = _NARROWEST, max(_NARROWEST, *(sizes[at] for at in giving))
-            while low < high:
-                middle = (low + high + 1) // 2
-                is_enough = spare + sum(max(0, sizes[at] - middle) for at in giving) >= 0
-                low, high = (middle, high) if is_enough else (low, middle - 1)
-            for at in giving:
-                spare += max(0, sizes[at] - low)
-                sizes[at] = min(sizes[at], low)
-        for at, column in enumerate(self._columns):
-            if column.kind == "fill":
-                sizes[at] += max(0, spare)
-        return sizes
+        """The widest columns give way first."""
+
+        def spare(sizes: list[int]) -> int:
+            return width + _GAP - sum(size + _GAP for size in sizes if size)
+
+        def cut_to(limit: int) -> list[int]:
+            limits = {"cut": limit, "fill": _FILL_SHARE * limit}
+            return [
+                0 if width < column.needs else min(size, limits.get(column.kind, size))
+                for size, column in zip(self._natural, self._columns, strict=True)
+            ]
+
+        sizes = self._natural
+        if spare(sizes) < 0:
+            tries = map(cut_to, range(width, _NARROWEST, -1))
+            sizes = next((each for each in tries if spare(each) >= 0), cut_to(_NARROWEST))
+        left = spare(sizes)
+        return [
+            max(size + left, 1) if column.kind == "fill" else size
+            for size, column in zip(sizes, self._columns, strict=True)
+        ]
 
 
 def table(columns: Sequence[Column], rows: Sequence[Sequence[Line]], width: int) -> Iterator[Line]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Final
 
 from pausepoint.console.render.leaves import spelled
-from pausepoint.console.render.lines import Line
+from pausepoint.console.render.lines import Line, Span
 from pausepoint.engine.checkpoint.proposal import Fields, Scalar
 
 _SUMS: Final = ("amount", "total", "price", "cost")
@@ -54,16 +54,19 @@ def cell(name: str, fields: Fields) -> Line:
     return [(figure, "data"), (f" {fields[currency]}" if currency else "", "dim")]
 
 
-def glance(fields: Fields, first: Sequence[str] = (), without: Sequence[str] = ()) -> Line:
+def glance(fields: Fields, first: Sequence[str] = (), without: Sequence[str] = ()) -> list[Line]:
     """For a row of the inbox. Text and money speak for themselves, and the rest is named."""
     told = {*without, *(currency_of(name, fields) for name in fields)}
-    line: Line = []
-    for name in ordered(fields, first):
-        if name not in told:
-            is_clear = isinstance(fields[name], str) or currency_of(name, fields)
-            label = "" if is_clear else f"{name} "
-            line += [(" · ", "faint"), (label, "dim"), *cell(name, fields)]
-    return line[1:]
+
+    def named(name: str) -> Line:
+        is_clear = isinstance(fields[name], str) or currency_of(name, fields)
+        return [("" if is_clear else f"{name} ", "dim"), *cell(name, fields)]
+
+    return [named(name) for name in ordered(fields, first) if name not in told]
+
+
+def listed(parts: Iterable[Line]) -> Line:
+    return [span for part in parts for span in ((" · ", "faint"), *part)][1:]
 
 
 def exact(fields: Fields, most: int | None = None) -> Line:
@@ -75,10 +78,11 @@ def exact(fields: Fields, most: int | None = None) -> Line:
     kept = [
         name for at, name in enumerate(names) if not most or at < most or is_number(fields[name])
     ]
-    line: Line = []
-    for name in kept:
-        said = (spelled(fields[name]), "" if isinstance(fields[name], str) else "data")
-        line += [(" · ", "faint"), (f"{name} ", "dim"), said]
+    parts = [[(f"{name} ", "dim"), _exactly(fields[name])] for name in kept]
     if len(kept) < len(names):
-        line.append((f" · {len(names) - len(kept)} more", "dim"))
-    return line[1:]
+        parts.append([(f"{len(names) - len(kept)} more", "dim")])
+    return listed(parts)
+
+
+def _exactly(value: Scalar) -> Span:
+    return spelled(value), "" if isinstance(value, str) else "data"

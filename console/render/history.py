@@ -21,7 +21,6 @@ from pausepoint.engine.constants import EDIT, END
 
 _BAR_CELLS: Final = 5
 _EIGHTHS: Final = " ▏▎▍▌▋▊▉"
-_ROOM_FOR_AGE: Final = 80
 _SLOW: Final = 1.0
 """Seconds. The bars of a thread whose steps are all quicker than this stay short."""
 _COSTLY: Final = 1_000
@@ -45,22 +44,25 @@ class Table:
         used = [self._summary(each.entry) for each in rows]
         self._slowest = max([_SLOW, *(each.seconds or 0.0 for each in used)])
         self._costliest = max([_COSTLY, *map(_tokens, used)])
-        columns = [Column(""), Column("checkpoint"), Column("step", "number"), Column("ran", "cut")]
-        columns += [Column("wrote", "fill"), Column("time", "number"), Column("")]
-        columns += [Column("tokens", "number"), Column("age", "number")]
-        cells = [self._cells(each, False) for each in rows]
-        self._wide = Layout(columns, cells)
-        self._narrow = Layout(columns, ([*each[:-1], []] for each in cells))
+        columns = [
+            Column(""),
+            Column("checkpoint"),
+            Column("step", "number"),
+            Column("ran", "cut"),
+            Column("wrote", "fill"),
+            Column("time", "number"),
+            Column("", needs=60),
+            Column("tokens", "number"),
+            Column("age", "number", needs=120 if printed else 80),
+        ]
+        self._layout = Layout(columns, (self._cells(each, False) for each in rows))
 
     def header(self, width: int) -> Line:
-        return self._layout(width).header(width)
+        return self._layout.header(width)
 
     def row(self, step: HistoryRow, width: int, *, marked: bool = False) -> Line:
-        line = self._layout(width).line(self._cells(step, marked), width)
+        line = self._layout.line(self._cells(step, marked), width)
         return line if self._printed else fit(line, width)
-
-    def _layout(self, width: int) -> Layout:
-        return self._wide if width >= _ROOM_FOR_AGE + 40 * self._printed else self._narrow
 
     def _summary(self, entry: HistoryEntry) -> StepSummary:
         """Until a step's writes have been read, what its entry tells."""

@@ -13,7 +13,7 @@ from pausepoint.console.render import fields, status
 from pausepoint.console.render.columns import Column, Layout
 from pausepoint.console.render.lines import Line, Span, fit, joined, restyled, spread, width_of
 from pausepoint.console.review.inbox import short_id
-from pausepoint.console.text import age, count
+from pausepoint.console.text import age
 from pausepoint.engine.checkpoint.proposal import Fields
 from pausepoint.engine.checkpoint.threads import INBOX_ORDER, Status, ThreadRow
 
@@ -22,26 +22,32 @@ Columns: TypeAlias = Mapping[str, Sequence[str]]
 
 _NO_COLUMNS: Final[Columns] = MappingProxyType({})
 _MOST_COLUMNS: Final = 4
-_COMMON: Final = 0.6
+_ROOM: Final = 35
+"""The width that a pane needs for each column of fields after the first."""
+_COMMON: Final = 0.9
 """The share of the rows that must have a field, for it to get a column."""
+_BROKEN: Final = ("failed", "crashed")
 _ENDED: Final = ("done", "rejected")
 
 
 def row(
     thread: ThreadRow, width: int, *, marked: bool = False, columns: Columns = _NO_COLUMNS
 ) -> list[Line]:
-    """What the thread waits to do, above its id."""
+    """The action and its first field, above the other fields and the id."""
     name, rest = _action(thread)
-    details = _details(thread, rest, columns.get(thread.graph or "", ()))
-    lead = [_mark(thread, marked), (" ", ""), name, ("  ", ""), *details]
-    below = joined([_approvals(thread), (short_id(thread.thread_id), "dim")])
-    return [spread(lead, [_age(thread)], width), fit([("  ", ""), *below], width)]
+    first, *later = _details(thread, rest, columns.get(thread.graph or "", ())) or [[]]
+    lead = [_mark(thread, marked), (" ", ""), name, ("  ", "")]
+    if width_of([*lead, *first, _age(thread)]) >= width and not later:
+        first, later = [], [first]
+    below = [("  ", ""), *_approvals(thread), *restyled(fields.listed(later), "dim")]
+    thread_id = fit([(short_id(thread.thread_id), "dim")], width // 2 if later else width - 3)
+    return [spread([*lead, *first], [_age(thread)], width), spread(below, thread_id, width)]
 
 
 def summary(thread: ThreadRow) -> Line:
     """What the thread waits to do, on one line."""
     name, rest = _action(thread)
-    return [name, ("  ", ""), *_details(thread, rest, ())]
+    return [name, ("  ", ""), *fields.listed(_details(thread, rest, ()))]
 
 
 class Table:
@@ -64,14 +70,19 @@ class Table:
         self._short = short_ids and len({short_id(each.thread_id) for each in rows}) == len(rows)
         self._names = _field_columns(rows, columns, sort)
         own = [
-            Column(name, "number" if _holds_numbers(rows, name) else "cut") for name in self._names
+            Column(
+                name,
+                "number" if _holds_numbers(rows, name) else "cut",
+                0 if printed else _ROOM * at,
+            )
+            for at, name in enumerate(self._names)
         ]
         what = [Column("action", "cut"), *own, Column("details", "fill")]
         since = Column("age", "number")
         if printed:
             titles = [Column("thread"), Column("graph", "cut"), Column("status"), since, *what]
         else:
-            titles = [Column(""), *what, Column("graph", "cut"), since, Column("thread", "cut")]
+            titles = [Column(""), *what, Column("graph", "cut", 75), since, Column("thread", "cut")]
         self._layout = Layout(titles, (self._cells(each, False) for each in rows))
 
     def header(self, width: int) -> Line:
@@ -85,9 +96,7 @@ class Table:
         held, (name, rest) = _fields(thread), _action(thread)
         own = [fields.cell(each, held) if each in held else [] for each in self._names]
         details = _details(thread, rest, self._columns.get(thread.graph or "", ()), self._names)
-        if thread.approvals:
-            details = [_approvals(thread), ("  ", ""), *details]
-        what = [[name], *own, details]
+        what = [[name], *own, [*_approvals(thread), *fields.listed(details)]]
         graph = [(thread.graph or "", "dim")]
         thread_id = short_id(thread.thread_id) if self._short else thread.thread_id
         if self._printed:
@@ -123,7 +132,7 @@ def _action(thread: ThreadRow) -> tuple[Span, str]:
         return ("damaged", "bad bold"), ""
     if thread.status in _ENDED:
         return (thread.status, "dim"), thread.summary.removeprefix(thread.status).lstrip(" :·")
-    if thread.headline is None or thread.status in ("failed", "crashed", "running"):
+    if thread.headline is None or thread.status in (*_BROKEN, "running"):
         return (status.tally(thread.next) or thread.status, "bold"), thread.summary
     name, question = thread.headline.title, ""
     if not re.fullmatch(r"[\w.:/-]+", name):  # The title of a question is its wording.
@@ -134,14 +143,12 @@ def _action(thread: ThreadRow) -> tuple[Span, str]:
 
 def _details(
     thread: ThreadRow, said: str, first: Sequence[str], without: Sequence[str] = ()
-) -> Line:
+) -> list[Line]:
     held = _fields(thread)
     repeated = [name for name, value in held.items() if value == said]
-    line = fields.glance(held, first, [*without, *repeated])
-    if said:
-        style = "bad" if thread.status in ("failed", "crashed") else ""
-        line = [(said, style), *([(" · ", "faint")] if line else []), *line]
-    return restyled(line, "dim") if thread.status in _ENDED else line
+    style = "dim" if thread.status in _ENDED else "bad" if thread.status in _BROKEN else ""
+    told = fields.glance(held, first, [*without, *repeated])
+    return [[(said, style)], *told] if said else told
 
 
 def _mark(thread: ThreadRow, marked: bool) -> Span:
@@ -156,20 +163,19 @@ def _age(thread: ThreadRow) -> Span:
     return age(time.time() - since), "dim"
 
 
-def _approvals(thread: ThreadRow) -> Span:
-    return f"✓ {count(thread.approvals, 'approval')}" if thread.approvals else "", "ok"
+def _approvals(thread: ThreadRow) -> Line:
+    return [(f"✓{thread.approvals} ", "ok bold")] if thread.approvals else []
 
 
 def _field_columns(rows: Sequence[ThreadRow], columns: Columns, sort: str | None) -> list[str]:
     having = [(each.graph, held) for each in rows if (held := _fields(each))]
     shares = Counter(name for _, held in having for name in fields.ordered(held))
-    graphs = dict.fromkeys(graph or "" for graph, _ in having)
-    names = [name for graph in graphs for name in columns.get(graph, ())]
-    if len(graphs) > 1 or not names:
+    graphs = {graph or "" for graph, _ in having}
+    names = list(columns.get(graphs.pop(), ())) if len(graphs) == 1 else []
+    if not names:
         currencies = {fields.currency_of(name, held) for _, held in having for name in held}
         common = (name for name, n in shares.items() if n >= max(2, _COMMON * len(having)))
-        names += [name for name in common if name not in currencies]
-        names = list(dict.fromkeys(names))[:_MOST_COLUMNS]
+        names = [name for name in common if name not in currencies][:_MOST_COLUMNS]
     return list(dict.fromkeys([sort, *names] if sort and sort in shares else names))
 
 

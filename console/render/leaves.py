@@ -64,9 +64,8 @@ def is_short(value: Any) -> bool:
     """Whether it has no parts, and one short line says all there is to say."""
     if isinstance(value, str):
         return len(value) <= _SHORT and "\n" not in value
-    if has_parts(value) or getattr(value, "size", 0) > _SHORT:
-        return False
-    return len(brief(value)) <= _SHORT
+    is_large_array = isinstance(size := getattr(value, "size", 0), int) and size > _SHORT
+    return not (has_parts(value) or is_large_array) and len(brief(value)) <= _SHORT
 
 
 def is_flat(value: Any) -> bool:

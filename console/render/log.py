@@ -51,10 +51,7 @@ def sentence(decision: Decision) -> Line:
     if decision.outcome:
         line += [(" → ", "dim"), status.word(decision.outcome)]
     if decision.proposal and (held := decision.proposal.headline.fields):
-        line += [
-            ("  ", ""),
-            *fields.glance({name: held[name] for name in fields.ordered(held)[:3]}),
-        ]
+        line += [("  ", ""), *fields.listed(fields.glance(held)[:3])]
     return line
 
 

@@ -22,7 +22,7 @@ from pausepoint.console.render.document import (
     unselectable,
 )
 from pausepoint.console.render.keys import Action, Asked
-from pausepoint.console.render.leaves import shown
+from pausepoint.console.render.leaves import is_short, shown
 from pausepoint.console.render.lines import Line, Span
 from pausepoint.console.render.tree import Tree
 from pausepoint.console.review.forms import Form
@@ -78,12 +78,11 @@ def in_brief(view: ThreadView) -> Iterator[Block]:
     """For a preview of many runs: each action's short fields, and each call's arguments."""
     yield opening(view)
     for index, action in enumerate(_actions(view)):
-        if (action.kind == "call" and action.payload != action.fields) or (
-            action.kind == "question" and action.fields
-        ):
-            yield from unselectable(waiting_action(action, index))
-        else:
+        is_told = action.kind == "node" or action.payload == action.fields
+        if is_told or is_short(action.payload):
             yield text(*action_line(action))
+        else:
+            yield from unselectable(waiting_action(action, index))
 
 
 def actions(view: ThreadView, display: Display = DEFAULT) -> Iterator[Block]:
@@ -130,13 +129,13 @@ def questions(view: ThreadView, display: Display = DEFAULT) -> Iterator[Block]:
     every = view.questions if view.open else ()
     for number, each in sorted(enumerate(every, 1), key=lambda pair: pair[1].answer is not MISSING):
         place = f" {number} of {len(every)}" if len(every) > 1 else ""
+        if len(_actions(view)) > 1 or len(every) > 1:
+            yield BLANK
         if each.answer is not MISSING:
             key = ("answered", each.id)
             label = [(f"✓ Question{place}", "ok")]
             yield from Tree(key, display).branch(("answer",), each.answer, label=label)
             continue
-        if len(_actions(view)) > 1:
-            yield BLANK
         title = ("Approval" if each.calls else "Question") + place
         where: list[Span] = [(f"  {status.path_name(each.path)}", "dim")]
         if display.whole:

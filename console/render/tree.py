@@ -49,6 +49,8 @@ _CALLS: Final = ("tool_calls", "invalid_tool_calls")
 _TAGS: Final = ("status", "tool_call_id", "id")
 _PREVIEW_CHARACTERS: Final = 600
 _PREVIEW_LINES: Final = 8
+_MOST_LINED_UP: Final = 40
+_WIDEST_NAME: Final = 16
 _DEEPEST_INDENT: Final = 16
 
 
@@ -126,7 +128,7 @@ class Tree:
         value, first = place.value, (place.indent, "")
         if (message := _message(value)) and not opened and type(place.name) is int:
             return _folded_message(place, message, width)
-        named = [_label(place.name)] if label is None else label
+        named = [_label(place)] if label is None else label
         said: Line = [*named, ("  ", "")] if named else []
         if _is_inline(place):
             said += self._inline(place)
@@ -263,10 +265,14 @@ def _is_inline(place: _Place) -> bool:
     return value is MISSING or is_short(value) or place.attachment is not None
 
 
-def _label(name: Any) -> Span:
-    if isinstance(name, str):
-        return spelled(name), "key"
-    return f"[{spelled(name)}]", "dim"
+def _label(place: _Place) -> Span:
+    """A part's name, as wide as those beside it, so that their values start in one column."""
+    if not isinstance(place.name, str):
+        return f"[{spelled(place.name)}]", "dim"
+    name, beside = spelled(place.name), place.holder or {}
+    is_lined_up = len(beside) <= _MOST_LINED_UP and "content" not in beside
+    widths = [len(each) for each in beside if isinstance(each, str)] if is_lined_up else []
+    return name.ljust(max((each for each in widths if each <= _WIDEST_NAME), default=0)), "key"
 
 
 def _preview(whole: str, indent: str, width: int, style: str = "") -> list[Line]:
