@@ -40,7 +40,7 @@ def test_every_command_and_option_is_documented(name):
 def test_the_manual_names_no_command_or_option_that_is_gone():
     assert set(re.findall(r"^### `pausepoint ([a-z][a-z -]*[a-z])", MANUAL, re.M)) == set(COMMANDS)
     taken = {each.opts[0] for command in COMMANDS.values() for each in command.params}
-    assert options(MANUAL) - taken == {"--help", "--version"}
+    assert options(MANUAL) - taken == set()
 
 
 def test_the_manuals_first_example_works(cli):
