@@ -5,6 +5,7 @@ from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint
 from pausepoint.storage.langgraph.checkpointer import checkpointer_errors
 from pausepoint.storage.langgraph.file import is_langgraph_file
 from pausepoint.storage.langgraph.graphs import KnownGraph
+from pausepoint.storage.langgraph.history import TokenCounter
 from pausepoint.storage.langgraph.opening import (
     open_checkpointer,
     open_database,
@@ -13,7 +14,8 @@ from pausepoint.storage.langgraph.opening import (
 )
 from pausepoint.storage.langgraph.progress import Snapshot
 from pausepoint.storage.langgraph.reader import LangGraphReader
-from pausepoint.storage.langgraph.status import DerivedStatus
+from pausepoint.storage.langgraph.rows import RowTable
+from pausepoint.storage.langgraph.status import DerivedStatus, failure_from
 from pausepoint.storage.langgraph.tasks import StoredTask
 from pausepoint.storage.langgraph.values import named_classes
 
@@ -21,10 +23,13 @@ __all__ = [
     "DerivedStatus",
     "KnownGraph",
     "LangGraphReader",
+    "RowTable",
     "Snapshot",
     "StoredCheckpoint",
     "StoredTask",
+    "TokenCounter",
     "checkpointer_errors",
+    "failure_from",
     "is_langgraph_file",
     "layout",
     "named_classes",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Final, cast
 
@@ -19,7 +19,7 @@ from pausepoint.engine.checkpoint.records import (
     iso_time,
 )
 from pausepoint.engine.constants import INPUT, INTERRUPT, START, is_internal
-from pausepoint.engine.primitives import Overwrite
+from pausepoint.engine.primitives import Interrupt, Overwrite
 from pausepoint.engine.proposals.plain import fields_of
 from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint
 from pausepoint.storage.langgraph.delta import read_deltas
@@ -31,9 +31,15 @@ from pausepoint.storage.langgraph.tasks import StoredTask
 _DELTA: Final = Unreadable("delta", "only its changes are stored here")
 
 
-def as_tuple(progress: ProgressReader, stored: StoredCheckpoint) -> CheckpointTuple:
-    """The values of its `delta_keys` are left out."""
+def as_tuple(
+    progress: ProgressReader, stored: StoredCheckpoint, reworded: Mapping[str, Mapping[str, Any]]
+) -> CheckpointTuple:
+    """The values of its `delta_keys` are left out. `reworded` is from the thread's record."""
     snapshot = progress.snapshot(stored)
+    for part in snapshot.progress.values():
+        for name, question in part.questions.items():
+            if "previous" in reworded.get(name, ()):
+                question.previous = Interrupt(reworded[name]["previous"], name)
 
     def shown(channels: dict[str, Any]) -> dict[str, Any]:
         return {key: of for key, of in channels.items() if stored.is_key(key) or is_internal(key)}

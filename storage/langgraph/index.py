@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 from pausepoint.engine.checkpoint.threads import Thread, ThreadRow
 from pausepoint.engine.errors import DamagedDataError
-from pausepoint.storage.langgraph.rows import RowTable, row_of
+from pausepoint.storage.langgraph.rows import RowTable
 from pausepoint.storage.langgraph.source import Source
+from pausepoint.storage.threads import inbox_row
 
 
 class Index:
@@ -85,7 +86,7 @@ class Index:
     def _refresh(self, thread_id: str) -> None:
         try:
             if thread := self._read_thread(thread_id):
-                self.rows.put(row_of(thread), thread.proposal)
+                self.rows.put(inbox_row(thread), thread.proposal)
             else:
                 self.rows.remove(thread_id)
         except DamagedDataError:

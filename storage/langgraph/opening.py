@@ -14,6 +14,7 @@ from pausepoint.storage.langgraph.file import FileSource, is_langgraph_file
 from pausepoint.storage.langgraph.reader import LangGraphReader
 from pausepoint.storage.langgraph.side import SideStore, file_in_data_folder
 from pausepoint.storage.langgraph.source import NotLangGraphError
+from pausepoint.storage.location import is_connection_string
 
 _POSTGRES_SAVERS: Final = ("PostgresSaver", "AsyncPostgresSaver")
 _SEARCH_PATH: Final = """
@@ -24,7 +25,8 @@ def open_database(location: str, *, read_only: bool = False) -> LangGraphReader 
     """A reader of a path or a URL, or None if that does not hold a LangGraph app's threads."""
     # Whoever opens it next says what is wrong with a file that is no database at all.
     with suppress(NotLangGraphError, DamagedDataError):
-        if location.strip().lower().startswith(("postgresql://", "postgres://")):
+        is_url = location.strip().lower().startswith(("postgresql://", "postgres://"))
+        if is_url or is_connection_string(location):
             return open_postgres(location, read_only=read_only)
         if os.path.isfile(location):
             return open_file(location, read_only=read_only)
@@ -38,8 +40,9 @@ def open_file(path: str | os.PathLike[str], *, read_only: bool = False) -> LangG
 
 def open_postgres(url: str, *, read_only: bool = False) -> LangGraphReader:
     """A reader of the tables of LangGraph's PostgreSQL saver."""
-    scheme, separator, rest = url.strip().partition("://")
-    return _open_postgres(f"{scheme.lower()}://{rest}" if separator else url, None, read_only)
+    scheme, _, rest = url.strip().partition("://")
+    conninfo = url if is_connection_string(url) else f"{scheme.lower()}://{rest}"
+    return _open_postgres(conninfo, None, read_only)
 
 
 def open_checkpointer(saver: Any, *, project: str = "", read_only: bool = False) -> LangGraphReader:

@@ -101,11 +101,8 @@ class PostgresSource(Source):
 
     def holds_native_threads(self) -> bool:
         """Whether Pausepoint's own engine has stored checkpoints beside LangGraph's."""
-        tables = self._query(
-            "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r'"
-            " AND relname ~ '^pausepoint.*checkpoints' AND pg_table_is_visible(oid)"
-        )
-        return any(self._query(f"SELECT 1 FROM {table} LIMIT 1") for (table,) in tables)
+        ((exists,),) = self._query("SELECT to_regclass('pausepoint_checkpoints') IS NOT NULL")
+        return bool(exists and self._query("SELECT 1 FROM pausepoint_checkpoints LIMIT 1"))
 
     def load(
         self, thread_id: str, ns: str, checkpoint_id: str | None = None, *, outline: bool = False

@@ -165,14 +165,14 @@ class LangGraphReader(Reader):
     def inspect(self, config: Config) -> CheckpointTuple | None:
         named = config["configurable"]
         thread_id, ns = str(named["thread_id"]), named.get("checkpoint_ns", "")
-        graph = self._graph_of(thread_id)
+        graph, reworded = self._graph_of(thread_id), self._reworded(thread_id)
         with self._source.unchanging():
             stored = self.load(thread_id, ns, named.get("checkpoint_id"))
             if stored is None and ns:
                 stored = self.load(thread_id, shared_namespace(ns), named.get("checkpoint_id"))
             if stored is None:
                 return None
-            saved = as_tuple(ProgressReader(self._source, graph), stored)
+            saved = as_tuple(ProgressReader(self._source, graph), stored, reworded)
         saved.checkpoint["channel_values"].update(self._delta_values(stored, graph))
         return saved
 
@@ -216,6 +216,11 @@ class LangGraphReader(Reader):
     def _graph_of(self, thread_id: str) -> KnownGraph | None:
         head = (self._loaded or self._served) and self.load(thread_id, outline=True)
         return self._owner(head, self.side_store.get_thread(thread_id)) if head else None
+
+    def _reworded(self, thread_id: str) -> dict[str, dict[str, Any]]:
+        record = self.side_store.get_thread(thread_id)
+        derived = self.derive(thread_id, record) if record and record.reworded else None
+        return derived.thread().reworded if derived else {}
 
     def _graphs_changed(self) -> None:
         self._graph_changes += 1

@@ -7,24 +7,10 @@ import threading
 from collections.abc import Iterator
 
 from pausepoint.engine.checkpoint.proposal import Proposal
-from pausepoint.engine.checkpoint.threads import INBOX_ORDER, Status, Thread, ThreadQuery, ThreadRow
+from pausepoint.engine.checkpoint.threads import INBOX_ORDER, Status, ThreadQuery, ThreadRow
 from pausepoint.engine.proposals.filters import matches, sort_key
 
 _Entry = tuple[ThreadRow, Proposal | None]
-
-
-def row_of(thread: Thread) -> ThreadRow:
-    return ThreadRow(
-        thread.thread_id,
-        thread.graph,
-        thread.status,
-        thread.next,
-        thread.summary,
-        thread.updated_at,
-        thread.revision,
-        headline=thread.proposal.headline if thread.proposal else None,
-        approvals=len(thread.approvals),
-    )
 
 
 class RowTable:

@@ -212,6 +212,7 @@ def _as_recorded(thread: Thread, record: Thread) -> Thread:
         approvals=record.approvals,
         queued=record.queued,
         refusal=record.refusal,
+        reworded=record.reworded,
     )
 
 

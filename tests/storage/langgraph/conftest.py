@@ -1,3 +1,3 @@
-from tests.console.desk.langgraph.conftest import app
+from tests.console.backends.langgraph.conftest import app
 
 __all__ = ["app"]

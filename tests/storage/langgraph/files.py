@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from pausepoint.engine.proposals.entries import log_entry
+
 RELEASES = ("0.2.14", "0.2.76", "0.6.11", "1.3.6")
 
 
@@ -18,3 +20,14 @@ class Mirror:
 
     def decrypt(self, name, ciphertext):
         return ciphertext[::-1]
+
+
+def record(reader, thread_id, action, **changes):
+    """Store a decision and the thread's record in the side store, as the console does."""
+    session = reader.side_store.claim(thread_id)
+    try:
+        derived = reader.derive(thread_id, session.thread)
+        entry = session.prepare_decision(log_entry(derived.thread(), action, "kim"))
+        session.commit([session.prepare_thread(derived.next_record(**changes)), entry])
+    finally:
+        session.release()

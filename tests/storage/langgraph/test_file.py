@@ -9,7 +9,7 @@ from langgraph.types import Command
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.errors import DamagedDataError, StorageError
 from pausepoint.storage.langgraph import file, is_langgraph_file, open_file
-from tests.console.desk.langgraph.apps import App, ask, build, editorial
+from tests.console.backends.langgraph.apps import App, ask, build, editorial
 from tests.scale import scale
 from tests.storage.langgraph.files import copy_of
 

@@ -70,7 +70,7 @@ def test_the_inbox_is_ordered_filtered_and_paged(latest):
         "done",
     ]
     assert latest.list_threads(limit=3, offset=4) == rows[4:7]
-    assert latest.count_threads(ThreadQuery(node="ask")) == {"paused": 2, "unfinished": 1}
+    assert latest.count_threads(ThreadQuery(node="ask")) == {"paused": 4, "unfinished": 1}
     assert [row.thread_id for row in latest.list_threads(ThreadQuery(text="BOOM"))] == ["error"]
     assert latest.list_threads(ThreadQuery(("paused",), text="%")) == []
 

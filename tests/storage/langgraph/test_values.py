@@ -19,7 +19,7 @@ from pydantic import SecretStr
 from pausepoint.engine.checkpoint.records import StoredObject, checkpoint_config
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage.langgraph.values import MAX_OBJECT_DEPTH, decode
-from tests.console.desk.langgraph.apps import ask, build
+from tests.console.backends.langgraph.apps import ask, build
 from tests.storage.langgraph.files import Mirror
 
 
