@@ -1,0 +1,281 @@
+"""One request on a thread of a server, carried out while its lock is held."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pausepoint.console.backends.server import runs, updates
+from pausepoint.console.backends.server.connection import Json, OvertakenError, UnansweredError
+from pausepoint.console.backends.server.launching import run_breakpoints, run_metadata, run_settings
+from pausepoint.console.backends.server.locks import Lock
+from pausepoint.console.backends.server.log import Log
+from pausepoint.console.backends.server.threads import Record, ServerThread, Threads
+from pausepoint.console.backends.server.updates import Change, Plan, Update
+from pausepoint.console.review.backend import Receipt
+from pausepoint.console.review.errors import UnavailableError
+from pausepoint.console.review.requests import HEAD, Place, Request, Start
+from pausepoint.console.review.views import ThreadView
+from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Settings
+from pausepoint.engine.constants import COPY, MISSING, Config
+from pausepoint.engine.errors import PausepointError, StaleRevisionError, StorageError
+from pausepoint.engine.proposals.breakpoints import Sides, in_force, with_added, with_breakpoints
+from pausepoint.engine.proposals.conversations import closing_results, result_ids
+from pausepoint.engine.proposals.entries import log_entry
+
+
+@dataclass(frozen=True)
+class Session:
+    """What all the requests of one backend share."""
+
+    threads: Threads
+    log: Log
+    config: Config
+    context: Mapping[str, Any]
+    on_change: Callable[[], None]
+
+    def start_thread(self, request: Request, start: Start, assistant: str, added: Sides) -> Receipt:
+        """Creating the thread fails if its id is taken, so this needs no lock."""
+        graph, settings = self.threads.graphs.of(assistant), Settings(added=added)
+        compiled = (graph.before, graph.after) if graph else ((), ())
+        wanted = in_force(compiled, settings, graph.shape["nodes"] if graph else ())
+        with self.threads.connection.client() as client:
+            row = client.threads.create(thread_id=request.thread_id or None, if_exists="raise")
+        thread_id = row["thread_id"]
+        if any(added):
+            self.threads.store_record(thread_id, Record(added=list(added)))
+        options = {
+            "input": start.input,
+            "metadata": run_metadata(request.reviewer or "", os.urandom(8).hex(), settings),
+            **run_settings(None, self.config, self.context),
+            **run_breakpoints(compiled, wanted),
+        }
+        return self.follow(thread_id, runs.create_run(self.threads, thread_id, assistant, options))
+
+    def follow(self, thread_id: str, run_id: str, entry: Decision | None = None) -> Receipt:
+        def on_end() -> None:
+            self.on_change()
+            if entry:
+                self.log.amend(replace(entry, outcome=self.threads.read(thread_id).status))
+
+        run = runs.ServerRun(self.threads.connection, thread_id, run_id, on_end)
+        return Receipt(thread_id, "running", run)
+
+
+class Actor:
+    """Each method is one kind of request, which has been checked against `view`."""
+
+    def __init__(
+        self, session: Session, lock: Lock, thread: ServerThread, view: ThreadView, request: Request
+    ) -> None:
+        self._session = session
+        self._threads = session.threads
+        self._lock = lock
+        self._thread = thread
+        self._view = view
+        self._request = request
+
+    def resume(self, answers: Json, *, single_step: bool) -> Receipt:
+        """An answer goes by its question's id: a bare one would answer whatever is asked next."""
+        if not answers:
+            kind: DecisionKind = "approve" if self._view.thread.status == "paused" else "retry"
+            return self._run(self._entry(kind), {}, single_step=single_step)
+        asked = [question for question in self._view.open if question.id in answers]
+        entry = self._entry(
+            "answer",
+            [question.path[-1] for question in asked],
+            before={question.id: question.value for question in asked},
+            after=answers,
+        )
+        return self._run(entry, {"command": {"resume": answers}}, single_step=single_step)
+
+    def ask_again(self) -> Receipt:
+        return self._run(self._entry("retry"), {})
+
+    def replay(self, at: Place) -> Receipt:
+        checkpoint_id = self._threads.require_state(self._thread.id, at).id
+        entry = self._entry("replay", (), checkpoint_id=checkpoint_id)
+        is_head = checkpoint_id == self._view.head.id
+        return self._run(entry, {} if is_head else {"checkpoint_id": checkpoint_id})
+
+    def start(self, given: Any, assistant: str, added: Sides) -> Receipt:
+        has_ended = self._view.thread.status in ("done", "rejected")
+        entry = None if has_ended else self._entry("supersede")
+        settings = with_added(self._thread.settings, added)
+        results = {} if has_ended else self._closing_results(result_ids(given))
+        if results and isinstance(given, dict):
+            given = given | {
+                key: [*closing, *_as_list(given.get(key))] for key, closing in results.items()
+            }
+        return self._run(entry, {"input": given}, assistant=assistant, settings=settings)
+
+    def reject(self) -> Receipt:
+        thread_id, results = self._thread.id, self._closing_results()
+        with self._on_record(self._entry("reject", outcome="rejected")):
+            head = updates.end(self._threads, thread_id)
+            if results:
+                closing = Update(results, self._view.head.next[0])
+                updates.apply(self._threads, thread_id, closing, HEAD)
+                head = updates.end(self._threads, thread_id)
+            self._store_record(thread_id, mark=head.mark if head else "", rejected=True)
+        return Receipt(thread_id, "stored")
+
+    def update(self, change: Change, plan: Plan) -> Receipt:
+        thread_id, changes = self._thread.id, plan.preview.changes
+        if not plan.updates or plan.preview.empty:
+            return Receipt(thread_id, "unchanged")
+        entry = self._entry(
+            "skip" if change.as_node else "edit",
+            [change.as_node] if change.as_node else (),
+            before={each.key: each.before for each in changes if each.before is not MISSING},
+            after={each.key: each.after for each in changes if each.after is not MISSING},
+            details={"ns": change.state.ns} if change.state.ns else {},
+        )
+        with self._on_record(entry):
+            updates.carry_out(self._threads, thread_id, change, plan.updates)
+            proposal = None if change.as_node or change.is_branch else self._view.proposal
+            self._store_record(
+                thread_id,
+                mark=self._threads.require_state(thread_id, HEAD, subgraphs=True).mark,
+                as_node=plan.updates[-1].as_node,
+                since=proposal.since if proposal else None,
+            )
+        return Receipt(thread_id, "stored")
+
+    def fork(self, at: Place) -> Receipt:
+        source = self._thread.id
+        checkpoint_id = self._threads.require_state(source, at).id
+        with self._threads.connection.client() as client:
+            copy_id = client.threads.copy(source)["thread_id"]
+        if checkpoint_id != self._view.head.id:
+            updates.apply(self._threads, copy_id, Update(None, COPY), Place("", checkpoint_id))
+        origin = source if self._thread.runs else self._thread.record.get("origin")
+        self._store_record(copy_id, origin=origin)
+        entry = self._entry(
+            "fork",
+            (),
+            checkpoint_id=checkpoint_id,
+            before={"thread_id": source, "checkpoint_id": checkpoint_id},
+            after={"thread_id": copy_id},
+        )
+        self._session.log.append(replace(entry, thread_id=copy_id))
+        return Receipt(copy_id, "stored")
+
+    def set_breakpoints(self, wanted: Sides) -> Receipt:
+        thread, in_effect = self._thread, self._view.breakpoints
+        if _inner_breakpoints(wanted) != _inner_breakpoints(in_effect):
+            raise no_inner_breakpoints()
+        nodes = thread.graph.shape["nodes"] if thread.graph else ()
+        settings = with_breakpoints(thread.settings, thread.compiled, wanted, nodes)
+        old, new = ({"before": each[0], "after": each[1]} for each in (in_effect, wanted))
+        with self._on_record(self._entry("breakpoints", (), before=old, after=new)):
+            self._store_breakpoints(settings)
+        return Receipt(thread.id, "stored")
+
+    def _run(
+        self,
+        entry: Decision | None,
+        options: Json,
+        *,
+        assistant: str | None = None,
+        settings: Settings | None = None,
+        single_step: bool = False,
+    ) -> Receipt:
+        session, thread = self._session, self._thread
+        if not (assistant := assistant or thread.assistant or thread.metadata.get("graph_id")):
+            raise UnavailableError(f"Thread {thread.id!r} has no graph yet. Nothing was run.")
+        settings = settings or thread.settings
+        nodes = thread.graph.shape["nodes"] if thread.graph else ()
+        before, after = in_force(thread.compiled, settings, nodes)
+        options = {
+            **options,
+            "metadata": run_metadata(self._request.reviewer or "", os.urandom(8).hex(), settings),
+            **run_settings(thread, session.config, session.context),
+            **run_breakpoints(thread.compiled, (before, "*" if single_step else after)),
+        }
+        with self._on_record(entry) as logged:
+            if settings.added != thread.settings.added:
+                self._store_breakpoints(settings)
+            run_id = runs.create_run(self._threads, thread.id, assistant, options)
+            runs.require_not_overtaken(self._threads, thread, run_id)
+        return session.follow(thread.id, run_id, logged)
+
+    @contextmanager
+    def _on_record(self, entry: Decision | None) -> Iterator[Decision | None]:
+        """The entry is stored first: if this process dies, what it set going must be on record."""
+        log = self._session.log
+        logged = log.append(entry) if entry else None
+        try:
+            self._require_as_seen()
+            with self._lock.writing():
+                yield logged
+        except PausepointError as error:
+            with suppress(StorageError):
+                if logged and self._may_have_had_effect(error):
+                    log.amend(replace(logged, outcome=None, details=_unconfirmed(logged, error)))
+                elif logged:
+                    log.retract(logged)
+            raise
+
+    def _require_as_seen(self) -> None:
+        """A last look, since the app takes no lock and checking a request takes a while."""
+        if (
+            self._threads.require_row(self._thread.id)["updated_at"]
+            != self._thread.row["updated_at"]
+        ):
+            raise StaleRevisionError(
+                f"Thread {self._thread.id!r} changed after you opened it. Nothing was changed. "
+                "Review it again."
+            )
+
+    def _may_have_had_effect(self, error: PausepointError) -> bool:
+        """A change of several requests may be refused after the first."""
+        if not self._lock.has_written:
+            return False
+        if isinstance(error, UnansweredError | OvertakenError):
+            return True
+        if self._request.kind not in ("edit", "skip", "undo", "reject"):
+            return False
+        head = self._threads.state(self._thread.id, subgraphs=True)
+        return (head.mark if head else "") != self._thread.mark
+
+    def _entry(self, action: DecisionKind, nodes: Any = None, **fields: Any) -> Decision:
+        reviewer, note = self._request.reviewer or "", self._request.note
+        return log_entry(self._view.thread, action, reviewer, nodes, note=note, **fields)
+
+    def _closing_results(self, answered: set[str] | None = None) -> Json:
+        view, reason = self._view, self._request.note or ""
+        return closing_results(view.head.values, view.thread.status, reason, answered or ())
+
+    def _store_breakpoints(self, settings: Settings) -> None:
+        added, cleared = list(settings.added), list(settings.cleared)
+        self._threads.store_record(
+            self._thread.id, {**self._thread.record, "added": added, "cleared": cleared}
+        )
+
+    def _store_record(self, thread_id: str, **fields: Any) -> None:
+        lasting = ("added", "cleared", "origin", "withdrawn_run")
+        kept: Any = {name: part for name, part in self._thread.record.items() if name in lasting}
+        self._threads.store_record(thread_id, kept | fields)
+
+
+def no_inner_breakpoints() -> UnavailableError:
+    return UnavailableError(
+        "A server's API cannot change the breakpoints inside a subgraph. Nothing was changed. "
+        "Compile them into that subgraph."
+    )
+
+
+def _inner_breakpoints(sides: Sides) -> list[set[str]]:
+    return [{name for name in names if "/" in name} for names in sides]
+
+
+def _unconfirmed(entry: Decision, error: PausepointError) -> Json:
+    return {**entry.details, "unconfirmed": str(error)}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -1,0 +1,42 @@
+"""What a reviewer reads of a server's thread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pausepoint.console.backends.server.threads import ServerThread
+from pausepoint.console.review.deciding import status_refusals
+from pausepoint.console.review.views import Notice, State, ThreadView, subgraph_gates
+
+
+def view_of(thread: ServerThread, *, read_only: bool) -> ThreadView:
+    head, settings = thread.head, thread.settings
+    shape = thread.graph.shape if thread.graph else None
+    record = thread.thread()._replace(settings=settings, shape=shape)
+    inner = {state.ns: state for state in head.walk() if state.ns} if head else {}
+    gates = tuple(gate for gate in thread.gates if gate.reason != "question")
+    view = ThreadView(
+        record,
+        head.view(shape) if head else State("", "", None, -1, {}, shape=shape),
+        questions=tuple(head.questions()) if head and thread.status != "running" else (),
+        subgraphs=tuple(inner),
+        gates=gates,
+        held=tuple(inner[gate.ns].view(shape) for gate in subgraph_gates(record, gates)),
+        output=thread.output(),
+        breakpoints=(settings.interrupt_before, settings.interrupt_after),
+        warnings=tuple(_warnings(thread)),
+    )
+    return replace(view, refusals=status_refusals(view, read_only=read_only))
+
+
+def _warnings(thread: ServerThread) -> Iterator[Notice]:
+    if thread.status != "paused" or thread.head is None:
+        return
+    waiting = [task for _, task in thread.head.innermost()]
+    if len(waiting) > 1 and any(task.questions for task in waiting):
+        yield Notice(
+            "source",
+            "On a server any answer starts all the waiting nodes again. One without an answer "
+            "repeats what it does before its question, and one at a breakpoint goes past it.",
+        )

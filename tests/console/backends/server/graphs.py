@@ -1,0 +1,146 @@
+"""The graphs that the test server serves. Each node and tool notes in a file that it ran."""
+
+import operator
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from deepagents import create_deep_agent
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import tool
+from langgraph.config import get_config, get_stream_writer
+from langgraph.errors import NodeInterrupt
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
+from typing_extensions import TypedDict
+
+from tests.console.backends.graphs import contract_graphs
+
+
+def did(what):
+    with Path(os.environ["EFFECTS"], get_config()["configurable"]["thread_id"]).open("a") as file:
+        file.write(f"{what}\n")
+
+
+class State(TypedDict, total=False):
+    text: str
+    amount: int
+    log: Annotated[list[str], operator.add]
+
+
+def step(name):
+    def node(state):
+        did(f"{name} {state.get('text', '')}".strip())
+        return {"log": [name]}
+
+    return node
+
+
+def ask(name):
+    def node(state):
+        answer = interrupt({"question": f"{name}?", "amount": state.get("amount", 0)})
+        did(f"{name} {state.get('amount', 0)} {answer}")
+        return {"log": [name]}
+
+    return node
+
+
+def build(*paths, context=None, **nodes):
+    builder = StateGraph(State, context_schema=context)
+    for name in dict.fromkeys([*(name for path in paths for name in path.split()), *nodes]):
+        builder.add_node(name, nodes.get(name) or step(name))
+    for path in paths:
+        for source, target in zip([START, *path.split()], path.split(), strict=False):
+            builder.add_edge(source, target)
+    return builder
+
+
+def fragile(state):
+    if state["text"] == "bad":
+        raise ValueError("cannot parse")
+    return step("parse")(state)
+
+
+def slow(state):
+    get_stream_writer()("working")
+    did("slow")
+    time.sleep(2)
+
+
+def limit(state):
+    if state["amount"] > 100:
+        raise NodeInterrupt("Over the limit")
+    did(f"paid {state['amount']}")
+
+
+@dataclass
+class Account:
+    account: str = "none"
+
+
+def charge(state, runtime):
+    interrupt("Charge?")
+    did(f"charge {runtime.context.account}")
+
+
+stepwise = build("draft review publish").compile(interrupt_before=["review", "publish"])
+plain = build("one two three").compile()
+refunds = build("refund delete", refund=ask("refund"), delete=ask("delete")).compile()
+parallel = build("left", "right", right=ask("right")).compile()
+inner = build("prepare send", send=ask("send")).compile()
+outer = build("child report", child=inner).compile()
+gated = build("child", child=build("prepare send").compile(interrupt_before=["send"])).compile()
+parser = build("parse", parse=fragile).compile()
+sleeper = build("slow after", slow=slow).compile()
+limited = build("pay", pay=limit).compile()
+charging = build("charge", context=Account, charge=charge).compile()
+jumping = build("jump", jump=lambda state: Command(goto="far"), far=None).compile(
+    interrupt_before=["far"]
+)
+routed = build("check", small=None, large=None)
+routed.add_conditional_edges("check", lambda state: "large" if state["amount"] > 100 else "small")
+routed = routed.compile(interrupt_before=["small", "large"])
+
+
+class ScriptedModel(BaseChatModel):
+    """Proposes its calls, and then repeats their results."""
+
+    calls: list[dict]
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def bind_tools(self, tools, **options):
+        return self
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        results = [str(each.content) for each in messages if each.type == "tool"]
+        reply = AIMessage(" / ".join(results), tool_calls=[] if results else self.calls)
+        reply.usage_metadata = {"input_tokens": 90, "output_tokens": 7, "total_tokens": 97}
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+@tool
+def refund(order: str, amount: int) -> str:
+    """Refund an order."""
+    did(f"refund {amount}")
+    return f"refunded {amount}"
+
+
+REFUND = {"name": "refund", "args": {"order": "A-17", "amount": 120}, "id": "call-1"}
+WRITE = {"name": "write_file", "args": {"file_path": "/notes.md", "content": "Hi"}, "id": "call-2"}
+
+support = create_agent(
+    ScriptedModel(calls=[REFUND]), [refund], middleware=[HumanInTheLoopMiddleware({"refund": True})]
+)
+held_agent = create_agent(ScriptedModel(calls=[REFUND]), [refund], interrupt_before=["tools"])
+deep = create_deep_agent(ScriptedModel(calls=[WRITE]), interrupt_on={"write_file": True})
+
+editorial, asking, nested = contract_graphs(StateGraph, interrupt).values()
