@@ -30,7 +30,6 @@ from pausepoint.console.review.requests import (
     Start,
     new_thread_id,
 )
-from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import Preview, ThreadView
 from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.checkpoint.threads import QueuedRequest
@@ -38,7 +37,6 @@ from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import PausepointError, StaleRevisionError
 from pausepoint.engine.proposals.admitting import RuleError, is_rule, reserved_name
 
-_KEPT_RUNS: Final = 50
 _NEVER_QUEUED: Final = ("start", "fork", "repair")
 
 
@@ -51,7 +49,6 @@ class Dispatcher:
         config: Config,
         context: Mapping[str, Any] | None,
     ) -> None:
-        self.runs: dict[str, Run] = {}
         self._backend = backend
         self._engine = engine
         self._catalog = catalog
@@ -71,12 +68,9 @@ class Dispatcher:
                 return self._count(job.view, job)
             if job.view and job.graph is None:
                 return self._queue(job.view, job)
-            receipt = execute(self._backend, self._catalog, job)
+            return execute(self._backend, self._catalog, job)
         except StaleRevisionError:
             raise stale(self._backend, job.call.thread_id, job.call.expect) from None
-        if receipt.run:
-            self._keep(receipt.run)
-        return receipt
 
     def job_for_worker(
         self, view: ThreadView, request: Request, hand_over: Callable[[], QueuedRequest | None]
@@ -161,7 +155,7 @@ class Dispatcher:
     def _settled_view(self, thread_id: str) -> ThreadView:
         """A run of ours that has stored its last step gets a moment to let go of its thread."""
         view = self._backend.get_thread(thread_id)
-        if (run := self.runs.get(thread_id)) and view.thread.status != "running":
+        if (run := self._backend.runs.get(thread_id)) and view.thread.status != "running":
             run.wait(1)
         return view
 
@@ -211,12 +205,6 @@ class Dispatcher:
             self._engine, view.thread, "withdraw", request.reviewer or "", request.note
         )
         return Receipt(view.thread_id, "stored")
-
-    def _keep(self, run: Run) -> None:
-        """The dict is replaced, not changed, since other threads read it."""
-        others = [each for each in self.runs.values() if each.thread_id != run.thread_id]
-        dropped = [each for each in others if each.finished][:-_KEPT_RUNS]
-        self.runs = {each.thread_id: each for each in (*others, run) if each not in dropped}
 
 
 def _check_against_schemas(view: ThreadView, answers: Mapping[str, Any]) -> None:

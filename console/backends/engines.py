@@ -9,13 +9,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field, is_dataclass
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeAlias
 
-from pausepoint.console.backends.event_loop import Chunk as Chunk
-from pausepoint.console.backends.event_loop import run_async
 from pausepoint.console.backends.sources import LoadedGraph
 from pausepoint.console.review.errors import RequestError, UnavailableError
-from pausepoint.console.review.forms import resolve
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.engine.checkpoint.team import ServedGraph, Team
@@ -32,6 +29,8 @@ from pausepoint.engine.constants import MISSING, NS_SEPARATOR, Config
 from pausepoint.engine.proposals.breakpoints import Sides
 
 STREAM_MODES: Final = ("tasks", "messages", "custom")
+Chunk: TypeAlias = tuple[tuple[str, ...], str, Any]
+"""An item of `astream(stream_mode=list(STREAM_MODES), subgraphs=True)`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,6 +190,7 @@ class Runner(ABC):
 
     def run_to_end(self, call: Call, launch: Launch) -> None:
         """`run` for a caller that waits, and that does not watch."""
+        from pausepoint.console.backends.event_loop import run_async
 
         async def exhaust() -> None:
             async for _ in self.run(call, launch):
@@ -277,6 +277,8 @@ def graph_at(graph: Any, ns: str) -> Any:
 
 def with_needed_keys(schema: Mapping[str, Any], graph: Any, shape: Shape) -> dict[str, Any]:
     """Nodes fill in a state that is a plain dict, and a key with a reducer starts out empty."""
+    from pausepoint.console.review.forms import resolve
+
     builder = getattr(graph, "builder", None)
     is_strict = builder and (
         builder.input_schema is not builder.state_schema

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, Any, Final, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from pausepoint.console.review.runs import Run, current_run
 from pausepoint.console.review.tracebacks import from_user_frame
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
-Chunk: TypeAlias = tuple[tuple[str, ...], str, Any]
-"""An item of `astream(stream_mode=[...], subgraphs=True)`."""
 
 NODE_THREADS: Final = 512
 """Nodes that hang keep their threads, and must not use up those of later runs."""
@@ -28,7 +26,7 @@ class LocalRun(Run):
     """Follows a stream on the shared loop. `release` is called off the loop when it has ended."""
 
     def __init__(
-        self, thread_id: str, stream: AsyncGenerator[Chunk, None], release: Callable[[], None]
+        self, thread_id: str, stream: AsyncGenerator[Any, None], release: Callable[[], None]
     ) -> None:
         super().__init__(thread_id)
         self._release = release
@@ -54,10 +52,10 @@ class LocalRun(Run):
             self.cancelled = True
             self._loop.call_soon_threadsafe(lambda: self._loop.call_soon(self._task.cancel))
 
-    def _begin(self, stream: AsyncGenerator[Chunk, None]) -> None:
+    def _begin(self, stream: AsyncGenerator[Any, None]) -> None:
         self._task = self._loop.create_task(self._follow(stream))
 
-    async def _follow(self, stream: AsyncGenerator[Chunk, None]) -> None:
+    async def _follow(self, stream: AsyncGenerator[Any, None]) -> None:
         import asyncio
         import traceback
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Final
 
 from pausepoint.console.backends.catalog import Catalog, Graph, no_graph
 from pausepoint.console.backends.config import as_config
-from pausepoint.console.backends.dispatch import Dispatcher
 from pausepoint.console.backends.engines import Engine
 from pausepoint.console.backends.reading import (
     in_pages,
@@ -18,7 +19,6 @@ from pausepoint.console.backends.reading import (
     read_view,
     read_writes,
 )
-from pausepoint.console.backends.rules import requirement_of, rules_in_force, ruling_on
 from pausepoint.console.backends.sources import GraphSource
 from pausepoint.console.review.backend import Admin, Receipt
 from pausepoint.console.review.deciding import status_refusals
@@ -30,6 +30,7 @@ from pausepoint.console.review.views import (
     Notice,
     Poll,
     Preview,
+    Requirement,
     SourceInfo,
     State,
     ThreadView,
@@ -49,6 +50,11 @@ from pausepoint.engine.errors import PausepointError
 from pausepoint.engine.proposals.breakpoints import Sides, in_force
 from pausepoint.engine.proposals.fingerprint import has_changed
 from pausepoint.storage.threads import inbox_row
+
+if TYPE_CHECKING:
+    from pausepoint.console.backends.dispatch import Dispatcher
+
+_KEPT_RUNS: Final = 50
 
 
 class LocalBackend:
@@ -70,12 +76,18 @@ class LocalBackend:
         )
         self.engine = engine
         self.catalog = Catalog(graphs, engine)
-        self.dispatcher = Dispatcher(self, engine, self.catalog, as_config(config or {}), context)
+        self.runs: dict[str, Run] = {}
         self._reader = engine.reader
+        self._config = as_config(config or {})
+        self._context = context
+        self._keeping = threading.Lock()
 
-    @property
-    def runs(self) -> Mapping[str, Run]:
-        return self.dispatcher.runs
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        """Imported on first use, so that a command which only reads starts sooner."""
+        from pausepoint.console.backends.dispatch import Dispatcher
+
+        return Dispatcher(self, self.engine, self.catalog, self._config, self._context)
 
     def list_threads(
         self, query: ThreadQuery | None = None, *, offset: int = 0, limit: int | None = None
@@ -94,12 +106,11 @@ class LocalBackend:
         thread = view.thread
         served = self.engine.served_graphs().get(thread.graph or "")
         graph, why_not = self._loaded_owner(view)
-        ruling = ruling_on(self.engine, rules_in_force(self.engine), thread)
         view = replace(
             view,
             breakpoints=_breakpoints(thread, graph, served),
             warnings=tuple(self._warnings(thread, graph, why_not)),
-            requirement=requirement_of(ruling),
+            requirement=self._requirement(thread),
             served=served is not None,
             caution=self.engine.caution(thread),
             fault=self.engine.diagnose(thread),
@@ -156,7 +167,10 @@ class LocalBackend:
         return self.dispatcher.preview(request)
 
     def submit(self, request: Request) -> Receipt:
-        return self.dispatcher.submit(request)
+        receipt = self.dispatcher.submit(request)
+        if receipt.run:
+            self._keep(receipt.run)
+        return receipt
 
     def admin(self) -> Admin:
         from pausepoint.console.backends.admin import LocalAdmin
@@ -165,6 +179,22 @@ class LocalBackend:
 
     def close(self) -> None:
         """The database and the graphs belong to whoever opened them."""
+
+    def _keep(self, run: Run) -> None:
+        """The dict is replaced, not changed, since other threads read it."""
+        with self._keeping:
+            others = [each for each in self.runs.values() if each.thread_id != run.thread_id]
+            dropped = [each for each in others if each.finished][:-_KEPT_RUNS]
+            self.runs = {each.thread_id: each for each in (*others, run) if each not in dropped}
+
+    def _requirement(self, thread: Thread) -> Requirement:
+        team = self.engine.records.team
+        if not (thread.proposal and team and (text := team.get_rules())):
+            return Requirement()
+        from pausepoint.console.backends.rules import requirement_of, ruling_on
+        from pausepoint.engine.proposals.rules import parse_rules
+
+        return requirement_of(ruling_on(self.engine, parse_rules(text), thread))
 
     def _shape_of(self, thread: Thread) -> Shape | None:
         if thread.shape is None and self.catalog.is_loaded:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from difflib import SequenceMatcher
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 from pausepoint.console.review.values import (
@@ -249,6 +248,8 @@ def _stretches(
         end, new_end = end - 1, new_end - 1
     yield True, 0, head, 0, head
     if 0 < (end - head) * (new_end - head) <= _MAX_PAIRS:
+        from difflib import SequenceMatcher
+
         left, right = list(map(key, old[head:end])), list(map(key, new[head:new_end]))
         for tag, a, b, c, d in SequenceMatcher(None, left, right).get_opcodes():
             yield (

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pausepoint.console.review.diff import Change, diff_states
 from pausepoint.console.review.errors import RequestError
-from pausepoint.console.review.forms import check
 from pausepoint.console.text import count
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.proposals.calls import CHOICES as CHOICES
@@ -21,7 +20,6 @@ from pausepoint.engine.proposals.calls import Choice as Choice
 from pausepoint.engine.proposals.calls import ToolCall as ToolCall
 from pausepoint.engine.proposals.calls import Verdict as Verdict
 from pausepoint.engine.proposals.calls import read_calls as read_calls
-from pausepoint.engine.proposals.tools import check_edited_calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +62,18 @@ class Question:
 
     def check(self, answer: Any, *, schema: bool = True) -> None:
         """Refuse an answer that the asking node could not use."""
+        from pausepoint.console.review.forms import check
+        from pausepoint.engine.proposals.tools import check_edited_calls
+
         if self.convention:
-            self._check_decisions(answer)
+            for decision, shape in self._decisions(answer):
+                check(decision, shape)
             check_edited_calls(self.value, self.schema, answer, {})
         if self.schema and schema:
             check(answer, self.schema)
 
-    def _check_decisions(self, answer: Any) -> None:
+    def _decisions(self, answer: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """The decision on each call, with the schema that its type gives it."""
         decisions = answer if self.convention == "inbox" else [answer]
         if self.convention == "batched":
             decisions = answer.get("decisions") if isinstance(answer, dict) else None
@@ -91,7 +94,7 @@ class Question:
                     f'A decision on {call.name!r} needs a "type" of '
                     f"{' or '.join(map(repr, allowed))}. Nothing was changed."
                 )
-            check(decision, _decision_schema(allowed[kind], call, self.convention == "inbox"))
+            yield decision, _decision_schema(allowed[kind], call, self.convention == "inbox")
 
 
 def _decision_schema(choice: Choice, call: ToolCall, inbox: bool) -> dict[str, Any]:

@@ -29,7 +29,8 @@ def summarize(backend: Backend, thread: Thread, entry: HistoryEntry) -> StepSumm
     failed = (each for each in messages if value_at(each, ("status",)) == "error")
     error = next((brief(value_at(each, ("content",)), 200) for each in failed), None)
     if thread.failure and (entry.ns, entry.id) == ("", thread.checkpoint_id):
-        error = f"{thread.failure.type}: {brief(thread.failure.message, 200)}"
+        node, kind, message, _ = thread.failure
+        error = f"{node or 'the next step'} raised {kind}: {brief(message, 200)}"
     seconds = max((each.seconds for each in entry.usage), default=None)
     answered = messages if entry.source == "loop" else []
     read = sum(each.input_tokens for each in entry.usage) or _tokens(answered, "input_tokens")

@@ -208,7 +208,7 @@ def test_a_failed_step_has_its_error_and_a_traceback_that_starts_in_the_node(off
     thread = backend.get_thread("article-1").thread
     assert thread.failure.traceback.splitlines()[1].endswith("in review")
     assert summarize(backend, thread, next(backend.history("article-1"))).error.startswith(
-        "ZeroDivision"
+        "review raised Zero"
     )
 
 
