@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from pausepoint.storage.redis import RedisSaver as RedisSaver
     from pausepoint.storage.sql.postgres import AsyncPostgresSaver as AsyncPostgresSaver
     from pausepoint.storage.sql.postgres import PostgresSaver as PostgresSaver
+    from pausepoint.storage.store import PostgresStore as PostgresStore
+    from pausepoint.storage.store import RedisStore as RedisStore
+    from pausepoint.storage.store import SqliteStore as SqliteStore
 
 MemorySaver = InMemorySaver
 AsyncSqliteSaver = SqliteSaver
@@ -36,18 +39,25 @@ __all__ = [
     "register_type",
 ]
 
-_EXTRAS = {
+_ON_FIRST_USE = {
     "PostgresSaver": ("sql.postgres", "postgres"),
-    "AsyncPostgresSaver": ("sql.postgres", "postgres"),
     "RedisSaver": ("redis", "redis"),
+    "SqliteStore": ("store", None),
+    "PostgresStore": ("store", None),
+    "RedisStore": ("store", None),
 }
+"""The module of each, and the extra that importing it needs."""
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _EXTRAS:
+    # One object serves sync and async callers, so LangGraph's async names are the same classes.
+    own_name = name.removeprefix("Async")
+    if own_name not in _ON_FIRST_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module, extra = _EXTRAS[name]
+    module, extra = _ON_FIRST_USE[own_name]
     try:
-        return getattr(import_module(f"{__name__}.{module}"), name)
+        return getattr(import_module(f"{__name__}.{module}"), own_name)
     except ImportError as error:
+        if extra is None:
+            raise
         raise missing_extra(name, extra) from error

@@ -112,6 +112,8 @@ class StoredObject:
     fields: dict[str, Any] = field(hash=False)
     origin: Any = None
     """What the codec needs to store it again."""
+    wraps: bool = False
+    """It only stands for `fields["value"]`, as an enum's member or a registered type does."""
 
 
 @dataclass(frozen=True, slots=True)

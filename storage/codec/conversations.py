@@ -22,17 +22,25 @@ import ormsgpack
 from ormsgpack import Ext, packb, unpackb
 
 from pausepoint.engine.errors import UnstorableValueError
-from pausepoint.storage.codec import messages
 from pausepoint.storage.codec.limits import MAX_BYTES
-from pausepoint.storage.codec.writer import encode, list_body, list_header
+from pausepoint.storage.codec.writer import encode, has_short_form, list_body, list_header
 
 Decode: TypeAlias = Callable[[bytes], Any]
 
-CHUNK: Final = 16
-"""Messages in one template."""
+SHORTEST: Final = 16
+"""Fewer messages are not worth remembering."""
 
 MAX_KEPT: Final = 16 * 2**20
 """Stored bytes, over all conversations. Their templates take about as much again."""
+
+_CHUNK: Final = 32
+"""The most messages in one template."""
+
+_LIST_HEADERS: Final = {b"\xdc": 3, b"\xdd": 5}
+"""By its first byte, the size of the header of a list that has at least `SHORTEST` items."""
+
+_BYTEARRAY: Final = encode(bytearray())[2:4]
+"""Every encoded bytearray has these bytes. It is the one type that ormsgpack takes for another."""
 
 _EXACT_TYPES: Final = (
     ormsgpack.OPT_PASSTHROUGH_BIG_INT
@@ -44,13 +52,10 @@ _EXACT_TYPES: Final = (
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
 _fields_of: Final = attrgetter("__dict__")
+_given_of: Final = attrgetter("__pydantic_fields_set__")
 _rest_of: Final = attrgetter(
     "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"
 )
-
-
-def is_conversation(data: bytes) -> bool:
-    return messages.count_in_list(data) >= CHUNK and len(data) <= MAX_KEPT
 
 
 def _packed_fields(items: list[Any]) -> bytes:
@@ -72,8 +77,8 @@ class Template:
     def __init__(self, items: list[Any]) -> None:
         self._classes = list(map(type, items))
         self._fields = _packed_fields(items)
-        self._given = [set(item.__pydantic_fields_set__) for item in items]
-        self._rest: list[Any] = [(given, {}, None) for given in self._given]
+        self._given = list(map(set.copy, map(_given_of, items)))
+        self._rest: list[Any] = list(zip(self._given, repeat({}), repeat(None)))
 
     def build(self, decode: Decode) -> list[Any]:
         items: list[Any] = list(map(object.__new__, self._classes))
@@ -87,71 +92,68 @@ class Template:
             deque(map(set_slot, items, values), maxlen=0)
         return items
 
+    def is_whole(self, items: list[Any]) -> bool:
+        """Whether they hold nothing that a template leaves out, such as an extra field."""
+        return list(map(_rest_of, items)) == self._rest
+
     def matches(self, items: list[Any]) -> bool:
         try:
             return (
                 list(map(type, items)) == self._classes
-                and list(map(_rest_of, items)) == self._rest
+                and self.is_whole(items)
                 and _packed_fields(items) == self._fields
             )
         except ormsgpack.MsgpackEncodeError:
             return False
 
 
-class Chunk(NamedTuple):
-    """`CHUNK` items of a stored list."""
+def _template_for(items: list[Any], body: bytes) -> Template | None:
+    if _BYTEARRAY in body or not all(map(has_short_form, set(map(type, items)))):
+        return None
+    try:
+        template = Template(items)
+    except ormsgpack.MsgpackEncodeError:  # A key that is not text, or a lone surrogate.
+        return None
+    return template if template.is_whole(items) else None
 
-    size: int
+
+class Chunk(NamedTuple):
+    """Some items of a list, one after another."""
+
+    length: int
+    body: bytes
     template: Template | None
     """None if one of them is of the user's own class, say."""
 
+    def build(self, decode: Decode) -> list[Any]:
+        if self.template:
+            return self.template.build(decode)
+        items: list[Any] = decode(list_header(self.length) + self.body)
+        return items
 
-def _chunk_of(items: list[Any], decode: Decode) -> tuple[Chunk, bytes]:
-    """The chunk and its bytes. A template counts only if what it builds has the same bytes."""
-    body, template = list_body(items), None
-    if all(messages.number_of(cls) is not None for cls in set(map(type, items))):
-        try:
-            template = Template(items)
-        except ormsgpack.MsgpackEncodeError:  # A key that is not text, or a lone surrogate.
-            return Chunk(len(body), None), body
-    is_exact = template is not None and list_body(template.build(decode)) == body
-    return Chunk(len(body), template if is_exact else None), body
+    def holds(self, items: list[Any]) -> bool:
+        return self.template.matches(items) if self.template else list_body(items) == self.body
 
 
-class Conversation(NamedTuple):
-    """The items of a stored list as they were last read, and the chunks that they start with."""
-
-    body: memoryview
-    chunks: tuple[Chunk, ...]
-
-    def parts(self) -> Iterator[tuple[Chunk, memoryview]]:
-        start = 0
-        for chunk in self.chunks:
-            yield chunk, self.body[start : start + chunk.size]
-            start += chunk.size
-
-    def followed_by(self, data: bytes, decode: Decode) -> tuple[list[Any], Conversation]:
-        """The items of `data`, made from the chunks that it starts with, and what is then known."""
-        count = messages.count_in_list(data)
-        header = len(list_header(count))
-        body = memoryview(data)[header:]
-        items: list[Any] = []
-        chunks: list[Chunk] = []
-        done = 0
-        for chunk, stored in self.parts():
-            if not data.startswith(stored, header + done):
-                break
-            template = chunk.template
-            items += template.build(decode) if template else decode(list_header(CHUNK) + stored)
-            chunks.append(chunk)
-            done += chunk.size
-        rest = decode(list_header(count - len(items)) + body[done:] if items else data)
-        if len(self.body) > done:
-            chunks += _read_twice(rest, body[done:], self.body[done:], decode)
-        return items + rest, Conversation(body, tuple(chunks))
-
-
-_UNKNOWN: Final = Conversation(memoryview(b""), ())
+def _chunks_for(items: list[Any], known: Iterable[Chunk]) -> list[Chunk]:
+    """The known chunks for as long as they hold these items, and then new ones."""
+    chunks: list[Chunk] = []
+    done, room = 0, MAX_BYTES - len(list_header(len(items)))
+    for chunk in known:
+        if not chunk.holds(items[done : done + chunk.length]):
+            break
+        chunks.append(chunk)
+        done, room = done + chunk.length, room - len(chunk.body)
+    while done < len(items):
+        last = chunks.pop() if chunks and chunks[-1].length < _CHUNK else Chunk(0, b"", None)
+        start = done - last.length
+        own = items[start : start + _CHUNK]
+        body = last.body + list_body(own[last.length :])
+        chunks.append(Chunk(len(own), body, _template_for(own, body)))
+        done, room = start + len(own), room - len(body) + len(last.body)
+        if room < 0:
+            raise UnstorableValueError
+    return chunks
 
 
 @contextmanager
@@ -171,65 +173,62 @@ def _collector_paused() -> Iterator[None]:
         gc.enable()
 
 
+class Conversation(NamedTuple):
+    chunks: list[Chunk]
+    size: int
+
+
 class Conversations:
-    """The conversations that a saver has read lately. Any thread may use it."""
+    """The conversations that a saver has encoded lately. Any thread may use it.
+
+    A `key` says which one a value is likely to resemble. A wrong guess costs only time.
+    """
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Conversation] = {}
         self._size = 0
         self._lock = allocate_lock()
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._known
+
     def decode(self, key: Hashable, data: bytes, decode: Decode) -> Any:
-        """`decode(data)`, if it `is_conversation`. `key` says which one it is likely to be."""
+        """`decode(data)`."""
+        known, done = self._known.get(key), _LIST_HEADERS.get(data[:1])
+        if known is None or done is None:
+            return decode(data)
+        length = int.from_bytes(data[1:done])
+        items: list[Any] = []
         with _collector_paused():
-            items, conversation = self._known.get(key, _UNKNOWN).followed_by(data, decode)
-        self._keep(key, conversation)
-        return items
+            for chunk in known.chunks:
+                if not data.startswith(chunk.body, done):
+                    break
+                items += chunk.build(decode)
+                done += len(chunk.body)
+            return items + decode(list_header(length - len(items)) + memoryview(data)[done:])
 
     def encode(self, key: Hashable, value: Any) -> bytes:
         """`encode(value)`."""
-        known = self._known.get(key) if type(value) is list else None
-        if known is None:
+        if type(value) is not list or len(value) < SHORTEST or not has_short_form(type(value[-1])):
             return encode(value)
-        parts: list[bytes | memoryview] = [list_header(len(value))]
-        done = 0
+        known = self._known.get(key)
         try:
-            for chunk, stored in known.parts():
-                items = value[done : done + CHUNK]
-                is_same = chunk.template is not None and chunk.template.matches(items)
-                parts.append(stored if is_same else list_body(items))
-                done += CHUNK
-            parts.append(list_body(value[done:]))
+            chunks = _chunks_for(value, known.chunks if known else ())
         except UnstorableValueError:
-            return encode(value)  # For an error that has the item's place in the whole list.
-        return b"".join(parts) if sum(map(len, parts)) <= MAX_BYTES else encode(value)
+            return encode(value)  # For an error about the whole list, with the item's place in it.
+        data = b"".join([list_header(len(value)), *[chunk.body for chunk in chunks]])
+        self._keep(key, Conversation(chunks, len(data)))
+        return data
 
     def _keep(self, key: Hashable, conversation: Conversation) -> None:
         # This may be a finalizer that interrupted the holder, so it never waits.
-        if not self._lock.acquire(blocking=False):
+        if conversation.size > MAX_KEPT or not self._lock.acquire(blocking=False):
             return
         try:
             earlier = self._known.pop(key, None)
-            self._size += len(conversation.body) - (len(earlier.body) if earlier else 0)
+            self._size += conversation.size - (earlier.size if earlier else 0)
             self._known[key] = conversation
             while self._size > MAX_KEPT:
-                self._size -= len(self._known.pop(next(iter(self._known))).body)
+                self._size -= self._known.pop(next(iter(self._known))).size
         finally:
             self._lock.release()
-
-
-def _read_twice(
-    items: list[Any], body: memoryview, earlier: memoryview, decode: Decode
-) -> Iterator[Chunk]:
-    """Chunks for the items that the earlier read had too. Only those are likely to come again."""
-    done = 0
-    for first in range(0, len(items) - CHUNK + 1, CHUNK):
-        try:
-            chunk, data = _chunk_of(items[first : first + CHUNK], decode)
-        except UnstorableValueError:  # Its class has changed since it was stored.
-            return
-        end = done + chunk.size
-        if not data == bytes(body[done:end]) == bytes(earlier[done:end]):
-            return
-        yield chunk
-        done = end

@@ -14,10 +14,6 @@ from pausepoint.storage.codec.kinds import Attribute, in_fields
 MESSAGE: Final = 16
 MODULE: Final = "langchain_core.messages"
 
-_LIST_HEADERS: Final = {b"\xdc": 3, b"\xdd": 5}
-_EXTENSION_HEADERS: Final = {b"\xd8": 2, b"\xc7": 3, b"\xc8": 4, b"\xc9": 6}
-"""Their sizes, by their first byte. An extension's code is the last byte of its header."""
-
 _set = object.__setattr__
 
 
@@ -116,15 +112,6 @@ def number_of(cls: type) -> int | None:
         if getattr(sys.modules.get(form.module), form.name, None) is cls:
             return number
     return None
-
-
-def count_in_list(data: bytes) -> int:
-    """The length of an encoded list of 16 or more items that starts with a message; else 0."""
-    header = _LIST_HEADERS.get(data[:1])
-    extension = _EXTENSION_HEADERS.get(data[header : header + 1]) if header else None
-    if header and extension and data[header + extension - 1] == MESSAGE:
-        return int.from_bytes(data[1:header])
-    return 0
 
 
 def locate(message: Any, path: list[Any]) -> list[Any]:

@@ -156,7 +156,7 @@ class _Reader:
         wraps: bool = False,
     ) -> StoredObject:
         self.missing.append(f"{module}.{name}")
-        return StoredObject(module, name, fields, Origin(code, payload, fields))
+        return StoredObject(module, name, fields, Origin(code, payload, fields), wraps)
 
 
 @cache

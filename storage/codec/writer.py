@@ -59,6 +59,13 @@ def register_type(cls: type[T], to_data: Callable[[T], Any], from_data: Callable
         raise ValueError(f"{cls.__name__} is always stored as itself, and cannot be registered.")
     instances.registered[cls] = (to_data, from_data)
     _write_for.cache_clear()
+    has_short_form.cache_clear()
+
+
+@lru_cache(maxsize=1024)
+def has_short_form(cls: type) -> bool:
+    """Whether this is one of langchain's own classes of message, and is stored as such."""
+    return cls not in instances.registered and messages.number_of(cls) is not None
 
 
 class _Writer:

@@ -19,7 +19,7 @@ from pausepoint.engine.checkpoint.records import (
 )
 from pausepoint.engine.primitives import Send
 from pausepoint.storage.codec import decode
-from pausepoint.storage.codec.conversations import Conversations, is_conversation
+from pausepoint.storage.codec.conversations import Conversations
 from pausepoint.storage.compact.backend import (
     Backend,
     Bound,
@@ -224,11 +224,10 @@ class ThreadReader:
         return value
 
     def _channel_value(self, channel: str, ref: Ref) -> Any:
-        data = self.read_bytes(ref)
-        if self._conversations is None or not is_conversation(data):
-            return self.value(data, channel)
-        decode_part = partial(self.value, owner=channel)
-        return self._conversations.decode((self.key, channel), data, decode_part)
+        known, key = self._conversations, (self.key, channel)
+        if known is None or key not in known:
+            return self.value(ref, channel)
+        return known.decode(key, self.read_bytes(ref), partial(self.value, owner=channel))
 
     def results(self, row: CheckpointRow) -> list[TaskResult]:
         return [

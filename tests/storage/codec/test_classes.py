@@ -211,3 +211,10 @@ def test_a_scripts_classes_are_found_however_it_was_loaded(tmp_path, writer, rea
     (tmp_path / "app" / "flow.py").write_text(SCRIPT)
     subprocess.check_call([sys.executable, *writer, "write"], cwd=tmp_path)
     assert subprocess.check_output([sys.executable, *reader, "read"], cwd=tmp_path) == b"True\n"
+
+
+def test_a_reader_can_tell_an_enum_from_a_model_whose_one_field_is_value():
+    reading = dataclasses.make_dataclass("Reading", ["value"])
+    colour, measured = decode(encode([Colour.RED, reading(1)]), build=False)
+    assert colour.fields == measured.fields == {"value": 1}
+    assert (colour.wraps, measured.wraps) == (True, False)

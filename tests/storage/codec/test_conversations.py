@@ -8,8 +8,8 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from pausepoint.engine.errors import DamagedDataError, UnstorableValueError
-from pausepoint.storage.codec import conversations, decode, encode
-from pausepoint.storage.codec.conversations import CHUNK, Conversations, is_conversation
+from pausepoint.storage.codec import conversations, decode, encode, writer
+from pausepoint.storage.codec.conversations import Conversations
 from tests.storage.codec.samples import SAMPLES, Box, Memo, picture
 
 
@@ -28,10 +28,11 @@ def chat(turns, artifact=None):
 
 
 def familiar_with(messages):
-    known, data = Conversations(), encode(messages)
-    for _ in range(2):
-        known.decode("key", data, decode)
-    return known, data
+    """As after a chat in which the messages came a few at a time."""
+    known = Conversations()
+    for count in (*range(0, len(messages), 7), len(messages)):
+        assert known.encode("key", messages[:count]) == encode(messages[:count])
+    return known, encode(messages)
 
 
 def test_only_the_new_end_of_a_conversation_is_decoded():
@@ -74,7 +75,7 @@ CHANGES = {
     "object": lambda m: setattr(m[2].artifact, "item", 2),
     "class": lambda m: setattr(m[0], "__class__", SystemMessage),
     "order": lambda m: m.reverse(),
-    "fewer": lambda m: m.__delitem__(slice(CHUNK + 1, None)),
+    "fewer": lambda m: m.__delitem__(slice(17, None)),
     "first": lambda m: m.pop(0),
 }
 
@@ -88,11 +89,13 @@ def test_any_change_in_place_is_encoded_and_reaches_no_later_reader(change):
     assert picture(known.decode("key", data, decode)) == picture(chat(12, Box(1)))
 
 
-@pytest.mark.parametrize("other", [chat(12)[1:], chat(5), [*chat(6), *chat(9)], chat(12, "x")])
+@pytest.mark.parametrize(
+    "other", [chat(12)[1:], chat(5), [*chat(6), *chat(9)], chat(12, "x"), chat(1), "text", [1] * 20]
+)
 def test_other_bytes_under_the_same_key_are_read_as_they_are(other):
     known, _ = familiar_with(chat(12))
-    for _ in range(3):
-        assert picture(known.decode("key", encode(other), decode)) == picture(other)
+    assert picture(known.decode("key", encode(other), decode)) == picture(other)
+    assert known.encode("key", other) == encode(other)
 
 
 def test_a_refusal_names_the_place_in_the_whole_list():
@@ -107,7 +110,7 @@ def test_the_oldest_conversations_are_forgotten(monkeypatch):
     known, data = familiar_with(chat(8))
     monkeypatch.setattr(conversations, "MAX_KEPT", 3 * len(data))
     for key in range(3):
-        known.decode(key, data, decode)
+        known.encode(key, chat(8))
     decoded = []
     known.decode("key", data, lambda part: decoded.append(part) or decode(part))
     assert decoded == [data]
@@ -115,16 +118,18 @@ def test_the_oldest_conversations_are_forgotten(monkeypatch):
 
 @pytest.mark.parametrize("collects", [True, False])
 def test_the_garbage_collector_is_left_as_it_was_found(collects):
+    known, data = familiar_with(chat(9))
     (gc.enable if collects else gc.disable)()
     try:
         with pytest.raises(DamagedDataError):
-            Conversations().decode("key", encode(chat(8))[:-1], decode)
+            known.decode("key", data[:-1], decode)
         assert gc.isenabled() == collects
     finally:
         gc.enable()
 
 
-def test_only_long_lists_of_messages_count_as_conversations():
-    others = (chat(3), ["text"] * 20, [(1,)] * 20, "text", [], {"messages": chat(9)})
-    assert is_conversation(encode(chat(4)))
-    assert not any(is_conversation(encode(value)) for value in others)
+def test_a_conversation_past_the_size_limit_is_refused(monkeypatch):
+    for module in (conversations, writer):
+        monkeypatch.setattr(module, "MAX_BYTES", 2**21)
+    with pytest.raises(UnstorableValueError, match="more than 2 MiB"):
+        Conversations().encode("key", [AIMessage("x" * 2**15)] * 1_000_000)
