@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Final
 
@@ -37,7 +36,6 @@ class Exit(IntEnum):
     PIPE_CLOSED = 141
 
 
-@dataclass
 class Flags:
     """The options that several commands take, each with one meaning."""
 

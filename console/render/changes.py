@@ -15,6 +15,7 @@ from pausepoint.console.render.document import (
     behind,
     keyed,
     lines_of,
+    long_text,
     row,
     text,
 )
@@ -99,5 +100,7 @@ def _difference(part: Difference, key: Hashable) -> Iterator[Block]:
         yield from text_diff(before, after, key)
         return
     for value, margin in zip((before, after), _SIDES, strict=True):
-        if value is not MISSING:
+        if isinstance(value, str) and "\n" in value:
+            yield long_text(value.removesuffix("\n"), "", margin, key, value)
+        elif value is not MISSING:
             yield from keyed(behind(margin, Tree(key, PRINTED).branch(path, value, label=[])), key)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from typing import NamedTuple
 
 from pausepoint.console.render import status
 from pausepoint.console.render.document import BLANK, Block, Item, heading
@@ -35,8 +35,7 @@ def _untravelled() -> Route:
     return Route(Counter(), set(), set())
 
 
-@dataclass(frozen=True)
-class _Level:
+class _Level(NamedTuple):
     """A graph, or the subgraph at `path`."""
 
     shape: Shape

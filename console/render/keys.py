@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pausepoint.console.review.values import Path
 
 
-@dataclass(frozen=True, slots=True)
-class Part:
+class Part(NamedTuple):
     """A part of a value. `scope` is the namespace of a state, or the key of what else holds it."""
 
     scope: Hashable
@@ -18,41 +18,36 @@ class Part:
     """The row that stands for the items left out."""
 
 
-@dataclass(frozen=True, slots=True)
-class Asked:
+class Asked(NamedTuple):
     """A question, or one of its tool calls."""
 
     id: str
     call: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Action:
     """A tool call or a Send that waits at a breakpoint, by its index in the proposal."""
 
     index: int
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(NamedTuple):
     ns: str
     id: str
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(NamedTuple):
     name: str
     path: tuple[str, ...] = ()
     """The nodes whose subgraphs it is in."""
 
 
-@dataclass(frozen=True, slots=True)
-class Subgraph:
+class Subgraph(NamedTuple):
     ns: str
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """An entry of the log."""
 
     number: int

@@ -25,7 +25,6 @@ from pausepoint.console.render.keys import Action, Asked
 from pausepoint.console.render.leaves import is_short, shown
 from pausepoint.console.render.lines import Line, Span
 from pausepoint.console.render.tree import Tree
-from pausepoint.console.review.forms import Form
 from pausepoint.console.review.questions import Question, ToolCall
 from pausepoint.console.review.values import path_text
 from pausepoint.console.review.views import ThreadView
@@ -53,7 +52,9 @@ def opening(view: ThreadView) -> Item:
     verb = _VERBS.get(view.thread.status, "Resuming runs")
     actions = _actions(view)
     if not actions:
-        runs = status.tally(view.runs) or "nothing; the run ends"
+        finished = status.tally(task.node for task in view.head.tasks)
+        following = f"whatever follows {finished}" if finished else "nothing; the run ends"
+        runs = status.tally(view.runs) or following
         return text((f"{verb}: ", "bold"), (runs, "key bold"))
     kinds = Counter(action.kind for action in actions)
     counted = [count(number, _NOUNS[kind]) for kind, number in kinds.items()]
@@ -93,7 +94,7 @@ def actions(view: ThreadView, display: Display = DEFAULT) -> Iterator[Block]:
         return  # Its line heads its arguments, just below.
     is_whole = display.whole or "actions" in display.toggled
     listed = every if is_whole else every[:_MOST_LINES]
-    yield Lazy(len(listed), lambda at: row(*action_line(listed[at])))
+    yield Lazy(len(listed), lambda at: row(*action_line(_without_prose(listed[at]))))
     if len(listed) < len(every):
         yield more(count(len(every) - len(listed), "more action"), "actions")
 
@@ -173,6 +174,12 @@ def _actions(view: ThreadView) -> Sequence[ProposedAction]:
     return view.proposal.actions if view.proposal else ()
 
 
+def _without_prose(action: ProposedAction) -> ProposedAction:
+    """Without the fields that were cut, for a page that has them whole further down."""
+    short = {name: each for name, each in action.fields.items() if not str(each).endswith("…")}
+    return action._replace(fields=short) if action.reads_state else action
+
+
 def _wording(action: ProposedAction) -> str | None:
     """A question's own words, which its fields leave out."""
     if action.kind != "question":
@@ -191,6 +198,8 @@ def _title(action: ProposedAction) -> Line:
 
 def _takes(schema: dict[str, Any]) -> Iterator[Block]:
     """The answer that a question wants, for those who type it as JSON."""
+    from pausepoint.console.review.forms import Form
+
     parts = Form.of(schema).fields
     if len(parts) == 1 and not parts[0].path:
         yield text(("Takes ", "dim"), (visible_json(schema), ""))

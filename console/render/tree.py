@@ -6,7 +6,6 @@ Every leaf is either drawn, or lies under a row that says how much is folded the
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final, NamedTuple
 
@@ -76,8 +75,7 @@ class _Place(NamedTuple):
         return attachment(self.value, self.name, self.holder)
 
 
-@dataclass(frozen=True)
-class Tree:
+class Tree(NamedTuple):
     scope: Hashable
     display: Display = DEFAULT
     focus: Path = ()
@@ -161,7 +159,7 @@ class Tree:
         if (message := _message(value)) and titled:
             yield from self._open_message(place, message)
         elif fields := fields_of(value):
-            yield from self._fields(place, fields, list(fields))
+            yield from self._named_parts(place, fields, list(fields))
         elif items := items_of(value):
             yield from self._parts(place, items, range(len(items)))
         elif place.attachment or (is_short(value) and self._is_plain(value)):
@@ -201,9 +199,9 @@ class Tree:
                 path = (*place.path, "tool_calls", index, "args")
                 label = [("→ ", "dim"), (call["name"], "data bold"), (f" {call['id']}", "faint")]
                 yield from self._branch(_Place(path, call["args"], place.depth), label)
-        yield from self._fields(place, fields, others)
+        yield from self._named_parts(place, fields, others)
 
-    def _fields(
+    def _named_parts(
         self, place: _Place, fields: Mapping[Any, Any], names: list[Any]
     ) -> Iterator[Block]:
         """A call that replaces an old text with a new one shows the two as a diff."""
@@ -349,7 +347,7 @@ def _folded_message(place: _Place, message: Message, width: int) -> list[Line]:
     style = "bad" if _has_failed(fields) else ""
     folded = len(_other_fields(fields, message)) + has_parts(message.content)
     head = [(place.indent, ""), *_speaker(place.value, message), ("  ", "")]
-    tail = [(f"  ▸ {count(folded, 'field')}", "faint")] if folded else []
+    tail = [(f"  ▸{folded}", "faint")] if folded else []
     said = _said(message.content)
     if is_short(said) and width_of([*head, (said, ""), *tail]) <= width:
         lines = [fit([*head, (said, style), *tail] if said else [*head[:-1], *tail], width)]
