@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from pausepoint.console.review.views import SourceInfo
+from pausepoint.console.review.views import CodeStatus, SourceInfo
 from pausepoint.console.tui.reading import Reading
 
 
-def offers(source: SourceInfo, reading: Reading | None, can_run: bool) -> set[str]:
+def offers(source: SourceInfo, reading: Reading | None, code: CodeStatus) -> set[str]:
     """The kinds of request that a thread allows, and the finer cases that have a label."""
-    found = set() if source.read_only or not can_run else {"new"}
+    found = set() if source.read_only or code in ("none", "broken") else {"new"}
+    if code in ("changed", "broken"):
+        found.add("stale code")
     if reading is None:
         return found
     view = reading.view

@@ -12,6 +12,8 @@ from pausepoint.console.tui.rows import Rows
 
 
 class Pane(Rows):
+    HINTS: ClassVar[tuple[str, ...]]
+    """The keys that come first in the footer while this has the focus."""
     SEARCH_TITLE: ClassVar[str]
     SEARCH_EXAMPLE: ClassVar[str]
 

@@ -27,6 +27,7 @@ from pausepoint.console.tui.arrivals import Arrivals
 from pausepoint.console.tui.base import BaseApp, Say, in_background
 from pausepoint.console.tui.detail import Detail
 from pausepoint.console.tui.inbox import Inbox
+from pausepoint.console.tui.keys import spelled
 from pausepoint.console.tui.pane import Pane
 from pausepoint.console.tui.status import StatusLine
 from pausepoint.console.tui.workspace import Workspace
@@ -38,7 +39,8 @@ _RECHECK: Final = 1.0
 """A process that dies changes no data, so workers and running threads are looked at again."""
 _AGES: Final = 10.0
 _INDEXING_SLICE: Final = 0.02
-_FIRST_KEYS: Final = ("a", "r", "c", "F", "u", "x", "enter", "e")
+_FIRST_KEYS: Final = ("R", "right_square_bracket")
+"""They are shown only when they are needed."""
 _LAST_KEYS: Final = ("q", "question_mark")
 
 
@@ -60,19 +62,17 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     @property
     def active_bindings(self) -> dict[str, ActiveBinding]:
-        """In the footer's order: deciding first and help last. What does not fit is not shown."""
+        """In the footer's order: the pane's own first, help last. What does not fit is not shown."""
         bindings = super().active_bindings
-        last = [key for key in _LAST_KEYS if key in bindings]
-        by_worth = dict.fromkeys(
-            (*last, *(key for key in _FIRST_KEYS if key in bindings), *bindings)
-        )
+        hints = self.focused.HINTS if isinstance(self.focused, Pane) else ()
+        by_worth = dict.fromkeys((*_LAST_KEYS, *_FIRST_KEYS, *hints, *bindings))
         room = self.size.width
         for key in by_worth:
-            binding = bindings[key].binding
-            if binding.show:
-                room -= len(f"{self.app.get_key_display(binding)} {binding.description}  ")
-                bindings[key] = bindings[key]._replace(binding=replace(binding, show=room >= 0))
-        return {key: bindings[key] for key in (*list(by_worth)[len(last) :], *last)}
+            if (active := bindings.get(key)) and active.binding.show:
+                room -= len(f"{spelled(key)} {active.binding.description}  ")
+                bindings[key] = active._replace(binding=replace(active.binding, show=room >= 0))
+        order = sorted(by_worth, key=lambda key: key in _LAST_KEYS)
+        return {key: bindings[key] for key in order if key in bindings}
 
     def compose(self) -> ComposeResult:
         yield from (self.workspace, self.status)
@@ -161,7 +161,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             await self._announce_arrivals()
         status.poll, status.alive = poll, workers
         status.queued = self.inbox.listing.counts.get("queued", 0)
-        self.workspace.can_run = poll.code not in ("none", "broken") or bool(workers)
+        self.workspace.code = poll.code
 
     async def _announce_arrivals(self) -> None:
         if arrived := await asyncio.to_thread(self.arrivals.read):

@@ -21,7 +21,9 @@ def trail(view: ThreadView, latest: Sequence[HistoryEntry], width: int) -> Line:
         for entry in reversed(latest)
         if entry.source == "loop"
     ]
-    now = (f"▶ {tally(view.head.next)}", "warn bold") if view.head.next else ("END", "bold")
+    ended = view.thread.status in ("done", "rejected")
+    pending = view.head.next or [task.node for task in view.head.tasks if not ended]
+    now = (f"▶ {tally(pending)}", "warn bold") if pending else ("END", "bold")
     ahead = [(each, "dim") for each in _ahead(view)]
     cut = bool(latest and latest[-1].parent_id)
     while True:

@@ -13,6 +13,7 @@ from textual.containers import Horizontal
 from pausepoint.console.render.keys import Asked, owner
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.inbox import short_id
+from pausepoint.console.review.views import CodeStatus
 from pausepoint.console.tui.base import BaseApp, Say, briefly, in_background
 from pausepoint.console.tui.detail import TABS, Detail
 from pausepoint.console.tui.inbox import Inbox, InboxFrame
@@ -64,9 +65,10 @@ class Workspace(Horizontal):
         *_acting("full_stop", "step", "Run one superstep", resume="step"),
         *_acting("b", "breakpoint", "Set or clear a breakpoint", breakpoints="breakpoint"),
         *_acting("d", "diff", "Diff against the parent, or two marked checkpoints", thread="diff"),
-        bind("w", "writer", help="Go to the step that last wrote the selected key"),
-        bind("i", "internals", help="Show or hide the internal channels"),
-        bind("R", "screen.reload_code", help="Load the graphs' code again"),
+        bind("w", "writer", "who wrote", "Go to the step that last wrote the selected key"),
+        bind("i", "internals", "internals", "Show or hide the internal channels"),
+        bind("R", "reload_code(True)", "reload code"),
+        bind("R", "reload_code(False)", help="Load the graphs' code again"),
         bind("asterisk", "mark_all", help="Mark every paused run that the filter shows"),
         bind("space", "mark"),
         bind("J", "other_run(1)", help="To the next run, from either pane"),
@@ -90,8 +92,7 @@ class Workspace(Horizontal):
         self.inbox, self.detail = inbox, detail
         self.busy = False
         """A flow is under way. Keys typed meanwhile were meant for its dialog, not for here."""
-        self.can_run = True
-        """Whether any graph can be run, here or by a worker."""
+        self.code: CodeStatus = "unloaded"
         self._frame = InboxFrame(inbox)
         self._offered: set[str] = set()
 
@@ -124,6 +125,8 @@ class Workspace(Horizontal):
                 return parameters[1] in self._offers()
             case "cancel_run":
                 return parameters == (self.detail.running_here is not None,)
+            case "reload_code":
+                return parameters == ("stale code" in self._offers(),)
             case "enter_detail":
                 return in_inbox
             case "mark":
@@ -148,6 +151,9 @@ class Workspace(Horizontal):
             self.post_message(Say(f"Cancelling {short_id(run.thread_id)}. {remark}", "warn"))
         else:
             self.post_message(Say("This console is not running this thread.", "bad"))
+
+    async def action_reload_code(self, stale: bool) -> None:
+        await self.screen.run_action("reload_code")
 
     def action_mark(self) -> None:
         self.inbox.action_mark()
@@ -195,8 +201,8 @@ class Workspace(Horizontal):
         self.toggle_class("-table")
 
     def _offers(self) -> set[str]:
-        found = offers(self.detail.backend.source, self.detail.reading, self.can_run)
-        if self.inbox.marked and found & {"new"}:
+        found = offers(self.detail.backend.source, self.detail.reading, self.code)
+        if self.inbox.marked and not self.detail.backend.source.read_only:
             return {"marked"}
         in_detail = self.screen.focused is self.detail.tab
         asked = in_detail and isinstance(owner(self.detail.tab.key), Asked) and "resume" in found

@@ -85,6 +85,7 @@ class CallsDialog(TypedDialog):
 
     def on_rows_moved(self) -> None:
         self._seen |= self.rows.keys_in_view()
+        self.refresh_bindings()
 
     def restore(self, typing: Any) -> None:
         self._verdicts = typing or self._defaults

@@ -18,7 +18,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Footer, OptionList
 
 from pausepoint.console.render.document import Block, Document
-from pausepoint.console.render.lines import Line, fit, wrap
+from pausepoint.console.render.lines import Line, fit, plain, spread, wrap
 from pausepoint.console.review.errors import RequestError, explain
 from pausepoint.console.text import visible
 from pausepoint.console.tui.base import BaseApp, Caption
@@ -48,7 +48,7 @@ class Dialog(ModalScreen[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [
         bind("enter,ctrl+s", "submit", "confirm"),
         bind("escape", "cancel", "cancel"),
-        bind("pagedown", "page(1)", "read on"),
+        bind("pagedown", "page(1)"),
         bind("pageup", "page(-1)"),
     ]
 
@@ -111,7 +111,7 @@ class Dialog(ModalScreen[bool]):
         self.call_after_refresh(self._mark_drawn)
 
     def on_rows_moved(self) -> None:
-        self.refresh_bindings()
+        self.query_one("#remark", Caption).redraw()
 
     def show(self, about: Iterable[Block]) -> None:
         self.about = list(about)
@@ -183,6 +183,8 @@ class Dialog(ModalScreen[bool]):
         self.drawn_at = time.monotonic()
 
     def _draw_remark(self, width: int) -> list[Line]:
+        if self.rows.overflows and not plain(self._remark):
+            return [spread([], [("pagedown and pageup scroll", "dim")], width)]
         return wrap(self._remark, width)[:5]
 
 

@@ -190,7 +190,9 @@ class Deciding(Flow):
         """The next run comes up, unless this one has other questions."""
         stays = question and any(each.id != question.id for each in self.view.open)
         following = None if stays else self.inbox.following(self.view.thread.status)
-        return Outcome(self.told(self._receipt, f"{did} {self.name}"), following)
+        return Outcome(
+            self.told(self._receipt, f"{did} {self.name}"), following or self.view.thread_id
+        )
 
 
 def answer_form(

@@ -15,6 +15,8 @@ from pausepoint.console.tui.tabs.tab import ThreadTab
 
 
 class GraphTab(ThreadTab):
+    HINTS = ("b", "full_stop", "a", "s", "x")
+
     def forget(self) -> None:
         super().forget()
         self._blocks: list[Block] = []
@@ -25,6 +27,9 @@ class GraphTab(ThreadTab):
             return False
         self._blocks, self._fetched = await asyncio.to_thread(list, self._read(reading)), reading
         return True
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in ("raw", "open") and super().check_action(action, parameters)
 
     def blocks(self, reading: Reading) -> Iterator[Block]:
         return iter(self._blocks)

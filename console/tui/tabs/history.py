@@ -28,6 +28,7 @@ from pausepoint.engine.checkpoint.records import HistoryEntry
 
 
 class HistoryTab(ThreadTab):
+    HINTS = ("exclamation_mark", "T", "dollar_sign", "enter", "slash", "d", "f", "space")
     SEARCH_TITLE = "Search the steps"
     SEARCH_EXAMPLE = "node:NAME key:NAME step:N, or text that a step wrote"
 

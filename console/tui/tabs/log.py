@@ -22,6 +22,8 @@ _REFRESH: Final = 0.1
 
 
 class LogTab(ThreadTab):
+    HINTS = ("enter", "x", "a", "full_stop", "slash", "y")
+
     def forget(self) -> None:
         super().forget()
         self._decisions: list[Decision] = []

@@ -13,12 +13,15 @@ from pausepoint.console.tui.tabs.tab import ThreadTab
 
 
 class ReviewTab(ThreadTab):
+    HINTS = ("a", "r", "c", "F", "u", "x", "enter", "e", "slash", "v")
+
     def take(self, reading: Reading) -> None:
         was = self.reading
         super().take(reading)
         if reading is not was:
-            # A new revision is read from its top, where the news is.
-            self._placed &= was is not None and was.view.revision == reading.view.revision
+            # A new revision is read from its top, unless all that is new is the reader's own edit.
+            same = was is not None and was.view.revision == reading.view.revision
+            self._placed &= same or (bool(reading.background.edits) and not reading.news)
             self.rebuild()
 
     def blocks(self, reading: Reading) -> Iterator[Block]:

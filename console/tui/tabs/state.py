@@ -23,6 +23,7 @@ _Written = tuple[State, dict[str, HistoryEntry]]
 
 
 class StateTab(ThreadTab):
+    HINTS = ("e", "enter", "w", "i", "slash", "d", "y")
     internals = False
 
     def forget(self) -> None:

@@ -16,7 +16,7 @@ async def test_a_branch_from_an_old_checkpoint_shows_beside_the_first(office):
         await person.press("enter", "a")
         await person.sees("This run is done.")
         await person.press("3")
-        await person.sees("✎ edit", "●─╯", "│ ●  3  publish", "◉    4  publish")
+        await person.sees("✎ edit", "●─╯", "3 publish", "◉ 4 publish")
     assert office.values()["published"] == "Second try"
 
 
@@ -128,5 +128,5 @@ async def test_a_node_that_hangs_can_be_cancelled_and_quitting_asks_first(office
         await person.sees("1 run in progress")
         await person.press("escape")
         office.release.set()
-        await person.sees("Cancelled. Continuing runs")
+        await person.sees("It was cancelled.")
     assert office.ran == ["review"]

@@ -61,7 +61,7 @@ async def test_a_form_leaves_the_draft_that_it_asks_about_readable(office):
     office.add("asks", builder.add_edge(START, "ask")).invoke({"draft": DRAFT}, config("year"))
     async with console(office.backend()) as person:
         await person.press("a", "n", "o")
-        await person.sees("Publish?", "The year", "pagedown read on")
+        await person.sees("Publish?", "The year", "pagedown and pageup scroll")
         await person.press(*["pagedown"] * 20)
         await person.sees("And we recieved another")
         await person.press("enter")
