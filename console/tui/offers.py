@@ -14,7 +14,7 @@ def offers(source: SourceInfo, reading: Reading | None, code: CodeStatus) -> set
     if reading is None:
         return found
     view = reading.view
-    found |= {"thread", *view.allowed}
+    found |= {"thread", *(view.allowed if view.served or code != "broken" else ())}
     if not reading.background.edits:
         found.discard("undo")
     if "resume" not in found:

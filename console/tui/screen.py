@@ -171,6 +171,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def _watch_runs(self) -> None:
         ended = {run for run in self.backend.runs.values() if run.finished}
+        # A flow that is under way has still to say what it did, and would hide the failure.
+        ended &= self._announced if self.workspace.busy else ended
         for run in ended - self._announced:
             if run.error:
                 why = explain(run.error).partition("\n")[0]

@@ -57,8 +57,8 @@ async def test_each_of_two_parallel_breakpoints_is_shown_before_both_are_approve
 @pytest.mark.parametrize(
     ("options", "runs"),
     [
-        ({"interrupt_after": ["check"]}, "whatever follows inner"),
-        ({"interrupt_after": ["check"], "checkpointer": False}, "whatever follows inner › check"),
+        ({"interrupt_after": ["check"]}, "inner"),
+        ({"interrupt_after": ["check"], "checkpointer": False}, "inner"),
         ({"interrupt_before": ["check"], "checkpointer": False}, "inner › check"),
     ],
 )
@@ -73,7 +73,7 @@ async def test_a_subgraph_with_nothing_pending_or_nothing_stored_is_approved(off
         "checkpointer" not in options
     )
     async with console(backend, (130, 40)) as person:
-        await person.sees(f"Approving runs: {runs}")
+        await person.sees(f"Approving runs 1 node ▶ {runs}", "inner › check · waiting")
         await person.press("a")
         await person.until(lambda: office.ran == ["pay"])
 

@@ -39,7 +39,7 @@ async def test_hostile_state_is_shown_literally_in_every_tab_and_dialog(office, 
         await person.sees(
             r"[@click=app.quit]x[/] \x1b]0;t\x07 \u202e 価格",
             r"[b]\x1b[2J",
-            "Lost(size=7)",
+            'Lost {"size": 7}',
             "**********",
             r"b'\x1b\xff'",
         )
@@ -77,6 +77,7 @@ async def test_the_first_screen_does_not_wait_for_the_graph_and_a_failed_import_
         await person.sees("All about prices.", "loading graph")
         go.set()
         await person.sees("app.py failed to import.")
+        await person.sees("R reload code")
         assert "a approve" not in person.screen
         await person.press("3")
         await person.sees("Step 1")
