@@ -14,6 +14,7 @@ import fcntl
 import operator
 import os
 import pty
+import random
 import select
 import statistics
 import struct
@@ -27,10 +28,14 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 import pausepoint.console
+from benchmarks.inbox import waiting_thread
+from benchmarks.report import duration, row, table_head
 from pausepoint.engine import START, StateGraph
 from pausepoint.storage import SqliteSaver
 
-QUIET = 0.15
+Figures = dict[str, float]
+
+QUIET = 0.1
 """Seconds without output after which a key press counts as drawn."""
 BARE = """
 from textual.app import App
@@ -53,6 +58,18 @@ KEYS = {
     "tabs": ("", "12451245"),
 }
 """By name: the keys that lead to a view, and those that are timed there."""
+SECTION = """## Results of the month
+
+Sales held in **every** region, as [the report](https://example.com/report) shows in `detail`.
+
+| Region | Orders |
+|---|---|
+| North | 1,200 |
+
+- One point that matters
+- And another
+
+"""
 
 
 class State(TypedDict, total=False):
@@ -73,31 +90,29 @@ def run_thread(saver: Any, thread_id: str, steps: int, size: int, talks: bool) -
     builder.add_conditional_edges("work", lambda s: "work" if s["steps"] < steps else "send")
     graph = builder.compile(saver, interrupt_before=["send"], name="bench")
     config = {"configurable": {"thread_id": thread_id}, "recursion_limit": steps + 10}
-    graph.invoke({"steps": 0, "draft": "A line of the draft, for review.\n" * (size // 33)}, config)
+    graph.invoke({"steps": 0, "draft": SECTION * (size // len(SECTION))}, config)
 
 
 def write_database(
-    path: Path, threads: int = 0, steps: int = 12, size: int = 400, talks: bool = False
+    path: Path, threads: int = 0, steps: int = 12, size: int = 4_000, talks: bool = False
 ) -> None:
-    """Two paused threads of this size on top, over `threads` records that are never opened."""
+    """Two paused threads of this size on top, over `threads` older ones with their proposals."""
     with SqliteSaver.from_conn_string(str(path)) as saver:
+        noise = random.Random(0)
+        for number in range(threads):
+            thread = waiting_thread(number, noise)
+            with saver.claim(thread.thread_id) as session:
+                session.commit([session.prepare_thread(thread)])
         run_thread(saver, "first", steps, size, talks)
         run_thread(saver, "second", steps, size, talks)
-        model = saver.get_thread("first")
-        assert model is not None
-        for number in range(threads):
-            session = saver.claim(f"thread-{number}")
-            record = model._replace(thread_id=f"thread-{number}", updated_at=float(number))
-            session.commit([session.prepare_thread(record)])
-            session.release()
 
 
 DATABASES: dict[str, Callable[[Path], None]] = {
-    "tiny": lambda path: write_database(path, threads=20),
+    "tiny": lambda path: write_database(path, threads=60),
     "100,000 threads": lambda path: write_database(path, threads=100_000),
-    "10,000 steps": lambda path: write_database(path, threads=20, steps=10_000),
-    "5,000 messages": lambda path: write_database(path, threads=20, steps=5_000, talks=True),
-    "5 MB value": lambda path: write_database(path, threads=20, size=5_000_000),
+    "10,000 steps": lambda path: write_database(path, threads=60, steps=10_000),
+    "5,000 messages": lambda path: write_database(path, threads=60, steps=5_000, talks=True),
+    "5 MB of Markdown": lambda path: write_database(path, threads=60, size=5_000_000),
 }
 
 
@@ -140,22 +155,22 @@ class Terminal:
         return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def measure(path: Path | None, with_keys: bool) -> dict[str, float]:
+def measure(path: Path | None, with_keys: bool) -> Figures:
     terminal = Terminal(COMMAND, "--db", str(path)) if path else Terminal(BARE)
-    figures = {"first screen": terminal.first_screen() * 1000}
+    figures = {"first screen": terminal.first_screen()}
     if path and with_keys:
-        terminal.press("", 0.5)
+        terminal.press("", 0.3)
         for name, (lead_in, timed) in KEYS.items():
-            terminal.press(lead_in, 0.4)
+            terminal.press(lead_in, 0.3)
             times = [each for key in timed if (each := terminal.press(key)) is not None]
-            figures[name] = statistics.mean(times) * 1000
+            figures[name] = statistics.mean(times)
     memory = terminal.close()
     return figures | ({"memory": memory} if with_keys else {})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keep the databases here between runs")
     options = parser.parse_args()
     compileall.compile_dir(Path(pausepoint.console.__file__).parent, quiet=1)
@@ -169,20 +184,36 @@ def main() -> None:
         samples: dict[str, dict[str, list[float]]] = {name: {} for name in paths}
         for turn in range(options.rounds):
             for name, database in paths.items():
-                for what, figure in measure(database, with_keys=turn % 5 == 0).items():
+                for what, figure in measure(database, with_keys=turn % 4 == 0).items():
                     samples[name].setdefault(what, []).append(figure)
     medians = {
         name: {what: statistics.median(each) for what, each in found.items()}
         for name, found in samples.items()
     }
     bare, tiny = medians.pop("bare Textual"), medians["tiny"]
-    ratio = tiny["first screen"] / bare["first screen"]
-    print(f"A bare Textual app: {bare['first screen']:.0f} ms. The console: {ratio:.2f}x that.")
-    print("Times in ms and memory in MB, each with its ratio to the tiny database.\n")
-    print(f"{'':<16}" + "".join(f"{what:>14}" for what in tiny))
-    for name, figures in medians.items():
-        cells = (f"{figures[what]:.0f} {figures[what] / tiny[what]:.2f}x" for what in tiny)
-        print(f"{name:<16}" + "".join(f"{cell:>14}" for cell in cells))
+    report(bare, tiny, medians)
+
+
+def report(bare: Figures, tiny: Figures, by_database: dict[str, Figures]) -> None:
+    first, keys = tiny["first screen"], [tiny[name] for name in KEYS]
+    print(
+        f"On the tiny database the first screen takes {duration(first)}, which is "
+        f"{first / bare['first screen']:.2f}x a bare Textual app (target: 1.5x). A key takes "
+        f"{duration(min(keys))} to {duration(max(keys))}, and the process {tiny['memory']:.0f} MB. "
+        "As multiples of those:\n"
+    )
+    table_head(
+        "Database",
+        "First screen (target: 1.25x)",
+        "Slowest kind of key (target: 2x)",
+        "Peak memory",
+    )
+    for name, figures in by_database.items():
+        ratios = {what: figure / tiny[what] for what, figure in figures.items()}
+        slowest = max(KEYS, key=ratios.__getitem__)
+        if figures is not tiny:
+            first_screen, memory = f"{ratios['first screen']:.2f}x", f"{ratios['memory']:.2f}x"
+            row(name, first_screen, f"{ratios[slowest]:.2f}x ({slowest})", memory)
 
 
 if __name__ == "__main__":

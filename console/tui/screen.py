@@ -62,7 +62,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     @property
     def active_bindings(self) -> dict[str, ActiveBinding]:
-        """In the footer's order: the pane's own first, help last. What does not fit is not shown."""
+        """In the footer's order, with the pane's own first. What does not fit is not shown."""
         bindings = super().active_bindings
         hints = self.focused.HINTS if isinstance(self.focused, Pane) else ()
         by_worth = dict.fromkeys((*_LAST_KEYS, *_FIRST_KEYS, *hints, *bindings))

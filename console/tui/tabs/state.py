@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Iterator
 
 from pausepoint.console.render import state as render
-from pausepoint.console.render.document import Block, heading
+from pausepoint.console.render.document import Block, heading, text
 from pausepoint.console.render.keys import Subgraph
 from pausepoint.console.render.status import path_name
 from pausepoint.console.review.background import stored_state
@@ -61,6 +61,8 @@ class StateTab(ThreadTab):
             title = f"{'▾' if ns in self._states else '▸'} In {path_name(node_path(ns))}"
             yield heading(title, (f"  {ns.rpartition(':')[2][:8]}", "dim"), key=Subgraph(ns))
             yield from self._channels(ns)
+        for sentence in self.backend.source.lacks:
+            yield text((sentence, "dim italic"))
 
     def _channels(self, ns: str) -> Iterator[Block]:
         if ns in self._states:
