@@ -31,7 +31,6 @@ from pausepoint.engine.checkpoint.threads import (
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import UnsupportedFeatureError
 from pausepoint.storage.basic.bookkeeping import as_stored, decisions_of, thread_of
-from pausepoint.storage.basic.session import BasicSession, PreviewSession
 from pausepoint.storage.codec import Serde
 from pausepoint.storage.errors import busy
 from pausepoint.storage.lineage import address, entry_of
@@ -119,12 +118,14 @@ class BaseCheckpointSaver(Saver):
         await _in_thread(self.delete_thread, thread_id, **options)
 
     @property
-    def _claims(self) -> dict[str, BasicSession]:
+    def _claims(self) -> dict[str, Session]:
         # Made on first use, since a subclass need not call `__init__`.
-        claims: dict[str, BasicSession] = vars(self).setdefault("_pausepoint_claims", {})
+        claims: dict[str, Session] = vars(self).setdefault("_pausepoint_claims", {})
         return claims
 
     def claim(self, thread_id: str) -> Session:
+        from pausepoint.storage.basic.session import BasicSession
+
         session = BasicSession(self, thread_id, self._claims)
         if self._claims.setdefault(thread_id, session) is not session:
             raise busy(thread_id)
@@ -137,6 +138,8 @@ class BaseCheckpointSaver(Saver):
         return session
 
     def preview(self, thread_id: str) -> Session:
+        from pausepoint.storage.basic.session import PreviewSession
+
         return PreviewSession(self, thread_id)
 
     def _from_head(self, head: CheckpointTuple | None) -> Iterator[CheckpointTuple]:

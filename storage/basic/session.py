@@ -162,7 +162,7 @@ class BasicWriter(NamespaceWriter):
 
 
 class BasicSession(Session):
-    def __init__(self, saver: Saver, thread_id: str, claims: dict[str, BasicSession]) -> None:
+    def __init__(self, saver: Saver, thread_id: str, claims: dict[str, Session]) -> None:
         self.saver = saver
         self.thread_id = thread_id
         self.thread = None

@@ -1,4 +1,7 @@
-"""The saver that SQLite, PostgreSQL and Redis share."""
+"""The saver that SQLite, PostgreSQL and Redis share.
+
+What changes a thread is imported on first use, so that a command that only reads starts sooner.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import builtins
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from datetime import timedelta
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pausepoint.engine.checkpoint.records import (
     Checkpoint,
@@ -27,8 +30,6 @@ from pausepoint.engine.checkpoint.threads import (
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import DamagedDataError, UnsupportedFeatureError
 from pausepoint.storage.base import BaseCheckpointSaver
-from pausepoint.storage.compact import direct, pruning
-from pausepoint.storage.compact.archive import archive_of
 from pausepoint.storage.compact.backend import Backend
 from pausepoint.storage.compact.database import Database, is_thread_id
 from pausepoint.storage.compact.inbox import Inbox
@@ -36,11 +37,13 @@ from pausepoint.storage.compact.listing import is_plain_text
 from pausepoint.storage.compact.log import read_entry
 from pausepoint.storage.compact.reader import Found, ThreadReader
 from pausepoint.storage.compact.records import recorded_head
-from pausepoint.storage.compact.session import CompactSession
 from pausepoint.storage.compact.team import CompactTeam
 from pausepoint.storage.errors import no_database, no_thread
 from pausepoint.storage.format import Archive, CheckpointRow, read_proposal
 from pausepoint.storage.lineage import address, has_metadata
+
+if TYPE_CHECKING:
+    from pausepoint.storage.compact.session import CompactSession
 
 
 class CompactSaver(BaseCheckpointSaver):
@@ -220,12 +223,16 @@ class CompactSaver(BaseCheckpointSaver):
         metadata: CheckpointMetadata,
         new_versions: dict[str, int],
     ) -> Config:
+        from pausepoint.storage.compact import direct
+
         with self.claim(address(config)[0]) as session:
             return direct.put(session, config, checkpoint, metadata)
 
     def put_writes(
         self, config: Config, writes: Sequence[Write], task_id: str, task_path: str = ""
     ) -> None:
+        from pausepoint.storage.compact import direct
+
         with self.claim(address(config)[0]) as session:
             direct.put_writes(session, config, writes, task_id)
 
@@ -269,6 +276,8 @@ class CompactSaver(BaseCheckpointSaver):
         return self._backend.version(), frozenset(dead), len(self._inbox.damaged)
 
     def claim(self, thread_id: str) -> CompactSession:
+        from pausepoint.storage.compact.session import CompactSession
+
         session = CompactSession(self._database, thread_id)
         try:
             session.read_record()
@@ -279,6 +288,8 @@ class CompactSaver(BaseCheckpointSaver):
 
     def archive(self, thread_id: str) -> Archive:
         """All that is stored of a thread, for `export_thread`."""
+        from pausepoint.storage.compact.archive import archive_of
+
         thread, reader = self.get_thread(thread_id), self._reader(thread_id, build=False)
         if thread is None or reader is None:
             raise no_thread(thread_id)
@@ -287,6 +298,8 @@ class CompactSaver(BaseCheckpointSaver):
     def delete_thread(
         self, thread_id: str, *, expect: str | None = None, reviewer: str | None = None
     ) -> None:
+        from pausepoint.storage.compact import pruning
+
         pruning.delete_thread(self._database, str(thread_id), expect, reviewer)
         self._inbox.damaged.discard(thread_id)
 
@@ -299,5 +312,7 @@ class CompactSaver(BaseCheckpointSaver):
         reviewer: str | None = None,
         progress: Callable[[int, int], None] | None = None,
     ) -> Pruned:
+        from pausepoint.storage.compact import pruning
+
         call = pruning.Pruning(self._database, keep_last, dry_run, reviewer)
         return call.run(older_than, progress)

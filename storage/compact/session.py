@@ -99,6 +99,11 @@ class CompactSession(Session):
 
     def _changes_of(self, parts: Sequence[Part]) -> tuple[list[Change], Status | None]:
         """All that a commit changes, and what `_awaiting` is after it."""
+        if len(parts) == 1 and (part := parts[0]).writer and not part.entry:
+            # Most commits are one step. This is a fiftieth of such a step's time on SQLite.
+            if part.turn - 1 != part.writer.committed:
+                raise _orphan(self._claim.thread_id)
+            return part.changes, self._awaiting
         changes: list[Change] = []
         entries: list[AddLogEntry] = []
         statuses: list[Status] = []
