@@ -202,6 +202,14 @@ class Order(NamedTuple):
     by: TermRange | None = None
     descending: bool = True
 
+    def narrowed_by(self, selection: Selection) -> list[TermRange]:
+        """The selection's ranges that are parts of `by`."""
+        if self.by is None:
+            return []
+        low, high, flag, _ = self.by
+        parts = (terms for terms in selection.has if terms != self.by and terms.flag == flag)
+        return [terms for terms in parts if low <= terms.low and terms.high <= high]
+
     def rank(self, listing: Listing) -> str | float:
         if self.by is None:
             return listing.updated_at

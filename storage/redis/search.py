@@ -86,7 +86,8 @@ class Search:
         if order.by is None:
             names = self._along_time(order.descending)
         else:
-            names = self._along_terms(order.by, order.descending)
+            narrower = next(iter(order.narrowed_by(self._selection)), None)
+            names = self._along_terms(order.by, order.descending, narrower)
         if self._needs_listings or self._ranges != [order.by]:
             names = self._admitted(names)
         return [*islice(names, offset, stop)]
@@ -133,8 +134,10 @@ class Search:
             yield from names
             offset, size = offset + size, min(size * 2, _LARGEST_BATCH)
 
-    def _along_terms(self, terms: TermRange, descending: bool) -> Iterator[bytes]:
-        walks = [self._members(key, terms, descending) for key in self._by_term]
+    def _along_terms(self, terms: TermRange, descending: bool, narrower: TermRange | None = None) -> Iterator[bytes]:
+        """`narrower` is a part of the range in which a thread's term must be, if it has just one."""
+        ranges = zip(self._by_term, (narrower or terms, terms), strict=True)
+        walks = [self._members(key, each, descending) for key, each in ranges]
         return _threads(merge(*walks, reverse=descending))
 
     def _members(self, key: str, terms: TermRange, descending: bool) -> Iterator[bytes]:

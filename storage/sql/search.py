@@ -109,6 +109,9 @@ def page(selection: Selection, order: Order, start: TermRange | None, find: str)
             _in_range("s", order.by),
             (f"(s.flags < {REPEATED} OR NOT {earlier})", values),
         ]
+        # A test of the sorted field can mostly be settled in the index, without a look-up.
+        for sql, values in (_in_range("s", terms) for terms in order.narrowed_by(selection)):
+            tests.append((f"(s.flags > {REPEATED} OR {sql})", values))
         if not start:
             tests.append(("s.status = ?", (selection.status,)))
     way = "DESC" if order.descending else "ASC"
