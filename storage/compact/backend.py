@@ -221,6 +221,8 @@ class Claim:
     is_new: bool
     """The claim added the thread's row."""
     commits: int = 0
+    replaces: int | None = None
+    """The token that the row still has, where the first commit is to put this one in its place."""
 
 
 def new_token() -> int:
@@ -325,7 +327,9 @@ class Backend(ABC):
     def claim(self, thread_id: str) -> Claim:
         """Take a thread, or raise `ThreadBusyError`. `let_go(claim.token)` releases it."""
         self.setup()
-        seen = self.entry(thread_id)
+        return self._take_over(thread_id, self.entry(thread_id))
+
+    def _take_over(self, thread_id: str, seen: Entry | None) -> Claim:
         if seen and not self.dead([seen.token]):
             raise busy(thread_id)
         token = new_token()

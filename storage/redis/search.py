@@ -134,8 +134,10 @@ class Search:
             yield from names
             offset, size = offset + size, min(size * 2, _LARGEST_BATCH)
 
-    def _along_terms(self, terms: TermRange, descending: bool, narrower: TermRange | None = None) -> Iterator[bytes]:
-        """`narrower` is a part of the range in which a thread's term must be, if it has just one."""
+    def _along_terms(
+        self, terms: TermRange, descending: bool, narrower: TermRange | None = None
+    ) -> Iterator[bytes]:
+        """A thread that has only one term of this name must have it in `narrower`."""
         ranges = zip(self._by_term, (narrower or terms, terms), strict=True)
         walks = [self._members(key, each, descending) for key, each in ranges]
         return _threads(merge(*walks, reverse=descending))

@@ -11,6 +11,9 @@ import errno
 import os
 import sys
 from _thread import RLock, allocate_lock
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from struct import Struct
 from typing import Final, TypeAlias
 
@@ -37,6 +40,30 @@ def identity_of(path: str) -> Identity | None:
     return status.st_dev, status.st_ino
 
 
+class Mutex:
+    """A byte that a `with` block locks. If it is taken, that raises `BlockingIOError`."""
+
+    def __init__(self, lock: Callable[[], object], unlock: Callable[[], object]) -> None:
+        self._lock = lock
+        self._unlock = unlock
+        self.in_process = allocate_lock()
+
+    def __enter__(self) -> None:
+        if not self.in_process.acquire(False):
+            raise BlockingIOError(errno.EAGAIN, "Another thread has the lock")
+        try:
+            self._lock()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self._unlock()
+        finally:
+            self.in_process.release()
+
+
 class LockFile:
     """All users in a process share one object, so the system cannot tell their locks apart."""
 
@@ -49,8 +76,7 @@ class LockFile:
         """The bytes that this process has locked for itself alone."""
         self.shared: list[int] = []
         """Where each of this process's shared locks starts, once for each user."""
-        self.turn = allocate_lock()
-        """Lets one user at a time ask for a byte that several want."""
+        self._mutexes: dict[int, Mutex] = {}
         self._users = 0
 
     @classmethod
@@ -80,11 +106,14 @@ class LockFile:
         has_name = os.fstat(self.descriptor).st_nlink
         return bool(HAS_DESCRIPTION_LOCKS and has_name and self.is_locked(0, 0))
 
-    def _set(self, kind: int, start: int, length: int) -> None:
-        """Raises `BlockingIOError` if another process is in the way."""
+    def _request(self, kind: int, start: int, length: int) -> Callable[[], object]:
+        """A call that takes or frees a lock, or raises `BlockingIOError`."""
         if HAS_DESCRIPTION_LOCKS:
-            fcntl.fcntl(self.descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, 0, start, length, 0))
-            return
+            wanted = _FLOCK.pack(kind, 0, start, length, 0)
+            return partial(fcntl.fcntl, self.descriptor, fcntl.F_OFD_SETLK, wanted)
+        return partial(self._set_posix, kind, start, length)
+
+    def _set_posix(self, kind: int, start: int, length: int) -> None:
         ways = {fcntl.F_RDLCK: fcntl.LOCK_SH, fcntl.F_WRLCK: fcntl.LOCK_EX}
         way = ways[kind] | fcntl.LOCK_NB if kind in ways else fcntl.LOCK_UN
         try:
@@ -92,11 +121,33 @@ class LockFile:
         except PermissionError as error:  # POSIX allows either code.
             raise BlockingIOError(errno.EAGAIN, error.strerror) from None
 
-    def lock(self, byte: int) -> None:
-        self._set(fcntl.F_WRLCK, byte, 1)
+    def _set(self, kind: int, start: int, length: int) -> None:
+        self._request(kind, start, length)()
 
-    def unlock(self, byte: int) -> None:
-        self._set(fcntl.F_UNLCK, byte, 1)
+    def hold(self, byte: int) -> bool:
+        """Lock a byte, unless this process or another has."""
+        with _guard:
+            if byte in self.held:
+                return False
+            try:
+                self._set(fcntl.F_WRLCK, byte, 1)
+            except BlockingIOError:
+                return False
+            self.held.add(byte)
+            return True
+
+    def let_go(self, byte: int) -> None:
+        with _guard, suppress(OSError):
+            if byte in self.held:
+                self.held.remove(byte)
+                self._set(fcntl.F_UNLCK, byte, 1)
+
+    def mutex(self, byte: int) -> Mutex:
+        with _guard:
+            if byte not in self._mutexes:
+                requests = (self._request(kind, byte, 1) for kind in (fcntl.F_WRLCK, fcntl.F_UNLCK))
+                self._mutexes[byte] = Mutex(*requests)
+            return self._mutexes[byte]
 
     def share(self, start: int, length: int) -> None:
         with _guard:

@@ -3,28 +3,29 @@
 | Bytes | Locked | So that |
 |---|---|---|
 | A claim's token | While its holder lives | Others know that the claim is alive |
+| A thread's own | While it is claimed | A claim needs no commit of its own |
 | `_WRITER` | For each write | No write meets another connection's checkpoint |
 | One of `_NAMES` | While connected | The file is never in use under two names |
 | SQLite's shared ones | While connected | Nobody removes the write-ahead log as unused |
 
 On Linux they are on the database itself, far beyond its end, so no other file can go missing.
-Elsewhere there are only POSIX locks, which SQLite would clear with its own. There the first two
+Elsewhere there are only POSIX locks, which SQLite would clear with its own. There the first three
 kinds are on the side file `-claims`, as 0.1.0's claims are everywhere.
 """
 
 from __future__ import annotations
 
-import errno
 import os
-import zlib
 from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
 from typing import Final
 
+from xxhash import xxh3_64_intdigest, xxh32_intdigest
+
 from pausepoint.engine.errors import StorageError
 from pausepoint.storage.compact.backend import FIRST_TOKEN
 from pausepoint.storage.sql import lockfile
-from pausepoint.storage.sql.lockfile import LockFile, identity_of
+from pausepoint.storage.sql.lockfile import LockFile, Mutex, identity_of
 
 _WRITER: Final = FIRST_TOKEN + 2**61
 """Past the last token."""
@@ -38,6 +39,10 @@ _LAST_NAME: Final = "user.pausepoint.name"
 """An extended attribute: the file's inode, and the name under which it was last written."""
 
 
+def byte_of(thread_id: str) -> int:
+    return _NAMES.stop + 1 + (xxh3_64_intdigest(thread_id.encode()) >> 4)
+
+
 class Locks:
     """For one file, whatever becomes of its name. The caller lets one thread in at a time."""
 
@@ -47,7 +52,6 @@ class Locks:
         self.identity = identity_of(path)
         self._file = LockFile.open(path) if lockfile.HAS_DESCRIPTION_LOCKS else None
         self._connected = ExitStack()
-        self._name_recorded = False
 
     def close(self) -> None:
         self.disconnect()
@@ -65,7 +69,7 @@ class Locks:
         if not (lockfile.HAS_DESCRIPTION_LOCKS and (file := self._file)):
             return
         folder, name = os.path.split(self._path)
-        own = _NAMES.start + 1 + zlib.crc32(os.fsencode(f"{os.stat(folder).st_ino}/{name}"))
+        own = _NAMES.start + 1 + xxh32_intdigest(os.fsencode(f"{os.stat(folder).st_ino}/{name}"))
         self._share(file, own, 1)
         if (
             any(start in _NAMES and start != own for start in file.shared)
@@ -87,25 +91,13 @@ class Locks:
     def _stray_log(self, file: LockFile) -> str | None:
         with suppress(OSError):  # No name was recorded, or no log is left under it.
             inode, _, name = os.fsdecode(os.getxattr(file.descriptor, _LAST_NAME)).partition(" ")
+            is_copy = inode != str(file.identity[1])
+            name_is_reused = identity_of(name) not in (None, file.identity)
             log = f"{name}-wal"
-            is_this_file = inode == str(file.identity[1]) and identity_of(name) in (
-                None,
-                file.identity,
-            )
-            if (
-                is_this_file
-                and os.path.getsize(log)
-                and identity_of(log) != identity_of(f"{self._path}-wal")
-            ):
+            is_own_log = identity_of(log) == identity_of(f"{self._path}-wal")
+            if not (is_copy or name_is_reused or is_own_log) and os.path.getsize(log):
                 return log
         return None
-
-    def _record_name(self, file: LockFile) -> None:
-        self._name_recorded = True
-        if lockfile.HAS_DESCRIPTION_LOCKS:
-            with suppress(OSError):  # Not every file system has extended attributes.
-                name = os.fsencode(f"{file.identity[1]} {self._path}")
-                os.setxattr(file.descriptor, _LAST_NAME, name)
 
     def keep_log(self) -> None:
         """Repeat the locks by which SQLite knows that a connection still uses the log.
@@ -124,7 +116,6 @@ class Locks:
 
     def disconnect(self) -> None:
         """Call this before closing the connection, so that the last one can remove the log."""
-        self._name_recorded = False
         self._connected.close()
 
     # Writing.
@@ -135,8 +126,6 @@ class Locks:
         while self._file is None:
             self._create_side_file()
             self._file = LockFile.open(f"{self._path}-claims")
-        if not self._name_recorded:
-            self._record_name(self._file)
         return self._file
 
     def _create_side_file(self) -> None:
@@ -149,40 +138,27 @@ class Locks:
                 os.fchown(descriptor, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
             os.close(descriptor)
 
-    def __enter__(self) -> None:
-        """Be the one writer, or raise `BlockingIOError`.
+    def writer(self) -> Mutex:
+        """What every write must hold.
 
         SQLite before 3.51.3 can lose a commit that resets the log while another connection starts a
         checkpoint. A connection checkpoints within its own commit, so this keeps the two apart.
         """
-        file = self._file if self._file and self._name_recorded else self._writable()
-        if not file.turn.acquire(False):
-            raise BlockingIOError(errno.EAGAIN, "Another saver is writing")
-        try:
-            file.lock(_WRITER)
-        except BaseException:
-            file.turn.release()
-            raise
-
-    def __exit__(self, *exception: object) -> None:
-        if file := self._file:
-            try:
-                file.unlock(_WRITER)
-            finally:
-                file.turn.release()
+        file = self._writable()
+        if lockfile.HAS_DESCRIPTION_LOCKS:
+            with suppress(OSError):  # Not every file system has extended attributes.
+                name = os.fsencode(f"{file.identity[1]} {self._path}")
+                os.setxattr(file.descriptor, _LAST_NAME, name)
+        return file.mutex(_WRITER)
 
     # Claims.
 
-    def hold(self, token: int) -> None:
-        file = self._writable()
-        file.held.add(token)
-        file.lock(token)
+    def hold(self, byte: int) -> bool:
+        return self._writable().hold(byte)
 
-    def let_go(self, token: int) -> None:
-        if self._file and token in self._file.held:
-            with suppress(OSError):
-                self._file.unlock(token)
-            self._file.held.discard(token)
+    def let_go(self, byte: int) -> None:
+        if self._file:
+            self._file.let_go(byte)
 
     def dead(self, tokens: Collection[int]) -> set[int]:
         return {token for token in tokens if not self._is_alive(token)}

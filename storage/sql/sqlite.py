@@ -20,14 +20,15 @@ from pausepoint.storage.compact.backend import (
     Claim,
     PutCheckpoint,
     PutThread,
+    new_token,
 )
 from pausepoint.storage.compact.listing import Listing
 from pausepoint.storage.compact.saver import CompactSaver
-from pausepoint.storage.errors import claim_lost, closed, opened_read_only
+from pausepoint.storage.errors import busy, claim_lost, closed, opened_read_only
 from pausepoint.storage.location import is_connection_string
 from pausepoint.storage.sql import files, lockfile
 from pausepoint.storage.sql.changes import statements
-from pausepoint.storage.sql.locks import Locks
+from pausepoint.storage.sql.locks import Locks, byte_of
 from pausepoint.storage.sql.tables import SqlBackend, Transaction
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ T = TypeVar("T")
 _HOLDS: Final = "FROM pausepoint_threads WHERE key = ? AND token = ?"
 _STEP: Final = f"INSERT INTO pausepoint_checkpoints SELECT key, ?, ?, ? {_HOLDS}"
 _CHECK: Final = f"SELECT 1 {_HOLDS}"
+_SWAP: Final = "UPDATE pausepoint_threads SET token = ? WHERE key = ? AND token = ?"
 _ADD_TERM: Final = "INSERT INTO pausepoint_terms (thread, status, term, flags) VALUES (?, ?, ?, ?)"
 _FAILURES: Final = (sqlite3.Error, OSError, UnicodeDecodeError)
 _LONGEST_NAP: Final = 0.04
@@ -100,7 +102,9 @@ class SqliteBackend(SqlBackend):
         self._closed = self._current = False
         self._opened = 0
         self._snapshot: tuple[int, bool] | None = None
-        self._held: set[int] = set()
+        self._writer: AbstractContextManager[None] | None = None
+        self._held: dict[int, int | None] = {}
+        """This saver's tokens, each with the byte of the thread that it claims."""
         self._awaited: Hashable = None
         self._path = None
         if location == ":memory:":
@@ -164,7 +168,7 @@ class SqliteBackend(SqlBackend):
                     # SQLite would leave the log behind, under the file's old name.
                     self._empty_log()
         connection, self._connection, self._snapshot = self._connection, None, None
-        self._current = False
+        self._current, self._writer = False, None
         if self._locks:
             self._locks.disconnect()
         if connection:
@@ -186,9 +190,11 @@ class SqliteBackend(SqlBackend):
 
     def _writing(self) -> AbstractContextManager[None]:
         """For each statement that writes. Within it, `_cursor` is connected."""
-        if not (self._connection or self._connect()):
-            raise self._removed()
-        return self._locks or nullcontext()
+        if self._writer is None:
+            if not self._connect():
+                raise self._removed()
+            self._writer = self._locks.writer() if self._locks else nullcontext()
+        return self._writer
 
     def _removed(self) -> StorageError:
         return StorageError(
@@ -312,29 +318,54 @@ class SqliteBackend(SqlBackend):
 
     # Claims.
 
-    def hold(self, token: int) -> None:
-        self._patiently(self._hold, token)
+    def claim(self, thread_id: str) -> Claim:
+        """The thread's byte keeps others out, so the token can wait for the first commit."""
+        if self._path is None:
+            return super().claim(thread_id)
+        self.setup()
+        byte = byte_of(thread_id)
+        if not self._patiently(self._lock_byte, byte):
+            raise busy(thread_id)
+        try:
+            head = self.head(thread_id, for_claim=True)
+            if head is None or head.entry.status in (None, "running"):
+                claim = self._take_over(thread_id, head and head.entry)
+            else:
+                key, old, new = head.entry.key, head.entry.token, new_token()
+                self.hold(new)
+                claim = Claim(thread_id, key, new, head, is_new=False, replaces=old)
+        except BaseException:
+            self._free(byte)
+            raise
+        self._held[claim.token] = byte
+        return claim
 
-    def _hold(self, token: int) -> None:
+    def hold(self, token: int) -> None:
+        if self._path:
+            self._patiently(self._lock_byte, token)
+        self._held[token] = None
+
+    def _lock_byte(self, byte: int) -> bool:
         self._writing()
-        if self._locks:
-            # SQLite would go on writing to a file that has lost its name.
-            if self._locks.has_moved():
-                raise self._removed()
-            self._locks.hold(token)
-        self._held.add(token)
+        # SQLite would go on writing to a file that has lost its name.
+        if self._locks is None or self._locks.has_moved():
+            raise self._removed()
+        return self._locks.hold(byte)
+
+    def _free(self, byte: int | None) -> None:
+        # Without `_lock`, which an event loop must not wait for.
+        if byte and (locks := self._locks):
+            locks.let_go(byte)
 
     def let_go(self, token: int) -> None:
-        # Without `_lock`, which an event loop must not wait for.
-        if locks := self._locks:
-            locks.let_go(token)
-        self._held.discard(token)
+        self._free(token)
+        self._free(self._held.pop(token, None))
         if self._closed:
             self.close()
 
     def dead(self, tokens: Collection[int]) -> set[int]:
         if self._path is None or not tokens:
-            return set(tokens) - self._held
+            return set(tokens) - self._held.keys()
         return self._patiently(self._dead_on_disk, tokens)
 
     def _dead_on_disk(self, tokens: Collection[int]) -> set[int]:
@@ -359,15 +390,24 @@ class SqliteBackend(SqlBackend):
             # The collector closed an abandoned stream in the middle of another run's commit.
             raise StorageError(f"The end of thread {claim.thread_id!r} was not stored. Retry it.")
         step = changes[0]
-        if durable or len(changes) > 1 or type(step) is not PutCheckpoint:
-            self._transact(durable, self._apply, claim, changes)
-        else:
-            with self._writing():
+        if (
+            type(step) is PutCheckpoint
+            and len(changes) == 1
+            and not durable
+            and claim.replaces is None
+        ):
+            with self._writer or self._writing():
                 _store_step(self._cursor, claim, step)
+        else:
+            self._transact(durable, self._apply, claim, changes)
+            claim.replaces = None
         return True
 
     def _apply(self, cursor: sqlite3.Cursor, claim: Claim, changes: Sequence[Change]) -> None:
-        if type(step := changes[0]) is PutCheckpoint:
+        if claim.replaces is not None:
+            if not cursor.execute(_SWAP, (claim.token, claim.key, claim.replaces)).rowcount:
+                raise claim_lost(claim.thread_id)
+        elif type(step := changes[0]) is PutCheckpoint:
             _store_step(cursor, claim, step)
             changes = changes[1:]
         elif not cursor.execute(_CHECK, (claim.key, claim.token)).fetchall():
@@ -410,7 +450,7 @@ def _after_fork() -> None:
 def _after_fork_in_child() -> None:
     lockfile.forget_all()
     for backend in _forking:
-        backend._locks, backend._held = None, set()
+        backend._locks, backend._held = None, {}
     _after_fork()
 
 

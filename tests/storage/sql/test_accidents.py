@@ -159,15 +159,14 @@ def test_every_write_and_checkpoint_happens_under_the_writers_lock(path):
     statements = []
     with SqliteSaver(path) as saver:
         saver.setup()
-        shared = lockfile.LockFile.open(str(path))
+        writer = saver._backend._writing().in_process
         trace = saver._backend._connection.set_trace_callback
-        trace(lambda sql: statements.append((sql.split()[:2], shared.turn.locked())))
+        trace(lambda sql: statements.append((sql.split()[:2], writer.locked())))
         gated(saver).invoke({"value": 1}, thread())
         gated(saver).invoke(None, thread())
         saver.items.put(("a",), "k", b"data", 1.0)
         saver.team.set_rules("", reviewer="kim")
         saver.delete_thread("t")
-        shared.close()
     unlocked = {
         " ".join(words) for words, locked in statements if not locked and words[0] != "SELECT"
     }
