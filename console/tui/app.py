@@ -5,34 +5,28 @@ from __future__ import annotations
 import asyncio
 import gc
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, ClassVar, Final
 
 from textual import events, work
 from textual.app import SystemCommand
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.screen import Screen
 
-from pausepoint.console.render.document import BLANK, Block, heading, text
+from pausepoint.console.render.document import text
 from pausepoint.console.render.inbox import Columns
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.inbox import short_id
 from pausepoint.console.review.runs import Run
 from pausepoint.console.text import count, visible
 from pausepoint.console.tui.base import DARK, LIGHT, BaseApp
-from pausepoint.console.tui.inbox import Inbox
 from pausepoint.console.tui.keys import REPEAT_DELAY, bind, spelled
 from pausepoint.console.tui.output import capturing_prints
-from pausepoint.console.tui.rows import Rows
 from pausepoint.console.tui.screen import MainScreen
-from pausepoint.console.tui.tabs.history import HistoryTab
-from pausepoint.console.tui.tabs.tab import ThreadTab
-from pausepoint.console.tui.workspace import Workspace
 from pausepoint.engine.errors import PausepointError
 
-_WITH_KEYS: Final = (Workspace, Inbox, ThreadTab, HistoryTab, Rows)
 _QUITTING: Final = ("ctrl+c", "ctrl+q")
 _PATIENCE: Final = 2.0
 """How long quitting waits for a cancelled run to store its status."""
@@ -55,6 +49,8 @@ class ConsoleApp(BaseApp):
         return self.main
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        from pausepoint.console.tui.help import all_keys
+
         helps = {each.key.split(",")[0]: each.tooltip for _, keys in all_keys() for each in keys}
         for key in screen.active_bindings if screen is self.main else ():
             if key in helps:
@@ -91,8 +87,9 @@ class ConsoleApp(BaseApp):
 
     def action_keys(self) -> None:
         from pausepoint.console.tui.dialogs.dialog import Report
+        from pausepoint.console.tui.help import help_page
 
-        self.push_screen(Report("Keys", self._help()).add_class("-wide"))
+        self.push_screen(Report("Keys", help_page(self.backend.source, self.main.status.alive)))
 
     async def action_quit(self) -> None:
         if not self._quitting:
@@ -134,27 +131,3 @@ class ConsoleApp(BaseApp):
                     row = self.backend.get_row(run.thread_id)
                     running += [run] if row and row.status == "running" else []
         return running
-
-    def _help(self) -> Iterator[Block]:
-        if lacks := self.backend.source.lacks:
-            yield heading("What this source cannot give", style="warn bold")
-            yield from (*(text((sentence, "")) for sentence in lacks), BLANK)
-        if workers := self.main.status.alive:
-            yield heading("Workers that are alive", style="ok bold")
-            for worker in workers:
-                yield text((worker.name, "bold"), (f"  {', '.join(worker.graphs)}", "dim"))
-            yield BLANK
-        for title, bindings in all_keys():
-            yield heading(title)
-            for binding in bindings:
-                keys = " ".join(map(spelled, binding.key.split(",")))
-                yield text((f"{keys:<15}", "key bold"), (binding.tooltip, ""))
-            yield BLANK
-        yield text((f"{'ctrl+p':<15}", "key bold"), ("Search the commands", ""))
-
-
-def all_keys() -> Iterator[tuple[str, list[Binding]]]:
-    """The keys of the main screen that have a help text, by group."""
-    for widget in _WITH_KEYS:
-        bindings = [each for each in widget.BINDINGS if isinstance(each, Binding) and each.tooltip]
-        yield widget.BINDING_GROUP_TITLE or "", bindings

@@ -6,14 +6,17 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Collection, Hashable, Iterator
 from contextlib import asynccontextmanager
+from importlib import import_module
 from typing import ClassVar, Final
 
-from textual import getters, widgets
+from textual import getters
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
 from textual.message import Message
+from textual.widget import Widget
+from textual.widgets import Tab, Tabs
 
 from pausepoint.console.render import thread
 from pausepoint.console.render.document import BLANK, Block, text
@@ -28,24 +31,14 @@ from pausepoint.console.review.views import ThreadView
 from pausepoint.console.tui.base import BaseApp, Caption, briefly, in_background
 from pausepoint.console.tui.keys import DOUBLED, bind
 from pausepoint.console.tui.reading import Reading, read_thread
-from pausepoint.console.tui.tabs.graph import GraphTab
-from pausepoint.console.tui.tabs.history import HistoryTab
-from pausepoint.console.tui.tabs.log import LogTab
 from pausepoint.console.tui.tabs.review import ReviewTab
-from pausepoint.console.tui.tabs.state import StateTab
 from pausepoint.console.tui.tabs.tab import ThreadTab
 from pausepoint.console.tui.trail import trail
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.storage.errors import DisconnectedError
 
-TABS: Final[dict[str, type[ThreadTab]]] = {
-    "review": ReviewTab, "state": StateTab, "history": HistoryTab, "graph": GraphTab, "log": LogTab,
-}  # fmt: skip
+TABS: Final = ("review", "state", "history", "graph", "log")
 _MOVING: Final = ("running", "queued")
-
-
-class TabBar(widgets.Tabs, can_focus=False):
-    pass
 
 
 class Detail(Vertical):
@@ -70,9 +63,7 @@ class Detail(Vertical):
         self.tab_name = "review"
         self._tabs: dict[str, ThreadTab] = {"review": ReviewTab(backend)}
         """Each is made when it is first opened."""
-        self._bar = TabBar(
-            *(widgets.Tab(f"{n} {name.title()}", id=name) for n, name in enumerate(TABS, 1))
-        )
+        self._bar = Widget(id="tab-bar")
         self._trail = Caption(self._draw_trail)
         self._placeholder: list[Block] = []
         self._filtered = False
@@ -105,6 +96,12 @@ class Detail(Vertical):
     def shows(self, calls: Collection[Hashable]) -> bool:
         """Whether these calls are on the screen with all their arguments."""
         return isinstance(self.tab, ReviewTab) and self.tab.shows(calls)
+
+    async def add_tab_bar(self) -> None:
+        labels = (Tab(f"{number} {name.title()}", id=name) for number, name in enumerate(TABS, 1))
+        bar = Tabs(*labels, active=self.tab_name)
+        bar.can_focus = False
+        await self._bar.mount(bar)
 
     def read_first(self, thread_id: str | None) -> None:
         """Fill the first screen, before there is a screen to keep responsive."""
@@ -151,7 +148,7 @@ class Detail(Vertical):
     async def open(self, name: str, at: HistoryEntry | None = None, *, focus: bool = True) -> None:
         """Switch to a tab and, with `at`, to a checkpoint in it."""
         if name not in self._tabs:
-            self._tabs[name] = TABS[name](self.backend)
+            self._tabs[name] = _tab_class(name)(self.backend)
             self._tabs[name].frame.display = False
             await self.mount(self._tabs[name].frame)
         was, self.tab_name = self.tab, name
@@ -159,8 +156,9 @@ class Detail(Vertical):
         if focus or self.screen.focused is was:
             self.screen.set_focus(self.tab)
         was.frame.display = was is self.tab
-        with self.prevent(widgets.Tabs.TabActivated):
-            self._bar.active = name
+        with self.prevent(Tabs.TabActivated):
+            for bar in self.query(Tabs):
+                bar.active = name
         if self.reading:
             self.tab.take(self.reading)
         else:
@@ -183,10 +181,7 @@ class Detail(Vertical):
 
     async def toggle_internals(self) -> None:
         await self.open("state")
-        if isinstance(tab := self.tab, StateTab):
-            tab.internals = not tab.internals
-            tab.rebuild()
-            tab.say(f"Internal channels are {'shown' if tab.internals else 'hidden'}.", "dim")
+        await self.tab.run_action("toggle_internals")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """History and State lead to each other, at the selected checkpoint."""
@@ -210,7 +205,7 @@ class Detail(Vertical):
         self.border_subtitle = Content.from_rich_text(self.app.text_of([facts]))
         self._trail.redraw()
 
-    def on_tabs_tab_activated(self, event: widgets.Tabs.TabActivated) -> None:
+    def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
         name = event.tab.id or ""
         if self._tabs.get(name) is not self.tab:
             in_background(self, lambda: self.open(name))
@@ -255,6 +250,14 @@ class Detail(Vertical):
     def _draw_trail(self, width: int) -> list[Line]:
         reading = self.reading
         return [trail(reading.view, reading.trail, width) if reading else []]
+
+
+def _tab_class(name: str) -> type[ThreadTab]:
+    """A tab is imported when it is first opened, so that the first screen does not wait for it."""
+    found: type[ThreadTab] = getattr(
+        import_module(f"pausepoint.console.tui.tabs.{name}"), f"{name.title()}Tab"
+    )
+    return found
 
 
 def _no_thread(filtered: bool, lacks: tuple[str, ...]) -> Iterator[Block]:

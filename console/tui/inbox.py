@@ -51,10 +51,19 @@ class Inbox(Pane):
         self.selected: ThreadRow | None = None
         self.marked: dict[str, str] = {}
         """The revision at which each thread was marked."""
-        self.table = inbox.Table([], columns)
+        self._table: inbox.Table | None = None
         self._columns = columns
         self._wanted: set[int] = set()
         self._reading = asyncio.Lock()
+
+    @property
+    def table(self) -> inbox.Table:
+        """With columns that suit the rows near the cursor."""
+        if self._table is None:
+            rows = [row for place, row in self.listing.held() if abs(place - self.cursor) < PAGE]
+            sort = self.listing.query.sort
+            self._table = inbox.Table(rows, self._columns, sort=sort.name if sort else None)
+        return self._table
 
     def read_first(self) -> None:
         """Fill the first screen, before there is a screen to keep responsive."""
@@ -162,8 +171,7 @@ class Inbox(Pane):
         self.moved()
 
     def _show(self, cursor: int) -> None:
-        rows, sort = [row for _, row in self.listing.held()], self.listing.query.sort
-        self.table = inbox.Table(rows, self._columns, sort=sort.name if sort else None)
+        self._table = None
         self.show(Document([Lazy(len(self.listing), self._item)]), cursor)
 
     def _item(self, place: int) -> Item:

@@ -14,7 +14,6 @@ from textual import getters, work
 from textual.app import ComposeResult
 from textual.binding import ActiveBinding
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from pausepoint.console.render.inbox import Columns
 from pausepoint.console.review.backend import Backend
@@ -47,7 +46,6 @@ _LAST_KEYS: Final = ("q", "question_mark")
 class MainScreen(Screen[None], inherit_bindings=False):
     app = getters.app(BaseApp)
     AUTO_FOCUS = "Inbox"
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (124, "-wide")]  # noqa: RUF012
 
     def __init__(self, backend: Backend, columns: Columns) -> None:
         super().__init__()
@@ -76,7 +74,6 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def compose(self) -> ComposeResult:
         yield from (self.workspace, self.status)
-        yield Footer(show_command_palette=False, compact=True)
 
     def on_mount(self) -> None:
         try:
@@ -112,8 +109,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.status.say("Loading the code again…", "dim")
         in_background(self, lambda: self._load_graphs(reload=True))
 
-    def _after_first_screen(self) -> None:
+    async def _after_first_screen(self) -> None:
+        # The two bars are half of all the widgets. Their lines are kept free until now.
+        from textual.widgets import Footer
+
         self.detail.mark_drawn(self.detail.reading)
+        await self.detail.add_tab_bar()
+        self.styles.padding = 0
+        await self.mount(Footer(show_command_palette=False, compact=True))
         self._watch_source()
         self.set_interval(0.1, self._watch_runs)
         self.set_interval(_AGES, self._redraw_ages)

@@ -20,6 +20,8 @@ from pausepoint.console.tui.inbox import Inbox, InboxFrame
 from pausepoint.console.tui.keys import DOUBLED, Press, bind, spelled
 from pausepoint.console.tui.offers import offers
 
+_WIDE: Final = 124
+"""From this many columns on, the inbox gets the room for a table."""
 _RUN_AT_ONCE: Final = ("approve", "step", "ask_again")
 """The flows that may set nodes going with no dialog first."""
 
@@ -97,7 +99,11 @@ class Workspace(Horizontal):
         self._offered: set[str] = set()
 
     def compose(self) -> ComposeResult:
+        self.on_resize()
         yield from (self._frame, self.detail)
+
+    def on_resize(self) -> None:
+        self._frame.set_class(self.app.size.width >= _WIDE, "-wide")
 
     def on_inbox_changed(self) -> None:
         self._follow_selection()

@@ -24,7 +24,7 @@ _Written = tuple[State, dict[str, HistoryEntry]]
 
 class StateTab(ThreadTab):
     HINTS = ("e", "enter", "w", "i", "slash", "d", "y")
-    internals = False
+    _internals = False
 
     def forget(self) -> None:
         super().forget()
@@ -64,10 +64,15 @@ class StateTab(ThreadTab):
         for sentence in self.backend.source.lacks:
             yield text((sentence, "dim italic"))
 
+    def action_toggle_internals(self) -> None:
+        self._internals = not self._internals
+        self.rebuild()
+        self.say(f"Internal channels are {'shown' if self._internals else 'hidden'}.", "dim")
+
     def _channels(self, ns: str) -> Iterator[Block]:
         if ns in self._states:
             state, writers = self._states[ns]
-            yield from render.channels(state, self.shown_as, writers, internal=self.internals)
+            yield from render.channels(state, self.shown_as, writers, internal=self._internals)
 
     def _read(self, view: ThreadView, places: list[Place]) -> dict[str, _Written]:
         states = (

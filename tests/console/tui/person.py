@@ -110,4 +110,6 @@ class Person:
         drawn = main.detail.reading is None or main.detail.drawn_at <= time.monotonic()
         reading = any(each.is_running and each.name == "reporting" for each in self.app.workers)
         loading = reading and main.status.poll.code != "unloaded"
-        return top is not main or (drawn and not main.workspace.busy and not loading)
+        return top is not main or (
+            bool(main.query("FooterKey")) and (drawn and not main.workspace.busy and not loading)
+        )

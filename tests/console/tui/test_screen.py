@@ -13,7 +13,7 @@ from pausepoint.console.backends.local import LocalBackend
 from pausepoint.console.backends.native import NativeEngine
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.text import visible
-from pausepoint.console.tui.app import all_keys
+from pausepoint.console.tui.help import all_keys
 from pausepoint.console.tui.keys import spelled
 from pausepoint.demos import analyst, catalog
 from tests.console.office import Graphs
