@@ -21,6 +21,7 @@ from pausepoint.engine.errors import (
     ConflictError,
     DamagedDataError,
     StorageError,
+    ThreadBusyError,
     UnsupportedFeatureError,
 )
 from pausepoint.storage.compact.archive import changes_for, check_archive
@@ -38,21 +39,33 @@ _OPEN_NAMESPACES: Final = 16
 
 
 def export_thread(reader: Reader, thread_id: str, file: str | os.PathLike[str]) -> None:
-    """Write a thread to a file that only its owner can read. A file of that name is replaced."""
-    if isinstance(reader, CompactSaver):
-        archive = reader.archive(thread_id)
-    else:
-        archive = _copied(reader, thread_id).archive(thread_id)
-    data = EXPORT_MARK + EXPORT_VERSION.to_bytes(2) + archive.pack()
+    """Write a thread to a file that only its owner can read. It may replace an earlier export."""
+    data = EXPORT_MARK + EXPORT_VERSION.to_bytes(2) + _archive_at_rest(reader, thread_id).pack()
     if len(data) > MAX_FILE:
         raise StorageError(
             f"Thread {thread_id!r} takes more than {MAX_FILE // 2**20} MiB, which is the most that "
             "can be imported. Nothing was written. Back up its database instead."
         )
     try:
-        _replace_file(Path(file), data)
+        _replace_export(Path(file).resolve(), data)
     except OSError as error:
         raise StorageError(f"Cannot write {file}: {error.strerror}. Nothing was written.") from None
+
+
+def _archive_at_rest(reader: Reader, thread_id: str) -> Archive:
+    """Exporting claims nothing, so it checks that the thread did not change meanwhile."""
+    thread = reader.get_thread(thread_id)
+    if thread is None:
+        raise no_thread(thread_id)
+    source = reader if isinstance(reader, CompactSaver) else _copied(reader, thread)
+    archive = source.archive(thread_id)
+    after = reader.get_thread(thread_id)
+    if after is None or after.revision != thread.revision:
+        raise ThreadBusyError(
+            f"Thread {thread_id!r} changed while it was exported. Nothing was written. Export it "
+            "again when it has paused or ended."
+        )
+    return archive
 
 
 def import_thread(
@@ -71,50 +84,48 @@ def import_thread(
     try:
         archive = _read_file(Path(file))
         exported = check_archive(archive)
-        _try_out(archive, exported)
+        thread = _as_imported(exported, exported.thread_id if thread_id is None else thread_id)
+        history = Part(changes_for(archive, thread.thread_id))
+        _try_out(history, thread)
     except DamagedDataError:
         raise DamagedDataError(
             f"{file} is damaged or cut short. Nothing was imported. Export the thread again."
         ) from None
-    thread_id = exported.thread_id if thread_id is None else thread_id
-    _store(saver, archive, exported, thread_id, reviewer or login_name())
-    return thread_id
-
-
-def _try_out(archive: Archive, exported: Thread) -> None:
-    """The inbox reads a thread's head, so one that cannot be read must not get into a database."""
-    trial = InMemorySaver()
-    try:
-        _store(trial, archive, exported, "trial", "")
-        trial.list_threads()
-        trial.get_pause("trial")
-        if head := trial.inspect(checkpoint_config("trial")):
-            trial.get_tasks(head)
-    except Exception as error:
-        raise DamagedDataError from error
-
-
-def _store(
-    saver: CompactSaver, archive: Archive, exported: Thread, thread_id: str, reviewer: str
-) -> None:
-    thread, changes = _as_imported(exported, thread_id), changes_for(archive, thread_id)
-    with saver.claim(thread_id) as session:
+    with saver.claim(thread.thread_id) as session:
         if session.thread is not None or session.writer("").load() is not None:
             raise ConflictError(
-                f"There already is a thread {thread_id!r}. Nothing was imported. "
+                f"There already is a thread {thread.thread_id!r}. Nothing was imported. "
                 "Import it under another id."
             )
-        logged = Decision(
-            thread_id,
-            "import",
-            reviewer,
-            time.time(),
-            thread.revision,
-            thread.checkpoint_id,
-            details={"thread": exported.thread_id},
-        )
-        parts = [Part(changes), session.prepare_thread(thread), session.prepare_decision(logged)]
-        session.commit(parts, durable=True)
+        logged = session.prepare_decision(_arrival(thread, exported.thread_id, reviewer))
+        session.commit([history, session.prepare_thread(thread), logged], durable=True)
+    return thread.thread_id
+
+
+def _try_out(history: Part, thread: Thread) -> None:
+    """The inbox reads a thread's head, so one that cannot be read must not get into a database."""
+    trial = InMemorySaver()
+    with trial.claim(thread.thread_id) as session:
+        try:
+            session.commit([history, session.prepare_thread(thread)])
+            trial.list_threads()
+            trial.get_pause(thread.thread_id)
+            if head := trial.inspect(checkpoint_config(thread.thread_id)):
+                trial.get_tasks(head)
+        except Exception as error:
+            raise DamagedDataError from error
+
+
+def _arrival(thread: Thread, exported_id: str, reviewer: str | None) -> Decision:
+    return Decision(
+        thread_id=thread.thread_id,
+        action="import",
+        reviewer=reviewer or login_name(),
+        at=time.time(),
+        revision=thread.revision,
+        checkpoint_id=thread.checkpoint_id,
+        details={"thread": exported_id},
+    )
 
 
 def _as_imported(thread: Thread, thread_id: str) -> Thread:
@@ -132,7 +143,17 @@ def _as_imported(thread: Thread, thread_id: str) -> Thread:
 # Files
 
 
-def _replace_file(path: Path, data: bytes) -> None:
+def _is_export(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(EXPORT_MARK)) in (EXPORT_MARK, b"")
+
+
+def _replace_export(path: Path, data: bytes) -> None:
+    if path.exists() and not (path.is_file() and _is_export(path)):
+        raise StorageError(
+            f"{path} exists, and is not an exported thread. It was left as it is. Choose another "
+            "name."
+        )
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
         unfinished = Path(folder, "thread")
         unfinished.touch(0o600)
@@ -166,12 +187,9 @@ def _refused(path: Path, why: str, remedy: str = "") -> StorageError:
 # Threads that another kind of store holds
 
 
-def _copied(reader: Reader, thread_id: str) -> CompactSaver:
+def _copied(reader: Reader, thread: Thread) -> CompactSaver:
     """A saver in memory that holds what the reader shows of a thread."""
-    thread = reader.get_thread(thread_id)
-    if thread is None:
-        raise no_thread(thread_id)
-    saver = InMemorySaver()
+    saver, thread_id = InMemorySaver(), thread.thread_id
     with saver.claim(thread_id) as session:
         _copy_history(reader, thread_id, session)
         for decision in reversed(reader.list_decisions(thread_id)):

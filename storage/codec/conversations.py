@@ -209,7 +209,11 @@ class Conversations:
 
     def encode(self, key: Hashable, value: Any) -> bytes:
         """`encode(value)`."""
-        if type(value) is not list or len(value) < SHORTEST or not has_short_form(type(value[-1])):
+        if (
+            type(value) is not list
+            or len(value) < SHORTEST
+            or not has_short_form(value[-1].__class__)
+        ):
             return encode(value)
         known = self._known.get(key)
         try:

@@ -8,7 +8,7 @@ import builtins
 from collections import OrderedDict
 from collections.abc import Callable
 from types import MemberDescriptorType
-from typing import Any, Final, NamedTuple, cast
+from typing import Any, Final, NamedTuple
 
 from pausepoint.storage.codec import classes
 from pausepoint.storage.codec.kinds import Refusal, Unavailable, exactly
@@ -72,7 +72,7 @@ def subclass_dumper(cls: type) -> Callable[[Any], list[Any]] | None:
 
 
 def load_subclass(cls: Any, contents: Any) -> Any:
-    base = cast(Any, type(contents))
+    base = contents.__class__
     fill = _BASES[base].fill
     if cls is None or base_of(cls) is not base:
         return contents

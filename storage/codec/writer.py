@@ -151,6 +151,11 @@ def list_header(count: int) -> bytes:
 
 def list_body(items: list[Any]) -> bytes:
     """An encoded list without its header."""
+    if len(items) == 1:  # What a step of a conversation adds, at half the cost.
+        try:
+            return _Writer().write(items[0], MAX_DEPTH - 1)
+        except (Refusal, RecursionError):
+            pass  # `encode` explains it.
     return encode(items)[len(list_header(len(items))) :]
 
 

@@ -135,7 +135,7 @@ class ThreadReader:
         """Lay a row over its ancestors. `remember` keeps theirs, for a walk back in time."""
         ns, checkpoint_id, newest = found
         if not newest.depth and newest.metadata:
-            return Folded(newest.metadata, newest.channels.copy(), newest.seen)
+            return Folded(newest.metadata, newest.channels.copy(), dict(newest.seen))
         if known := self._folded.pop((ns, checkpoint_id), None):
             return known
         base, rows = self._since_keyframe(found)

@@ -14,6 +14,7 @@ from pausepoint.engine.errors import (
     DamagedDataError,
     PausepointError,
     StorageError,
+    ThreadBusyError,
     UnknownThreadError,
     UnsupportedFeatureError,
 )
@@ -116,6 +117,26 @@ def test_a_thread_that_is_there_is_not_replaced(file):
     assert (contents(saver), saver.list_decisions()) == (before, [])
 
 
+def test_an_export_replaces_only_an_earlier_export(path, file):
+    with SqliteSaver(path) as saver:
+        export_thread(waiting_in_a_subgraph(saver), "t", file)
+        with pytest.raises(StorageError, match="is not an exported thread"):
+            export_thread(saver, "t", path)
+        assert import_thread(saver, file, thread_id="copy") == "copy"
+        assert contents(saver, "copy") == contents(saver)
+
+
+def test_a_thread_that_changes_meanwhile_is_not_exported_in_part(tmp_path):
+    class Racing(InMemorySaver):
+        def archive(self, thread_id):
+            asker(self).invoke(Command(resume="yes"), thread())
+            return super().archive(thread_id)
+
+    with pytest.raises(ThreadBusyError, match="changed while it was exported"):
+        export_thread(waiting_in_a_subgraph(Racing()), "t", tmp_path / "out")
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_no_decision_arrives_that_a_worker_would_carry_out(tmp_path):
     source, saver = waiting_in_a_subgraph(InMemorySaver()), InMemorySaver()
     with source.claim("t") as session:
@@ -197,4 +218,6 @@ def test_what_cannot_be_done_is_said_and_writes_nothing(file, tmp_path):
         import_thread(InMemorySaver(), tmp_path / "new")
     with pytest.raises(UnsupportedFeatureError, match="Import into SQLite"):
         import_thread(FourMethodSaver(), file)
+    with pytest.raises(StorageError, match="A thread id is text of at most"):
+        import_thread(InMemorySaver(), file, thread_id="a\0")
     assert list(tmp_path.iterdir()) == [file]
