@@ -7,7 +7,6 @@ import os
 import re
 import sys
 import threading
-import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -251,6 +250,8 @@ def _explain(error: Exception) -> str:
 
 def _own_lines(error: BaseException) -> list[tuple[str, int | None]]:
     """The files and lines of the user's own code that an error passed, the innermost last."""
+    import traceback
+
     lines = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         lines.append((error.filename, error.lineno))

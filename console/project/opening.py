@@ -6,21 +6,23 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pausepoint.console.backends.config import as_config
 from pausepoint.console.backends.local import LocalBackend
-from pausepoint.console.backends.sources import NO_STORE, GraphSource, StoreChoice
+from pausepoint.console.backends.sources import NO_STORE, GraphSource, LoadedGraphs, StoreChoice
 from pausepoint.console.project.database import Database, Opener
-from pausepoint.console.project.demo import DemoGraphs, demo_location, require_demo
 from pausepoint.console.project.errors import SettingsError
-from pausepoint.console.project.loader import Loader
 from pausepoint.console.project.manifest import Sources, Target
 from pausepoint.console.project.settings import Settings
 from pausepoint.console.review.backend import Backend
+from pausepoint.engine.constants import Config
 from pausepoint.storage.location import is_connection_string
+
+if TYPE_CHECKING:
+    from pausepoint.console.project.loader import Loader
 
 
 @dataclass
@@ -49,6 +51,7 @@ def open_backend(options: Options, *, create: bool = False, code: bool = True) -
         if not options.demo and (settings.db or "").lower().startswith(("http://", "https://")):
             yield opened.enter_context(closing(_server(str(settings.db), options)))
             return
+        graphs: GraphSource | None
         if options.demo:
             graphs, database = _demo(options, settings, opened)
         else:
@@ -63,6 +66,29 @@ def open_backend(options: Options, *, create: bool = False, code: bool = True) -
             label=database.label,
         )
         yield opened.enter_context(closing(backend))
+
+
+class _OnFirstUse:
+    """A `GraphSource` that spares the commands that only read the import of the loader."""
+
+    def __init__(self, sources: Sources, config: Config, opened: ExitStack) -> None:
+        self._arguments = sources, config
+        self._opened = opened.enter_context(ExitStack())
+
+    @cached_property
+    def loader(self) -> Loader:
+        from pausepoint.console.project.loader import Loader
+
+        return self._opened.enter_context(closing(Loader(*self._arguments)))
+
+    def load(self, config: Config | None = None) -> LoadedGraphs:
+        return self.loader.load(config)
+
+    def changed_files(self) -> list[str]:
+        return self.loader.changed_files()
+
+    def reload(self) -> LoadedGraphs:
+        return self.loader.reload()
 
 
 def _server(url: str, options: Options) -> Backend:
@@ -82,7 +108,7 @@ def _project(
     options: Options, settings: Settings, opened: ExitStack, *, create: bool, code: bool
 ) -> tuple[GraphSource | None, Database]:
     sources = settings.sources if code else Sources()
-    loader = opened.enter_context(closing(Loader(sources, as_config(options.config or {}))))
+    loader = _OnFirstUse(sources, as_config(options.config or {}), opened)
     graphs = loader if sources.targets else None
     opener = Opener(
         graphs,
@@ -99,6 +125,8 @@ def _project(
 
 
 def _demo(options: Options, settings: Settings, opened: ExitStack) -> tuple[GraphSource, Database]:
+    from pausepoint.console.project.demo import DemoGraphs, demo_location, require_demo
+
     if options.graphs:
         raise SettingsError("The demo brings its own graphs. Leave --graph out.")
     given = None if options.db is None else settings.db
@@ -110,7 +138,7 @@ def _demo(options: Options, settings: Settings, opened: ExitStack) -> tuple[Grap
     return DemoGraphs(), database
 
 
-def _store_choice(settings: Settings, loader: Loader) -> StoreChoice:
+def _store_choice(settings: Settings, loader: _OnFirstUse) -> StoreChoice:
     text = settings.store
     if text is None or "://" in text or is_connection_string(text):
         return text
@@ -126,4 +154,4 @@ def _store_choice(settings: Settings, loader: Loader) -> StoreChoice:
             f"file.py:name, or {NO_STORE}."
         )
     target = Target.parse(written, Path.cwd() if written == text else settings.root)
-    return cache(partial(loader.load_object, target))
+    return cache(lambda: loader.loader.load_object(target))

@@ -38,7 +38,7 @@ class Parts:
     @cached_property
     def tools(self) -> dict[str, Any]:
         """By name. The graph's own come before those of its subagents."""
-        found = (part for part in reversed(self._all) if _is_a(part, "ToolNode"))
+        found = (part for part in reversed(self._all) if _is_a(part, "ToolNode", "_ToolNode"))
         return {name: tool for node in found for name, tool in node.tools_by_name.items()}
 
     @cached_property

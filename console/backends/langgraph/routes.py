@@ -27,6 +27,19 @@ class _Routes(NamedTuple):
     sends: list[Any]
 
 
+class _Unstarted(Proxy):
+    """Hides what the tasks of one checkpoint have written, which LangGraph 1.0 would apply."""
+
+    def __init__(self, inner: Proxy, checkpoint_id: str) -> None:
+        super().__init__(inner)
+        self._id = checkpoint_id
+
+    def get_tuple(self, config: Any) -> Any:
+        saved = super().get_tuple(config)
+        is_hidden = saved and saved.checkpoint["id"] == self._id
+        return saved._replace(pending_writes=[]) if saved and is_hidden else saved
+
+
 def would_lose(thread_id: str, what: str, advice: str) -> RequestError:
     return RequestError(
         f"On LangGraph this change to thread {thread_id!r} would lose {what}. Nothing was changed. "
@@ -81,7 +94,7 @@ def _routes(place: Namespace, saver: Proxy, checkpoint_id: str, ran: Sequence[st
     """Where the edges of these nodes lead from a checkpoint."""
     routes = _Routes(set(), [])
     for node in ran:
-        trial = Staging(saver)
+        trial = Staging(_Unstarted(saver, checkpoint_id))
         result: Any = trial.get_tuple(place.update(trial, None, node, checkpoint_id))
         values = result.checkpoint["channel_values"]
         edges = (name for name in values if name.startswith(EDGE_PREFIX))

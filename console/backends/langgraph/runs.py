@@ -163,8 +163,13 @@ class Run:
             status = None if thread.gate and thread.gate.reason != "question" else "cancelled"
         if left and self._resumption:
             changes |= self._resumption.rewordings(left)
+        changes["approvals"] = self._transaction.call.approvals if self._is_same_step(left) else ()
         is_same_wait = bool(left and found and left.mark == found.mark)
         self._transaction.rest(left, status, is_same_wait=is_same_wait, **changes)
+
+    def _is_same_step(self, left: DerivedStatus | None) -> bool:
+        found = self._transaction.found
+        return bool(left and found and left.root.checkpoint.id == found.root.checkpoint.id)
 
     def _failure(self, node: str | None, error: BaseException) -> Failure:
         call = self._transaction.call

@@ -126,7 +126,7 @@ class Transaction:
         self.claim.store(record, secret=self.secret)
 
     def _record(self, derived: DerivedStatus | None, **changes: Any) -> Thread:
-        cleared = {"queued": None, "refusal": None, "approvals": (), "reworded": {}}
+        cleared: dict[str, Any] = {"queued": None, "refusal": None, "approvals": (), "reworded": {}}
         own = {**cleared, **self._naming(self.bound.known), **changes}
         if derived:
             return derived.next_record(**own)

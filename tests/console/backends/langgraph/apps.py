@@ -99,7 +99,10 @@ def email(to: str) -> str:
 
 def agent(mode="batched", tools=(refund, email), middleware=(), **options):
     gates = {"refund": True, "email": {"allowed_decisions": ["approve", "reject"]}}
-    approval = HumanInTheLoopMiddleware(gates, interrupt_mode=mode)
+    # The oldest langchain that is tested asks in batches, and takes no mode.
+    approval = HumanInTheLoopMiddleware(
+        gates, **{"interrupt_mode": mode} if mode != "batched" else {}
+    )
     return create_agent(ScriptedModel(), tools, middleware=[approval, *middleware], **options)
 
 
