@@ -117,6 +117,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         await self.detail.add_tab_bar()
         self.styles.padding = 0
         await self.mount(Footer(show_command_palette=False, compact=True))
+        self.refresh_bindings()
         self._watch_source()
         self.set_interval(0.1, self._watch_runs)
         self.set_interval(_AGES, self._redraw_ages)

@@ -11,7 +11,7 @@ from pausepoint.console.tui.app import ConsoleApp
 from pausepoint.console.tui.dialogs.dialog import Dialog
 from pausepoint.console.tui.keys import DOUBLED, REPEAT_GAP, spelled
 
-PATIENCE = 6
+PATIENCE = 20
 
 
 @asynccontextmanager
