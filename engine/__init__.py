@@ -57,6 +57,9 @@ if TYPE_CHECKING:
     from pausepoint.engine.agents.react import create_react_agent as create_react_agent
     from pausepoint.engine.agents.tools import ToolNode as ToolNode
     from pausepoint.engine.agents.tools import tools_condition as tools_condition
+    from pausepoint.engine.api.builder import StateGraph
+    from pausepoint.engine.api.calls import GraphOutput
+    from pausepoint.engine.api.compiled import CompiledStateGraph
     from pausepoint.engine.channels.base import BaseChannel
     from pausepoint.engine.channels.kinds import (
         BinaryOperatorAggregate,
@@ -71,19 +74,16 @@ if TYPE_CHECKING:
         deduplicate,
         sliding_window,
     )
-    from pausepoint.engine.graph.branches import BranchSpec
-    from pausepoint.engine.graph.builder import StateGraph
-    from pausepoint.engine.graph.compiled import CompiledStateGraph
-    from pausepoint.engine.graph.retry import RetryPolicy
-    from pausepoint.engine.runtime.calls import GraphOutput
-    from pausepoint.engine.runtime.questions import interrupt
-    from pausepoint.engine.runtime.scope import (
+    from pausepoint.engine.execution.questions import interrupt
+    from pausepoint.engine.execution.runtime import (
         Runtime,
         get_config,
         get_runtime,
         get_stream_writer,
         remaining_steps,
     )
+    from pausepoint.engine.topology.branches import BranchSpec
+    from pausepoint.engine.topology.retry import RetryPolicy
 
 __all__ = [
     "END",
@@ -166,13 +166,14 @@ _LAZY = {
         "UntrackedValue",
     ),
     "channels.reducers": ("accumulate_if_relevant", "deduplicate", "sliding_window"),
-    "graph.branches": ("BranchSpec",),
-    "graph.builder": ("StateGraph",),
-    "graph.compiled": ("CompiledStateGraph",),
-    "graph.retry": ("RetryPolicy",),
-    "runtime.calls": ("GraphOutput",),
-    "runtime.questions": ("interrupt",),
-    "runtime.scope": (
+    "topology.branches": ("BranchSpec",),
+    "api.builder": ("StateGraph",),
+    "api.compiled": ("CompiledStateGraph",),
+    "topology.retry": ("RetryPolicy",),
+    "api.calls": ("GraphOutput",),
+    "execution.run": ("RunControl",),
+    "execution.questions": ("interrupt",),
+    "execution.runtime": (
         "Runtime",
         "get_config",
         "get_runtime",

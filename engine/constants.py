@@ -14,6 +14,11 @@ INTERRUPT: Final = "__interrupt__"
 ROOT: Final = "__root__"
 """The one channel of a state that is a single value."""
 
+PREVIOUS: Final = "__previous__"
+"""The key in which an `entrypoint` keeps a value from one call to the next."""
+TAG_NOSTREAM: Final = "nostream"
+"""Keeps the tokens of a model with this tag out of the `messages` stream."""
+
 PULL: Final = "__pregel_pull"
 PUSH: Final = "__pregel_push"
 EDGE_PREFIX: Final = "branch:to:"

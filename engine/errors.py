@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from pausepoint.engine.checkpoint.threads import Gate
-    from pausepoint.engine.primitives import Command, Interrupt
+from pausepoint.engine.primitives import Command, Gate, Interrupt
 
 
 class PausepointError(Exception):
@@ -34,6 +33,22 @@ class ConcurrentWriteError(InvalidUpdateError):
             f"Key {self.key!r} was written more than once in one step{by}, and holds one value. "
             f"Give it a reducer, as in `{self.key}: Annotated[list, operator.add]`, or write it "
             "from one node only."
+        )
+
+
+class InPlaceChangeError(InvalidUpdateError):
+    """A value was changed in place, and the node that did it may be one that starts again."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        super().__init__(keys)
+        self.keys = keys
+
+    def __str__(self) -> str:
+        return (
+            f"Key {', '.join(map(repr, self.keys))} was changed in place, either by a node that "
+            "has finished or by one that would start again and repeat the change. The changed "
+            "value is stored. Check it and save it with an edit, then resume. In the code, return "
+            "the new value instead."
         )
 
 
@@ -96,6 +111,10 @@ class InvalidAnswerError(PausepointError, ValueError):
     """An answer that does not fit its question's `response_schema`."""
 
 
+class QuestionChangedError(PausepointError):
+    """A question came out differently twice in a row. The thread waits on its latest wording."""
+
+
 class GraphMismatchError(PausepointError):
     """The thread waits on a node that this graph does not have."""
 
@@ -116,8 +135,36 @@ class MissingClassError(PausepointError):
     """A node would run on a stored value whose class is not loaded."""
 
 
-class GraphBubbleUp(Exception):
-    """Control flow that passes through a node. Code that catches it must raise it again."""
+class NodeTimeoutError(Exception):
+    """A node outlasted its `timeout`. It is no `TimeoutError`, which a retry policy passes over."""
+
+    def __init__(
+        self, node: str, elapsed: float, kind: Literal["idle", "run"], timeout: float
+    ) -> None:
+        super().__init__(node, elapsed, kind, timeout)
+        self.node, self.elapsed, self.kind, self.timeout = node, elapsed, kind, timeout
+        self.run_timeout = timeout if kind == "run" else None
+        self.idle_timeout = timeout if kind == "idle" else None
+
+    def __str__(self) -> str:
+        what = "ran" if self.kind == "run" else "made no progress"
+        return f"Node {self.node!r} {what} for longer than its timeout, {self.timeout:g} s."
+
+
+@dataclass(frozen=True, slots=True)
+class NodeError:
+    """What an `error_handler` gets for a parameter of this type."""
+
+    node: str
+    error: BaseException
+
+
+class GraphBubbleUp(BaseException):
+    """Control flow that passes through a node.
+
+    Like a cancel it is no `Exception`, so that a node's error handling cannot take a pause for a
+    failure and carry on without the answer.
+    """
 
 
 class GraphInterrupt(GraphBubbleUp):
@@ -129,7 +176,15 @@ class GraphInterrupt(GraphBubbleUp):
         self.gates = tuple(gates)
 
 
-class ParentCommand(GraphBubbleUp):
+class GraphDrained(GraphBubbleUp, Exception):
+    """The run stopped between two steps, as its `RunControl` asked. `invoke(None)` goes on."""
+
+    def __init__(self, reason: str = "shutdown") -> None:
+        super().__init__(f"The run was stopped between two steps: {reason}.")
+        self.reason = reason
+
+
+class ParentCommand(GraphBubbleUp, Exception):
     """Commands on their way from a subgraph to the node that runs it."""
 
     def __init__(self, *commands: Command[Any]) -> None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from types import GenericAlias
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from pausepoint.engine.constants import MISSING, Config, plain_name
-from pausepoint.engine.errors import refuse_unsupported
 
 Durability: TypeAlias = Literal["sync", "async", "exit"]
 StreamMode: TypeAlias = Literal[
@@ -39,7 +39,7 @@ class Send:
 
     def __init__(self, node: str, arg: Any, *, timeout: None = None) -> None:
         if timeout is not None:
-            refuse_unsupported(timeout=timeout)
+            raise NotImplementedError("A Send takes no `timeout`. Give it to add_node.")
         self.node = node if type(node) is str else plain_name(node)
         self.arg = arg
 
@@ -78,6 +78,19 @@ class Interrupt:
     response_schema: dict[str, Any] | None = None
 
     __class_getitem__: ClassVar[Any] = classmethod(GenericAlias)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TimeoutPolicy:
+    """How long one attempt of an async node may take in all, and may go without progress.
+
+    Progress is a call of `runtime.heartbeat()` and, with `refresh_on="auto"`, also a stream write,
+    a subgraph's step or a LangChain callback.
+    """
+
+    run_timeout: float | timedelta | None = None
+    idle_timeout: float | timedelta | None = None
+    refresh_on: Literal["auto", "heartbeat"] = "auto"
 
 
 class StateUpdate(NamedTuple):

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config, get_executor_for_config
 
+from pausepoint.engine.errors import GraphBubbleUp
+
 T = TypeVar("T")
 
 
@@ -50,7 +52,7 @@ def together(plans: list[Plan[Any]], config: RunnableConfig) -> Call:
 def _settled(plan: Plan[Any]) -> Plan[Exception | None]:
     try:
         yield from plan
-    except Exception as error:
+    except (Exception, GraphBubbleUp) as error:
         return error
     return None
 

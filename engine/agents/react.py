@@ -19,13 +19,16 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel, create_model
 from typing_extensions import TypedDict
 
-from pausepoint.engine import END, CompiledStateGraph, Send, StateGraph
 from pausepoint.engine.agents.injection import key_of
 from pausepoint.engine.agents.messages import add_messages
 from pausepoint.engine.agents.plans import Call, Plan, PlannedNode, invoking
 from pausepoint.engine.agents.tools import ToolNode
+from pausepoint.engine.api.builder import StateGraph
+from pausepoint.engine.api.compiled import CompiledStateGraph
+from pausepoint.engine.constants import END
 from pausepoint.engine.errors import refuse_unsupported
-from pausepoint.engine.runtime import scope
+from pausepoint.engine.execution.runtime import get_runtime, remaining_steps
+from pausepoint.engine.primitives import Send
 
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 
@@ -52,7 +55,7 @@ class _Model:
         model = self._model
         if isinstance(model, Runnable):
             return model
-        runtime = scope.get_runtime()
+        runtime = get_runtime()
 
         def blocking() -> Any:
             if inspect.iscoroutinefunction(model):
@@ -83,7 +86,7 @@ class _CallModel(PlannedNode):
             messages = [self.prompt, *messages]
         reply = yield invoking((yield from self.model.choose(value)), messages, config)
         reply.name = self.speaker
-        if getattr(reply, "tool_calls", None) and scope.remaining_steps() < 2:
+        if getattr(reply, "tool_calls", None) and remaining_steps() < 2:
             reply = AIMessage(_OUT_OF_STEPS, id=reply.id)
         return {"messages": [reply]}
 

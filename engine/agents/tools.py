@@ -24,8 +24,9 @@ from pausepoint.engine.agents.plans import (
     together,
 )
 from pausepoint.engine.errors import GraphBubbleUp, GraphInterrupt
+from pausepoint.engine.execution.run import CURRENT_SCOPE, numbered_apart
+from pausepoint.engine.execution.runtime import Runtime, runtime_of
 from pausepoint.engine.primitives import Command
-from pausepoint.engine.runtime import scope
 
 _SENT: Final = "tool_call_with_context"
 
@@ -96,10 +97,10 @@ class ToolNode(PlannedNode):
     def _run_all(
         self, calls: list[ToolCall], state: Any, config: RunnableConfig
     ) -> Plan[list[Any]]:
-        in_graph = scope.CURRENT_TASK.get() is not None
-        run = scope.get_runtime() if in_graph else scope.Runtime()
+        scope = CURRENT_SCOPE.get()
+        run = runtime_of(scope) if scope else Runtime()
         # One call's question or error makes this node start again. The others must not act twice.
-        finished = scope.task_memo() if in_graph else {}
+        finished = scope.task.track().memo if scope else {}
         tools = list(self.tools_by_name.values())
 
         def once(key: str, call: ToolCall) -> Plan[Any]:
@@ -117,7 +118,7 @@ class ToolNode(PlannedNode):
                 request = ToolCallRequest(
                     call, self.tools_by_name.get(call["name"]), state, runtime
                 )
-                with scope.question_scope(key):
+                with numbered_apart(key):
                     finished[key] = [asked, (yield from self._run(request, config))]
 
         keys = [f"tool:{place}:{call['id']}" for place, call in enumerate(calls)]

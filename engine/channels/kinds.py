@@ -152,7 +152,11 @@ class BinaryOperatorAggregate(_Cell[Value]):
             if len(replacements) > 1:
                 raise ConcurrentWriteError(self.key, overwrites=True)
             self.value = replacements[0]
-            return True
+        else:
+            self.value = self._reduced(values)
+        return True
+
+    def _reduced(self, values: Sequence[Any]) -> Any:
         total, reduce = self.value, self.operator
         if total is MISSING:
             total, values = values[0], values[1:]
@@ -161,8 +165,29 @@ class BinaryOperatorAggregate(_Cell[Value]):
             total, reduce = total.copy(), operators.iadd
         for value in values:
             total = reduce(total, value)
-        self.value = total
-        return True
+        return total
+
+
+class DeltaChannel(BinaryOperatorAggregate[Value]):
+    """Gives its reducer all of a step's writes at once: `reducer(value, writes)`.
+
+    Every value is stored as its change from the last one, so `snapshot_frequency` has no effect.
+    """
+
+    def __init__(
+        self,
+        reducer: Callable[[Any, Sequence[Any]], Any],
+        typ: Any = None,
+        *,
+        snapshot_frequency: int = 100,
+    ) -> None:
+        super().__init__(typ or list, reducer)
+
+    def declared_as(self, typ: Any) -> Self:
+        return type(self)(self.operator, typ)
+
+    def _reduced(self, values: Sequence[Any]) -> Any:
+        return self.operator(self.value, list(values))
 
 
 def replacement(write: Any) -> Any:

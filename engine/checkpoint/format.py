@@ -25,7 +25,7 @@ from pausepoint.engine.primitives import Interrupt, Send
 
 Target: TypeAlias = str | Send
 
-Causes: TypeAlias = dict[str, tuple[list[TaskKey], list[TaskKey]] | list[list[TaskKey]]]
+Causes: TypeAlias = dict[str, list[list[TaskKey]]]
 """For each node of the last step: the tasks that its Commands chose, and those its routers did."""
 
 
@@ -126,7 +126,9 @@ class Question:
     changes: int = 0
     """How many times in a row it has changed without an edit."""
     ignored: list[str] = field(default_factory=list)
-    """The parts that may change: the author's `ignore=`, and those that a reviewer accepted."""
+    """The parts that its author lets change."""
+    accepted: list[str] = field(default_factory=list)
+    """The parts that a reviewer has let change."""
 
 
 @dataclass(slots=True)
@@ -165,6 +167,10 @@ class Progress:
         if self.is_done:
             return []
         return [question for question in self.questions.values() if question.answer is MISSING]
+
+    @property
+    def last_asked(self) -> list[Question]:
+        return [self.questions[key] for key in self.latest if key in self.questions]
 
     @property
     def waiting(self) -> bool:
@@ -216,9 +222,9 @@ def _question_row(question: Question) -> list[Any]:
 def _question_writes(questions: dict[str, Question]) -> list[Write]:
     writes: list[Write] = [(INTERRUPT, [question.interrupt for question in questions.values()])]
     changes = {
-        key: [question.previous, question.changes, question.ignored]
+        key: [question.previous, question.changes, question.ignored, question.accepted]
         for key, question in questions.items()
-        if question.previous or question.ignored
+        if question.previous or question.ignored or question.accepted
     }
     return [*writes, (_CHANGES, changes)] if changes else writes
 
@@ -243,5 +249,5 @@ def _read_progress(writes: list[Write]) -> Progress:
             )
         for key, row in found.get(_CHANGES, {}).items():
             question = progress.questions[key]
-            question.previous, question.changes, question.ignored = row
+            question.previous, question.changes, question.ignored, question.accepted = row
     return progress

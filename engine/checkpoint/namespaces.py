@@ -1,6 +1,7 @@
 """Namespaces: where in a thread a subgraph runs."""
 
-from pausepoint.engine.constants import NS_SEPARATOR
+from pausepoint.engine.checkpoint.records import checkpoint_config
+from pausepoint.engine.constants import NS_SEPARATOR, Config
 
 
 def join_ns(outer: str, inner: str) -> str:
@@ -10,6 +11,12 @@ def join_ns(outer: str, inner: str) -> str:
 def shared_namespace(ns: str) -> str:
     """Where a subgraph that keeps its state between calls is stored: the path without task ids."""
     return NS_SEPARATOR.join(part.partition(":")[0] for part in ns.split(NS_SEPARATOR))
+
+
+def subgraph_namespace(task_ns: str, slot: str, keeps_state: bool) -> tuple[str, str | None]:
+    """Where a task's call of a subgraph is stored and, if later calls share that, its owner."""
+    ns = task_ns if slot == "0" else join_ns(task_ns, slot)
+    return (shared_namespace(ns), ns) if keeps_state else (ns, None)
 
 
 def is_within(ns: str, outer: str) -> bool:
@@ -25,3 +32,13 @@ def node_path(ns: str) -> list[str]:
         *(part for part in rest if not part.rpartition("/")[2].isdigit() or ":" in part),
     ]
     return [part.partition(":")[0] for part in parts if part]
+
+
+def snapshot_config(
+    thread_id: str, ns: str, checkpoint_id: str, parents: dict[str, str] | None
+) -> Config:
+    """The config that names a checkpoint, with those of the graphs around a subgraph's."""
+    config = checkpoint_config(thread_id, ns, checkpoint_id)
+    if parents:
+        config["configurable"]["checkpoint_map"] = {**parents, ns: checkpoint_id}
+    return config

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.secrets import looks_secret
-from pausepoint.engine.graph.actions import name_of
+from pausepoint.engine.topology.actions import name_of
 from pausepoint.engine.topology.schema import field_types, is_model
 
 _LONGEST: Final = 200

@@ -11,7 +11,8 @@ from functools import partial
 from typing import Annotated, Any, NotRequired, Required, TypeAlias, get_origin, get_type_hints
 
 from pausepoint.engine.channels.base import BaseChannel
-from pausepoint.engine.channels.kinds import BinaryOperatorAggregate, LastValue
+from pausepoint.engine.channels.kinds import BinaryOperatorAggregate, DeltaChannel, LastValue
+from pausepoint.engine.channels.managed import Managed
 from pausepoint.engine.constants import ROOT
 from pausepoint.engine.errors import UnsupportedFeatureError
 
@@ -42,7 +43,17 @@ def channels_of(schema: Any) -> dict[str, Channel]:
     # A class that declares no keys yet is still a class of keys.
     if not hints and not (hasattr(schema, "__total__") or _has_fields(schema)):
         hints = {ROOT: schema}
-    return {key: _channel(key, hint) for key, hint in hints.items()}
+    return {key: _channel(key, hint) for key, hint in hints.items() if not _managed(hint)}
+
+
+def managed_keys(schema: Any) -> dict[str, Managed]:
+    """The keys whose value the run works out for each step, such as `RemainingSteps`."""
+    found = ((key, _managed(hint)) for key, hint in field_types(schema).items())
+    return {key: managed for key, managed in found if managed}
+
+
+def _managed(hint: Any) -> Managed | None:
+    return next((extra for extra in _unwrap(hint)[1] if isinstance(extra, Managed)), None)
 
 
 def _has_fields(schema: Any) -> bool:
@@ -70,9 +81,11 @@ def _channel(key: str, hint: Any) -> Channel:
         kind = extra if isinstance(extra, type) else type(extra)
         if kind.__module__.startswith(("langgraph.channels", "langgraph.managed")):
             raise UnsupportedFeatureError(
-                f"Key {key!r} uses LangGraph's {kind.__name__}. Import the channel from "
-                "pausepoint.engine; managed values and DeltaChannel are not there."
+                f"Key {key!r} uses LangGraph's {kind.__name__}. Import it from pausepoint.engine."
             )
+        if isinstance(extra, DeltaChannel):
+            channel = extra.declared_as(typ)
+            break
         if issubclass(kind, BaseChannel):
             channel = extra(typ) if extra is kind else copy.copy(extra)
             break

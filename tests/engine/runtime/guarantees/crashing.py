@@ -4,9 +4,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from pausepoint.engine import ClaimLostError
-from pausepoint.engine.runtime import calls
-from pausepoint.engine.runtime.effects import Bell, Call, Io, Wait
+from pausepoint.engine import ClaimLostError, GraphBubbleUp
+from pausepoint.engine.api import calls
+from pausepoint.engine.drivers.effects import CallAsync, CallOnThread, Io, Wait, Wakeup
 
 
 class Power:
@@ -41,7 +41,7 @@ class Worker:
     steps: Any
     result: Any = None
     error: BaseException | None = None
-    bell: Bell | None = None
+    wakeup: Wakeup | None = None
     finished: list = field(default_factory=list)
     """The nodes that it has finished since it last used the saver."""
 
@@ -57,15 +57,18 @@ class ScriptedDriver:
         self.saved = set()
         """The nodes whose worker went on to use the saver."""
 
-    def bell(self):
-        return Bell(lambda: None, None)
+    def wakeup(self):
+        return Wakeup(lambda: None, None)
 
     def spawn(self, steps, jobs):
         self.workers.append(Worker(steps))
 
     def invoke(self, graph, input, config, **options):
         self.spawn(
-            calls.steps_of(calls.new_run(graph, config, False, **options), input, self), None
+            calls.steps_of(
+                calls.new_run(graph, input, config, options, streams=False), input, self
+            ),
+            None,
         )
         while self.workers and not self.power.is_cut:
             self.current = self.workers.popleft()
@@ -75,10 +78,10 @@ class ScriptedDriver:
             self.workers.pop().steps.close()
 
     def advance(self, worker):
-        if worker.bell is not None:
-            if not worker.bell.rung:
+        if worker.wakeup is not None:
+            if not worker.wakeup.is_set:
                 return True
-            worker.bell.rung, worker.bell = False, None
+            worker.wakeup.is_set, worker.wakeup = False, None
         try:
             steps = worker.steps
             effect = steps.throw(worker.error) if worker.error else steps.send(worker.result)
@@ -88,22 +91,24 @@ class ScriptedDriver:
         try:
             self.power.spend()
             worker.result = self.carry_out(effect, worker)
-        except Exception as error:
+        except (Exception, GraphBubbleUp) as error:
             worker.error = error
         return True
 
     def carry_out(self, effect, worker):
         if type(effect) is Wait:
-            worker.bell = effect.bell
+            worker.wakeup = effect.wakeup
             return None
         if type(effect) is Io:
             result = effect.run()
             if not self.power.is_cut:
                 self.saved.update(worker.finished)
             return result
-        assert type(effect) is Call
+        if type(effect) is CallOnThread:
+            return effect.function()
+        assert type(effect) is CallAsync
         try:
-            effect.context.run(effect.action.coroutine(effect.state, **effect.injected).send, None)
+            effect.variables.run(effect.function(effect.argument, **effect.keywords).send, None)
         except StopIteration as end:
             return end.value
         raise AssertionError("A node suspended.")

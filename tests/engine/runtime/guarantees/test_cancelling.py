@@ -68,8 +68,7 @@ async def stream_events(graph):
 @pytest.mark.parametrize("call", [invoke, stream, stream_events])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_sync_node_that_outlasts_a_cancel_is_not_run_twice(shape, call, monkeypatch):
-    for module in ("stopping", "asyncio_driver"):
-        monkeypatch.setattr(f"pausepoint.engine.runtime.{module}.GRACE_SECONDS", 0.01)
+    monkeypatch.setattr("pausepoint.engine.drivers.pool.GRACE_SECONDS", 0.01)
     pay = SlowAction()
     graph = stored(SHAPES[shape](pay))
 

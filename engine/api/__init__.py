@@ -1,0 +1,1 @@
+"""What programs call: `StateGraph`, the compiled graph, and the functional API."""

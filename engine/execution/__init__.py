@@ -1,0 +1,1 @@
+"""Running a graph: the loop, its tasks, parallel steps, subgraphs and `interrupt()`."""

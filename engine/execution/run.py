@@ -1,0 +1,244 @@
+"""A graph at work in one namespace, and the scope in which one of its tasks runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from itertools import count
+from time import monotonic
+from typing import Any, NamedTuple
+
+from pausepoint.engine.checkpoint.records import Write
+from pausepoint.engine.checkpoint.threads import QueuedRequest
+from pausepoint.engine.config import TASK_KEY
+from pausepoint.engine.constants import MISSING, Config
+from pausepoint.engine.drivers.effects import Driver, Wakeup
+from pausepoint.engine.drivers.pool import Jobs
+from pausepoint.engine.errors import GraphInterrupt, QuestionChangedError
+from pausepoint.engine.execution.observer import Outbox, RunObserver
+from pausepoint.engine.persistence.recorder import Recorder
+from pausepoint.engine.superstep.context import RunContext
+from pausepoint.engine.superstep.handoff import Handoff
+from pausepoint.engine.superstep.position import Position
+from pausepoint.engine.superstep.state import State
+from pausepoint.engine.superstep.task import Task
+
+
+class RunControl:
+    """Stops a run between two steps, from any thread or a signal handler.
+
+    The run raises `GraphDrained` and its thread is `cancelled`. With a `handover` the thread is
+    queued with that request instead, in the same commit.
+    """
+
+    def __init__(self) -> None:
+        self.handover: QueuedRequest | None = None
+        self.drain_reason: str | None = None
+
+    def request_drain(
+        self, reason: str = "shutdown", handover: QueuedRequest | None = None
+    ) -> None:
+        self.handover = handover
+        self.drain_reason = reason
+
+    @property
+    def drain_requested(self) -> bool:
+        return self.drain_reason is not None
+
+
+class Start(NamedTuple):
+    """Where a run begins. Any decision that led to it is on record already."""
+
+    position: Position
+    recorder: Recorder | None = None
+    is_resumed: bool = False
+
+
+class Run:
+    """Ties the owners of a run's state together. Its own state is its result and its cancel."""
+
+    position: Position
+
+    def __init__(
+        self,
+        context: RunContext,
+        parent: TaskScope | None = None,
+        *,
+        observers: Sequence[RunObserver] = (),
+        outbox: Outbox | None = None,
+        control: RunControl | None = None,
+        handoff: Handoff | None = None,
+    ) -> None:
+        self.context = context
+        self.parent = parent
+        self.observers = observers
+        self.outbox = outbox
+        self.control = control
+        self.handoff = handoff
+        self.recorder: Recorder | None = None
+        self.jobs: Jobs = Jobs(parent.run.jobs if parent else None)
+        self.variables = copy_context()
+        self.pid = os.getpid()
+        self.is_cancelled = False
+        self.is_resumed = False
+        self.result_state: State | None = None
+        """The state as of the last step that wrote an output key."""
+        self.changed_question: QuestionChangedError | None = None
+        """What the root graph raises once its pause is stored."""
+        self._outputs_all = context.output_keys == context.plan.state_keys
+        self._wakeup: Wakeup | None = None
+
+    def begin(self, start: Start) -> None:
+        self.position, self.recorder, self.is_resumed = start
+        if start.is_resumed:
+            self.result_state = start.position.state
+        for observer in self.observers:
+            observer.run_started(*start)
+
+    @property
+    def root(self) -> Run:
+        return self if self.parent is None else self.parent.run.root
+
+    @property
+    def output(self) -> Any:
+        return self.result_state.select(self.context.output_keys) if self.result_state else None
+
+    def note_written(self, writes: Sequence[Write], state: State) -> None:
+        if self._outputs_all or touches(writes, self.context.output_keys):
+            self.result_state = state
+        for observer in self.observers:
+            observer.state_written(writes, state)
+
+    def stop_task(self, task: Task, error: BaseException) -> None:
+        task.stop(error, self.context.root_task or task)
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+
+    def must_stop(self) -> bool:
+        return self.is_cancelled or (self.parent is not None and self.parent.run.must_stop())
+
+    def wakeup(self, driver: Driver) -> Wakeup:
+        if self._wakeup is None:
+            self._wakeup = driver.wakeup()
+            if self.outbox is not None:
+                self.outbox.wakeup = self._wakeup
+        return self._wakeup
+
+
+def touches(writes: Sequence[Write], keys: str | Collection[str]) -> bool:
+    return any(key == keys if isinstance(keys, str) else key in keys for key, _ in writes)
+
+
+class TaskScope:
+    """A task while it runs: what its node's code can reach, over all attempts."""
+
+    # Most nodes never need these, so they cost nothing until they are set.
+    attempt = 1
+    pauses: Sequence[GraphInterrupt] = ()
+    """All that were raised inside this attempt, whether or not the node let them out."""
+    heartbeat_at = 0.0
+    active_at = 0.0
+    _config: Config | None = None
+
+    def __init__(self, run: Run, task: Task) -> None:
+        self.run = run
+        self.task = task
+
+    def __deepcopy__(self, _memo: Any) -> TaskScope:
+        """A node may copy its config, which names this scope."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In another process, the config names no task."""
+        return type(None), ()
+
+    @property
+    def root_task(self) -> Task:
+        """The root graph's task that this one runs under. Its progress holds all the answers."""
+        return self.run.context.root_task or self.task
+
+    @property
+    def config(self) -> Config:
+        if self._config is None:
+            config = self.run.context.task_config(self.task)
+            config["configurable"][TASK_KEY] = self
+            traced = (observer.callbacks_for(self.task) for observer in self.run.observers)
+            config["callbacks"] = next(filter(None, traced), config.get("callbacks"))
+            self._config = config
+        return self._config
+
+    def next_slot(self, kind: str) -> str:
+        """Names this attempt's next question or call, the same way on every attempt."""
+        part = self.part
+        counter = self.per_attempt.setdefault(kind + part, count())
+        return f"{part}{next(counter)}"
+
+    @property
+    def per_attempt(self) -> dict[str, Any]:
+        """Counters and the like, which start afresh with each attempt."""
+        found: dict[str, Any] = vars(self).setdefault("_per_attempt", {})
+        return found
+
+    @property
+    def part(self) -> str:
+        """The prefix that `numbered_apart` has given to slots, here."""
+        owner, prefix = _PART.get()
+        return prefix if owner is self else ""
+
+    def start_again(self) -> None:
+        self.attempt += 1
+        vars(self).pop("pauses", None)
+        self.task.returned = MISSING
+        self.per_attempt.clear()
+
+    def note_pause(self, pause: GraphInterrupt) -> GraphInterrupt:
+        vars(self).setdefault("pauses", []).append(pause)
+        return pause
+
+    def write_custom(self, chunk: Any) -> None:
+        self.note_activity()
+        for observer in self.run.observers:
+            observer.custom_written(chunk)
+
+    def heartbeat(self) -> None:
+        self.heartbeat_at = monotonic()
+
+    def note_activity(self) -> None:
+        """Something happened that counts against an idle timeout, here or in a node above."""
+        now = monotonic()
+        for scope in self.enclosing():
+            scope.active_at = now
+
+    def enclosing(self) -> Iterator[TaskScope]:
+        """This scope, and those of the tasks whose subgraphs it is in."""
+        scope: TaskScope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.run.parent
+
+
+CURRENT_SCOPE: ContextVar[TaskScope | None] = ContextVar("pausepoint_task", default=None)
+_PART: ContextVar[tuple[TaskScope | None, str]] = ContextVar("pausepoint_part", default=(None, ""))
+
+
+def current_scope(caller: str) -> TaskScope:
+    if (scope := CURRENT_SCOPE.get()) is None:
+        raise RuntimeError(
+            f"{caller}() works only inside a running node. In a thread that the node starts, "
+            "call it through `contextvars.copy_context().run`."
+        )
+    return scope
+
+
+@contextmanager
+def numbered_apart(name: str) -> Iterator[None]:
+    """Number the questions and calls in this block apart from the node's others."""
+    scope = CURRENT_SCOPE.get()
+    token = _PART.set((scope, f"{scope.part if scope else ''}{name.encode().hex()}/"))
+    try:
+        yield
+    finally:
+        _PART.reset(token)

@@ -1,0 +1,126 @@
+"""What a node can learn about the task that is running it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from pausepoint.engine.checkpoint.format import MEMO_FAILURE
+from pausepoint.engine.constants import PREVIOUS, Config
+from pausepoint.engine.errors import NodeError
+from pausepoint.engine.execution.run import RunControl, TaskScope, current_scope
+from pausepoint.engine.primitives import StreamWriter
+from pausepoint.engine.store.base import BaseStore
+
+ContextT = TypeVar("ContextT", default=Any)
+
+
+@dataclass(frozen=True, slots=True)
+class ExecutionInfo:
+    checkpoint_id: str
+    checkpoint_ns: str
+    task_id: str
+    thread_id: str | None = None
+    run_id: str | None = None
+    node_attempt: int = 1
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every retry of this task, and different for any other."""
+        return f"{self.thread_id}:{self.task_id}" if self.thread_id else self.task_id
+
+
+def _discard(_chunk: Any) -> None:
+    """The writer of a node that is called outside any run."""
+
+
+class Runtime(Generic[ContextT]):
+    """Given to a node or router with a `runtime` parameter."""
+
+    def __init__(
+        self,
+        *,
+        context: ContextT = None,  # type: ignore[assignment]
+        store: BaseStore | None = None,
+        stream_writer: StreamWriter = _discard,
+        previous: Any = None,
+        scope: TaskScope | None = None,
+    ) -> None:
+        self.context = context
+        self.store = store
+        self.stream_writer = stream_writer
+        self.previous = previous
+        """In an `entrypoint`, what its last call on this thread saved."""
+        self._scope = scope
+
+    @property
+    def execution_info(self) -> ExecutionInfo | None:
+        if (scope := self._scope) is None:
+            return None
+        task, context = scope.task, scope.run.context
+        run_id = context.config.get("run_id")
+        return ExecutionInfo(
+            task.ref.id, task.ns, task.id, context.thread_id, run_id and str(run_id), scope.attempt
+        )
+
+    @property
+    def control(self) -> RunControl | None:
+        return self._scope.run.root.control if self._scope else None
+
+    def heartbeat(self) -> None:
+        """Tell the node's idle timeout that it is making progress."""
+        if self._scope is not None:
+            self._scope.heartbeat()
+
+
+def runtime_of(scope: TaskScope) -> Runtime[Any]:
+    run = scope.run
+    return Runtime(
+        context=run.context.options.context,
+        store=run.context.store,
+        stream_writer=scope.write_custom,
+        previous=run.position.state.values.get(PREVIOUS),
+        scope=scope,
+    )
+
+
+_INJECTED: dict[str, Callable[[TaskScope], Any]] = {
+    "config": lambda scope: scope.config,
+    "runtime": runtime_of,
+    "writer": lambda scope: scope.write_custom,
+    "store": lambda scope: scope.run.context.store,
+    "error": lambda scope: NodeError(scope.task.node.name, scope.task.track().memo[MEMO_FAILURE]),
+}
+
+
+def injected(names: Iterable[str], scope: TaskScope) -> dict[str, Any]:
+    """The arguments that a node or router asks for by name, besides the state."""
+    return {name: _INJECTED[name](scope) for name in names}
+
+
+def get_config() -> Config:
+    """The config of the running node."""
+    return current_scope("get_config").config
+
+
+def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[ContextT]:
+    """The running node's `Runtime`. `context_schema` only informs type checkers."""
+    return runtime_of(current_scope("get_runtime"))
+
+
+def get_store() -> BaseStore | None:
+    """The store that the running graph was compiled with."""
+    return current_scope("get_store").run.context.store
+
+
+def get_stream_writer() -> StreamWriter:
+    """A function that sends its argument to the `"custom"` stream."""
+    return current_scope("get_stream_writer").write_custom
+
+
+def remaining_steps() -> int:
+    """How many more supersteps the recursion limit allows after the running one."""
+    return current_scope("remaining_steps").run.position.remaining_steps

@@ -1,0 +1,74 @@
+"""Which earlier call of a graph or a `@task` a call continues, when its node starts again.
+
+Calls are numbered in the order in which they come. Calls made side by side may come in another
+order the next time, so each slot also remembers a digest of its input. A call takes the slot that
+had its input. Failing that it takes the first free one, since an input may hold a time or an id.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from threading import Lock
+from typing import Any, Final
+
+from pausepoint.engine.checkpoint.comparing import value_digest
+from pausepoint.engine.checkpoint.format import MEMO_CALL
+from pausepoint.engine.errors import GraphMismatchError
+from pausepoint.engine.execution.run import TaskScope
+
+_EXACT_ONLY: Final = MEMO_CALL + "exact"
+_claiming = Lock()
+
+
+def claim_slot(scope: TaskScope, prefix: str, call: Any) -> str:
+    """`call` is what tells this call from others. Slots that share a `prefix` are counted alike."""
+    prefix = scope.part + prefix
+    digest = value_digest(call, scope.task.id)
+    with _claiming:
+        if (slots := scope.per_attempt.get(MEMO_CALL + prefix)) is None:
+            slots = scope.per_attempt[MEMO_CALL + prefix] = _Slots(scope, prefix)
+        slot: str = slots.claim(digest)
+    return slot
+
+
+class _Slots:
+    def __init__(self, scope: TaskScope, prefix: str) -> None:
+        self._scope, self._prefix = scope, prefix
+        self._memo = scope.task.track().memo
+        self._by_digest: defaultdict[str, deque[int]] = defaultdict(deque)
+        self._count = 0
+        while (digest := self._memo.get(self._key(self._count))) is not None:
+            self._by_digest[digest].append(self._count)
+            self._count += 1
+        self._free = dict.fromkeys(range(self._count))
+        """The slots of earlier starts that no call of this one has taken, in order."""
+
+    def _key(self, number: int) -> str:
+        return f"{MEMO_CALL}{self._prefix}{number}"
+
+    def claim(self, digest: str) -> str:
+        if matching := self._by_digest.get(digest):
+            if (number := matching.popleft()) not in self._free:
+                raise self._mixed_up()
+            del self._free[number]
+        elif self._free and _EXACT_ONLY not in self._memo:
+            del self._free[number := next(iter(self._free))]
+        else:
+            number = self._add(digest)
+        return f"{self._prefix}{number}"
+
+    def _add(self, digest: str) -> int:
+        number, self._count = self._count, self._count + 1
+        task, recorder = self._scope.task, self._scope.run.recorder
+        task.remember(self._key(number), digest)
+        if recorder is not None:
+            recorder.record_memo(task, self._key(number), digest)
+        return number
+
+    def _mixed_up(self) -> GraphMismatchError:
+        self._scope.task.remember(_EXACT_ONLY, True)
+        return GraphMismatchError(
+            f"Node {self._scope.task.node.name!r} made a new call before one that it had made "
+            "earlier, and the new call was given that one's result. Retry the thread: calls will "
+            "then be matched by their input alone."
+        )

@@ -1,0 +1,48 @@
+"""The `timeout` of an async node or `@task`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any, Literal
+
+from pausepoint.engine.errors import NodeTimeoutError
+from pausepoint.engine.execution.run import TaskScope
+from pausepoint.engine.topology.spec import Timeout
+
+
+async def limited(
+    scope: TaskScope,
+    name: str,
+    timeout: Timeout,
+    function: Callable[..., Awaitable[Any]],
+    /,
+    *arguments: Any,
+    **keywords: Any,
+) -> Any:
+    started = monotonic()
+    running = asyncio.ensure_future(function(*arguments, **keywords))
+    try:
+        while not running.done():
+            deadline, kind, limit = _next_deadline(scope, timeout, started)
+            if (now := monotonic()) >= deadline:
+                raise NodeTimeoutError(name, now - started, kind, limit)
+            await asyncio.wait([running], timeout=deadline - now)
+        return running.result()
+    finally:
+        if running.cancel():  # A retry must not start while this attempt is still cleaning up.
+            await asyncio.wait([running])
+
+
+def _next_deadline(
+    scope: TaskScope, timeout: Timeout, started: float
+) -> tuple[float, Literal["idle", "run"], float]:
+    deadlines: list[tuple[float, Literal["idle", "run"], float]] = []
+    if timeout.run is not None:
+        deadlines.append((started + timeout.run, "run", timeout.run))
+    if timeout.idle is not None:
+        active_at = 0 if timeout.needs_heartbeat else scope.active_at
+        idle_since = max(started, scope.heartbeat_at, active_at)
+        deadlines.append((idle_since + timeout.idle, "idle", timeout.idle))
+    return min(deadlines)

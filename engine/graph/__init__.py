@@ -1,1 +1,0 @@
-"""What a graph is: its schema, its builder and its compiled form."""

@@ -1,0 +1,1 @@
+"""LangChain inside nodes. These modules are imported only where langchain-core is in use."""

@@ -1,0 +1,75 @@
+"""Lets LangChain code inside a node find its config, and counts the tokens that it uses."""
+
+from __future__ import annotations
+
+from collections import UserDict
+from contextvars import Context, ContextVar
+from typing import Any
+
+from pausepoint.engine.errors import missing_extra
+from pausepoint.engine.execution.run import CURRENT_SCOPE
+
+try:
+    from langchain_core.callbacks import BaseCallbackHandler
+    from langchain_core.runnables.config import var_child_runnable_config
+    from langchain_core.tracers.context import register_configure_hook
+except ImportError as error:
+    raise missing_extra("Streaming messages and events", "agents") from error
+
+
+class _NodeConfig(UserDict[str, Any]):
+    """The running node's config as LangChain finds it, built only if LangChain looks."""
+
+    def __init__(self) -> None:
+        pass
+
+    @property
+    def data(self) -> dict[str, Any]:  # type: ignore[override]
+        scope = CURRENT_SCOPE.get()
+        return scope.config if scope else {}
+
+    def copy(self) -> Any:
+        return dict(self.data)
+
+
+_NODE_CONFIG: Any = _NodeConfig()
+
+
+def ambient_config() -> Any:
+    """The config of the LangChain runnable or tool that is calling a graph, if one is."""
+    config = var_child_runnable_config.get()
+    return None if config is _NODE_CONFIG else config
+
+
+class _ModelCalls(BaseCallbackHandler):
+    """Tells the running task, and those around it, of the models that it calls."""
+
+    run_inline = True
+    ignore_agent = ignore_chain = ignore_chat_model = ignore_retriever = True
+
+    def on_llm_new_token(self, token: Any, **call: Any) -> None:
+        if (scope := CURRENT_SCOPE.get()) is not None:
+            scope.note_activity()
+
+    def on_llm_end(self, response: Any, **call: Any) -> None:
+        if (scope := CURRENT_SCOPE.get()) is None:
+            return
+        scope.note_activity()
+        # Each choice of one request repeats the usage of the whole request.
+        for choices in filter(None, response.generations):
+            message = getattr(choices[0], "message", None)
+            if used := getattr(message, "usage_metadata", None):
+                for each in scope.enclosing():
+                    each.task.count_tokens(used["input_tokens"], used["output_tokens"])
+
+
+_MODEL_CALLS = _ModelCalls()
+_watching: ContextVar[_ModelCalls | None] = ContextVar("pausepoint_model_calls", default=None)
+register_configure_hook(_watching, inheritable=True)
+
+
+def enter(variables: Context, watches_models: bool) -> None:
+    """Prepare the context variables that a run's tasks start from."""
+    variables.run(var_child_runnable_config.set, _NODE_CONFIG)
+    if watches_models:
+        variables.run(_watching.set, _MODEL_CALLS)

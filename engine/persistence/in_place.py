@@ -1,0 +1,162 @@
+"""Finds values that nodes changed in place, and tells whose change it was.
+
+A finished node's change must be stored. A change by a node that pauses or fails must not be, since
+that node starts again and repeats it. The two can be told apart only if the value was compared
+between the steps. So small values are compared after every step. Large ones are compared where the
+run stops, because a step must not cost more as the state grows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any, Final
+
+from pausepoint.engine.checkpoint.comparing import ATOMS, parts_of
+from pausepoint.engine.checkpoint.writer import NamespaceWriter
+from pausepoint.engine.constants import MISSING
+from pausepoint.engine.superstep.position import Position
+from pausepoint.engine.superstep.state import State, same
+from pausepoint.engine.superstep.task import Task, all_writes
+
+WATCHED_PARTS: Final = 256
+"""How many items and fields of the state, in all, are compared after every step."""
+
+_PARTS_PER_KEY: Final = 8
+_BYTES_PER_PART: Final = 64
+
+
+class SmallValues:
+    """The keys whose values can be changed in place, and are small enough to watch."""
+
+    def __init__(self, position: Position) -> None:
+        self._plan = position.plan
+        self._sizes: dict[str, int] = {}
+        self._unsized: Iterable[str] = position.plan.channels
+        self._outgrown: set[str] = set()
+
+    def note_written(self, keys: Iterable[str]) -> None:
+        self._unsized = [*self._unsized, *keys]
+
+    def of(self, state: State, besides: Collection[str] = ()) -> Collection[str]:
+        sizes = self._sizes
+        unsized, self._unsized = self._unsized, ()
+        for key in unsized:
+            sizes.pop(key, None)
+            value = state.checkpoint(key)
+            if type(value) in ATOMS or value is MISSING or key in self._outgrown or key in besides:
+                continue
+            room = WATCHED_PARTS - sum(sizes.values())
+            if (size := _size_of(value, room)) <= room:
+                sizes[key] = size
+            elif key in self._plan.trusted:
+                self._outgrown.add(key)  # Such a list grows, so it need not be measured again.
+        return sizes
+
+
+def _size_of(value: Any, limit: int) -> int:
+    """The number of parts in a value, counted only until it is over `limit`."""
+    size, found = _PARTS_PER_KEY, [value]
+    for each in found:
+        if isinstance(each, (str, bytes, bytearray)):
+            size += len(each) // _BYTES_PER_PART
+        elif isinstance(each, (list, tuple, set, frozenset)):
+            size += len(each)
+            found += each if size <= limit else ()
+        elif (parts := parts_of(each)) is not None:
+            size += len(parts)
+            found += parts.values() if size <= limit else ()
+        elif hasattr(each, "__len__"):  # An array or a table, whose size its length does not tell.
+            return limit + 1
+        if size > limit:
+            break
+    return size
+
+
+class InPlaceChanges:
+    """Compares the live values of a position with those that its writer last stored."""
+
+    def __init__(self, position: Position, writer: NamespaceWriter) -> None:
+        self._position = position
+        self._writer = writer
+        self._small = SmallValues(position)
+        self._empty: dict[str, Any] = {}
+        self._current: Collection[str] = position.plan.channels
+        """The keys that were stored as they were when the open step began."""
+
+    def after_step(self, before: State, ran: Task) -> list[str]:
+        """The small values that a step changed in place. `before` is the state it was given."""
+        position = self._position
+        plan, written = position.plan, position.state.changed
+        if ran.node.only_passes_input:
+            self._small.note_written(written)
+            return []
+        # A value that was written is stored whole, except the old items of a trusted list.
+        rewritten = written.keys() - plan.trusted if plan.trusted else written
+        small = self._small.of(before, rewritten)
+        changed = self._compare(before, [k for k in small if k not in rewritten]) if small else []
+        self._current = [*small, *rewritten]
+        self._small.note_written([*written, *changed])
+        return changed
+
+    def at_rest(self) -> list[str]:
+        """All the values that were changed in place and not written, between two steps."""
+        position = self._position
+        self._current = position.plan.channels
+        unwritten = [key for key in position.plan.channels if key not in position.triggers.changed]
+        return self._compare(position.state, unwritten)
+
+    def within_step(self) -> list[str]:
+        """The changed values for which a node that does not start again may be the cause."""
+        position = self._position
+        keys = position.plan.channels.keys() - self.carried_by_writes()
+        if not any(task.has_run and not starts_again(task) for task in position.tasks):
+            keys.difference_update(self._current)
+        return self._compare(position.state, sorted(keys))
+
+    def carried_by_writes(self) -> set[str]:
+        """Keys whose change is in the writes of the open step, or was made by reducing those."""
+        position = self._position
+        trusted, values = position.plan.trusted, position.state.values
+        previewed = (task.preview.changed for task in position.tasks if task.preview)
+        carried = {key for keys in previewed for key in keys if key not in trusted}
+        for key, write in all_writes(position.tasks):
+            if key not in trusted or _shares_items(values.get(key), write):
+                carried.add(key)
+        return carried
+
+    def _compare(self, state: State, keys: Iterable[str]) -> list[str]:
+        stored = self._position.triggers.values
+        live, filled = {}, []
+        for key in keys:
+            if type(value := state.checkpoint(key)) in ATOMS or value is MISSING:
+                continue
+            if key in stored:
+                live[key] = value
+            elif not same(value, self._empty_value(key)):
+                filled.append(key)
+        return filled + self._writer.mutated_in_place(live) if live else filled
+
+    def _empty_value(self, key: str) -> Any:
+        """What a key that was never written holds, such as the empty list of a reducer."""
+        if key not in self._empty:
+            template = self._position.plan.channels[key]
+            self._empty[key] = template.from_checkpoint(MISSING).checkpoint()
+        return self._empty[key]
+
+
+def starts_again(task: Task) -> bool:
+    """Whether a node that had the state's values will run on them again, from its top."""
+    node = task.node
+    if not task.has_run or task.is_done or node.only_passes_input:
+        return False
+    if node.graph is not None and node.graph.checkpointer is not False:
+        return False  # It goes on from its own checkpoint, with its own copy of the values.
+    is_cut_off = task.progress is None or not (task.progress.error or task.progress.open)
+    return not (is_cut_off and task.returned is not MISSING)
+
+
+def _shares_items(value: Any, write: Any) -> bool:
+    if type(value) is not list:
+        return False
+    written = write if type(write) is list else [write]
+    return not {id(item) for item in written if type(item) not in ATOMS}.isdisjoint(map(id, value))

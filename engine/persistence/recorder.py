@@ -1,0 +1,390 @@
+"""What is stored of a position, and when: nothing, every step, or only where the run stops."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from time import time
+from typing import Any
+
+from pausepoint.engine.checkpoint.comparing import differences
+from pausepoint.engine.checkpoint.format import Origin, Progress, memo_writes, origin_of
+from pausepoint.engine.checkpoint.records import CheckpointTuple, Source, TaskResult
+from pausepoint.engine.checkpoint.secrets import redacted
+from pausepoint.engine.checkpoint.threads import Decision
+from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step
+from pausepoint.engine.constants import START
+from pausepoint.engine.errors import InPlaceChangeError, UnstorableValueError
+from pausepoint.engine.persistence.in_place import InPlaceChanges, SmallValues, starts_again
+from pausepoint.engine.persistence.transaction import Head, ThreadTransaction
+from pausepoint.engine.persistence.untracked import UntrackedFilter
+from pausepoint.engine.superstep import checks
+from pausepoint.engine.superstep.context import RunContext
+from pausepoint.engine.superstep.ids import CheckpointRef
+from pausepoint.engine.superstep.position import Position
+from pausepoint.engine.superstep.state import State, detached
+from pausepoint.engine.superstep.task import Done, Task
+
+
+def open_recorder(
+    context: RunContext,
+    transaction: ThreadTransaction,
+    writer: NamespaceWriter,
+    saved: CheckpointTuple | None,
+    *,
+    with_progress: bool = True,
+    head_id: str | None = None,
+) -> Recorder:
+    """Stand at the checkpoint that `writer` has loaded, or at the beginning."""
+    if saved is not None and context.plan.untracked:
+        sends = saved.checkpoint.get("pending_sends", ())
+        UntrackedFilter(context.plan).restore(sends, context.context_values())
+    position = Position(context, saved, with_progress=with_progress, head_id=head_id)
+    kind = ExitRecorder if context.saves_at_exit else Recorder
+    return kind(position, transaction, writer, saved)
+
+
+def start_on_input(
+    context: RunContext,
+    transaction: ThreadTransaction,
+    writer: NamespaceWriter,
+    saved: CheckpointTuple | None,
+    head_id: str | None,
+    input: Any,
+) -> Recorder:
+    """Record new input on top of a checkpoint's values, in place of its pending work."""
+    recorder = open_recorder(
+        context, transaction, writer, saved, with_progress=False, head_id=head_id
+    )
+    recorder.require_classes()
+    recorder.position.take_input(input)
+    recorder.record_input()
+    return recorder
+
+
+class Recorder:
+    """Adds every step to the thread's transaction. A run that stores nothing has no recorder."""
+
+    stores_every_step = True
+
+    def __init__(
+        self,
+        position: Position,
+        transaction: ThreadTransaction,
+        writer: NamespaceWriter,
+        loaded: CheckpointTuple | None,
+    ) -> None:
+        self.position = position
+        self.context = position.context
+        self.transaction = transaction
+        self.loaded = loaded
+        self.ref: CheckpointRef | None = position.ref if loaded else None
+        """The last checkpoint that was recorded. The position is ahead of it if that failed."""
+        self.tasks = position.tasks
+        """The tasks that start from that checkpoint."""
+        self._source, self._parent_id = origin_of(loaded) if loaded else Origin("input", None)
+        self._id = loaded.id if loaded else None
+        self._writer = writer
+        self._add = transaction.add
+        self._untracked = UntrackedFilter(position.plan)
+        self._in_place = InPlaceChanges(position, writer)
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self._source, self._parent_id)
+
+    @property
+    def head(self) -> Head:
+        assert self.ref is not None
+        listed = self.position.listed(self.tasks)
+        waiting = (task.node.name for task in listed if not (task.is_done and task.is_saved))
+        return Head(self.ref.id, self.ref.step, tuple(waiting))
+
+    # Whether the graph can go on from the checkpoint that was loaded.
+
+    def require_nodes(self) -> None:
+        if self.loaded is not None:
+            found = None if self.context.ns else self.transaction.found
+            checks.require_nodes(self.position, self.loaded.checkpoint, found and found.shape)
+
+    def require_classes(self) -> None:
+        if self.loaded is not None:
+            checks.require_classes(self.position, self.loaded.checkpoint, self._writer.unloaded)
+
+    def require_settled(self) -> None:
+        if keys := self.position.ref.notes.get("unsettled"):
+            raise InPlaceChangeError(keys)
+
+    # Checkpoints.
+
+    def record_input(self) -> None:
+        self._record("input", [], self.position.plan.trusted, may_rest=False)
+
+    def record_step(self, ran: Sequence[Task], before: State, is_last: bool) -> None:
+        """Record the step that the position has just left. It began with the state `before`."""
+        position = self.position
+        trusted: Collection[str] = position.plan.trusted
+        if is_last:
+            position.touch(self._in_place.at_rest())
+            trusted = ()
+        elif changed := self._in_place.after_step(before, ran[0]):
+            position.touch(changed)
+            trusted = position.plan.trusted.difference(changed)
+        if usage := _usage_of(ran):
+            position.ref.notes["usage"] = usage
+        self._record("loop", _results_of(ran), trusted, is_last)
+
+    def record_edit(
+        self,
+        source: Source,
+        results: list[TaskResult],
+        decision: Decision | None,
+        edited: Collection[str] = (),
+    ) -> None:
+        """`decision` is logged with the old and new values of the `edited` keys."""
+        self._record(source, results, decision=decision, edited=edited)
+
+    def record_amendment(
+        self,
+        source: Source,
+        results: list[TaskResult],
+        decision: Decision | None = None,
+        edited: Collection[str] = (),
+        unsettled: Sequence[str] = (),
+    ) -> None:
+        """Record a change within a step, as a checkpoint that stands in for the current one."""
+        position, origin, metadata = self.position, self.origin, self.context.metadata
+        old = position.ref
+        if self.loaded is not None and self.loaded.id == old.id:
+            metadata = run_metadata(self.loaded)
+        position.move_on(old.step, {task.key: task for task in position.tasks})
+        notes = position.ref.notes
+        notes["amends"] = list(origin)
+        if "gate" in old.notes:
+            notes["gate"] = old.notes["gate"]
+        if unsettled:
+            notes["unsettled"] = list(unsettled)
+        self._record(source, results, decision=decision, edited=edited, metadata=metadata)
+        self._source, self._parent_id = origin
+
+    def step_back(self) -> None:
+        """Make the next checkpoint a sibling of the loaded one, where it would be a child."""
+        self._writer = self.transaction.session.writer(self.context.ns)
+        parent = self._writer.load(self._parent_id) if self._parent_id else None
+        self._id = parent.id if parent else None
+        self.position.touch_all()
+
+    def _record(
+        self,
+        source: Source,
+        results: list[TaskResult],
+        trusted: Collection[str] = (),
+        may_rest: bool = True,
+        *,
+        decision: Decision | None = None,
+        edited: Collection[str] = (),
+        metadata: dict[str, Any] | None = None,
+        values: dict[str, Any] | None = None,
+    ) -> None:
+        position = self.position
+        triggers, ref = position.triggers, position.ref
+        step = Step(
+            id=ref.id,
+            ts=time(),
+            source=source,
+            step=ref.step,
+            metadata=metadata or self.context.metadata,
+            values=values or position.channel_values(),
+            versions=triggers.versions,
+            seen=triggers.seen,
+            changed=triggers.changed,
+            seen_changed=triggers.seen_changed,
+            sends=triggers.sends,
+            triggered=_triggered(position),
+            results=results,
+            notes=ref.notes,  # type: ignore[arg-type]
+            trusted=trusted,
+            may_rest=may_rest,
+        )
+        if position.plan.untracked:
+            self._untracked.strip(step)
+        self._add(self._writer.prepare(step, decision, edited))
+        position.forget_changes()
+        self._source, self._parent_id, self._id = source, self._id, step.id
+        self.ref, self.tasks = ref, position.tasks
+
+    # The progress of an open step.
+
+    def record_progress(self, tasks: Iterable[Task] | None = None) -> None:
+        """Record each task that has something new to store."""
+        fresh = [
+            task
+            for task in (self.tasks if tasks is None else tasks)
+            if not task.is_saved and (task.progress is not None or type(task.outcome) is Done)
+        ]
+        if fresh:
+            self._add(
+                self._writer.prepare_writes(
+                    [self.progress_of(each).stored(each.id) for each in fresh]
+                )
+            )
+            for task in fresh:
+                task.is_saved = True
+
+    def progress_of(self, task: Task) -> Progress:
+        """A task's progress and outcome as they are stored."""
+        progress, untracked = task.progress or Progress(), self._untracked
+        progress.writes = None
+        if progress.error:
+            context = self.context
+            progress.error = redacted(progress.error, context.config, context.options.context)
+        progress.usage = task.usage if task.seconds else []
+        if type(done := task.outcome) is Done:
+            progress.writes = untracked.writes(done.writes)
+            progress.goto = untracked.targets(done.goto)
+            progress.routed = untracked.targets(done.routed)
+            progress.handled = done.author is not task.node
+        return progress
+
+    def record_memo(self, task: Task, key: str, value: Any) -> None:
+        """Record one entry of a running task's memo, so that it survives a kill."""
+        self._add(self._writer.prepare_writes([memo_writes(task.id, key, value)]))
+
+    # Stopping.
+
+    def record_remains(self, is_paused: bool) -> UnstorableValueError | InPlaceChangeError | None:
+        """Record all that is still unrecorded, and return why the run cannot go on from it."""
+        try:
+            unsettled = self._record_open_step(is_paused)
+        except UnstorableValueError as error:
+            return error
+        try:
+            self.record_progress()
+        except UnstorableValueError as error:
+            for task in self.tasks:  # One task's value must not cost the others their results.
+                with suppress(UnstorableValueError):
+                    self.record_progress([task])
+            return error
+        return InPlaceChangeError(unsettled) if unsettled else None
+
+    def _record_open_step(self, is_paused: bool) -> Sequence[str]:
+        """Record changes made in place, and return the keys whose change may be repeated."""
+        position = self.position
+        is_open = position.tasks and position.ref is self.ref
+        if not is_open or not (changed := self._in_place.within_step()):
+            return ()
+        unsettled = changed if any(map(starts_again, position.tasks)) else []
+        position.adopt(position.state.after((), tick=False))
+        position.touch(changed)
+        self.record_amendment("loop", [], unsettled=unsettled)
+        return unsettled
+
+
+class ExitRecorder(Recorder):
+    """For `durability="exit"`: one checkpoint stands for all the steps of a run."""
+
+    stores_every_step = False
+    _results: list[TaskResult] | None = None
+    """The results that are still to be recorded, once there is anything."""
+
+    def __init__(self, position: Position, *rest: Any) -> None:
+        super().__init__(position, *rest)
+        self._small = SmallValues(position)
+        self._copies: dict[str, Any] = {}
+        """The small values as they were when the open step began."""
+        self._usage: dict[str, list[Any]] = {}
+
+    def record_input(self) -> None:
+        if self.tasks:
+            # A retry after a crash must not take up the work that this input drops.
+            super().record_input()
+        else:
+            self._results = []
+
+    def record_step(self, ran: Sequence[Task], before: State, is_last: bool) -> None:
+        # A subgraph's parent is handed the writes of all its steps, also after a pause.
+        if self._results is None or not self.context.ns:
+            self._results = []
+        self._results += _results_of(ran)
+        _add_usage(self._usage, ran)
+        state = self.position.state
+        self._small.note_written(state.changed)
+        small = () if is_last else self._small.of(state)
+        self._copies = {key: detached(state.checkpoint(key)) for key in small}
+
+    def record_memo(self, task: Task, key: str, value: Any) -> None:
+        """The task's checkpoint is not stored yet. Its memo goes with its progress."""
+
+    def _record_open_step(self, is_paused: bool) -> Sequence[str]:
+        position = self.position
+        if is_paused and self.context.root_task is not None:
+            self._add = self.transaction.hold  # It is stored with the root's pause, or not at all.
+        if self._results is None:
+            return super()._record_open_step(is_paused)
+        undone, unsettled = self._changed_by_open_step(), []
+        if undone and any(task.has_run and not starts_again(task) for task in position.tasks):
+            undone, unsettled = {}, [*undone]
+            position.ref.notes["unsettled"] = unsettled
+        if self._usage:
+            position.ref.notes["usage"] = [*self._usage.values()]
+        position.touch(self._in_place.at_rest())
+        awaits_input = position.tasks and position.tasks[0].node.name == START
+        values = position.channel_values() | undone
+        self._record("input" if awaits_input else "loop", self._results, values=values)
+        return unsettled
+
+    def _changed_by_open_step(self) -> Mapping[str, Any]:
+        """The old value of each small key that a node which starts again may have changed."""
+        position = self.position
+        if not any(map(starts_again, position.tasks)):
+            return {}
+        carried = self._in_place.carried_by_writes()
+        return {
+            key: old
+            for key, old in self._copies.items()
+            if key not in carried and [*differences(old, position.state.checkpoint(key))]
+        }
+
+
+def run_metadata(saved: CheckpointTuple) -> dict[str, Any]:
+    """The part of a checkpoint's metadata that is the same for a whole run."""
+    return {key: value for key, value in saved.metadata.items() if key not in ("source", "step")}
+
+
+def _triggered(position: Position) -> list[str]:
+    names = []
+    for task in position.tasks:
+        if type(task.key) is str:
+            names.append(task.key)
+    if len(names) > 1:
+        names.sort(key=position.plan.rank.__getitem__)
+    return names
+
+
+def _results_of(ran: Sequence[Task]) -> list[TaskResult]:
+    results = []
+    for task in ran:
+        done = task.outcome
+        assert type(done) is Done
+        results.append((task.key, done.author.name, done.writes))
+    return results
+
+
+def _usage_of(ran: Sequence[Task]) -> list[list[Any]]:
+    task = ran[0]
+    if len(ran) == 1 and task.tokens is None:
+        return [[task.node.name, task.seconds]] if task.node.name != START else []
+    by_node: dict[str, list[Any]] = {}
+    _add_usage(by_node, ran)
+    return [*by_node.values()]
+
+
+def _add_usage(by_node: dict[str, list[Any]], ran: Sequence[Task]) -> None:
+    """Add to rows of `NodeUsage`, which leave out the tokens of a node that called no model."""
+    for task in ran:
+        if (name := task.node.name) != START:
+            row = by_node.setdefault(name, [name, 0.0])
+            row[1] += task.seconds
+            if task.tokens:
+                used = row[2:] or (0, 0)
+                row[2:] = used[0] + task.tokens[0], used[1] + task.tokens[1]

@@ -1,0 +1,192 @@
+"""An edit as a logged checkpoint, with its effects on the subgraphs below and the root above."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from pausepoint.engine.channels.kinds import reducer_of
+from pausepoint.engine.checkpoint.format import Target, noted_gate, owner_of
+from pausepoint.engine.checkpoint.namespaces import is_within, subgraph_namespace
+from pausepoint.engine.checkpoint.records import Source, TaskKey, TaskResult, Write
+from pausepoint.engine.checkpoint.tasks import node_of
+from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Gate
+from pausepoint.engine.constants import EDIT, END, INPUT, MISSING, PARENT
+from pausepoint.engine.drivers.effects import Driver, Io, Steps
+from pausepoint.engine.errors import InvalidUpdateError
+from pausepoint.engine.persistence.recorder import Recorder, open_recorder
+from pausepoint.engine.primitives import Overwrite
+from pausepoint.engine.review.revising import Edit, Revised, Revision
+from pausepoint.engine.review.values import state_after_edit
+from pausepoint.engine.superstep.context import Options, RunContext
+from pausepoint.engine.superstep.state import same
+from pausepoint.engine.superstep.task import Task
+from pausepoint.engine.topology.plan import Graph
+from pausepoint.engine.topology.schema import fields_of
+
+
+class Editor:
+    """Edits one namespace of a claimed thread. It adds to the transaction, and never commits."""
+
+    def __init__(self, recorder: Recorder, driver: Driver, is_current: bool = True) -> None:
+        self.recorder = recorder
+        self.position = recorder.position
+        self.context = recorder.context
+        self.is_current = is_current
+        """Whether the thread stands here. At an older checkpoint, tasks start afresh."""
+        self._driver = driver
+
+    def apply(self, edits: list[Edit], action: DecisionKind | None = None) -> Steps[None]:
+        """Make one checkpoint of these edits."""
+        position = self.position
+        revised = yield from Revision(position, edits, self._driver).apply()
+        writes = [write for edit in edits for write in edit.writes]
+        gate = noted_gate(position.ref.notes, self.context.ns)
+        pending = [task.node.name for task in position.tasks if not task.is_done]
+        kept = revised.kept if self.is_current else {}
+        position.move_on(max(position.ref.step + 1, 0), kept)
+        if gate and revised.kept:
+            position.stop_at(gate)
+        self._hold_at_breakpoints(revised.kept)
+
+        decision = None
+        if edits[0].author != PARENT:
+            authors = [edit.author for edit in edits if edit.author != EDIT]
+            action = action or ("skip" if revised.skipped else "edit")
+            decision = self._decision(action, pending if action == "reject" else authors)
+        self._record_revision(revised, decision, dict(writes))
+        yield from self._pass_down(kept, writes, edits[0].reroutes)
+        self.recorder.record_progress()
+
+    def amend(self, writes: list[Write], goto: list[Target]) -> Steps[None]:
+        """Apply a Command given as input, which changes the open step and adds none."""
+        position = self.position
+        state, results = state_after_edit(position, writes)
+        position.adopt(state)
+        position.add_targets(goto)
+        for task in position.tasks if writes else ():
+            task.note_edit()
+        decision = self._decision("edit", [node_of(target) for target in goto])
+        results.append((INPUT, INPUT, writes))
+        self.recorder.record_amendment("update", results, decision, dict(writes))
+        yield from self._pass_down({task.key: task for task in position.tasks}, writes, False)
+
+    def take_input(self, input: Any) -> None:
+        self.position.take_input(input)
+        self._record("input", [], self._decision("edit"))
+
+    def copy(self) -> None:
+        """Make the checkpoint again, beside itself, with tasks that start afresh."""
+        recorder, position = self.recorder, self.position
+        if recorder.ref is None:
+            raise InvalidUpdateError(
+                f"Thread {self.context.thread_id!r} has no checkpoint to copy."
+            )
+        results = []
+        if recorder.loaded is not None and recorder.loaded.id == position.ref.id:
+            recorder.step_back()
+            if whole := recorder.transaction.saver.read(recorder.loaded.config):
+                results = whole.checkpoint.get("results", [])
+        position.move_on(position.ref.step + 1)
+        self._record("fork", results, self._decision("fork"))
+
+    def _decision(self, action: DecisionKind, nodes: Sequence[str] = ()) -> Decision:
+        details = {"ns": self.context.ns} if self.context.ns else {}
+        return self.recorder.transaction.decision(action, nodes, details=details)
+
+    def _record_revision(
+        self, revised: Revised, decision: Decision | None, edited: Collection[str]
+    ) -> None:
+        if decision and revised.seen is not None:
+            # The saver knows only the stored values, without what finished tasks had added.
+            before = {key: revised.seen[key] for key in edited if key in revised.seen}
+            after = {key: self.position.state.values.get(key) for key in edited}
+            decision, edited = replace(decision, before=before, after=after), ()
+        self._record("update", revised.results, decision, edited)
+
+    def _record(
+        self,
+        source: Source,
+        results: list[TaskResult],
+        decision: Decision | None,
+        edited: Collection[str] = (),
+    ) -> None:
+        if self.context.root_task is not None:
+            self._update_root(self.context.root_task)
+        self.recorder.record_edit(source, results, decision, edited)
+
+    def _hold_at_breakpoints(self, kept: Collection[TaskKey]) -> None:
+        """An answer to an open question must not let through a gated node that an edit added."""
+        position, context = self.position, self.context
+        if not any(task.open_questions for task in position.tasks):
+            return
+        found = None if context.ns else self.recorder.transaction.found
+        watched = found.settings.interrupt_before if found else Options.of(context.graph).before
+        for task in position.tasks:
+            if task.key not in kept and (watched == "*" or task.node.name in watched):
+                task.hold_at(Gate("before", (task.node.name,), context.ns, position.ref.id))
+
+    # Subgraphs.
+
+    def _update_root(self, root: Task) -> None:
+        """After an edit in a subgraph, bring up to date what its root task is waiting for."""
+        position, ns = self.position, self.context.ns
+        kept = position.ref.notes.get("task_ids", ())
+        going_on = [
+            task.ns for task in position.tasks if not task.is_done and repr(task.key) in kept
+        ]
+        held = [gate for task in position.tasks if task.progress for gate in task.progress.gates]
+        root.note_edit_inside(ns, going_on, [gate for gate in held if gate.ns == ns])
+        waits_at = [each.ns for each in (*root.open_questions, *root.track().gates)]
+        if not any(is_within(place, ns) for place in waits_at):
+            gate = Gate("before", position.unfinished_nodes() or (END,), ns, position.ref.id)
+            position.stop_at(gate)
+            root.hold_at(gate)
+
+    def _pass_down(
+        self, kept: Mapping[TaskKey, Task], writes: list[Write], reroutes: bool
+    ) -> Steps[None]:
+        """A subgraph that is under way has its own copy of the keys it shares with its parent."""
+        for task in self.position.tasks:
+            graph = task.node.graph
+            if task.key not in kept or task.is_done or not graph or graph.checkpointer is False:
+                continue
+            shared = self._shared_writes(graph, task, kept[task.key], writes)
+            if shared and (inner := (yield Io(partial(self._open_inner, task, graph)))):
+                yield from inner.apply([Edit(PARENT, shared, reroutes=reroutes)])
+
+    def _shared_writes(
+        self, graph: Graph, task: Task, was: Task, writes: list[Write]
+    ) -> list[Write]:
+        sent, sent_before = fields_of(task.arg), fields_of(was.arg)
+        shared: list[Write] = []
+        for key, value in writes:
+            if key not in graph.plan.input_keys:
+                continue
+            if task.arg is not MISSING:
+                if not same(sent.get(key), sent_before.get(key)):
+                    shared.append((key, Overwrite(sent.get(key))))
+            elif reducer_of(self.context.plan.channels[key]) and reducer_of(
+                graph.plan.channels[key]
+            ):
+                shared.append((key, value))
+            else:
+                shared.append((key, Overwrite(self.position.state.values.get(key))))
+        return shared
+
+    def _open_inner(self, task: Task, graph: Graph) -> Editor | None:
+        ns, owner = subgraph_namespace(task.ns, "0", graph.checkpointer is True)
+        transaction = self.recorder.transaction
+        writer = transaction.session.writer(ns)
+        if (saved := writer.load()) is None or owner_of(saved) != owner:
+            return None
+        context = inner_context(self.context, task, graph, ns, owner)
+        return Editor(open_recorder(context, transaction, writer, saved), self._driver)
+
+
+def inner_context(
+    outer: RunContext, task: Task, graph: Graph, ns: str, owner: str | None
+) -> RunContext:
+    return outer.of_subgraph(task, graph, outer.task_config(task), Options(), ns, owner)

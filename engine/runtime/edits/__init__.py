@@ -1,1 +1,0 @@
-"""Changing a stored thread without running it."""

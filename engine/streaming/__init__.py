@@ -1,0 +1,1 @@
+"""The events of `stream`, made by an observer of the run."""

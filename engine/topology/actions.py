@@ -1,0 +1,165 @@
+"""A user's function, callable object or runnable, in the one form that a run calls."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from types import FunctionType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from pausepoint.engine.errors import UnsupportedFeatureError
+from pausepoint.engine.primitives import Command
+from pausepoint.engine.topology.schema import field_types
+
+_INJECTED = {
+    "config": "RunnableConfig",
+    "writer": "Callable",
+    "runtime": "Runtime",
+    "store": "Store",
+    "error": "NodeError",
+}
+"""The parameters that a run fills in, with a word that their annotation must have, if any."""
+
+
+class Action:
+    """`sync` and `coroutine` take the state and, by keyword, the names in `injected`."""
+
+    __slots__ = ("coroutine", "hints", "injected", "name", "source", "sync")
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.name = name_of(source)
+        self.sync: Callable[..., Any] | None = None
+        self.coroutine: Callable[..., Any] | None = None
+        self.injected: tuple[str, ...] = ()
+        self.hints: dict[str, Any] = {}
+        """The annotations of its `"state"` and its `"return"`, where they can be resolved."""
+        if any(kind.__module__.startswith("langgraph.pregel") for kind in type(source).__mro__):
+            raise UnsupportedFeatureError(
+                f"{self.name} is a LangGraph graph, whose pauses would go unnoticed inside this "
+                "one. Build it with Pausepoint too."
+            )
+        if hasattr(source, "invoke") and hasattr(source, "ainvoke"):
+            self.sync = lambda state, config: source.invoke(state, config)
+            self.coroutine = lambda state, config: source.ainvoke(state, config)
+            self.injected = ("config",)
+        elif callable(source):
+            self._inspect(source)
+        else:
+            raise TypeError(
+                "A node or router must be a function, a runnable or a compiled graph, but this is "
+                f"a {type(source).__name__}."
+            )
+
+    def _inspect(self, source: Callable[..., Any]) -> None:
+        function = _function_of(source)
+        if inspect.iscoroutinefunction(function):
+            self.coroutine = source
+        else:
+            self.sync = source
+        if _is_bare(source):
+            return
+        try:
+            first, *others = inspect.signature(source).parameters.values()
+        except ValueError:  # A built-in, or a function that takes nothing.
+            return
+        self.injected = tuple(parameter.name for parameter in others if _is_injected(parameter))
+        for role, name in (("state", first.name), ("return", "return")):
+            if (hint := _hint(function, name)) is not None:
+                self.hints[role] = hint
+
+    @property
+    def input_schema(self) -> Any:
+        """The state class that its first parameter is annotated with, if any."""
+        hint = self.hints.get("state")
+        return hint if isinstance(hint, type) and _has_keys(hint) else None
+
+    def literal_results(self) -> list[Any]:
+        hint = self.hints.get("return")
+        return list(get_args(hint)) if get_origin(hint) is Literal else []
+
+    def command_targets(self) -> list[str]:
+        """The nodes named by a return type of `Command[Literal[...]]`."""
+        hint = self.hints.get("return")
+        commands = [each for each in (hint, *get_args(hint)) if get_origin(each) is Command]
+        literals = [get_args(command)[0] for command in commands]
+        return [name for each in literals if get_origin(each) is Literal for name in get_args(each)]
+
+    def references(self) -> Iterator[Any]:
+        """The objects that its code can be seen to reach, so that subgraphs can be found."""
+        source = self.source
+        yield source
+        for step in getattr(source, "steps", (source,)) if hasattr(source, "invoke") else ():
+            inner = getattr(step, "bound", step)
+            yield getattr(inner, "graph", inner)
+        if isinstance(source, partial):
+            yield from (*source.args, *source.keywords.values())
+        function = inspect.unwrap(_function_of(getattr(source, "func", None) or source))
+        if (code := getattr(function, "__code__", None)) is None:
+            return
+        names = _names(code)
+        owners = [getattr(source, "__self__", source), *(function.__defaults__ or ())]
+        owners += [function.__globals__[name] for name in names if name in function.__globals__]
+        for cell in function.__closure__ or ():
+            try:
+                owners.append(cell.cell_contents)
+            except ValueError:  # The variable has no value yet.
+                continue
+        for owner in owners:
+            yield owner
+            yield from (inspect.getattr_static(owner, name, None) for name in names)
+
+
+def name_of(source: Any) -> str:
+    if hasattr(source, "get_name"):
+        return str(source.get_name())
+    name = getattr(source, "__name__", None) or getattr(source, "name", None)
+    return name if isinstance(name, str) else type(source).__name__
+
+
+def _function_of(source: Any) -> Any:
+    while isinstance(source, partial):
+        source = source.func
+    return source if inspect.isroutine(source) or not callable(source) else source.__call__
+
+
+@lru_cache(maxsize=256)
+def _has_keys(hint: type) -> bool:
+    return bool(field_types(hint))
+
+
+def _is_bare(source: Any) -> bool:
+    """Whether it is a function of the state alone, unannotated, with nothing to inspect."""
+    if type(source) is not FunctionType or source.__annotations__ or source.__dict__:
+        return False
+    return source.__code__.co_argcount + source.__code__.co_kwonlyargcount == 1
+
+
+def _names(code: Any) -> list[str]:
+    inner = (name for const in code.co_consts if inspect.iscode(const) for name in _names(const))
+    return [*code.co_names, *inner]
+
+
+def _is_injected(parameter: inspect.Parameter) -> bool:
+    required = parameter.default is parameter.empty
+    if parameter.name not in _INJECTED:
+        return False
+    # `config: Settings = DEFAULTS` is the user's own parameter.
+    annotation = str(parameter.annotation).replace("StreamWriter", "Callable")
+    unannotated = parameter.annotation is parameter.empty
+    if parameter.name == "error":
+        return "NodeError" in annotation or (required and unannotated)
+    return required or unannotated or _INJECTED[parameter.name] in annotation
+
+
+def _hint(function: Any, name: str) -> Any:
+    """One annotation, resolved alone: another may name a class imported only for type checks."""
+    annotation = getattr(function, "__annotations__", {}).get(name)
+    if not isinstance(annotation, str):
+        return annotation
+    holder = type("Holder", (), {"__annotations__": {name: annotation}})
+    try:
+        return get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}))[name]
+    except (NameError, TypeError, SyntaxError):
+        return None

@@ -1,0 +1,299 @@
+"""A graph compiled to tables, so that a step looks up only what it touches."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pausepoint.engine.channels.kinds import (
+    BinaryOperatorAggregate,
+    Context,
+    LastValue,
+    UntrackedValue,
+    keeps_old_items,
+    reducer_of,
+)
+from pausepoint.engine.checkpoint.saver import Saver
+from pausepoint.engine.checkpoint.threads import Breakpoints, Shape
+from pausepoint.engine.constants import (
+    EDGE_PREFIX,
+    END,
+    JOIN_PREFIX,
+    ROOT,
+    START,
+    Config,
+    plain_name,
+)
+from pausepoint.engine.errors import suggest
+from pausepoint.engine.primitives import StreamMode
+from pausepoint.engine.store.base import BaseStore
+from pausepoint.engine.topology.actions import Action, name_of
+from pausepoint.engine.topology.branches import BranchSpec
+from pausepoint.engine.topology.defaults import shown_defaults
+from pausepoint.engine.topology.schema import Values, defaults_of, reader_of, type_name
+from pausepoint.engine.topology.spec import GraphSpec, NodeSpec
+
+DEFAULT_NAME = "LangGraph"
+
+
+class Graph(ABC):
+    """A plan with its settings: all that the layers below the API know of a compiled graph."""
+
+    plan: Plan
+    name: str
+    checkpointer: Saver | bool | None
+    store: BaseStore | None
+    config: Config
+    debug: bool
+    stream_mode: StreamMode | Sequence[StreamMode] = "updates"
+    interrupt_before_nodes: str | Sequence[str]
+    interrupt_after_nodes: str | Sequence[str]
+    step_timeout: float | None = None
+    """The seconds that one superstep may take."""
+
+    @property
+    def saver(self) -> Saver | None:
+        checkpointer = self.checkpointer
+        if checkpointer is None or isinstance(checkpointer, bool):
+            return None
+        if not isinstance(checkpointer, Saver):
+            kind = type(checkpointer)
+            raise TypeError(
+                f"The checkpointer must be a saver from pausepoint.storage, True, False or None, "
+                f"but is a {kind.__module__}.{kind.__name__}."
+            )
+        return checkpointer
+
+    def require_saver(self) -> Saver:
+        if (saver := self.saver) is None:
+            raise ValueError("This needs stored threads: compile the graph with a checkpointer.")
+        return saver
+
+    @property
+    def given_name(self) -> str | None:
+        return None if self.name == DEFAULT_NAME else self.name
+
+    def subgraph_at(self, node: str) -> Graph:
+        if (graph := self.plan.nodes[node].subgraph) is None:
+            raise ValueError(
+                f"The graph that node {node!r} calls cannot be found from its code. Add it as a "
+                "node, or refer to it by a global or enclosing name."
+            )
+        return graph
+
+    @abstractmethod
+    def run_as_node(self, scope: Any, driver: Any) -> Generator[Any, Any, Any]:
+        """Run as the node of a task of another graph, and return that node's output."""
+
+
+class Router(NamedTuple):
+    action: Action
+    read: Callable[[Values], Any]
+    branch: BranchSpec
+
+
+class Join(NamedTuple):
+    """A barrier: its channel lists the sources that have run, and fires when it has them all."""
+
+    channel: str
+    sources: frozenset[str]
+    target: Node
+
+
+class Node:
+    def __init__(self, name: str, spec: NodeSpec, read: Callable[[Values], Any]) -> None:
+        self.name = name
+        self.spec = spec
+        self.action = spec.action
+        self.read = read
+        self.retries = spec.retry_policy
+        self.defer = spec.defer
+        self.timeout = spec.timeout
+        self.handler: Node | None = None
+        """Runs in its place once it has failed for good."""
+        self.trigger = START if name == START else EDGE_PREFIX + name
+        self.triggers = [self.trigger]
+        self.successors: list[Node] = []
+        self.joins: list[Join] = []
+        self.routers: list[Router] = []
+        source = spec.action.source
+        self.graph: Graph | None = source if _is_graph(source) else None
+        """The compiled graph that this node is."""
+
+    @cached_property
+    def subgraph(self) -> Graph | None:
+        """The graph that this node is or, as far as its code shows, calls and stores."""
+        found = filter(_is_graph, self.action.references())
+        return next((graph for graph in found if graph.checkpointer is not False), None)
+
+    @cached_property
+    def is_sync(self) -> bool:
+        """Whether it has nothing to await, so that under asyncio all of it runs on a thread."""
+        own = self.graph.plan.is_sync if self.graph else self.action.coroutine is None
+        if self.handler and not self.handler.is_sync:
+            return False
+        return own and all(router.action.coroutine is None for router in self.routers)
+
+    @cached_property
+    def only_passes_input(self) -> bool:
+        """Whether it is `START` without routers, which runs none of the user's code."""
+        return self.name == START and not self.routers
+
+    @cached_property
+    def starts_on_loop(self) -> bool:
+        return not self.is_sync or self.only_passes_input
+
+
+class Plan:
+    is_entrypoint = False
+    """Whether it is a function of the functional API, whose one node takes the input as it is."""
+
+    def __init__(self, builder: GraphSpec) -> None:
+        self.state_schema = builder.state_schema
+        self.input_schema = builder.input_schema
+        self.output_schema = builder.output_schema
+        self.context_schema = builder.context_schema
+        self._sort_channels(builder)
+        readers = {
+            schema: reader_of(schema, keys, len(self.channels) + len(self.managed))
+            for schema, keys in builder.schemas.items()
+        }
+        self.read_state = readers[builder.state_schema]
+        self.read_output = readers[builder.output_schema]
+        entry = NodeSpec(Action(_pass_on), builder.input_schema)
+        self.start = Node(START, entry, readers[builder.input_schema])
+        self.nodes: dict[str, Node] = {}
+        for name, own in builder.nodes.items():
+            spec = builder.with_defaults(name, own)
+            node = self.nodes[name] = Node(name, spec, readers[spec.input_schema])
+            if handler := builder.error_handler_of(name):
+                node.handler = Node(*handler, readers[handler[1].input_schema])
+        self.sources = {START: self.start, **self.nodes}
+        self.rank = {name: rank for rank, name in enumerate(self.sources)}
+        self.triggered = {node.trigger: node for node in self.sources.values()}
+        """The node that each trigger channel runs."""
+        self.joins: dict[str, Join] = {}
+        self._edges: list[list[Any]] = []
+        self._connect(builder, readers)
+
+    def _sort_channels(self, builder: GraphSpec) -> None:
+        channels = self.channels = dict(builder.channels)
+        self.managed = dict(builder.managed)
+        self.is_root = list(channels) == [ROOT]
+        self.named_keys = frozenset(channels)
+        self.plain = frozenset(key for key, each in channels.items() if type(each) is LastValue)
+        """Keys so simple that a run keeps just their values."""
+        self.special = {key: each for key, each in channels.items() if key not in self.plain}
+        inert = (BinaryOperatorAggregate, UntrackedValue, Context)
+        self.ticking = [key for key, each in self.special.items() if type(each) not in inert]
+        """Keys that may change in a step that does not write them."""
+        self.trusted = frozenset(
+            key for key, each in channels.items() if reducer_of(each) and keeps_old_items(each)
+        )
+        self.context_keys = [key for key, each in channels.items() if isinstance(each, Context)]
+        self.untracked = frozenset(
+            key for key, each in channels.items() if isinstance(each, UntrackedValue)
+        )
+        self.defaults = {
+            key: make
+            for key, make in defaults_of(builder.state_schema).items()
+            if reducer_of(channels.get(key))
+        }
+        self.state_keys, self.input_keys, self.output_keys = (
+            dict.fromkeys(key for key in keys if key in channels and key not in self.context_keys)
+            for keys in (
+                channels,
+                builder.schemas[builder.input_schema],
+                builder.schemas[builder.output_schema],
+            )
+        )
+
+    def _connect(self, builder: GraphSpec, readers: dict[Any, Callable[[Values], Any]]) -> None:
+        for start, end in sorted(builder.edges):
+            self._edges.append([start, end, False, None])
+            if end != END:
+                self.sources[start].successors.append(self.nodes[end])
+        for starts, end in sorted(builder.waiting_edges):
+            self._edges += [[start, end, False, None] for start in starts]
+            if end != END:
+                channel = f"{JOIN_PREFIX}{'+'.join(starts)}:{end}"
+                join = self.joins[channel] = Join(channel, frozenset(starts), self.nodes[end])
+                self.triggered[channel] = join.target
+                join.target.triggers.append(channel)
+                for start in join.sources:
+                    self.sources[start].joins.append(join)
+        for start, branches in builder.branches.items():
+            node = self.sources[start]
+            own = builder.state_schema if start == START else node.spec.input_schema
+            for branch in branches.values():
+                read = readers[branch.input_schema or own]
+                node.routers.append(Router(Action(branch.path), read, branch))
+                for label, end in (branch.ends or {}).items():
+                    self._edges.append(
+                        [start, plain_name(end), True, None if label == end else str(label)]
+                    )
+        for name, node in self.nodes.items():
+            self._edges += [
+                [name, plain_name(end), True, label] for end, label in node.spec.ends.items()
+            ]
+
+    @cached_property
+    def is_sync(self) -> bool:
+        return all(node.is_sync for node in self.sources.values())
+
+    @cached_property
+    def has_timeouts(self) -> bool:
+        return any(node.timeout for node in self.nodes.values())
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self._shape(())
+
+    def _shape(self, enclosing: tuple[Plan, ...]) -> Shape:
+        leaving = {edge[0] for edge in self._edges}
+        dead_ends = [[name, END, False, None] for name in self.sources if name not in leaving]
+        enclosing += (self,)
+        shape: Shape = {
+            "nodes": list(self.nodes),
+            "edges": self._edges + dead_ends,
+            "channels": {
+                key: [
+                    type(channel).__name__,
+                    name_of(reducer) if (reducer := reducer_of(channel)) else None,
+                    type_name(channel.typ),
+                ]
+                for key, channel in self.channels.items()
+            },
+            "subgraphs": {
+                name: node.subgraph.plan._shape(enclosing)
+                for name, node in self.nodes.items()
+                if node.subgraph and node.subgraph.plan not in enclosing
+            },
+        }
+        inputs = {name: node.spec.input_schema for name, node in self.nodes.items()}
+        if defaults := shown_defaults(self.state_schema, inputs):
+            shape["defaults"] = defaults
+        return shape
+
+    def breakpoints(self, names: str | Sequence[str] | None) -> Breakpoints:
+        """Check breakpoints: a mistyped one would let a run through that should have waited."""
+        listed = (names,) if isinstance(names, str) else tuple(names or ())
+        if "*" in listed:
+            return "*"
+        for name in listed:
+            if name not in self.nodes:
+                raise ValueError(
+                    f"A breakpoint names {name!r}, which is not a node. {suggest(name, self.nodes)}"
+                )
+        return tuple(map(plain_name, listed))
+
+
+def _pass_on(value: Any) -> Any:
+    return value
+
+
+def _is_graph(value: Any) -> bool:
+    # `isinstance` would ask a lazy proxy for its class, and so run the user's code.
+    return issubclass(type(value), Graph)
