@@ -195,7 +195,7 @@ def _task(
     inner = join_ns(subject.ns, f"{task.node}:{task.id}")
     places = [each.ns for each in asked] + [g.ns for g in progress.gates if g.ns != subject.ns]
     subgraph = node.subgraph if node else None
-    has_inner = subgraph is not None or any(place != inner for place in places)
+    calls_unseen_graph = any(place != inner for place in places) and not (node and node.graph)
     if subgraph and subgraph.checkpointer is True:
         inner = shared_namespace(inner)
     return PregelTask(
@@ -204,6 +204,8 @@ def _task(
         path=task_path(task.key),
         error=progress.error,
         interrupts=tuple(question.interrupt for question in asked),
-        state=checkpoint_config(subject.thread_id, inner) if has_inner else None,
+        state=checkpoint_config(subject.thread_id, inner)
+        if subgraph or calls_unseen_graph
+        else None,
         result=None if writes is None else as_result(plan, writes) if plan else dict(writes),
     )

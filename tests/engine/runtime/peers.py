@@ -98,6 +98,7 @@ def alike(program):
         theirs = [plain(seen) for seen in program(THEIRS, run)]
         ours = [plain(seen) for seen in program(OURS, run)]
         assert theirs
-        assert ours == theirs
+        for place, (own, other) in enumerate(zip(ours, theirs, strict=True)):
+            assert own == other, f"Item {place} differs.\nours:   {own}\ntheirs: {other}"
 
     return test

@@ -50,7 +50,7 @@ def test_a_kill_would_repeat_no_more_tasks_than_may_run_at_once(limit):
 
         def commit(parts, *options, commit=session.commit):
             done = commit(parts, *options)
-            saved.extend(change for part in parts for change in part[0] if change[0] == "write")
+            saved[:] = stored(saver)
             return done
 
         session.commit = commit
