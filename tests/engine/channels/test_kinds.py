@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from pausepoint import engine
 from pausepoint.engine import END
-from tests.engine.runtime.peers import OURS, THREAD, Log, alike, logs, refused
+from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 
 def writes(name, **update):

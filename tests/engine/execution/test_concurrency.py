@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableLambda
 from typing_extensions import TypedDict
 
 from pausepoint import engine
-from tests.engine.runtime.peers import OURS, THREAD, Log, alike, logs, refused
+from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 
 def sends(node, count):

@@ -18,7 +18,7 @@ from pausepoint.engine import (
 )
 from pausepoint.storage import SqliteSaver
 from tests.engine.drivers import State, line, says, side_by_side, thread
-from tests.engine.runtime.guarantees.jobs import NESTINGS
+from tests.engine.jobs import NESTINGS
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from pausepoint import engine
 from pausepoint.engine import END, START
-from tests.engine.runtime.peers import THREAD, Log, alike, logs, refused
+from tests.engine.peers import THREAD, Log, alike, logs, refused
 
 
 def forks(lib, *args):

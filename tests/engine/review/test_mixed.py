@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pausepoint.engine import interrupt
 from pausepoint.storage import InMemorySaver
 from tests.engine.drivers import Driven, line, side_by_side
-from tests.engine.runtime.guarantees.jobs import NESTINGS, Job, Nodes
+from tests.engine.jobs import NESTINGS, Job, Nodes
 from tests.scale import scale
 
 MOVES = [

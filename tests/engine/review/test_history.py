@@ -1,5 +1,5 @@
 from pausepoint.engine import END, START
-from tests.engine.runtime.peers import OURS, THREAD, Log, alike, logs, refused
+from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 
 def three(lib, run, **options):

@@ -50,7 +50,7 @@ def test_a_kill_would_repeat_no_more_tasks_than_may_run_at_once(limit):
 
         def commit(parts, *options, commit=session.commit):
             done = commit(parts, *options)
-            saved[:] = stored(saver)
+            saved[:] = {task for task, _, _ in saver.get_tuple(thread()).pending_writes}
             return done
 
         session.commit = commit

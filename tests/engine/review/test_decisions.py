@@ -24,7 +24,7 @@ from pausepoint.engine import (
 )
 from pausepoint.storage import InMemorySaver
 from tests.engine.drivers import line, side_by_side, thread
-from tests.engine.runtime.guarantees.jobs import as_node
+from tests.engine.jobs import as_node
 
 UNKNOWN_ID = "0123456789abcdef" * 2
 

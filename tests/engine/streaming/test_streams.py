@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from pausepoint.engine import END
-from tests.engine.runtime.peers import OURS, THREAD, Log, alike, logs, refused
+from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 MODES = ["values", "updates", "custom", "tasks", "checkpoints", "debug"]
 

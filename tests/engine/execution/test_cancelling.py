@@ -7,7 +7,7 @@ import pytest
 
 from pausepoint.engine import START, Command, StateGraph, ThreadBusyError
 from tests.engine.drivers import State, asks, line, says, side_by_side, stored, thread
-from tests.engine.runtime.guarantees.jobs import NESTINGS
+from tests.engine.jobs import NESTINGS
 from tests.storage.savers import eventually
 
 PLACES = {"root": lambda builder, **options: builder, **NESTINGS}

@@ -6,7 +6,7 @@ from langgraph.managed import RemainingSteps
 from typing_extensions import TypedDict
 
 from pausepoint import engine
-from tests.engine.runtime.peers import OURS, THEIRS, THREAD, Log, logs
+from tests.engine.peers import OURS, THEIRS, THREAD, Log, logs
 
 
 def builder():

@@ -20,7 +20,7 @@ from pausepoint.engine import (
     interrupt,
 )
 from tests.engine.drivers import State, line, says, side_by_side
-from tests.engine.runtime.guarantees.jobs import NESTINGS, as_node
+from tests.engine.jobs import NESTINGS, as_node
 
 durabilities = pytest.mark.parametrize("durability", ["sync", "exit"])
 

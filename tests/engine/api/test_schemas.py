@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 from typing_extensions import TypedDict
 
 from pausepoint import engine
-from tests.engine.runtime.peers import OURS, THREAD, Log, alike, logs, refused
+from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 
 class Typed(TypedDict):

@@ -12,7 +12,7 @@ from pausepoint.engine import (
     interrupt,
 )
 from tests.engine.drivers import State, line, side_by_side
-from tests.engine.runtime.guarantees.jobs import NESTINGS
+from tests.engine.jobs import NESTINGS
 
 
 def test_an_edit_of_the_parent_does_not_restart_its_subgraph(nested, nodes):

@@ -4,7 +4,7 @@ from typing import Literal
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from tests.engine.runtime.peers import THREAD, Log, alike, logs, refused
+from tests.engine.peers import THREAD, Log, alike, logs, refused
 
 
 class Verdict(BaseModel):

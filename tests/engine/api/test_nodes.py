@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from pausepoint import engine
 from pausepoint.engine import END, START
-from tests.engine.runtime.peers import OURS, THREAD, Log, alike, logs, refused
+from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 
 @dataclass

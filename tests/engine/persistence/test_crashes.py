@@ -9,7 +9,7 @@ import pytest
 from pausepoint.engine import START, ClaimLostError, Command, Send, StateGraph, interrupt
 from pausepoint.storage import InMemorySaver
 from tests.engine.drivers import State, line, side_by_side, thread
-from tests.engine.runtime.guarantees.crashing import Power, ScriptedDriver
+from tests.engine.persistence.crashing import Power, ScriptedDriver
 from tests.storage.savers import SerialisingSaver
 
 
