@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final
@@ -72,9 +72,7 @@ class Dispatcher:
         except StaleRevisionError:
             raise stale(self._backend, job.call.thread_id, job.call.expect) from None
 
-    def job_for_worker(
-        self, view: ThreadView, request: Request, hand_over: Callable[[], QueuedRequest | None]
-    ) -> Job:
+    def job_for_worker(self, view: ThreadView, request: Request) -> Job:
         """A request that was queued, or that a rule makes, to be carried out in this process."""
         queued = view.thread.queued
         if queued and queued.status == "running":
@@ -87,7 +85,7 @@ class Dispatcher:
                 f"The rules now ask for {job.admission.needed} approvals of thread "
                 f"{view.thread_id!r}. Nothing was run."
             )
-        return replace(job, graph=self._graph(view, job.call), hand_over=hand_over)
+        return replace(job, graph=self._graph(view, job.call))
 
     def redacted(self, text: str) -> str:
         """Text that may be stored: without the values of `--config` and `--context`."""
@@ -131,7 +129,7 @@ class Dispatcher:
 
     def _call(self, view: ThreadView | None, request: Request) -> Call:
         return Call(
-            request.thread_id,
+            view.thread_id if view else request.thread_id,
             view.thread if view else None,
             request.reviewer or "",
             request.note,

@@ -7,9 +7,9 @@ out. An `Engine` and its `Runner`s only do what they are told.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field, is_dataclass
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from pausepoint.console.backends.sources import LoadedGraph
 from pausepoint.console.review.errors import RequestError, UnavailableError
@@ -27,6 +27,9 @@ from pausepoint.engine.checkpoint.threads import (
 )
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, Config
 from pausepoint.engine.proposals.breakpoints import Sides
+
+if TYPE_CHECKING:
+    from pausepoint.engine import RunControl
 
 STREAM_MODES: Final = ("tasks", "messages", "custom")
 Chunk: TypeAlias = tuple[tuple[str, ...], str, Any]
@@ -103,8 +106,11 @@ class Launch(NamedTuple):
     """Run the nodes that ask, without an answer."""
     added: Sides = ((), ())
     """With an input: breakpoints before and after that the reviewer adds to the thread."""
-    hand_over: Callable[[], QueuedRequest | None] | None = None
-    """Asked between supersteps. Given a request, the run stops and leaves the thread queued."""
+    control: RunControl | None = None
+
+    def hand_over(self) -> QueuedRequest | None:
+        """Asked between supersteps. Given a request, the run stops and leaves the thread queued."""
+        return self.control.handover if self.control else None
 
 
 class Update(NamedTuple):

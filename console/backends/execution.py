@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pausepoint.console.backends.catalog import Catalog, Graph
 from pausepoint.console.backends.declared import typed_input
@@ -32,9 +32,11 @@ from pausepoint.console.review.requests import (
     new_thread_id,
 )
 from pausepoint.console.review.views import Preview, ThreadView
-from pausepoint.engine.checkpoint.threads import QueuedRequest
 from pausepoint.engine.proposals.admitting import Admission
 from pausepoint.engine.proposals.tools import check_edited_calls
+
+if TYPE_CHECKING:
+    from pausepoint.engine import RunControl
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ class Job:
     """None if it is not to be carried out in this process."""
     answers: Mapping[str, Any] = field(default_factory=dict)
     admission: Admission = field(default_factory=Admission)
-    hand_over: Callable[[], QueuedRequest | None] | None = None
+    control: RunControl | None = None
 
 
 def preview(backend: Backend, catalog: Catalog, job: Job) -> Preview:
@@ -89,7 +91,7 @@ def execute_to_end(backend: Backend, catalog: Catalog, job: Job) -> None:
 
 
 def _launch(backend: Backend, runner: Runner, job: Job) -> Launch:
-    action, launch = job.request.action, Launch(hand_over=job.hand_over)
+    action, launch = job.request.action, Launch(control=job.control)
     if isinstance(action, Start):
         before, after = (
             checked_breakpoints(runner.name, runner.shape, names)
@@ -111,6 +113,8 @@ def _launch(backend: Backend, runner: Runner, job: Job) -> Launch:
     return launch._replace(
         answers=job.answers or None,
         single_step=action.single_step,
+        # Whoever took a single step over would run on to the end.
+        control=None if action.single_step else job.control,
         accept_changes=action.accept_changes,
     )
 

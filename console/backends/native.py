@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from functools import cached_property
 from typing import Any
 
 from pausepoint.console.backends.engines import (
@@ -19,7 +20,7 @@ from pausepoint.console.backends.engines import (
     graph_at,
     with_needed_keys,
 )
-from pausepoint.console.backends.sources import LoadedGraph, is_langgraph
+from pausepoint.console.backends.sources import NO_STORE, LoadedGraph, StoreChoice, is_langgraph
 from pausepoint.console.review.errors import NoGraphError
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Shape, Thread
@@ -30,9 +31,9 @@ from pausepoint.engine.proposals.breakpoints import joined
 
 
 class NativeEngine(Engine):
-    def __init__(self, saver: Saver, store: Any = None) -> None:
+    def __init__(self, saver: Saver, store: StoreChoice = None) -> None:
         self.reader = self.records = saver
-        self._store = store
+        self._choice = store
 
     def bind(self, loaded: LoadedGraph, *, outline: bool) -> Runner:
         if is_langgraph(loaded.graph):
@@ -41,12 +42,25 @@ class NativeEngine(Engine):
                 "Name your app's with --db."
             )
         graph = loaded.graph if hasattr(loaded.graph, "invoke") else loaded.graph.compile()
-        return NativeRunner(
-            loaded.name, graph.copy({"checkpointer": self.records, "name": loaded.name})
-        )
+        settings = {"checkpointer": self.records, "name": loaded.name}
+        if self._choice is not None or graph.store is None:
+            settings["store"] = self._store
+        return NativeRunner(loaded.name, graph.copy(settings))
 
     def factory_arguments(self, outline: Runner, call: Call) -> tuple[Any, Any]:
         return call.context, self._store
+
+    @cached_property
+    def _store(self) -> Any:
+        """The reviewer's choice, else the store in the threads' own database."""
+        from pausepoint.storage import open_saver
+        from pausepoint.storage.store import store_of
+
+        if callable(self._choice):
+            return self._choice()
+        if self._choice == NO_STORE:
+            return None
+        return store_of(open_saver(self._choice, create=False) if self._choice else self.records)
 
     def record(self, thread: Thread, decision: Decision, **changes: Any) -> None:
         session = self.records.claim(thread.thread_id)
@@ -136,6 +150,8 @@ class NativeRunner(Runner):
             stream_mode=modes,
             subgraphs=True,
             single_step=launch.single_step,
+            accept_changes=launch.accept_changes,
+            control=launch.control,
             **_signed(call),
         )
         async with aclosing(stream):

@@ -10,7 +10,6 @@ from pausepoint.console.review.diff import Change, diff_states
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.text import count
 from pausepoint.engine.constants import MISSING
-from pausepoint.engine.proposals.calls import CHOICES as CHOICES
 from pausepoint.engine.proposals.calls import (
     INBOX_TYPES,
     Convention,
@@ -19,7 +18,6 @@ from pausepoint.engine.proposals.calls import (
 from pausepoint.engine.proposals.calls import Choice as Choice
 from pausepoint.engine.proposals.calls import ToolCall as ToolCall
 from pausepoint.engine.proposals.calls import Verdict as Verdict
-from pausepoint.engine.proposals.calls import read_calls as read_calls
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 from typing import Final
 
@@ -17,8 +17,9 @@ from pausepoint.console.review.deciding import rejection
 from pausepoint.console.review.errors import cause_of
 from pausepoint.console.review.requests import Reject, Request, Resume
 from pausepoint.console.review.views import ThreadView
+from pausepoint.engine import RunControl
 from pausepoint.engine.checkpoint.threads import QueuedRequest, ThreadRow
-from pausepoint.engine.errors import ConflictError, StorageError
+from pausepoint.engine.errors import ConflictError, GraphDrained, StorageError
 from pausepoint.engine.proposals.admitting import RULE_PREFIX, is_rule
 from pausepoint.engine.proposals.entries import log_entry
 from pausepoint.engine.proposals.judging import Ruling
@@ -35,14 +36,20 @@ class Jobs:
         self,
         backend: LocalBackend,
         worker: str,
-        stopping: threading.Event,
         report: Callable[[str], None],
     ) -> None:
         self._backend = backend
         self._engine = backend.engine
         self._worker = f"worker:{worker}"
-        self._stopping = stopping
+        self._control = RunControl()
         self._report = report
+
+    def hand_over(self) -> None:
+        """From now on, each run stops after its step, and is queued for another worker."""
+        rest = Request("", Resume(), None, reviewer=self._worker).to_json()
+        self._control.request_drain(
+            "shutdown", QueuedRequest(rest, self._worker, time.time(), "running")
+        )
 
     def carry_out(self, row: ThreadRow) -> None:
         view = self._backend.get_thread(row.thread_id)
@@ -76,8 +83,11 @@ class Jobs:
         """Carry out a request. If it could not even begin, return why."""
         backend = self._backend
         try:
-            job = backend.dispatcher.job_for_worker(view, request(), lambda: self._hand_over(view))
-            execute_to_end(backend, backend.catalog, job)
+            job = backend.dispatcher.job_for_worker(view, request())
+            execute_to_end(backend, backend.catalog, replace(job, control=self._control))
+        except GraphDrained:
+            self._report(f"{view.thread_id}: handed over")
+            return None
         except (ConflictError, StorageError):
             raise
         except BaseException as error:  # A node may call `sys.exit`.
@@ -88,12 +98,6 @@ class Jobs:
             return why if is_untouched else None
         self._report(f"{view.thread_id}: carried out {job.request.kind} by {job.call.reviewer}")
         return None
-
-    def _hand_over(self, view: ThreadView) -> QueuedRequest | None:
-        if not self._stopping.is_set():
-            return None
-        request = Request(view.thread_id, Resume(), None, reviewer=self._worker)
-        return QueuedRequest(request.to_json(), self._worker, time.time(), "running")
 
 
 def rule_request(backend: Backend, view: ThreadView, ruling: Ruling) -> Request | None:

@@ -54,7 +54,7 @@ class Worker:
         self._team = backend.engine.team
         self._report = report or _log
         self._stopping = threading.Event()
-        self._jobs = Jobs(backend, self.name, self._stopping, self._report)
+        self._jobs = Jobs(backend, self.name, self._report)
         self._notifier = Notifier(backend, notify, notify_fields, self._report) if notify else None
         self._concurrency = concurrency
         self._slots = threading.Semaphore(concurrency)
@@ -89,6 +89,7 @@ class Worker:
     def stop(self) -> None:
         """Take nothing new, and hand each run over after its step. A signal handler may call it."""
         self._stopping.set()
+        self._jobs.hand_over()
 
     @contextmanager
     def running(self) -> Iterator[Self]:
