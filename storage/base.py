@@ -207,11 +207,13 @@ class BaseCheckpointSaver(Saver):
         self, query: ThreadQuery | None = None, *, limit: int | None = None, offset: int = 0
     ) -> builtins.list[ThreadRow]:
         from pausepoint.engine.proposals import filters
+        from pausepoint.engine.proposals.reading import read_proposal
 
         query = query or ThreadQuery()
         thread_ids = sorted({address(saved.config)[0] for saved in self.list(None)})
         threads = filter(None, map(self.get_thread, thread_ids))
-        listed = [(inbox_row(thread), thread.proposal) for thread in threads]
+        whole = (thread._replace(proposal=read_proposal(self, thread)) for thread in threads)
+        listed = [(inbox_row(thread), thread.proposal) for thread in whole]
         found = [each for each in listed if filters.matches(query, *each)]
         found.sort(key=lambda each: filters.sort_key(query, *each))
         return [row for row, _ in found[offset:][:limit]]

@@ -26,6 +26,7 @@ from pausepoint.engine.errors import (
 )
 from pausepoint.storage.compact.archive import changes_for, check_archive
 from pausepoint.storage.compact.direct import prepare_whole
+from pausepoint.storage.compact.log import log_entry
 from pausepoint.storage.compact.saver import CompactSaver
 from pausepoint.storage.compact.writer import Part
 from pausepoint.storage.errors import no_checkpoint, no_thread
@@ -192,8 +193,8 @@ def _copied(reader: Reader, thread: Thread) -> CompactSaver:
     saver, thread_id = InMemorySaver(), thread.thread_id
     with saver.claim(thread_id) as session:
         _copy_history(reader, thread_id, session)
-        for decision in reversed(reader.list_decisions(thread_id)):
-            session.commit([session.prepare_decision(decision)])
+        log = reversed(reader.list_decisions(thread_id))
+        session.commit([Part([log_entry(decision, account=None) for decision in log])])
         # Only LangGraph's files have unfinished threads. Our word for one that may resume is this.
         status = "paused" if thread.status == "unfinished" else thread.status
         session.commit([session.prepare_thread(thread._replace(status=status))])
@@ -207,8 +208,9 @@ def _copy_history(reader: Reader, thread_id: str, session: Session) -> None:
         saved = read(checkpoint_config(thread_id, entry.ns, entry.id))
         if saved is None:
             raise no_checkpoint(thread_id, entry.id)
-        if entry.usage:
-            saved.checkpoint.setdefault("notes", {})["usage"] = [list(row) for row in entry.usage]
+        if entry.usage:  # A reader of LangGraph's threads derives it for the history alone.
+            notes = saved.checkpoint.setdefault("notes", {})
+            notes.setdefault("usage", [list(row) for row in entry.usage])
         writer, parent = newest.pop(entry.ns, (None, None))
         if writer is None or parent is None or parent.id != entry.parent_id:
             writer = session.writer(entry.ns)

@@ -35,7 +35,7 @@ class Edit(NamedTuple):
 
 def log_entry(
     decision: Decision,
-    account: str,
+    account: str | None,
     edits: Iterable[Edit] = (),
     encode_proposal: Callable[[Proposal], StoredProposal] = StoredProposal.of,
 ) -> AddLogEntry:
