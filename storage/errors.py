@@ -60,8 +60,8 @@ def newer_format(location: str, found: int, known: int) -> StorageError:
     )
 
 
-def held_by_old_release(location: str) -> ThreadBusyError:
-    return ThreadBusyError(
+def held_by_old_release(location: str) -> StorageError:
+    return StorageError(
         f"{location} needs migrating to a newer format, but a Pausepoint 0.1.0 process is running "
         "one of its threads. Nothing ran and nothing was changed. Stop that process, or let it "
         "finish, and try again."

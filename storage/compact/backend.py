@@ -1,7 +1,5 @@
 """What the shared logic asks of a database: sealed rows under keys, an index, and claims."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Sequence

@@ -1,7 +1,5 @@
 """The rows of the lasting store, which belong to no thread."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Final, NamedTuple
 

@@ -5,8 +5,6 @@ of its value, and the value in a form that sorts as the value does. So every com
 of texts, and every sort is a walk along one, in all three databases.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from struct import Struct

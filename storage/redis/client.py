@@ -41,12 +41,12 @@ def _options(url: str) -> dict[str, Any]:
 
 def _pool(options: dict[str, Any]) -> redis.ConnectionPool:
     """Each thread that is sending gets a connection, or waits for one if the URL sets a limit."""
-    unknown = None
+    kind: type[redis.ConnectionPool] = redis.ConnectionPool
+    defaults: dict[str, Any] = {"max_connections": 2**31}
+    if "max_connections" in options:
+        kind, defaults = redis.BlockingConnectionPool, {"timeout": 30}
     try:
-        if "max_connections" in options:
-            pool: redis.ConnectionPool = redis.BlockingConnectionPool(**{"timeout": 30} | options)
-        else:
-            pool = redis.ConnectionPool(max_connections=2**31, **options)
+        pool = kind(**defaults | options)
         pool.connection_class(**pool.connection_kwargs)  # It does not connect yet.
     except (TypeError, ValueError, AttributeError, redis.RedisError) as error:
         unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))

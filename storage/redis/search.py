@@ -23,8 +23,10 @@ from pausepoint.storage.compact.listing import (
 from pausepoint.storage.redis.client import Client
 from pausepoint.storage.redis.scripts import PREFIX
 
-_FEW: Final = 300
-"""Reading this many listings is as quick as finding a page of their threads in order."""
+_FEW: Final = 4000
+"""Sorting this many matches is as quick as finding a page of them among 100,000 in order."""
+_COST_OF_A_LISTING: Final = 10
+"""Beside that of reading a thread's id."""
 _LARGEST_BATCH: Final = 4096
 _GRAPH: Final = "\x04"
 """A waiting thread's graph is indexed as a term, since the server cannot look into a listing."""
@@ -46,7 +48,7 @@ def _graph_term(graph: str) -> TermRange:
 
 
 def _batches(names: Iterator[bytes]) -> Iterator[list[bytes]]:
-    size = 128
+    size = 64
     while batch := [*islice(names, size)]:
         yield batch
         size = min(size * 2, _LARGEST_BATCH)
@@ -78,24 +80,33 @@ class Search:
     def page(self, order: Order, limit: int | None, offset: int) -> list[bytes]:
         if not (self._ranges or self._needs_listings):
             return self._times(order.descending, offset, -1 if limit is None else limit)
-        stop = None if limit is None else offset + limit
-        if self._ranges and (narrowest := self._narrowest())[0] < _FEW:
-            listings = self._listings([*self._along_terms(narrowest[1], descending=False)])
-            picked = Section(self._selection, order).pick(listings)
-            return [name.encode() for name in picked[offset:stop]]
-        if order.by is None:
+        return [*islice(self._in_order(order), offset, None if limit is None else offset + limit)]
+
+    def _in_order(self, order: Order) -> Iterator[bytes]:
+        size, narrowest = self._narrowest() if self._ranges else (0, None)
+        walked = order.by
+        if narrowest and order.by is None and size < _FEW:
+            names = self._by_their_times([*self._along_terms(narrowest)], order.descending)
+            walked = narrowest
+        elif narrowest and size < _FEW / _COST_OF_A_LISTING:
+            listings = self._listings([*self._along_terms(narrowest)])
+            return map(str.encode, Section(self._selection, order).pick(listings))
+        elif order.by is None:
             names = self._along_time(order.descending)
         else:
             narrower = next(iter(order.narrowed_by(self._selection)), None)
             names = self._along_terms(order.by, order.descending, narrower)
-        if self._needs_listings or self._ranges != [order.by]:
-            names = self._admitted(names)
-        return [*islice(names, offset, stop)]
+        return self._admitted(names) if self._needs_listings or self._ranges != [walked] else names
+
+    def _by_their_times(self, names: list[bytes], descending: bool) -> Iterator[bytes]:
+        times = self._client.send("ZMSCORE", self._by_time, *names) if names else []
+        timed = [(float(at), name) for at, name in zip(times, names, strict=True) if at]
+        return (name for _, name in sorted(timed, reverse=descending))
 
     def count(self) -> int:
         if self._needs_listings:
             if self._ranges:
-                names = self._along_terms(self._narrowest()[1], descending=False)
+                names = self._along_terms(self._narrowest()[1])
             else:
                 names = self._along_time(descending=True)
             return sum(1 for _ in self._admitted(names))
@@ -103,7 +114,7 @@ class Search:
             return int(self._client.send("ZCOUNT", self._by_time, self._earliest, self._latest))
         first, *others = self._ranges
         if others:
-            found = (set(self._along_terms(terms, descending=False)) for terms in self._ranges)
+            found = (set(self._along_terms(terms)) for terms in self._ranges)
             return len(set.intersection(*found))
         single, repeated = self._by_term
         return self._size(single, first) + len({*_threads(self._members(repeated, first, False))})
@@ -135,7 +146,7 @@ class Search:
             offset, size = offset + size, min(size * 2, _LARGEST_BATCH)
 
     def _along_terms(
-        self, terms: TermRange, descending: bool, narrower: TermRange | None = None
+        self, terms: TermRange, descending: bool = False, narrower: TermRange | None = None
     ) -> Iterator[bytes]:
         """A thread that has only one term of this name must have it in `narrower`."""
         ranges = zip(self._by_term, (narrower or terms, terms), strict=True)

@@ -59,8 +59,8 @@ def some_query(noise):
     )
 
 
-@pytest.mark.parametrize("few", [1, 1000], ids=["along an index", "from the matches"])
-def test_pages_and_counts_agree_with_a_scan(saver, monkeypatch, few):
+@pytest.mark.parametrize("few", [1, 100, 4000])
+def test_pages_and_counts_agree_with_a_scan_whichever_way_they_are_found(saver, monkeypatch, few):
     monkeypatch.setattr("pausepoint.storage.sql.tables._FEW", few)
     monkeypatch.setattr("pausepoint.storage.redis.search._FEW", few)
     noise = random.Random(few)
@@ -71,7 +71,7 @@ def test_pages_and_counts_agree_with_a_scan(saver, monkeypatch, few):
         key = sort_key(query, inbox_row(threads[name]), threads[name].proposal)
         return key[:2]
 
-    for query in [some_query(noise) for _ in range(120)]:
+    for query in [some_query(noise) for _ in range(70)]:
         wanted = [
             n for n, each in threads.items() if matches(query, inbox_row(each), each.proposal)
         ]

@@ -59,11 +59,16 @@ def version(location):
 
 
 def test_browsing_changes_nothing_and_filters_by_derived_fields(kind, location):
-    before = contents(kind, location)
+    def stored():
+        if kind == "redis":  # Reading reorders its hashes, and so their dumps.
+            return servers.server(kind).send("INFO")["rdb_changes_since_last_save"]
+        return contents(kind, location)
+
+    before = stored()
     (rows, counts) = browsed(location)[0][FILTERS.index("log=A")]
     assert [(row.thread_id, row.headline.title) for row in rows] == [("values", "b")]
     assert counts == {"paused": 1}
-    assert (contents(kind, location), version(location)) == (before, 1)
+    assert (stored(), version(location)) == (before, 1)
 
 
 def test_migrating_changes_no_revision_row_or_log_entry_also_for_a_reader_already_there(location):
