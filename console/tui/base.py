@@ -38,7 +38,7 @@ LIGHT: Final = Theme(
 
 _SPAN_STYLES: Final = (
     "key", "data", "human", "ok", "warn", "bad", "dim", "faint", "added", "removed", "match",
-    "cursor", "resting",
+    "cursor", "resting", "marked",
 )  # fmt: skip
 
 _BRIEFLY: Final = 0.3

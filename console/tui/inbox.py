@@ -12,7 +12,7 @@ from textual.message import Message
 
 from pausepoint.console.render import inbox
 from pausepoint.console.render.document import Document, Item, Lazy
-from pausepoint.console.render.lines import Line, fit
+from pausepoint.console.render.lines import Line, fit, restyled
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.inbox import field_names
 from pausepoint.console.text import count
@@ -187,8 +187,12 @@ class Inbox(Pane):
             return [[("  …", "faint")], []][: 1 if is_table else 2]
         marked = row.thread_id in self.marked
         if is_table:
-            return [self.table.row(row, width, marked=marked)]
-        return inbox.row(row, width, marked=marked, columns=self._columns)
+            lines = [self.table.row(row, width, marked=marked)]
+        else:
+            lines = inbox.row(row, width, marked=marked, columns=self._columns)
+        return (
+            [restyled(fit(line, width, pad=True), "marked") for line in lines] if marked else lines
+        )
 
     async def _fetch(self, page: int) -> None:
         try:

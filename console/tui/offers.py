@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pausepoint.console.review.errors import OtherGraphError
 from pausepoint.console.review.views import CodeStatus, SourceInfo
 from pausepoint.console.tui.reading import Reading
 
@@ -14,7 +15,9 @@ def offers(source: SourceInfo, reading: Reading | None, code: CodeStatus) -> set
     if reading is None:
         return found
     view = reading.view
-    found |= {"thread", *(view.allowed if view.served or code != "broken" else ())}
+    # The key still runs a thread on a graph of another name, after a yes.
+    overridable = (kind for kind, why in view.refusals.items() if isinstance(why, OtherGraphError))
+    found |= {"thread", *overridable, *(view.allowed if view.served or code != "broken" else ())}
     if not reading.background.edits:
         found.discard("undo")
     if "resume" not in found:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import Final
 
 from textual import getters, work
@@ -178,15 +179,28 @@ class MainScreen(Screen[None], inherit_bindings=False):
         # A flow that is under way has still to say what it did, and would hide the failure.
         ended &= self._announced if self.workspace.busy else ended
         for run in ended - self._announced:
-            if run.error:
-                why = explain(run.error).partition("\n")[0]
-                self.status.say(f"{short_id(run.thread_id)} failed: {why}", "bad")
+            in_background(self, partial(self._announce_end, run))
         self._announced = ended
         self._arrived = [at for at in self._arrived if at > self.app.keyboard.last.at]
         new = f"({len(self._arrived)} new) " if self._arrived else ""
         self.app.title = f"{new}Pausepoint · {self.backend.source.label}"
         self.status.redraw()
         self.workspace.update_offers()
+
+    async def _announce_end(self, run: Run) -> None:
+        """The reviewer has moved on, and must not take it that their decision went through."""
+        name = short_id(run.thread_id)
+        if run.error:
+            why = explain(run.error).partition("\n")[0]
+            self.status.say(f"{name} failed: {why}", "bad")
+            return
+        row = await asyncio.to_thread(self.backend.get_row, run.thread_id)
+        if row and row.status == "paused":
+            view = await asyncio.to_thread(self.backend.get_thread, run.thread_id)
+            if view.thread.refusal:
+                self.status.say(f"{name} waits again: {view.thread.refusal}", "warn")
+            elif any(question.changes for question in view.open):
+                self.status.say(f"{name} asks something else now, so it waits again.", "warn")
 
     def _redraw_ages(self) -> None:
         self.inbox.redraw()

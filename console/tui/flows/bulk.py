@@ -123,6 +123,9 @@ class Bulk(Flow):
         reason = self.note or ""
         return await self._decide(batch, lambda view: deciding.rejection(view, reason), "rejected")
 
+    async def ask(self, dialog: Dialog) -> bool:
+        return await super().ask(dialog.add_class("-wide"))
+
     async def _answer(self, question: Question) -> Outcome | None:
         batch = await asyncio.to_thread(self._gather, "resume", self._answerable)
 
@@ -149,7 +152,7 @@ class Bulk(Flow):
                     raise RequestError("It changed after it was marked.")
                 if refusal := view.refusals.get(kind):
                     raise refusal
-                batch.shown += describe(view)
+                batch.shown += [*[BLANK] * bool(batch.shown), *describe(view)]
             except PausepointError as error:
                 name, why = f"– {short_id(thread_id)}", f"  left out. {error}"
                 batch.left_out.append(text((name, "warn bold"), (why, "warn")))

@@ -1,7 +1,11 @@
+import re
+
+import pytest
 from langchain_core.language_models import GenericFakeChatModel
 
-from pausepoint.engine import get_stream_writer
-from tests.console.office import decide
+from pausepoint.demos import analyst, catalog
+from pausepoint.engine import START, StateGraph, get_stream_writer
+from tests.console.office import Article, config, decide
 from tests.console.tui.person import console
 
 
@@ -130,3 +134,30 @@ async def test_a_node_that_hangs_can_be_cancelled_and_quitting_asks_first(office
         office.release.set()
         await person.sees("It was cancelled.")
     assert office.ran == ["review"]
+
+
+async def test_one_key_goes_to_the_error_the_slowest_step_and_the_costliest(office, monkeypatch):
+    monkeypatch.setattr(analyst, "FULL_SCAN_SECONDS", 0.5)
+    graph = catalog.graphs()["analyst"].copy({"checkpointer": office.saver})
+    with pytest.raises(ValueError, match="unconverted"):
+        graph.invoke({"messages": "Why?"}, {**config("long"), "recursion_limit": 200})
+    async with console(office.backend(), (130, 40)) as person:
+        await person.press("3", "!")
+        await person.sees("Step 30", "were lost in a migration")
+        await person.press("T")
+        await person.sees("tool scan_orders")
+        await person.press("$")
+        await person.until(lambda: re.search(r"\d\d,\d{3} tokens in", person.screen))
+        await person.press("!", "!")
+        await person.sees("✗ ValueError: unconverted")
+
+
+async def test_a_breakpoint_is_set_inside_a_subgraph(office):
+    inner = office.graphs["editorial"].builder.compile()
+    outer = StateGraph(Article).add_node("inner", inner).add_edge(START, "inner")
+    office.add("outer", outer, interrupt_before=["inner"]).invoke({"topic": "x"}, config("nested"))
+    async with console(office.backend()) as person:
+        await person.press("b", "G", "k", "enter")
+        await person.sees("Set the breakpoint before inner/publish")
+        await person.press("a")
+        await person.sees("paused before inner › publish")

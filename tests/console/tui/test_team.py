@@ -1,0 +1,60 @@
+"""A reviewer who has none of the code, with workers and rules."""
+
+from tests.console.tui.person import console
+from tests.console.worker.conftest import shop
+
+__all__ = ["shop"]
+
+
+async def test_a_decision_is_queued_warns_while_no_worker_is_alive_and_is_withdrawn(shop, office):
+    shop.refund("A")
+    async with console(shop.reviewer()) as person:
+        await person.press("a")
+        await person.sees("1 queued", "It is queued for a worker", "no worker is alive")
+        await person.sees("u withdraw")
+        await person.press("u")
+        await person.sees("1 paused", "Withdrew")
+    shop.work()
+    assert (shop.paid, office.log("A")) == ([], [("kim", "approve"), ("kim", "withdraw")])
+
+
+async def test_a_workers_run_is_followed_step_by_step(shop):
+    shop.refund("A")
+    shop.may_pay.clear()
+    with shop.worker().running() as worker:
+        async with console(shop.reviewer()) as person:
+            await person.sees("● 1 worker")
+            await person.press("?")
+            await person.sees(worker.name)
+            await person.press("escape", "a", "5")
+            await person.sees("Running in another process", "▶ pay")
+            shop.may_pay.set()
+            await person.sees("✓ pay", "✓ mail", "1 done")
+    assert shop.paid == [("A", 100)]
+
+
+async def test_the_second_reviewer_sees_who_gave_the_first_of_two_approvals(shop, office):
+    shop.rules('when = "amount>1000"\nthen = "ask"\napprovals = 2')
+    shop.refund("A", 5000)
+    async with console(shop.reviewer("kim"), (130, 40)) as kim:
+        await kim.press("a")
+        await kim.sees("1 of 2 approvals. It waits for another reviewer.")
+        await kim.press("a")
+        await kim.sees("already approved")
+    async with console(shop.reviewer("sam"), (130, 40)) as sam:
+        await sam.sees("1 of 2 approvals", "Approved by kim")
+        await sam.press("a")
+        await sam.sees("1 queued")
+    shop.work()
+    assert shop.paid == [("A", 5000)]
+
+
+async def test_a_denied_run_is_refused_by_the_key_and_left_out_of_a_batch(shop):
+    shop.rules('when = "amount>1000"\nthen = "deny"\nreason = "Too much."')
+    shop.refund("small", 5)
+    shop.refund("large", 5000)
+    async with console(shop.reviewer(), (130, 40)) as person:
+        await person.press("a")
+        await person.until(lambda: "Too much." in "".join(person.lines[-4:]))
+        await person.press("*", "a")
+        await person.sees("Approve 1 run?", "large left out")
