@@ -14,13 +14,14 @@ from pausepoint.engine.checkpoint.team import Worker
 
 _LINGER: Final = 8.0
 _SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_NAME: Final = ("Pausepoint", "human bold")
 _MOST_LINES: Final = 4
 _LONGEST_LABEL: Final = 28
 _CODE: Final[dict[CodeStatus, Span]] = {
     "none": ("no graph", "warn"),
     "unloaded": ("loading graph…", "dim"),
-    "broken": ("graph failed to load: R retries", "bad"),
-    "changed": ("code changed: R reloads", "warn bold"),
+    "broken": ("graph failed to load", "bad"),
+    "changed": ("code changed", "warn bold"),
 }
 
 
@@ -49,11 +50,14 @@ class StatusLine(Caption):
         if self.trouble:
             message = (self.trouble, "bad")
         facts = self._facts()
-        if message[0] and width_of([message, *facts]) >= width:
-            return wrap([message], width)[:_MOST_LINES]
-        return [spread([message if message[0] else ("Pausepoint", "human bold")], facts, width)]
+        # The source's name and the reviewer's give way to a message. What is urgent does not.
+        urgent = joined(fact for fact in facts if fact[1] != "dim")
+        for shown in (joined(facts), urgent):
+            if width_of([message, *shown]) < width or not message[0]:
+                return [spread([message if message[0] else _NAME], shown, width)]
+        return [*wrap([message], width)[:_MOST_LINES], *[spread([], urgent, width)] * bool(urgent)]
 
-    def _facts(self) -> Line:
+    def _facts(self) -> list[Span]:
         source, indexing = self._backend.source, self.poll.indexing
         running = sum(not run.finished for run in self._backend.runs.values())
         spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
@@ -73,4 +77,4 @@ class StatusLine(Caption):
         if indexing:
             total = f" of {indexing[1]:,}" if indexing[1] else ""
             facts.append((f"{spinner} reading threads {indexing[0]:,}{total}", "key"))
-        return joined(facts)
+        return facts
