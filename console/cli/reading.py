@@ -136,6 +136,8 @@ def _page(
     yield from thread.edits(background)
     for each in (shown, *waiting_states(backend, view)):
         yield from state_page(each)
+    if channels:
+        yield from (text((sentence, "dim")) for sentence in backend.source.lacks)
     yield from pages.next_command(invocation, view)
 
 

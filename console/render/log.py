@@ -48,6 +48,8 @@ def sentence(decision: Decision) -> Line:
     ]
     if decision.note:
         line += [(": ", ""), (decision.note, "italic")]
+    if "unconfirmed" in decision.details:
+        line.append((" (it may not have reached the server)", "warn"))
     if decision.outcome:
         line += [(" → ", "dim"), status.word(decision.outcome)]
     if decision.proposal and (held := decision.proposal.headline.fields):

@@ -145,7 +145,8 @@ def _empty(blank: list[Channel], ns: str, display: Display) -> Iterator[Block]:
 def _described(
     channel: Channel, writer: HistoryEntry | None, display: Display, width: int
 ) -> list[Line]:
-    written = "never written" if channel.version is None else f"version {version(channel.version)}"
+    unversioned = "never written" if channel.value is MISSING else ""
+    written = unversioned if channel.version is None else f"version {version(channel.version)}"
     by = f"step {writer.step}" if writer else ""
     if writer and len(writer.nodes) == 1:
         by += f" by {status.node_name(writer.nodes[0])}"
