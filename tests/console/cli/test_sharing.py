@@ -21,7 +21,7 @@ def test_an_exported_thread_is_browsed_and_resumed_in_another_database(shop):
 def test_an_import_replaces_no_thread_and_a_damaged_one_stores_nothing(shop):
     shop.start("a")
     shop("export", "a", "a.thread")
-    assert "'a'" in shop("import", "a.thread").refused()
+    assert "'a'" in shop("import", "a.thread").refused(4)
     Path("cut.thread").write_bytes(Path("a.thread").read_bytes()[:-20])
     assert "cut.thread" in shop("import", "cut.thread", "--to", "b").refused()
     assert "no file" in shop("import", "gone.thread", "--db", "new.db").refused()
