@@ -51,7 +51,7 @@ class Table:
             Column("ran", "cut"),
             Column("wrote", "fill"),
             Column("time", "number"),
-            Column("", needs=60),
+            Column("", needs=44),
             Column("tokens", "number"),
             Column("age", "number", needs=120 if printed else 80),
         ]

@@ -36,10 +36,10 @@ def row(
     """The action and its first field, above the other fields and the id."""
     name, rest = _action(thread)
     first, *later = _details(thread, rest, columns.get(thread.graph or "", ())) or [[]]
-    lead = [_mark(thread, marked), (" ", ""), name, ("  ", "")]
+    lead = [_mark(thread, marked), (" ", ""), name, *_approvals(thread), ("  ", "")]
     if width_of([*lead, *first, _age(thread)]) >= width and not later:
         first, later = [], [first]
-    below = [("  ", ""), *_approvals(thread), *restyled(fields.listed(later), "dim")]
+    below = [("  ", ""), *restyled(fields.listed(later), "dim")]
     thread_id = fit([(short_id(thread.thread_id), "dim")], width // 2 if later else width - 3)
     return [spread([*lead, *first], [_age(thread)], width), spread(below, thread_id, width)]
 
@@ -69,6 +69,7 @@ class Table:
         self._columns, self._printed = columns, printed
         self._short = short_ids and len({short_id(each.thread_id) for each in rows}) == len(rows)
         self._names = _field_columns(rows, columns, sort)
+        self._sum_width = max((len(_leading_sum(self._details(each))) for each in rows), default=0)
         own = [
             Column(
                 name,
@@ -92,11 +93,17 @@ class Table:
         line = self._layout.line(self._cells(thread, marked), width)
         return line if self._printed else fit(line, width)
 
+    def _details(self, thread: ThreadRow) -> list[Line]:
+        first = self._columns.get(thread.graph or "", ())
+        return _details(thread, _action(thread)[1], first, self._names)
+
     def _cells(self, thread: ThreadRow, marked: bool) -> list[Line]:
-        held, (name, rest) = _fields(thread), _action(thread)
+        held, (name, _) = _fields(thread), _action(thread)
         own = [fields.cell(each, held) if each in held else [] for each in self._names]
-        details = _details(thread, rest, self._columns.get(thread.graph or "", ()), self._names)
-        what = [[name], *own, [*_approvals(thread), *fields.listed(details)]]
+        details = self._details(thread)
+        figure = _leading_sum(details)
+        indent = (" " * (self._sum_width - len(figure)) if figure else "", "")
+        what = [[name, *_approvals(thread)], *own, [indent, *fields.listed(details)]]
         graph = [(thread.graph or "", "dim")]
         thread_id = short_id(thread.thread_id) if self._short else thread.thread_id
         if self._printed:
@@ -151,6 +158,12 @@ def _details(
     return [[(said, style)], *told] if said else told
 
 
+def _leading_sum(details: list[Line]) -> str:
+    """The figure that the details start with, if they do. Such figures are lined up."""
+    said, style = next((span for part in details[:1] for span in part if span[0]), ("", ""))
+    return said if style == "data" else ""
+
+
 def _mark(thread: ThreadRow, marked: bool) -> Span:
     if marked:
         return "☑", "human bold"
@@ -164,7 +177,7 @@ def _age(thread: ThreadRow) -> Span:
 
 
 def _approvals(thread: ThreadRow) -> Line:
-    return [(f"✓{thread.approvals} ", "ok bold")] if thread.approvals else []
+    return [(f" ✓{thread.approvals}", "ok bold")] if thread.approvals else []
 
 
 def _field_columns(rows: Sequence[ThreadRow], columns: Columns, sort: str | None) -> list[str]:
