@@ -5,7 +5,7 @@ import re
 
 # Controls, bidi marks, characters of no width, lone surrogates and Unicode tags. The two joiners
 # stay, since emoji and several scripts are spelled with them.
-_HIDDEN = re.compile(
+_HIDDEN = (
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u180e\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
     "\ud800-\udfff\ufeff\ufff9-\ufffb\U000e0000-\U000e007f]"
 )
@@ -13,14 +13,20 @@ _HIDDEN = re.compile(
 
 def visible(text: str, *, one_line: bool = False) -> str:
     """`text` with each hidden character spelled out. With `one_line`, so are newlines and tabs."""
-    text = _HIDDEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    if text.isprintable():
+        return text
+    text = re.sub(_HIDDEN, lambda found: found[0].encode("unicode_escape").decode(), text)
     return text.replace("\n", "\\n").replace("\t", "\\t") if one_line else text
 
 
 def visible_json(value: object, *, indent: int | None = None) -> str:
     """JSON that is safe to print, and that still parses to `value`."""
     text = json.dumps(value, ensure_ascii=False, indent=indent)
-    return _HIDDEN.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text)
+    return text if text.isprintable() else re.sub(_HIDDEN, _json_escape, text)
+
+
+def _json_escape(found: re.Match[str]) -> str:
+    return json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f")
 
 
 def count(number: int, noun: str) -> str:

@@ -15,8 +15,8 @@ import click
 
 from pausepoint.console.project import read_file, read_json, read_stream
 from pausepoint.console.review.errors import RequestError
-from pausepoint.console.review.questions import Verdict
 from pausepoint.console.review.values import Path
+from pausepoint.engine.proposals.calls import Verdict
 
 _STEP: Final = re.compile(r'\.([^.\[\]=]+)|\[(-?\d{1,18}|"(?:[^"\\]|\\.)*")\]')
 _DURATION: Final = re.compile(r"(\d{1,6})\s*(s|m|h|d|w|(?:second|minute|hour|day|week)s?)")

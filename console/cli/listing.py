@@ -66,13 +66,12 @@ def threads(invocation: Invocation, words: tuple[str, ...], statuses: tuple[str,
         printed=True,
         short_ids=not terminal.is_piped,
     )
-    width = terminal.width
-    terminal.lines([table.header(width), *(table.row(each, width) for each in rows)])
+    terminal.lines(table.lines(terminal.width))
     if not terminal.is_piped:
         counts = backend.count_threads(query)
         more = f"  These are the first {len(rows):,}; --limit lists more."
         is_cut = len(rows) < sum(counts.values())
-        terminal.lines([[], [*inbox.counts(counts, width), (more * is_cut, "dim")]])
+        terminal.lines([[], [*inbox.counts(counts, terminal.width), (more * is_cut, "dim")]])
     return None
 
 
@@ -125,8 +124,8 @@ def history(invocation: Invocation, thread_id: str, query: str | None) -> None:
 
     def show(rows: list[HistoryRow]) -> None:
         summaries = {row.entry.id: summarize(backend, thread, row.entry) for row in rows}
-        table, width = Table(rows, summaries, thread.checkpoint_id, printed=True), terminal.width
-        terminal.lines([table.header(width), *(table.row(each, width) for each in rows)])
+        table = Table(rows, summaries, thread.checkpoint_id, printed=True)
+        terminal.lines(table.lines(terminal.width))
 
     with terminal.working("Reading the history"):
         rows = matching(query) if query else tree(backend.history(thread.thread_id))

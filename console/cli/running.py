@@ -17,11 +17,11 @@ from pausepoint.console.project import SettingsError
 from pausepoint.console.render.status import tally
 from pausepoint.console.review import deciding
 from pausepoint.console.review.errors import RequestError
-from pausepoint.console.review.questions import Verdict
 from pausepoint.console.review.requests import Action, AskAgain, Reject, Replay, Resume, Start
 from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.proposals.calls import Verdict
 
 threads_argument = click.argument(
     "names", metavar="THREAD...", nargs=-1, shell_complete=completion.thread_ids

@@ -210,9 +210,14 @@ def _painted(line: Line, colour: bool) -> str:
     """One line stays one line, so stored text cannot pass for a line of ours."""
     painted = []
     for text, style in line:
-        opening, closing = _marks(style, colour) if text else ("", "")
-        painted.append(opening + visible(text).replace("\n", "\\n") + closing)
+        if text:
+            opening, closing = _marks(style, colour)
+            painted.append(f"{opening}{text if text.isprintable() else _spelled(text)}{closing}")
     return "".join(painted).rstrip(" ")
+
+
+def _spelled(text: str) -> str:
+    return visible(text).replace("\n", "\\n")
 
 
 @cache

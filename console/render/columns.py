@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, Literal, NamedTuple
 
-from pausepoint.console.render.lines import UNLIMITED, Line, fit, width_of
+from pausepoint.console.render.lines import UNLIMITED, Line, cells, fit, plain
+from pausepoint.console.text import visible
 
 _GAP: Final = 2
 _NARROWEST: Final = 8
@@ -27,8 +28,8 @@ class Layout:
     def __init__(self, columns: Sequence[Column], rows: Iterable[Sequence[Line]]) -> None:
         self._columns = columns
         widest = [0] * len(columns)
-        for cells in rows:
-            sizes = (width_of(fit(cell, UNLIMITED)) for cell in cells)
+        for row in rows:
+            sizes = map(_needed, row)
             widest = list(map(max, widest, sizes))
         self._natural = [
             max(size, len(column.title)) if size or column.kind == "fill" else 0
@@ -39,14 +40,17 @@ class Layout:
     def header(self, width: int) -> Line:
         return self.line([[(each.title.upper(), "dim bold")] for each in self._columns], width)
 
-    def line(self, cells: Sequence[Line], width: int) -> Line:
+    def line(self, row: Sequence[Line], width: int) -> Line:
         if width not in self._by_width:
             self._by_width[width] = self._widths(width)
         line: Line = []
-        for column, cell, size in zip(self._columns, cells, self._by_width[width], strict=True):
+        for column, cell, size in zip(self._columns, row, self._by_width[width], strict=True):
             if size:
-                shown = fit(cell, size)
-                padding = (" " * (size - width_of(shown)), "")
+                spare = size - _needed(cell)
+                shown, padding = (
+                    (_spelled(cell) if spare >= 0 else fit(cell, size)),
+                    (" " * spare, ""),
+                )
                 line += [padding, *shown] if column.kind == "number" else [*shown, padding]
                 line.append((" " * _GAP, ""))
         return line[:-1]
@@ -75,8 +79,16 @@ class Layout:
         ]
 
 
+def _needed(cell: Line) -> int:
+    return cells(visible(plain(cell), one_line=True))
+
+
+def _spelled(cell: Line) -> Line:
+    return cell if plain(cell).isprintable() else fit(cell, UNLIMITED)
+
+
 def table(columns: Sequence[Column], rows: Sequence[Sequence[Line]], width: int) -> Iterator[Line]:
     layout = Layout(columns, rows)
     yield layout.header(width)
-    for cells in rows:
-        yield layout.line(cells, width)
+    for row in rows:
+        yield layout.line(row, width)

@@ -55,14 +55,19 @@ class Table:
             Column("tokens", "number"),
             Column("age", "number", needs=120 if printed else 80),
         ]
-        self._layout = Layout(columns, (self._cells(each, False) for each in rows))
+        self._rows = [self._cells(each, False) for each in rows]
+        self._layout = Layout(columns, self._rows)
+
+    def lines(self, width: int) -> Iterator[Line]:
+        """The header, and the rows that it was made for."""
+        yield self.header(width)
+        yield from (self._layout.line(each, width) for each in self._rows)
 
     def header(self, width: int) -> Line:
         return self._layout.header(width)
 
     def row(self, step: HistoryRow, width: int, *, marked: bool = False) -> Line:
-        line = self._layout.line(self._cells(step, marked), width)
-        return line if self._printed else fit(line, width)
+        return fit(self._layout.line(self._cells(step, marked), width), width)
 
     def _summary(self, entry: HistoryEntry) -> StepSummary:
         """Until a step's writes have been read, what its entry tells."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Final, TypeAlias
 
@@ -21,6 +21,7 @@ Columns: TypeAlias = Mapping[str, Sequence[str]]
 """By graph, the fields that the project wants to see first."""
 
 _NO_COLUMNS: Final[Columns] = MappingProxyType({})
+_SAMPLE: Final = 1_000
 _MOST_COLUMNS: Final = 4
 _ROOM: Final = 35
 """The width that a pane needs for each column of fields after the first."""
@@ -68,8 +69,9 @@ class Table:
     ) -> None:
         self._columns, self._printed = columns, printed
         self._short = short_ids and len({short_id(each.thread_id) for each in rows}) == len(rows)
-        self._names = _field_columns(rows, columns, sort)
-        self._sum_width = max((len(_leading_sum(self._details(each))) for each in rows), default=0)
+        self._names = _field_columns(rows[:_SAMPLE], columns, sort)
+        sums = (_leading_sum(self._details(each)) for each in rows[:_SAMPLE])
+        self._sum_width = max(map(len, sums), default=0)
         own = [
             Column(
                 name,
@@ -84,14 +86,19 @@ class Table:
             titles = [Column("thread"), Column("graph", "cut"), Column("status"), since, *what]
         else:
             titles = [Column(""), *what, Column("graph", "cut", 75), since, Column("thread", "cut")]
-        self._layout = Layout(titles, (self._cells(each, False) for each in rows))
+        self._rows = [self._cells(each, False) for each in rows]
+        self._layout = Layout(titles, self._rows)
+
+    def lines(self, width: int) -> Iterator[Line]:
+        """The header, and the rows that it was made for."""
+        yield self.header(width)
+        yield from (self._layout.line(each, width) for each in self._rows)
 
     def header(self, width: int) -> Line:
         return self._layout.header(width)
 
     def row(self, thread: ThreadRow, width: int, *, marked: bool = False) -> Line:
-        line = self._layout.line(self._cells(thread, marked), width)
-        return line if self._printed else fit(line, width)
+        return fit(self._layout.line(self._cells(thread, marked), width), width)
 
     def _details(self, thread: ThreadRow) -> list[Line]:
         first = self._columns.get(thread.graph or "", ())

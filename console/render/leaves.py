@@ -54,6 +54,8 @@ def spelled(value: Any) -> str:
     if isinstance(value, str):
         unclear = value != value.strip() or not value or _OTHER_SCALAR.fullmatch(value)
         return visible_json(value) if unclear else value
+    if _is_small_number(value):
+        return str(value)
     shown = to_json(value)
     named = fields_of(value) is not None and not isinstance(value, Mapping)
     said = shown if isinstance(shown, str) else visible_json(shown)
@@ -64,6 +66,8 @@ def is_short(value: Any) -> bool:
     """Whether it has no parts, and one short line says all there is to say."""
     if isinstance(value, str):
         return len(value) <= _SHORT and "\n" not in value
+    if _is_small_number(value):
+        return True
     is_large_array = isinstance(size := getattr(value, "size", 0), int) and size > _SHORT
     return not (has_parts(value) or is_large_array) and len(brief(value)) <= _SHORT
 
@@ -92,3 +96,8 @@ def about(value: Any) -> str:
     if items_of(value) is not None or isinstance(value, Mapping):
         return size_of(value)
     return f"{type_name(value)}, {size_of(value)}" if has_parts(value) else type_name(value)
+
+
+def _is_small_number(value: Any) -> bool:
+    """The commonest leaf of a very large value, so it is told apart first."""
+    return type(value) in (int, float) and abs(value) < 1e18

@@ -36,11 +36,11 @@ def cells(text: str) -> int:
 
 
 def width_of(line: Iterable[Span]) -> int:
-    return sum(cells(text) for text, _ in line)
+    return cells(plain(line))
 
 
 def plain(line: Iterable[Span]) -> str:
-    return "".join(text for text, _ in line)
+    return "".join([text for text, _ in line])
 
 
 def fit(spans: Iterable[Span], width: int, pad: bool = False) -> Line:
@@ -71,18 +71,16 @@ def wrap(
     spans: Iterable[Span], width: int, margin: Span = ("", ""), *, first: Span | None = None
 ) -> list[Line]:
     """Text broken at spaces into lines that start with `margin`, or the first with `first`."""
+    if width == UNLIMITED:
+        return _at_newlines(spans, margin, first or margin)
     room = max(2, width - cells(margin[0]))
     lines: list[Line] = [[first or margin]]
     used = cells(first[0]) - cells(margin[0]) if first else 0
     for text, style in spans:
-        shown = visible(text) if width == UNLIMITED else visible(text).expandtabs(4)
-        for number, paragraph in enumerate(shown.split("\n")):
+        for number, paragraph in enumerate(visible(text).expandtabs(4).split("\n")):
             if number:
                 lines.append([margin])
                 used = 0
-            if width == UNLIMITED:
-                lines[-1].append((paragraph, style))
-                continue
             for piece in _pieces(paragraph, room, room - used):
                 line = lines[-1]
                 if len(line) > 1 and used + cells(piece.rstrip(" ")) > room:
@@ -120,6 +118,15 @@ def highlight(line: Line, needle: str) -> Line:
                 marked.append((letter, wanted))
         start += len(text)
     return marked
+
+
+def _at_newlines(spans: Iterable[Span], margin: Span, first: Span) -> list[Line]:
+    lines = [[first]]
+    for text, style in spans:
+        start, *later = visible(text).split("\n")
+        lines[-1].append((start, style))
+        lines += ([margin, (each, style)] for each in later)
+    return lines
 
 
 def _pieces(paragraph: str, room: int, left: int) -> Iterable[str]:

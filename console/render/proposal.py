@@ -25,12 +25,13 @@ from pausepoint.console.render.keys import Action, Asked
 from pausepoint.console.render.leaves import is_short, shown
 from pausepoint.console.render.lines import Line, Span
 from pausepoint.console.render.tree import Tree
-from pausepoint.console.review.questions import Question, ToolCall
+from pausepoint.console.review.questions import Question
 from pausepoint.console.review.values import path_text
 from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count, visible_json
 from pausepoint.engine.checkpoint.proposal import ProposedAction
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.proposals.calls import ToolCall
 
 _NOUNS: Final = {"question": "question", "call": "tool call", "node": "node"}
 _MARKS: Final = {"question": ("? ", "warn bold"), "call": ("→ ", "dim"), "node": ("▶ ", "key")}

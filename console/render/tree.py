@@ -124,11 +124,13 @@ class Tree(NamedTuple):
 
     def _draw(self, place: _Place, label: Line | None, opened: bool, width: int) -> list[Line]:
         value, first = place.value, (place.indent, "")
-        if (message := _message(value)) and not opened and type(place.name) is int:
+        is_inline = not opened and _is_inline(place)
+        message = None if is_inline else _message(value)
+        if message and not opened and type(place.name) is int:
             return _folded_message(place, message, width)
         named = [_label(place)] if label is None else label
         said: Line = [*named, ("  ", "")] if named else []
-        if _is_inline(place):
+        if is_inline:
             said += self._inline(place)
         elif not opened and is_flat(value):
             said.append((spelled(value), ""))
@@ -240,7 +242,8 @@ class Tree(NamedTuple):
         # Only an open part needs looking into. The stretches between stay unread until drawn.
         opened = self._opened(place.path)
         for at in range(first, last) if self.display.whole or holder or opened else ():
-            if self.display.whole or steps[at] in opened or steps[at] == "content":
+            may_be_open = self.display.whole or steps[at] in opened or steps[at] == "content"
+            if may_be_open and not is_short(parts[steps[at]]):
                 yield folded(first, at)
                 yield from self._branch(child(at))
                 first = at + 1
