@@ -156,6 +156,7 @@ def _questions(tasks: list[PendingTask]) -> Iterator[Question]:
                 convention=convention,
                 calls=calls,
                 previous=previous.value if previous else MISSING,
+                previous_schema=previous.response_schema if previous else MISSING,
                 has_model=stored.answer_type is not None,
             )
 

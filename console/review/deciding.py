@@ -14,7 +14,7 @@ from pausepoint.console.review.errors import (
     RequestError,
 )
 from pausepoint.console.review.log import describe
-from pausepoint.console.review.questions import Question, Verdict
+from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import (
     ACTIONS,
     Fork,
@@ -36,6 +36,7 @@ from pausepoint.engine.errors import (
     UnknownInterruptError,
     suggest,
 )
+from pausepoint.engine.proposals.calls import Verdict
 
 
 def approval(view: ThreadView, question: str | None = None) -> Resume:

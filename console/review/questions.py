@@ -35,6 +35,7 @@ class Question:
     calls: tuple[ToolCall, ...] = ()
     previous: Any = MISSING
     """If the node asked something else when it was resumed: the wording that had been answered."""
+    previous_schema: Any = MISSING
     has_model: bool = False
     """Its schema was made from a type, with which the engine itself checks an answer."""
 
@@ -43,7 +44,9 @@ class Question:
         """From the wording that had been answered to this one."""
         if self.previous is MISSING:
             return []
-        return diff_states({"question": self.previous}, {"question": self.value})
+        schema = self.schema if self.previous_schema is MISSING else self.previous_schema
+        before = {"question": self.previous, "response_schema": schema}
+        return diff_states(before, {"question": self.value, "response_schema": self.schema})
 
     def takes(self, choice: Choice) -> bool:
         """Whether it carries tool calls, and each of them may be decided in this way."""

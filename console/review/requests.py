@@ -6,8 +6,8 @@ import os
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 from pausepoint.console.review.errors import RequestError
-from pausepoint.console.review.questions import Verdict
 from pausepoint.console.review.values import Path, to_json
+from pausepoint.engine.proposals.calls import Verdict
 
 
 class Place(NamedTuple):

@@ -15,7 +15,6 @@ from pausepoint.console.review.background import read_background, waiting_states
 from pausepoint.console.review.deciding import answer, approval, rejection
 from pausepoint.console.review.errors import AnswerNeededError, ReadOnlyError, RequestError
 from pausepoint.console.review.inbox import catch_up, find_thread, short_id
-from pausepoint.console.review.questions import Verdict
 from pausepoint.console.review.requests import (
     Edit,
     Fork,
@@ -34,6 +33,7 @@ from pausepoint.engine.errors import (
     PausepointError,
     UnknownThreadError,
 )
+from pausepoint.engine.proposals.calls import Verdict
 from tests.console.backends.graphs import REFUND, TOOL_APPROVAL
 
 

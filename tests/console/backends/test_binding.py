@@ -21,7 +21,7 @@ from pausepoint.console.review.requests import (
     Start,
 )
 from pausepoint.console.review.steps import summarize, totals
-from pausepoint.engine import START, MessagesState, StateGraph, ToolNode, get_store, interrupt
+from pausepoint.engine import START, MessagesState, StateGraph, ToolNode, interrupt
 from tests.console.office import Article, Asking, Graphs, config, decide
 
 
@@ -213,11 +213,11 @@ def test_a_failed_step_has_its_error_and_a_traceback_that_starts_in_the_node(off
 
 
 def test_a_graph_without_a_store_of_its_own_is_given_the_databases(office):
-    def remember(state):
-        get_store().put(("topics",), "last", {"topic": state["topic"]})
+    def remember(state, runtime):
+        runtime.store.put(("topics",), "last", {"topic": state["topic"]})
 
-    def recall(state):
-        return {"draft": get_store().get(("topics",), "last").value["topic"]}
+    def recall(state, runtime):
+        return {"draft": runtime.store.get(("topics",), "last").value["topic"]}
 
     builder = StateGraph(Article).add_sequence([remember, recall]).add_edge(START, "remember")
     office.add("memory", builder, interrupt_before=["recall"])

@@ -17,10 +17,10 @@ from pausepoint.console.review.errors import (
     ReadOnlyError,
     RequestError,
 )
-from pausepoint.console.review.questions import Verdict
 from pausepoint.console.review.requests import Edit, Reject, Request, Resume, SetBreakpoints, Start
 from pausepoint.engine import START, MessagesState, StateGraph, ToolNode, get_config, interrupt
 from pausepoint.engine.errors import ConflictError, PausepointError
+from pausepoint.engine.proposals.calls import Verdict
 from tests.console.office import BATCHED, INBOX, PER_CALL, REFUND, Article, config, decide
 
 
