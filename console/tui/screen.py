@@ -19,15 +19,14 @@ from textual.screen import Screen
 from pausepoint.console.render.inbox import Columns
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.errors import explain
-from pausepoint.console.review.inbox import short_id
 from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import GraphInfo
 from pausepoint.console.text import count
-from pausepoint.console.tui.arrivals import Arrivals
 from pausepoint.console.tui.base import BaseApp, Say, in_background
 from pausepoint.console.tui.detail import Detail
 from pausepoint.console.tui.inbox import Inbox
 from pausepoint.console.tui.keys import spelled
+from pausepoint.console.tui.notices import Arrivals, setback
 from pausepoint.console.tui.pane import Pane
 from pausepoint.console.tui.status import StatusLine
 from pausepoint.console.tui.workspace import Workspace
@@ -188,19 +187,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.workspace.update_offers()
 
     async def _announce_end(self, run: Run) -> None:
-        """The reviewer has moved on, and must not take it that their decision went through."""
-        name = short_id(run.thread_id)
-        if run.error:
-            why = explain(run.error).partition("\n")[0]
-            self.status.say(f"{name} failed: {why}", "bad")
-            return
-        row = await asyncio.to_thread(self.backend.get_row, run.thread_id)
-        if row and row.status == "paused":
-            view = await asyncio.to_thread(self.backend.get_thread, run.thread_id)
-            if view.thread.refusal:
-                self.status.say(f"{name} waits again: {view.thread.refusal}", "warn")
-            elif any(question.changes for question in view.open):
-                self.status.say(f"{name} asks something else now, so it waits again.", "warn")
+        if sentence := await asyncio.to_thread(setback, self.backend, run):
+            # Through the workspace, so that it follows what the flow had to say.
+            self.workspace.post_message(Say(sentence, "bad" if run.error else "warn"))
 
     def _redraw_ages(self) -> None:
         self.inbox.redraw()

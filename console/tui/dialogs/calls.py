@@ -15,13 +15,13 @@ from pausepoint.console.render.lines import Span, spread
 from pausepoint.console.review.diff import diff_states
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.forms import Form, check
-from pausepoint.console.review.questions import Choice, ToolCall, Verdict
 from pausepoint.console.review.values import fields_of, same, to_json
 from pausepoint.console.text import count
 from pausepoint.console.tui.dialogs.dialog import Submit
 from pausepoint.console.tui.dialogs.form import FormDialog, Prompt
 from pausepoint.console.tui.dialogs.typed import TypedDialog
 from pausepoint.console.tui.keys import bind
+from pausepoint.engine.proposals.calls import Choice, ToolCall, Verdict
 
 _SHOWN: Final[dict[Choice | None, Span]] = {
     None: ("undecided", "warn bold"),

@@ -16,13 +16,14 @@ from pausepoint.console.review import deciding
 from pausepoint.console.review.backend import Receipt
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.forms import Field, Form
-from pausepoint.console.review.questions import Question, ToolCall, Verdict
+from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import AskAgain, Repair, Resume, Withdraw
 from pausepoint.console.review.values import path_text, same, value_at
 from pausepoint.console.tui.dialogs.calls import CallsDialog
 from pausepoint.console.tui.dialogs.dialog import Dialog
 from pausepoint.console.tui.dialogs.form import FormDialog, Prompt
 from pausepoint.console.tui.flows.flow import Flow, Outcome
+from pausepoint.engine.proposals.calls import ToolCall, Verdict
 
 
 class Deciding(Flow):

@@ -1,10 +1,13 @@
-"""Noticing the runs that have begun to wait since the console was opened."""
+"""What the reviewer is told unasked: new runs to review, and decisions that came to nothing."""
 
 from __future__ import annotations
 
 from typing import Final
 
 from pausepoint.console.review.backend import Backend
+from pausepoint.console.review.errors import explain
+from pausepoint.console.review.inbox import short_id
+from pausepoint.console.review.runs import Run
 from pausepoint.engine.checkpoint.threads import ThreadQuery, ThreadRow
 
 _LATEST: Final = 50
@@ -34,6 +37,20 @@ class Arrivals:
             for row in fresh
             if (row.thread_id, row.next) not in known and row.thread_id not in self._backend.runs
         ]
+
+
+def setback(backend: Backend, run: Run) -> str | None:
+    """Why a run that has ended did not go on as its reviewer will assume, if it did not."""
+    name = short_id(run.thread_id)
+    if run.error:
+        return f"{name} failed: " + explain(run.error).partition("\n")[0]
+    if (row := backend.get_row(run.thread_id)) is None or row.status != "paused":
+        return None
+    view = backend.get_thread(run.thread_id)
+    if view.thread.refusal:
+        return f"{name} waits again: {view.thread.refusal}"
+    changed = any(question.changes for question in view.open)
+    return f"{name} asks something else now, so it waits again." if changed else None
 
 
 def _since(row: ThreadRow) -> float:
