@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Final, NamedTuple, TypeAlias
 
 import click
 
 from pausepoint.console.cli.invocation import Exit, Invocation
-from pausepoint.console.cli.outcomes import conclude, settle
+from pausepoint.console.cli.outcomes import Outcome, conclude, settle
 from pausepoint.console.render import status, thread
 from pausepoint.console.render.columns import Column, table
 from pausepoint.console.render.document import Block
@@ -79,36 +80,41 @@ def _preview(invocation: Invocation, thread_ids: list[str]) -> Iterator[Block]:
 def _decide_all(invocation: Invocation, revisions: dict[str, str], decide: Decide) -> Exit:
     """A thread that has changed since the preview is refused; the others go ahead."""
     results: dict[str, Result] = {}
-    queued: list[Receipt] = []
-
-    def record(thread_id: str, submit: Callable[[str], Receipt]) -> None:
-        label = f"{len(results) + 1:,} of {len(revisions):,}, {thread_id}"
-        try:
-            receipt = submit(thread_id)
-            if receipt.outcome == "queued" and invocation.flags.wait and thread_id not in results:
-                # All are queued before any is waited for, so that workers run them side by side.
-                queued.append(receipt)
-                results[thread_id] = Result(thread_id, Exit.OK, "queued")
-                return
-            view, code, error = settle(invocation, receipt, label)
-            results[thread_id] = Result(thread_id, code, view.thread.status, view.revision, error)
-        except PausepointError as refusal:
-            code = Exit.CONFLICT if isinstance(refusal, ConflictError) else Exit.BAD_INPUT
-            results[thread_id] = Result(thread_id, code, error=str(refusal))
-
-    def submit(thread_id: str) -> Receipt:
-        view = invocation.view(thread_id, revisions[thread_id])
-        return invocation.submit(view, decide(view))
-
+    queued: list[str] = []
     try:
-        for thread_id in revisions:
-            record(thread_id, submit)
-        for receipt in queued:
-            record(receipt.thread_id, lambda thread_id: Receipt(thread_id, "queued"))
+        for number, (thread_id, revision) in enumerate(revisions.items(), 1):
+            with _recording_refusal(results, thread_id):
+                view = invocation.view(thread_id, revision)
+                receipt = invocation.submit(view, decide(view))
+                if receipt.outcome == "queued":
+                    queued.append(thread_id)
+                label = f"{number:,} of {len(revisions):,}, {thread_id}"
+                results[thread_id] = _result(
+                    thread_id, settle(invocation, receipt, label, wait=False)
+                )
+        # All are queued before any is waited for, so that workers run them side by side.
+        for thread_id in queued if invocation.flags.wait else ():
+            with _recording_refusal(results, thread_id):
+                outcome = settle(invocation, Receipt(thread_id, "queued"))
+                results[thread_id] = _result(thread_id, outcome)
     finally:  # Also after Ctrl-C, since these decisions stand.
         _report(invocation, list(results.values()))
     codes = (each.exit_code for each in results.values())
     return min(codes, key=_GRAVEST_FIRST.index, default=Exit.OK)
+
+
+def _result(thread_id: str, outcome: Outcome) -> Result:
+    view, code, error = outcome
+    return Result(thread_id, code, view.thread.status, view.revision, error)
+
+
+@contextmanager
+def _recording_refusal(results: dict[str, Result], thread_id: str) -> Iterator[None]:
+    try:
+        yield
+    except PausepointError as refusal:
+        code = Exit.CONFLICT if isinstance(refusal, ConflictError) else Exit.BAD_INPUT
+        results[thread_id] = Result(thread_id, code, error=str(refusal))
 
 
 def _report(invocation: Invocation, results: list[Result]) -> None:

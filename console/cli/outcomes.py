@@ -29,10 +29,12 @@ class Outcome(NamedTuple):
     """Why the run failed."""
 
 
-def settle(invocation: Invocation, receipt: Receipt, label: str = "") -> Outcome:
-    """Wait for a run in this process or, with --wait, for a worker's."""
+def settle(
+    invocation: Invocation, receipt: Receipt, label: str = "", *, wait: bool = True
+) -> Outcome:
+    """Wait for a run in this process or, with --wait and `wait`, for a worker's."""
     thread_id, run = receipt.thread_id, receipt.run
-    is_awaited = receipt.outcome == "queued" and invocation.flags.wait
+    is_awaited = receipt.outcome == "queued" and invocation.flags.wait and wait
     if run:
         _watch(invocation, run, label or thread_id)
     elif is_awaited:

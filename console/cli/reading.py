@@ -99,7 +99,7 @@ def graph(invocation: Invocation, thread_id: str | None, name: str | None) -> No
         raise click.UsageError("Give THREAD or --name, not both.")
     backend, terminal = invocation.to_read(), invocation.terminal
     view = None if thread_id is None else invocation.view(thread_id)
-    shape = view and view.thread.shape
+    shape = view.thread.shape if view else None
     if shape is None:
         shape = _named(backend.graphs(), view.thread.graph if view else name).shape
     if invocation.flags.json:

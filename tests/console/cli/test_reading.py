@@ -183,7 +183,7 @@ def test_history_gives_each_steps_time_and_marks_the_one_that_failed(shop):
     failed, earlier, *_ = shop("history", "a", "--json").json
     assert "on strike" in failed["error"] and earlier["error"] is None
     assert earlier["seconds"] >= 0 and earlier["input_tokens"] == earlier["output_tokens"] == 0
-    assert "✗ RuntimeError" in shop("history", "a").out
+    assert "✗ ship raised RuntimeError" in shop("history", "a").out
 
 
 def test_show_opens_with_the_number_of_actions_and_a_line_for_each(shop):
