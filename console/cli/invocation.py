@@ -21,7 +21,7 @@ from pausepoint.console.review.errors import ConfirmationNeededError, RequestErr
 from pausepoint.console.review.inbox import catch_up, find_thread
 from pausepoint.console.review.requests import Action, Request
 from pausepoint.console.review.views import ThreadView
-from pausepoint.engine.errors import PausepointError
+from pausepoint.engine.errors import PausepointError, UnknownThreadError
 
 COMPLETION_VARIABLE: Final = "_PAUSEPOINT_COMPLETE"
 
@@ -113,13 +113,26 @@ class Invocation:
             self.terminal.remark(f"{error} Using the default columns.", "dim")
             return {}
 
+    def why_empty(self) -> str:
+        """If a local source has no threads, what it says about where they are."""
+        backend = self.backend
+        is_empty = backend.source.lacks and not backend.list_threads(limit=1)
+        return (
+            " ".join(backend.source.lacks) if is_empty and backend.poll().code != "remote" else ""
+        )
+
     def thread_id(self, name: str) -> str:
         """`name` may be the short form of a UUID."""
         return find_thread(self.backend, name)
 
     def view(self, name: str, revision: str | None = None) -> ThreadView:
         """The thread, unless it has changed since `revision` or that of --expect."""
-        view = self.backend.get_thread(self.thread_id(name))
+        try:
+            view = self.backend.get_thread(self.thread_id(name))
+        except UnknownThreadError as error:
+            if hint := self.why_empty():
+                error.add_note(hint)
+            raise
         if (expected := revision or self.flags.expect) not in (None, view.revision):
             raise stale(self.backend, view.thread_id, expected)
         return view

@@ -55,10 +55,12 @@ def threads(invocation: Invocation, words: tuple[str, ...], statuses: tuple[str,
     backend, terminal = invocation.to_read(), invocation.terminal
     invocation.index()
     rows = backend.list_threads(query, limit=_limit(invocation))
+    if hint := "" if rows else invocation.why_empty():
+        terminal.remark(hint)
     if invocation.flags.json:
         return terminal.json_list(map(documents.row, rows))
     if not rows:
-        return terminal.remark(_nothing_listed(backend.source.label, query))
+        return None if hint else terminal.remark(_nothing_listed(backend.source.label, query))
     table = inbox.Table(
         rows,
         invocation.columns(),

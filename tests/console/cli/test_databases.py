@@ -117,3 +117,8 @@ def test_a_server_is_used_like_a_file_and_its_password_is_never_shown(shop, tmp_
     assert [result.code for result in results] == list(commands.values())
     wrong = shop("--db", url.replace(servers.PASSWORD, servers.PASSWORD + "x"), "threads")
     assert servers.PASSWORD not in repr(results) + wrong.refused()
+
+
+def test_a_langgraph_project_with_no_database_says_how_to_reach_its_server(cli, app):
+    for command in (["threads"], ["threads", "--json"], ["show", "a"]):
+        assert "--db http://" in cli(*command).err
