@@ -132,6 +132,17 @@ def looping_subgraph(lib: Peer) -> Any:
     return _cycle(lib, schema, step, lambda state: state["count"] < 10).compile()
 
 
+def asking_subgraph(lib: Peer) -> Any:
+    """A subgraph that asks one question after another, for ever."""
+    ask = lib.interrupt
+
+    def step(state: Any) -> Any:
+        return {"count": ask(state["count"]) + 1}
+
+    inner = _cycle(lib, Count, step, lambda state: True).compile()
+    return lib.StateGraph(Count).add_node("inner", inner).add_edge(START, "inner")
+
+
 def conversation(lib: Peer, length: int, with_messages: bool, size: int = 500) -> Any:
     # Random text, so that no store gains from repetition.
     texts = [random.Random(n).randbytes(size // 2).hex() for n in range(length)]

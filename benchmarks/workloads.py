@@ -144,6 +144,16 @@ def agent_calls(lib: Any, calls: int, watch: Watch) -> Any:
     return converse(lib, watch, 1, calls, with_approval=False)
 
 
+def subgraph_questions(lib: Any, count: int, watch: Watch) -> Any:
+    thread = new_thread()
+    with lib.saver("sqlite") as saver:
+        graph = graphs.asking_subgraph(lib).compile(saver)
+        graph.invoke({"count": 0}, thread)
+        with watch():
+            for number in range(count):
+                graph.invoke(lib.Command(resume=number), thread)
+
+
 def on_long_thread(act: Callable[[Any, Any, Path], Any]) -> Callable[[Any, int, Watch], Any]:
     """Time something that handles all of a finished thread's history."""
 
@@ -152,8 +162,8 @@ def on_long_thread(act: Callable[[Any, Any, Path], Any]) -> Callable[[Any, int, 
         with lib.saver("sqlite") as saver:
             graph = graphs.noting_loop(lib, steps).compile(saver)
             graph.invoke({"count": 0}, thread)
-            middle = saver.list_history("long", limit=2)[1].id
-            named = {"configurable": {"thread_id": "long", "checkpoint_id": middle}}
+            before_last = saver.list_history("long", limit=2)[1].id
+            named = {"configurable": {"thread_id": "long", "checkpoint_id": before_last}}
             with watch():
                 act(graph, named, lib.folder)
 
@@ -391,13 +401,17 @@ FEATURES = {
     "get_state_history": _thousand(after_conversation(snapshots), "checkpoint"),
 }
 
+
+def _long(act: Callable[[Any, Any, Path], Any]) -> Workload:
+    return Workload(on_long_thread(act), 10_000, "step", {}, rounds=1)
+
+
+# These are timed at two sizes, and beside no peer.
 GROWTH = {
-    name: Workload(on_long_thread(act), 10_000, "step", {}, rounds=1)
-    for name, act in {
-        "fork": lambda graph, config, _: graph.fork(config, "fork"),
-        "trim": lambda graph, *_: graph.checkpointer.prune(keep_last=10),
-        "export and import": export_and_import,
-    }.items()
+    "questions in a subgraph": Workload(subgraph_questions, 40, "answer", {}),
+    "fork": _long(lambda graph, config, _: graph.fork(config, "fork")),
+    "trim": _long(lambda graph, *_: graph.checkpointer.prune(keep_last=10)),
+    "export and import": _long(export_and_import),
 }
 
 PARTS = {

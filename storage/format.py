@@ -73,7 +73,8 @@ def unpack(name: str, sealed: object, what: str) -> Any:
 class Conversion(NamedTuple):
     """How a field that is not of msgpack's own types is stored. None is always stored as None."""
 
-    dump: Callable[[Any], Any]
+    dump: Callable[[Any], Any] | None
+    """None for tuples, which are written as they are and come back as lists."""
     load: Callable[[Any], Any]
 
 
@@ -85,11 +86,13 @@ class Layout(Generic[R]):
         self._record = record
         self._get = attrgetter(*fields)
         converted = [(place, how) for place, how in enumerate(fields.values()) if how]
-        self._dumps = [(place, how.dump) for place, how in converted]
+        self._dumps = [(place, how.dump) for place, how in converted if how.dump]
         self._loads = [(self.names[place], how.load) for place, how in converted]
 
-    def dump(self, record: R) -> list[Any]:
+    def dump(self, record: R, **replaced: Any) -> list[Any]:
         fields = list(self._get(record))
+        for name, value in replaced.items():
+            fields[self.names.index(name)] = value
         for place, dump in self._dumps:
             if fields[place] is not None:
                 fields[place] = dump(fields[place])
@@ -104,18 +107,20 @@ class Layout(Generic[R]):
         return self._record(**fields, **others)
 
 
-def _tuple_of(item: Conversion | Layout[Any]) -> Conversion:
+def _tuple_of(item: Layout[Any]) -> Conversion:
     return Conversion(lambda own: [*map(item.dump, own)], lambda got: (*map(item.load, got),))
 
 
+def _breakpoints(stored: Any) -> Any:
+    return tuple(stored) if type(stored) is list else stored
+
+
 _AS_IS: Final = None
-_NAMES: Final = Conversion(list, tuple)
+_NAMES: Final = Conversion(None, tuple)
 _PAIRS: Final = Conversion(dict, lambda stored: tuple(stored.items()))
 _KEYS_ONLY: Final = Conversion(list, dict.fromkeys)
-_BREAKPOINTS: Final = Conversion(
-    lambda names: names if names is None or names == "*" else list(names),
-    lambda names: names if names is None or names == "*" else tuple(names),
-)
+_BREAKPOINTS: Final = Conversion(None, _breakpoints)
+_BEFORE_AND_AFTER: Final = Conversion(None, lambda stored: tuple(map(_breakpoints, stored)))
 
 
 def _settings(**fields: Any) -> Settings:
@@ -133,9 +138,9 @@ SETTINGS: Final = Layout(
     withheld=_NAMES,
     context=_NAMES,
     # Format 2
-    added=_tuple_of(_BREAKPOINTS),
-    cleared=_tuple_of(_BREAKPOINTS),
-    replaced=_tuple_of(_BREAKPOINTS),
+    added=_BEFORE_AND_AFTER,
+    cleared=_BEFORE_AND_AFTER,
+    replaced=_BEFORE_AND_AFTER,
     named=_AS_IS,
 )
 GATE: Final = Layout(Gate, reason=_AS_IS, nodes=_NAMES, ns=_AS_IS)
@@ -417,8 +422,8 @@ class LogValues(NamedTuple):
         return cls(*unpack("values", sealed, what))
 
 
-def pack_decision(decision: Decision) -> bytes:
-    return pack("decision", encode(DECISION.dump(decision)))
+def pack_decision(decision: Decision, **replaced: Any) -> bytes:
+    return pack("decision", encode_plain(DECISION.dump(decision, **replaced)))
 
 
 def read_decision(sealed: object, what: str, **others: Any) -> Decision:

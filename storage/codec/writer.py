@@ -144,6 +144,7 @@ def _packed(container: Any, room: int) -> bytes | None:
     return None
 
 
+@lru_cache(maxsize=16)  # A step asks for the same few several times.
 def list_header(count: int) -> bytes:
     """How an encoded list of so many items starts."""
     return _header(0x90, count)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import takewhile
 from typing import Final
 
@@ -106,7 +105,7 @@ def _imported(entry: ArchivedDecision, thread_id: str) -> AddLogEntry:
     details = {**decision.details, "imported": True}
     return AddLogEntry(
         thread_id,
-        pack_decision(replace(decision, thread_id=thread_id, details=details)),
+        pack_decision(decision, thread_id=thread_id, details=details),
         LogValues(entry.before, entry.after, entry.payloads).pack(),
         pack_summary(entry.summary) if entry.summary else None,
         entry.outcome,

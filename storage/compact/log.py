@@ -49,7 +49,7 @@ def log_entry(
             if new is not None:
                 after[channel] = new
         account = decision.account or account
-        data = pack_decision(replace(decision, before=before, after=after, account=account))
+        data = pack_decision(decision, before=before, after=after, account=account)
         proposal = encode_proposal(decision.proposal) if decision.proposal else None
     except UnstorableValueError as error:
         raise unstorable(f"this {decision.action} in the log", error) from None

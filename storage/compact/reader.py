@@ -184,9 +184,10 @@ class ThreadReader:
 
     def with_bytes(self, folded: Folded) -> Folded:
         """The same checkpoint, with bytes in place of its channels' ropes."""
-        channels: Channels = {
-            name: (ref and self.read_bytes(ref), at) for name, (ref, at) in folded.channels.items()
-        }
+        channels = folded.channels.copy()
+        for name, (ref, version) in folded.channels.items():
+            if isinstance(ref, list):
+                channels[name] = self.read_bytes(ref), version
         return Folded(folded.metadata, channels, folded.seen)
 
     def forget_pieces(self) -> None:
@@ -218,7 +219,8 @@ class ThreadReader:
     def value(self, ref: Ref, owner: str | None = None) -> Any:
         """Decode a value, and note under `owner` if its class is missing."""
         missing: list[str] = []
-        value = decode(self.read_bytes(ref), build=self._build, unloaded=missing, checked=True)
+        data = ref if isinstance(ref, bytes) else self.read_bytes(ref)
+        value = decode(data, build=self._build, unloaded=missing, checked=True)
         if missing and owner is not None:
             self.unloaded[owner] = missing[0]
         return value

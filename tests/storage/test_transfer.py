@@ -3,7 +3,6 @@ import random
 import sys
 from contextlib import suppress
 
-import ormsgpack
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
@@ -19,6 +18,7 @@ from pausepoint.engine.errors import (
     UnsupportedFeatureError,
 )
 from pausepoint.storage import InMemorySaver, SqliteSaver, transfer
+from pausepoint.storage.codec import decode, encode
 from pausepoint.storage.format import EXPORT_MARK, Archive
 from pausepoint.storage.transfer import export_thread, import_thread
 from tests.scale import scale
@@ -192,10 +192,10 @@ def test_a_file_with_a_right_checksum_and_wrong_parts_is_refused_or_can_be_liste
     whole, chance, refused = file.read_bytes(), random.Random(0), 0
     for _ in range(scale(150, 5000)):
         parts = list(Archive.read(whole[HEADER:]))
-        record = parts[0] = ormsgpack.unpackb(parts[0])
+        record = parts[0] = decode(parts[0])
         holder, key = chance.choice([*places_in(parts)][1:])
         holder[key] = chance.choice([None, -1, 2**62, "\0", b"\xc1", [], [[1, 0, 2**40]], {"a": 1}])
-        file.write_bytes(whole[:HEADER] + Archive(ormsgpack.packb(record), *parts[1:]).pack())
+        file.write_bytes(whole[:HEADER] + Archive(encode(record), *parts[1:]).pack())
         saver = InMemorySaver()
         try:
             name = import_thread(saver, file)
