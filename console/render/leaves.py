@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 from pausepoint.console.render.lines import Span
@@ -78,6 +78,10 @@ def is_flat(value: Any) -> bool:
     parts = items_of(value) or () if fields is None else fields.values()
     fits = 0 < len(parts) <= _SHORT // 3 and all(map(is_short, parts))
     return fits and len(spelled(value)) <= _SHORT + 12
+
+
+def are_numbers(items: Iterable[Any]) -> bool:
+    return all(map(_is_small_number, items))
 
 
 def shown(value: Any, width: int = 120) -> Span:

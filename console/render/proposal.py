@@ -158,7 +158,7 @@ def question(asked: Question, display: Display = DEFAULT) -> Iterator[Block]:
         yield from changes.changes(asked.changes)
         yield text(("It now asks:", "dim"))
     if not asked.calls:
-        yield from Tree(key, display._replace(whole=True)).inside((), asked.value, 0)
+        yield from Tree(key, display._replace(whole=True)).inside((), asked.value, 1)
     for index, each in enumerate(asked.calls):
         yield from call(each, Asked(asked.id, index), display)
 

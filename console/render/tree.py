@@ -10,10 +10,20 @@ from functools import partial
 from typing import Any, Final, NamedTuple
 
 from pausepoint.console.render import markup
-from pausepoint.console.render.document import DEFAULT, Block, Display, Item, Lazy, long_text, more
+from pausepoint.console.render.document import (
+    DEFAULT,
+    PRINTED,
+    Block,
+    Display,
+    Item,
+    Lazy,
+    long_text,
+    more,
+)
 from pausepoint.console.render.keys import Part
 from pausepoint.console.render.leaves import (
     about,
+    are_numbers,
     attachment,
     has_parts,
     is_flat,
@@ -156,13 +166,16 @@ class Tree(NamedTuple):
         return None if self.display.raw else markup.language(place.value, place.name, place.holder)
 
     def _inside(self, place: _Place, *, titled: bool = False) -> Iterator[Block]:
-        """`titled` says that `_draw` has drawn the line above, with a message's speaker."""
+        """`titled` says that `_draw` has drawn the line above, with a message's speaker.
+
+        A printed list of numbers, such as an embedding, is one text and not a line for each.
+        """
         value = place.value
         if (message := _message(value)) and titled:
             yield from self._open_message(place, message)
         elif fields := fields_of(value):
             yield from self._named_parts(place, fields, list(fields))
-        elif items := items_of(value):
+        elif (items := items_of(value)) and not (self.display == PRINTED and are_numbers(items)):
             yield from self._parts(place, items, range(len(items)))
         elif place.attachment or (is_short(value) and self._is_plain(value)):
             yield self._item(place, partial(wrap, self._inline(place), margin=(place.indent, "")))

@@ -124,6 +124,10 @@ def test_text_is_quoted_where_it_could_pass_for_a_number_or_hide_a_space():
     assert shown.splitlines() == ['a  "900"', "b  900", 'c  "x "', "d  x"]
 
 
+def test_a_printed_list_of_numbers_is_one_text():
+    assert page(tree(list(range(100)), PRINTED)) == f"key  100 items\n  │ {list(range(100))}"
+
+
 DATA = base64.b64encode(bytes(1_500_000)).decode()
 
 
