@@ -26,6 +26,10 @@ class Pane(Rows):
         """Set `search_text` and show what it finds, or raise why it is malformed."""
         raise NotImplementedError
 
+    def search_remark(self) -> str:
+        """What there is to say about the search, such as that it found nothing."""
+        return ""
+
     def search_words(self) -> list[str]:
         """What a search can be completed with. This may block."""
         return []

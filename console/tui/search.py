@@ -132,4 +132,5 @@ class SearchBar(VerticalGroup):
         if self._problem:
             return wrap([(self._problem, "bad")], width)[:3]
         offered = joined(((word, "data") for word in words), ("  ", ""))
-        return [fit([(f"{self._pane.SEARCH_TITLE}  ", "key bold"), *offered], width)]
+        title, remark = f"{self._pane.SEARCH_TITLE}  ", self._pane.search_remark()
+        return [fit([(title, "key bold"), (remark, "warn"), *offered], width)]

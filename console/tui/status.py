@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from typing import Final
 
@@ -61,7 +62,7 @@ class StatusLine(Caption):
         source, indexing = self._backend.source, self.poll.indexing
         running = sum(not run.finished for run in self._backend.runs.values())
         spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
-        label = source.label
+        label = source.label if "://" in source.label else os.path.basename(source.label)
         facts = [
             (label if len(label) <= _LONGEST_LABEL else "…" + label[1 - _LONGEST_LABEL :], "dim"),
             ("read-only", "warn") if source.read_only else (source.reviewer, "dim"),

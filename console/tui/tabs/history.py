@@ -129,6 +129,9 @@ class HistoryTab(ThreadTab):
         self.search_text = typed
         await self.load()
 
+    def search_remark(self) -> str:
+        return ""
+
     def search_words(self) -> list[str]:
         entries = [each.entry for each in self._rows]
         nodes = [f"node:{node}" for entry in entries for node in entry.nodes]

@@ -13,7 +13,7 @@ from textual.widget import Widget
 from pausepoint.console.render.document import Block, Display, Document, text
 from pausepoint.console.render.lines import Line, highlight, plain
 from pausepoint.console.review.backend import Backend
-from pausepoint.console.review.errors import RequestError, explain
+from pausepoint.console.review.errors import explain
 from pausepoint.console.tui.base import briefly
 from pausepoint.console.tui.keys import bind
 from pausepoint.console.tui.pane import Pane
@@ -152,10 +152,13 @@ class ThreadTab(Pane):
         if unfolds:
             await self.load()
             self.rebuild()
-            self.refresh_bindings()
         self.redraw()
         if typed:
             self._find(self.top.item, 1)
+
+    def search_remark(self) -> str:
+        missing = self.search_text and self._match is None
+        return f"{self.search_text!r} is not on this tab." if missing else ""
 
     def draw_item(self, index: int, width: int) -> list[Line]:
         lines = super().draw_item(index, width)
@@ -164,7 +167,7 @@ class ThreadTab(Pane):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "raw":
             return parameters != (self._raw,)
-        return bool(self.search_text) if action in ("match", "unsearch") else True
+        return bool({"match": self._match, "unsearch": self.search_text}.get(action, True))
 
     def action_match(self, direction: int) -> None:
         if (match := self._match) is None:
@@ -177,6 +180,7 @@ class ThreadTab(Pane):
 
     async def action_unsearch(self) -> None:
         await briefly(self, lambda: self.search(""))
+        self.refresh_bindings()
 
     async def action_open(self) -> None:
         if self.key is not None:
@@ -206,7 +210,7 @@ class ThreadTab(Pane):
     def _find(self, start: int, direction: int) -> None:
         index = self.document.search(self.search_text, start, backwards=direction < 0)
         if index is None:
-            raise RequestError(f"{self.search_text!r} is not on this tab.")
+            return
         lines = self._matching_lines(index) or [0]
         number = 0 if direction > 0 else len(lines) - 1
         self._go_to_match(Match(index, number, lines[number]))
