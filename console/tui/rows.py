@@ -102,8 +102,7 @@ class Rows(Widget, can_focus=True):
     ) -> None:
         """Show other items. Without `cursor`, the selected one stays selected, and in its place."""
         if cursor is None:
-            found = None if self.key is None else document.find(self.key, self.cursor)
-            cursor = self.cursor if found is None else found
+            cursor = self._cursor_in(document)
         if top is None:
             moved = cursor - self.cursor if self.top.item else 0
             top = Position(self.top.item + moved, self.top.line)
@@ -284,6 +283,15 @@ class Rows(Widget, can_focus=True):
             self.moved()
             if event.chain == 2:
                 self.app.simulate_key("enter")
+
+    def _cursor_in(self, document: Document) -> int:
+        """The chunks of a long text share a key, so the cursor keeps its place among them."""
+        if (key := self.key) is None:
+            return self.cursor
+        was, now = self.document.find(key), document.find(key)
+        if was is None or now is None:
+            return self.cursor
+        return document.find(key, now + self.cursor - was) or now
 
     def _shifted(self, position: Position, lines: int) -> Position:
         index, number = position.item, position.line + lines

@@ -149,7 +149,9 @@ class Deciding(Flow):
 
         if not calls or self.detail.shows(set(calls)):
             await send()
-        elif not await self.ask(CallsDialog(f"Approve {self.name}", (), [*calls.values()], send)):
+        elif not await self.ask(
+            CallsDialog(f"Run these calls of {self.name}?", (), [*calls.values()], send)
+        ):
             return None
         return self._decided(did)
 

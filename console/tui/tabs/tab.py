@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 from textual.binding import BindingType
 from textual.widget import Widget
 
-from pausepoint.console.render.document import Block, Display, Document, text
+from pausepoint.console.render.document import Block, Display, Document, Item, text
 from pausepoint.console.render.lines import Line, highlight, plain
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.errors import explain
@@ -120,7 +120,12 @@ class ThreadTab(Pane):
             return
         document = Document(self.blocks(self.reading))
         if self._placed:
+            was = self.cursor
             self.show(document)
+            if match := self._match:
+                self._match = match._replace(
+                    item=min(match.item + self.cursor - was, len(document) - 1)
+                )
         else:
             self._placed = True
             self.show(document, 0, Position())
@@ -128,23 +133,18 @@ class ThreadTab(Pane):
         self.moved()
 
     def offset_in(self, whole: str) -> int:
-        """The place in a text at which the reader is: the match, else the first line in view."""
-        if self._match and any(at.item == self._match.item for at in self.window):
-            item = self.document[self._match.item]
-            found = [each.start() for each in self._pattern.finditer(item.text or whole)]
-            within = found[min(self._match.number, len(found) - 1)] if found else 0
-        else:
-            own = (at for at in self.window if self.document[at.item].key == self.key)
-            at = next(own, None)
-            if at is None or at != self.top:
-                return 0
-            item = self.document[at.item]
-            words = re.findall(r"\w+", plain(self.lines_of(at.item)[at.line]))[:6]
-            start = re.search(r"\W+".join(words), item.text or "")
-            within = start.start() if start else 0
-        if not item.text:
-            return within
-        return max(0, whole.find(item.text, item.offset if whole is item.value else 0)) + within
+        """The place in the selected text at which the reader is: a match, else the top line."""
+        match = self._match
+        if match and Position(match.item, match.line) in self.window:
+            item = self.document[match.item]
+            if found := list(self._pattern.finditer(item.text or whole)):
+                return _start_of(item, whole) + found[min(match.number, len(found) - 1)].start()
+        if not self.window or (item := self.document[self.top.item]).key != self.key:
+            return 0
+        # Markdown's marks are not drawn, so the line is looked for by its words.
+        words = re.findall(r"\w+", plain(self.lines_of(self.top.item)[self.top.line]))
+        line = re.search(r"\W+".join(words), item.text or "")
+        return _start_of(item, whole) + (line.start() if line else 0)
 
     async def search(self, typed: str) -> None:
         unfolds = bool(typed) != bool(self.search_text)
@@ -221,3 +221,12 @@ class ThreadTab(Pane):
             self.cursor = match.item
         self.reveal_line(Position(match.item, match.line))
         self.moved()
+
+
+def _start_of(item: Item, whole: str) -> int:
+    """An editor's text differs from the stored one if that has CRLF, or is shown as JSON."""
+    if item.text is None:
+        return 0
+    return (
+        item.offset if whole.startswith(item.text, item.offset) else max(0, whole.find(item.text))
+    )

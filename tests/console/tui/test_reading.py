@@ -35,7 +35,7 @@ async def test_text_is_found_and_the_editor_opens_at_that_place(office):
         await person.press("e", *["delete"] * 8)
         await person.type("received")
         await person.press("ctrl+s", "enter")
-        await person.sees("Saved draft.")
+        await person.sees("Saved draft.", "We received one")
     assert office.values("year")["draft"] == DRAFT.replace("recieved", "received", 1)
 
 
