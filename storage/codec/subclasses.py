@@ -74,7 +74,7 @@ def subclass_dumper(cls: type) -> Callable[[Any], list[Any]] | None:
 def load_subclass(cls: Any, contents: Any) -> Any:
     base = contents.__class__
     fill = _BASES[base].fill
-    if cls is None or base_of(cls) is not base:
+    if cls is None or base_of(cls) != base:
         return contents
     value = base.__new__(cls, contents)
     if fill:

@@ -12,7 +12,7 @@ from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step, TaskWrite
 from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import UnstorableValueError
 from pausepoint.engine.primitives import Send
-from pausepoint.storage.codec import encode
+from pausepoint.storage.codec import decode, encode
 from pausepoint.storage.compact.backend import (
     AddLogEntry,
     Change,
@@ -70,6 +70,7 @@ class CompactWriter(NamespaceWriter):
         self._id = checkpoint_id
         self._depth = depth
         self._channels = channels
+        self._loaded = set(channels)
         self._large = LargeValues(self._ns, self._thread)
         self._metadata: dict[str, Any] | None = None
         self._metadata_ref: Ref = b""
@@ -121,10 +122,18 @@ class CompactWriter(NamespaceWriter):
         return mutated
 
     def _is_stored(self, channel: str, value: Any) -> bool:
+        large = self._large.stored.get(channel)
+        stored = large.data if large else self._channels.get(channel, _ABSENT)[0]
         try:
-            if large := self._large.stored.get(channel):
-                return self._thread.encode(channel, value) == large.data
-            return bool(encode(value) == self._channels.get(channel, _ABSENT)[0])
+            data = self._thread.encode(channel, value) if large else encode(value)
+            if data == stored:
+                return True
+            # A value whose class has gained a field, say, loads as something with other bytes.
+            return (
+                channel in self._loaded
+                and bool(stored)
+                and data == encode(decode(stored, checked=True))
+            )
         except UnstorableValueError:
             return False  # `prepare` refuses it, by name.
 

@@ -1,9 +1,11 @@
-"""A long chat stays right whoever changes its messages, though its saver remembers them."""
+"""Changes made in place are found, and only those, though a saver remembers what it stored."""
+
+import dataclasses
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from pausepoint.engine import MessagesState
+from pausepoint.engine import Command, MessagesState, interrupt
 from pausepoint.storage import SqliteSaver
 from tests.storage.savers import line, thread
 
@@ -54,3 +56,20 @@ def test_an_edit_through_another_saver_is_seen(saver, path):
     with SqliteSaver(path) as other:
         chat(other).update_state(thread(), {"messages": [HumanMessage("howdy", id=first.id)]})
     assert say(chat(saver))[0].content == "howdy"
+
+
+def test_values_that_load_differently_after_a_deploy_were_not_changed_in_place(path, monkeypatch):
+    def deploy(*fields):
+        cls = dataclasses.make_dataclass("Line", ["number", *fields])
+        cls.__module__ = __name__
+        monkeypatch.setitem(globals(), "Line", cls)
+        return cls
+
+    nodes = {"check": lambda state: None, "ask": lambda state: {"log": [interrupt("Pay?")]}}
+    with SqliteSaver(path) as saver:
+        graph = line(saver, ["check"], **nodes)
+        graph.invoke({"value": [*map(deploy(), range(500))]}, thread())
+        deploy(("notes", list, dataclasses.field(default_factory=list)))
+        graph.invoke(None, thread())
+        final = graph.invoke(Command(resume="yes"), thread())
+    assert (final["log"], final["value"][0].notes) == (["yes"], [])
