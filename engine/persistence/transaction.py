@@ -30,6 +30,7 @@ from pausepoint.engine.checkpoint.writer import Prepared
 from pausepoint.engine.errors import StaleRevisionError, UnknownThreadError
 from pausepoint.engine.proposals.summary import one_line
 from pausepoint.engine.superstep.context import RunContext, Signature
+from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.topology.schema import fields_of
 
 
@@ -54,6 +55,8 @@ class ThreadTransaction:
         self._thread = self.found or Thread(thread_id, "running", "", -1, (), now, now)
         self.is_running = False
         """Whether a run has begun, which must record how it stops."""
+        self.left_at: dict[str, Position] = {}
+        """By namespace, where this call left each subgraph that it stopped in or edited."""
         self.buffer: list[Prepared] = []
         self.fault: BaseException | None = None
         self._held: list[Prepared] = []

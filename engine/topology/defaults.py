@@ -16,18 +16,19 @@ _DEEPEST: Final = 3
 _PLAIN_MODULES: Final = ("datetime", "decimal", "fractions", "pathlib", "uuid")
 
 
-def shown_defaults(state: Any, inputs: Mapping[str, Any]) -> dict[str, str]:
+def shown_defaults(state: Any, inputs: Mapping[str, Any], *, text: bool = False) -> dict[str, str]:
     """By key, for a state class and each node's input class, which may have its own.
 
-    These are stored, so no factory is called, and nothing is told that may be a secret.
+    No factory is called, and nothing is told that looks like a secret. Any text may be one, so only
+    the words made without `text` may be stored.
     """
     readers: dict[int, list[str]] = {}
     for node, schema in inputs.items():
         if schema is not state:
             readers.setdefault(id(schema), []).append(node)
-    common, others = _in_words(state), dict[str, list[str]]()
+    common, others = _in_words(state, text), dict[str, list[str]]()
     for nodes in readers.values():
-        own = _in_words(schema := inputs[nodes[0]])
+        own = _in_words(schema := inputs[nodes[0]], text)
         for key in field_types(schema) if own or common else ():
             if own.get(key) != common.get(key):
                 others.setdefault(key, []).append(f"{own.get(key, 'empty')} for {', '.join(nodes)}")
@@ -36,7 +37,7 @@ def shown_defaults(state: Any, inputs: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _in_words(schema: Any) -> dict[str, str]:
+def _in_words(schema: Any, with_text: bool) -> dict[str, str]:
     words = {}
     for name, value, factory, has_repr in _declared(schema):
         if factory in (list, dict, set, tuple, str) or (factory is None and _is_empty(value)):
@@ -45,9 +46,12 @@ def _in_words(schema: Any) -> dict[str, str]:
             words[name] = f"computed by {name_of(factory)}".removesuffix(" by <lambda>")
         elif not has_repr or looks_secret(name, value) or not _is_plain(value, 0):
             words[name] = f"{type(value).__name__}, not shown"
+        elif not with_text and _has_text(value):
+            words[name] = "text, shown once the graph is loaded"
         else:
             text = repr(value) if type(value) in (str, list, tuple, dict) else str(value)
-            words[name] = text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
+            is_whole = with_text or len(text) <= _LONGEST
+            words[name] = text if is_whole else text[: _LONGEST - 1] + "…"
     return words
 
 
@@ -66,6 +70,12 @@ def _declared(schema: Any) -> Iterator[tuple[str, Any, Any, bool]]:
 
 def _is_empty(value: Any) -> bool:
     return value is None or (type(value) in (str, list, tuple, dict, set) and not value)
+
+
+def _has_text(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return any(map(_has_text, value.values() if type(value) is dict else value))
+    return type(value) is str
 
 
 def _is_plain(value: Any, depth: int) -> bool:
