@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Final, TypeAlias
 
+from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import Thread, ThreadRow
-from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage.langgraph.rows import RowTable
 from pausepoint.storage.langgraph.source import Source
 from pausepoint.storage.threads import inbox_row
+
+_BATCH: Final = 10
+_SWEEP_BATCH: Final = 50
+
+ReadThreads: TypeAlias = Callable[[Mapping[str, Thread | None]], Mapping[str, Thread | None]]
+"""From ids with their records to the threads that exist, with None for one that is damaged."""
 
 
 class Index:
     """A sweep reads every thread, the recent ones first. Threads that change go ahead of it."""
 
-    def __init__(self, source: Source, read_thread: Callable[[str], Thread | None]) -> None:
+    def __init__(self, source: Source, side_store: Reader, read_threads: ReadThreads) -> None:
         self.rows = RowTable()
         self._source = source
-        self._read_thread = read_thread
+        self._side_store = side_store
+        self._read_threads = read_threads
         self._lock = threading.RLock()
         self._stale: dict[str, None] = {}
         self._sweep: Iterator[None] | None = None
@@ -46,6 +55,13 @@ class Index:
                 if time.monotonic() >= deadline:
                     return self._done, self._total
 
+    def read_changes(self) -> None:
+        """Read a few of the threads that have changed, and leave the sweep where it is."""
+        with self._lock:
+            self.invalidate(self._source.changed_threads())
+            if self._stale:
+                self._advance()
+
     def _advance(self) -> bool:
         """Do one small piece of the work, or say that none is left."""
         if self._sweep_wanted and not self._sweep:
@@ -53,9 +69,10 @@ class Index:
             self._swept = set()
             self._sweep = self._every_thread()
         if self._stale:
-            thread_id = next(iter(self._stale))
-            self._refresh(thread_id)
-            del self._stale[thread_id]
+            batch = list(islice(self._stale, _BATCH))
+            self._refresh(batch, recorded=batch)
+            for thread_id in batch:
+                del self._stale[thread_id]
         elif self._sweep:
             try:
                 next(self._sweep)
@@ -75,20 +92,27 @@ class Index:
             thread_ids += page
             yield
         self._total = len(thread_ids)
-        for thread_id in thread_ids:
-            if thread_id not in self._swept:
-                self._refresh(thread_id)
-            self._done += 1
+        # Most threads have no record. One that gets its first from now on will be stale too.
+        recorded = {row.thread_id for row in self._side_store.list_threads()}
+        for start in range(0, len(thread_ids), _SWEEP_BATCH):
+            batch = thread_ids[start : start + _SWEEP_BATCH]
+            self._refresh([each for each in batch if each not in self._swept], recorded)
+            self._done += len(batch)
             yield
         # One that was read early in the sweep may have been deleted before it was listed.
         self._stale.update(dict.fromkeys(set(self.rows.ids()).difference(thread_ids)))
 
-    def _refresh(self, thread_id: str) -> None:
-        try:
-            if thread := self._read_thread(thread_id):
+    def _refresh(self, thread_ids: list[str], recorded: Container[str]) -> None:
+        records = {
+            each: self._side_store.get_thread(each) if each in recorded else None
+            for each in thread_ids
+        }
+        threads = self._read_threads(records) if records else {}
+        for thread_id in thread_ids:
+            if thread := threads.get(thread_id):
                 self.rows.put(inbox_row(thread), thread.proposal)
+            elif thread_id in threads:
+                self.rows.put(ThreadRow(thread_id, None, "failed", (), "damaged", 0.0, "", True))
             else:
                 self.rows.remove(thread_id)
-        except DamagedDataError:
-            self.rows.put(ThreadRow(thread_id, None, "failed", (), "damaged", 0.0, "", True))
-        self._swept.add(thread_id)
+        self._swept.update(thread_ids)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -32,23 +32,26 @@ FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
 WHERE attrelid IN (
     to_regclass('checkpoints'), to_regclass('checkpoint_blobs'), to_regclass('checkpoint_writes')
 )"""
-_CHECKPOINT: Final = """
-SELECT checkpoint_id, parent_checkpoint_id, checkpoint::text, metadata::text FROM checkpoints
-WHERE thread_id = %s AND checkpoint_ns = %s {} ORDER BY checkpoint_id DESC LIMIT 1"""
 # An outline leaves the state's values on the server. Only the channels that trigger nodes have a
-# colon or begin with two underscores.
-_BLOBS: Final = """
-SELECT channel, type, CASE WHEN NOT %s OR channel ~ '^__pregel|:' THEN blob END
-FROM unnest(%s::text[], %s::text[]) AS wanted (name, number), LATERAL (
-    SELECT channel, type, blob FROM checkpoint_blobs
-    WHERE thread_id = %s AND checkpoint_ns = %s AND channel = name AND version = number LIMIT 1
-) AS found WHERE type <> 'empty'"""
-# The transaction that stored a row is the only record of its order. An error or an interrupt has a
-# negative index, and comes after the output that was stored with it.
-_WRITES: Final = """
-SELECT task_id, {}, channel, type, blob FROM checkpoint_writes
-WHERE thread_id = %s AND checkpoint_ns = %s AND checkpoint_id = %s
-ORDER BY age(xmin) DESC, idx < 0, idx"""
+# colon or begin with `__pregel`.
+# The transaction that stored a write is the only record of its order. An error or an interrupt has
+# a negative index, and comes after the output that was stored with it.
+_CHECKPOINTS: Final = """
+SELECT thread, checkpoint_id, parent_checkpoint_id, checkpoint::text, metadata::text, ARRAY(
+    SELECT (channel, type, CASE WHEN NOT %s OR channel ~ '^__pregel|:' THEN blob END)
+    FROM jsonb_each_text(CASE jsonb_typeof(versions) WHEN 'object' THEN versions END), LATERAL (
+        SELECT channel, type, blob FROM checkpoint_blobs
+        WHERE (thread_id, checkpoint_ns, channel, version) = (thread, ns, key, value) LIMIT 1
+    ) AS found WHERE type <> 'empty'
+), ARRAY(
+    SELECT (task_id, {path}, channel, type, blob) FROM checkpoint_writes
+    WHERE (thread_id, checkpoint_ns, checkpoint_id) = (thread, ns, wanted.checkpoint_id)
+    ORDER BY age(xmin) DESC, idx < 0, idx
+), (SELECT max(checkpoint_ns) > '' FROM checkpoints WHERE thread_id = thread)
+FROM unnest(%s::text[]) AS thread, LATERAL (
+    SELECT *, checkpoint_ns AS ns, checkpoint -> 'channel_versions' AS versions FROM checkpoints
+    WHERE thread_id = thread AND checkpoint_ns = %s {named} ORDER BY checkpoint_id DESC LIMIT 1
+) AS wanted"""
 # The sum of the ids of the transactions that stored a thread's rows changes with any of them.
 _THREADS: Final = """
 SELECT thread_id, sum(xmin::text::bigint) + (
@@ -61,6 +64,17 @@ SELECT thread_id, max(xmin::text::bigint) FROM {0} WHERE ctid >= (
         pg_relation_size('{0}') / current_setting('block_size')::int - %s, 0
     ))::tid
 ) GROUP BY thread_id ORDER BY 2 DESC"""
+
+
+class _Row(NamedTuple):
+    thread_id: str
+    id: str
+    parent_id: str | None
+    checkpoint: bytes
+    metadata: bytes
+    blobs: list[tuple[str, str, bytes | None]]
+    writes: list[tuple[str, str, str, str, bytes]]
+    has_subgraphs: bool
 
 
 class PostgresSource(Source):
@@ -76,6 +90,8 @@ class PostgresSource(Source):
         self._lock = threading.RLock()
         self._connection: psycopg.Connection[Any] | None = None
         self._in_snapshot = False
+        self._heads: dict[str, _Row] = {}
+        self._heads_are_whole = False
         self._marks: dict[str, int] = {}
         self._listed = False
         self._tail: set[tuple[str, int]] = set()
@@ -107,19 +123,20 @@ class PostgresSource(Source):
     def load(
         self, thread_id: str, ns: str, checkpoint_id: str | None = None, *, outline: bool = False
     ) -> StoredCheckpoint | None:
-        named = () if checkpoint_id is None else (checkpoint_id,)
-        query = _CHECKPOINT.format("AND checkpoint_id = %s" if named else "")
         with self.unchanging():
-            if not (rows := self._query(query, thread_id, ns, *named)):
+            if not (row := self._row(thread_id, ns, checkpoint_id, outline)):
                 return None
-            identity, parent, checkpoint, metadata = rows[0]
-            with self.naming_damage(thread_id, identity):
+            with self.naming_damage(thread_id, row.id):
                 return StoredCheckpoint.parse(
-                    (thread_id, ns, identity, parent),
-                    self._completed(decode("json", checkpoint), thread_id, ns, parent, outline),
-                    decode("json", metadata),
-                    self._writes(thread_id, ns, identity),
+                    (thread_id, ns, row.id, row.parent_id),
+                    self._checkpoint(row, ns),
+                    decode("json", row.metadata),
+                    self._writes(row),
                 )
+
+    def preload(self, thread_ids: list[str], *, outline: bool) -> None:
+        rows = self._rows(thread_ids, "", None, outline)
+        self._heads, self._heads_are_whole = {row.thread_id: row for row in rows}, not outline
 
     def history(
         self, thread_id: str, ns: str | None, before: str | None, limit: int | None
@@ -167,7 +184,7 @@ class PostgresSource(Source):
                 yield
             finally:
                 if outermost:
-                    self._in_snapshot = False
+                    self._in_snapshot, self._heads = False, {}
                     if self._connection:
                         with suppress(psycopg.Error):  # The next query finds the server gone.
                             self._connection.commit()
@@ -192,31 +209,53 @@ class PostgresSource(Source):
             )
         return columns
 
-    def _completed(
-        self, checkpoint: Any, thread_id: str, ns: str, parent: str | None, outline: bool
-    ) -> Any:
-        """A checkpoint's row holds only the scalars among its values."""
-        versions = checkpoint.get("channel_versions") if isinstance(checkpoint, dict) else None
-        if not isinstance(versions, dict):
+    def _row(
+        self, thread_id: str, ns: str, checkpoint_id: str | None, outline: bool
+    ) -> _Row | None:
+        if head := self._heads.get(thread_id):
+            if ns and not head.has_subgraphs:
+                return None
+            if not ns and checkpoint_id in (None, head.id) and (outline or self._heads_are_whole):
+                return head
+        return next(iter(self._rows([thread_id], ns, checkpoint_id, outline)), None)
+
+    def _rows(
+        self, thread_ids: list[str], ns: str, checkpoint_id: str | None, outline: bool
+    ) -> list[_Row]:
+        named = () if checkpoint_id is None else (checkpoint_id,)
+        query = _CHECKPOINTS.format(
+            path="task_path" if self._has_paths else "''::text",
+            named="AND checkpoint_id = %s" if named else "",
+        )
+        return [_Row(*row) for row in self._query(query, outline, thread_ids, ns, *named)]
+
+    def _checkpoint(self, row: _Row, ns: str) -> Any:
+        """A checkpoint's own column holds only the scalars among its values."""
+        checkpoint = decode("json", row.checkpoint)
+        if not isinstance(checkpoint, dict):
             return None
         inline = checkpoint.get("channel_values")
         values = dict(inline) if isinstance(inline, dict) else {}
-        numbers = list(map(str, versions.values()))
-        blobs = self._query(_BLOBS, outline, list(versions), numbers, thread_id, ns)
-        for channel, tag, data in blobs:
+        for channel, tag, data in row.blobs:
             values[channel] = None if data is None else self.decode(tag, data)
             if isinstance(values[channel], Unreadable) and (channel == SENDS or ":" in channel):
                 return values[channel]  # Without its triggers, the thread would look finished.
-        if parent and checkpoint.get("v") in (1, 2, 3):  # These leave Sends among the writes.
-            writes = sorted(self._writes(thread_id, ns, parent), key=lambda write: write[1::-1])
+        is_early = checkpoint.get("v") in (1, 2, 3)  # These leave Sends among the parent's writes.
+        if (
+            is_early
+            and row.parent_id
+            and (parent := self._row(row.thread_id, ns, row.parent_id, True))
+        ):
+            writes = sorted(
+                self._writes(parent), key=lambda write: (write.task_path, write.task_id)
+            )
             values[SENDS] = [write.value for write in writes if write.channel == SENDS]
         return {**checkpoint, "channel_values": values}
 
-    def _writes(self, thread_id: str, ns: str, checkpoint_id: str) -> list[StoredWrite]:
-        query = _WRITES.format("task_path" if self._has_paths else "''::text")
+    def _writes(self, row: _Row) -> list[StoredWrite]:
         return [
             StoredWrite(task, path, channel, self.decode(tag, data))
-            for task, path, channel, tag, data in self._query(query, thread_id, ns, checkpoint_id)
+            for task, path, channel, tag, data in row.writes
         ]
 
     def _pages(self) -> Iterator[dict[str, int]]:

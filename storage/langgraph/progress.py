@@ -13,8 +13,8 @@ from functools import lru_cache
 from itertools import count
 from typing import Final
 
+from pausepoint.engine.checkpoint.format import Progress, Question, Target
 from pausepoint.engine.checkpoint.namespaces import shared_namespace
-from pausepoint.engine.checkpoint.tasks import Progress, Question, Target
 from pausepoint.engine.checkpoint.threads import Breakpoints, Gate
 from pausepoint.engine.constants import (
     EDGE_PREFIX,

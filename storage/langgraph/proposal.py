@@ -17,8 +17,12 @@ from pausepoint.storage.langgraph.source import Source
 from pausepoint.storage.langgraph.status import DerivedStatus
 
 
+def is_waiting(thread: Thread) -> bool:
+    return thread.status not in ("running", "done", "rejected")
+
+
 def derive_proposal(source: Source, derived: DerivedStatus, thread: Thread) -> Proposal | None:
-    if thread.status in ("running", "done", "rejected"):
+    if not is_waiting(thread):
         return None
     snapshots = {snapshot.checkpoint.ns: snapshot for snapshot in derived.root.walk()}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from contextlib import AbstractContextManager, suppress
 from math import inf
 from typing import Any, Final
@@ -13,7 +13,7 @@ from pausepoint.engine.checkpoint.records import CheckpointTuple, HistoryEntry, 
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import Decision, Status, Thread, ThreadQuery, ThreadRow
 from pausepoint.engine.constants import Config
-from pausepoint.engine.errors import PausepointError
+from pausepoint.engine.errors import DamagedDataError, PausepointError
 from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint
 from pausepoint.storage.langgraph.delta import read_deltas
 from pausepoint.storage.langgraph.graphs import KnownGraph, owner
@@ -21,7 +21,7 @@ from pausepoint.storage.langgraph.history import as_tuple, read_entries
 from pausepoint.storage.langgraph.index import Index
 from pausepoint.storage.langgraph.layout import time_of
 from pausepoint.storage.langgraph.progress import ProgressReader, Snapshot
-from pausepoint.storage.langgraph.proposal import derive_proposal
+from pausepoint.storage.langgraph.proposal import derive_proposal, is_waiting
 from pausepoint.storage.langgraph.side import SideStore
 from pausepoint.storage.langgraph.source import Source
 from pausepoint.storage.langgraph.status import DerivedStatus
@@ -45,7 +45,7 @@ class LangGraphReader(Reader):
         self._loaded: dict[str, KnownGraph] = {}
         self._served: dict[str, KnownGraph] = {}
         self._graph_changes = 0
-        self._index = Index(source, self._listed_thread)
+        self._index = Index(source, side.saver, self._listed_threads)
         self._paced = False
         self._side_token: Hashable = None
         self._last_decision = 0
@@ -91,16 +91,17 @@ class LangGraphReader(Reader):
         listing no longer waits for every status, and gives those that are known.
         """
         self._paced = True
-        return self._catch_up(seconds)
+        self._index.invalidate(self._acted_on())
+        return self._index.catch_up(seconds)
 
     def list_threads(
         self, query: ThreadQuery | None = None, *, limit: int | None = None, offset: int = 0
     ) -> list[ThreadRow]:
-        self._catch_up(0 if self._paced else inf)
+        self._prepare_listing()
         return self._index.rows.page(query, limit, offset)
 
     def count_threads(self, query: ThreadQuery | None = None) -> dict[Status, int]:
-        self._catch_up(0 if self._paced else inf)
+        self._prepare_listing()
         return self._index.rows.counts(query)
 
     def change_token(self) -> Hashable:
@@ -234,9 +235,12 @@ class LangGraphReader(Reader):
             self._served = served
             self._graphs_changed()
 
-    def _catch_up(self, seconds: float) -> tuple[int, int] | None:
+    def _prepare_listing(self) -> None:
         self._index.invalidate(self._acted_on())
-        return self._index.catch_up(seconds)
+        if self._paced:
+            self._index.read_changes()
+        else:
+            self._index.catch_up(inf)
 
     def _acted_on(self) -> list[str] | None:
         """Threads whose record in the side store may have changed, or None if any may have."""
@@ -255,11 +259,24 @@ class LangGraphReader(Reader):
         decided = self.side_store.list_decisions(limit=missed + _CHANGES_UNDER_WAY, values=False)
         return [*threads, *self._index.rows.ids("queued"), *(each.thread_id for each in decided)]
 
-    def _listed_thread(self, thread_id: str) -> Thread | None:
-        """As much of `get_thread` as a row needs."""
-        record = self.side_store.get_thread(thread_id)
+    def _listed_threads(self, records: Mapping[str, Thread | None]) -> dict[str, Thread | None]:
+        """As much of `get_thread` as a row needs. Only for a thread that waits are values read."""
+        threads: dict[str, Thread | None] = {}
+        waiting: list[tuple[DerivedStatus, Thread]] = []
         with self._source.unchanging():
-            if not (derived := self.derive(thread_id, record)):
-                return None
-            thread = derived.thread()
-            return thread._replace(proposal=derive_proposal(self._source, derived, thread))
+            self._source.preload(list(records), outline=True)
+            for thread_id, record in records.items():
+                try:
+                    if derived := self.derive(thread_id, record):
+                        threads[thread_id] = thread = derived.thread()
+                        waiting += [(derived, thread)] if is_waiting(thread) else []
+                except DamagedDataError:
+                    threads[thread_id] = None
+            self._source.preload([thread.thread_id for _, thread in waiting], outline=False)
+            for derived, thread in waiting:
+                try:
+                    proposal = derive_proposal(self._source, derived, thread)
+                    threads[thread.thread_id] = thread._replace(proposal=proposal)
+                except DamagedDataError:
+                    threads[thread.thread_id] = None
+        return threads

@@ -66,6 +66,10 @@ class Source(ABC):
         """Within this, reads see one moment, where the source can offer that."""
         return nullcontext()
 
+    def preload(self, thread_ids: list[str], *, outline: bool) -> None:
+        """Within `unchanging`, say whose heads are about to be loaded, to save round trips."""
+        return
+
     def released(self) -> AbstractContextManager[object]:
         """Within this, the source has no file open."""
         return nullcontext()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final
 
-from pausepoint.engine.checkpoint.tasks import Question
+from pausepoint.engine.checkpoint.format import Question
 from pausepoint.engine.checkpoint.threads import (
     Failure,
     Gate,

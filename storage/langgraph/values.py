@@ -164,7 +164,7 @@ def _from_envelope(value: dict[str, Any]) -> Any:
 
 def _instance(module: str, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     if name in ("SecretStr", "SecretBytes"):
-        return StoredObject(module, name, {"value": MASK})
+        return StoredObject(module, name, {"value": MASK}, wraps=True)
     # Arguments that do not fit, such as a set of objects, are still shown as fields.
     with suppress(TypeError, ValueError, ArithmeticError, AttributeError):
         if build := _STANDARD.get((module, name)):
@@ -173,7 +173,8 @@ def _instance(module: str, name: str, arguments: list[Any], keywords: dict[str, 
             return build(*arguments, **keywords)
     if arguments:
         keywords = {"value": arguments[0] if len(arguments) == 1 else arguments, **keywords}
-    return StoredObject(module, name, {str(key): value for key, value in keywords.items()})
+    fields = {str(key): value for key, value in keywords.items()}
+    return StoredObject(module, name, fields, wraps=bool(arguments) and len(fields) == 1)
 
 
 def _send(node: str, arg: Any, timeout: object = None) -> Send:

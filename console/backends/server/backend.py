@@ -15,7 +15,7 @@ from pausepoint.console.backends.server.history import History
 from pausepoint.console.backends.server.inbox import Inbox
 from pausepoint.console.backends.server.locks import locked
 from pausepoint.console.backends.server.log import Log
-from pausepoint.console.backends.server.threads import ServerThread, Threads, is_uuid
+from pausepoint.console.backends.server.threads import SCRATCH, ServerThread, Threads, is_uuid
 from pausepoint.console.backends.server.views import view_of
 from pausepoint.console.backends.updates import requested_change
 from pausepoint.console.review.backend import Admin, Receipt
@@ -223,6 +223,8 @@ class ServerBackend:
 
     def _checked(self, request: Request) -> tuple[ServerThread, ThreadView]:
         thread = self._threads.read(request.thread_id)
+        if SCRATCH in thread.metadata:
+            raise RequestError(f"Thread {thread.id!r} is a passing copy. Nothing was changed.")
         self._graphs.forget(thread.assistant)  # A breakpoint that a deploy added must hold.
         view = view_of(thread, read_only=False)
         check_request(self, view, request)

@@ -8,7 +8,7 @@ from langgraph.types import Command
 
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.errors import DamagedDataError, StorageError
-from pausepoint.storage.langgraph import file, is_langgraph_file, open_file
+from pausepoint.storage.langgraph import file, index, is_langgraph_file, open_file
 from tests.console.backends.langgraph.apps import App, ask, build, editorial
 from tests.scale import scale
 from tests.storage.langgraph.files import copy_of
@@ -97,6 +97,8 @@ def test_reading_goes_on_while_the_app_writes(app):
 
 def test_statuses_fill_in_with_progress_and_the_latest_threads_come_first(tmp_path, monkeypatch):
     monkeypatch.setattr(file, "_PAGE", 4)
+    monkeypatch.setattr(index, "_BATCH", 1)
+    monkeypatch.setattr(index, "_SWEEP_BATCH", 1)
     with open_file(copy_of("1.3.6", tmp_path)) as reader:
         assert reader.catch_up(0) == (0, 0)
         assert 0 < len(reader.list_threads()) < 5

@@ -14,10 +14,11 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
-from pydantic import SecretStr
+from pydantic import SecretStr, create_model
 
 from pausepoint.engine.checkpoint.records import StoredObject, checkpoint_config
 from pausepoint.engine.errors import DamagedDataError
+from pausepoint.engine.proposals.plain import plain
 from pausepoint.storage.langgraph.values import MAX_OBJECT_DEPTH, decode
 from tests.console.backends.langgraph.apps import ask, build
 from tests.storage.langgraph.files import Mirror
@@ -59,6 +60,8 @@ def test_a_message_comes_as_its_fields():
 
 def test_an_enum_comes_as_its_value_and_a_secret_without_its_own():
     assert stored(enum.Enum("Tone", {"CALM": "calm"}).CALM).fields == {"value": "calm"}
+    assert plain(stored(enum.Enum("Tone", {"CALM": "calm"}).CALM)) == "calm"
+    assert plain(stored(create_model("Vote", value=(int, 1))())) == {"value": 1}
     secret = stored(SecretStr("hunter2"))
     assert (secret.name, "hunter2" in repr(secret)) == ("SecretStr", False)
 

@@ -1,5 +1,6 @@
 """The graphs that the test server serves. Each node and tool notes in a file that it ran."""
 
+import asyncio
 import operator
 import os
 import time
@@ -18,9 +19,25 @@ from langgraph.config import get_config, get_stream_writer
 from langgraph.errors import NodeInterrupt
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
+from langgraph_runtime_inmem.ops import Runs
 from typing_extensions import TypedDict
 
 from tests.console.backends.graphs import contract_graphs
+
+
+def look_for_runs_often():
+    """The development server sleeps half a second between looks, which would be most of a test."""
+    take_next = Runs.next
+
+    async def sooner(wait, limit=1):
+        await asyncio.sleep(0.02 if wait else 0)
+        async for run in take_next(False, limit):
+            yield run
+
+    Runs.next = staticmethod(sooner)
+
+
+look_for_runs_often()
 
 
 def did(what):
