@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Final, Literal, NamedTuple, TypeAlias
 
@@ -245,7 +245,7 @@ class Backend(ABC):
     @property
     @abstractmethod
     def account(self) -> str:
-        """The system user, PostgreSQL role or Redis user that writes through this backend."""
+        """The system user, PostgreSQL role or Redis user that writes. Known once it is set up."""
 
     @property
     @abstractmethod
@@ -322,26 +322,12 @@ class Backend(ABC):
 
     # Claims.
 
+    @abstractmethod
     def claim(self, thread_id: str) -> Claim:
-        """Take a thread, or raise `ThreadBusyError`. `let_go(claim.token)` releases it."""
-        self.setup()
-        return self._take_over(thread_id, self.entry(thread_id))
+        """Set up, and take a thread or raise `ThreadBusyError`. `let_go` of its token frees it.
 
-    def _take_over(self, thread_id: str, seen: Entry | None) -> Claim:
-        if seen and not self.dead([seen.token]):
-            raise busy(thread_id)
-        token = new_token()
-        self.hold(token)
-        try:
-            taken = self.take(thread_id, seen.token if seen else None, token)
-            # Read again: the last holder may have committed once more before it let go.
-            head = self.head(thread_id, for_claim=True) if taken else None
-            if head is None or head.entry.token != token:
-                raise busy(thread_id)
-        except BaseException:
-            self.let_go(token)
-            raise
-        return Claim(thread_id, head.entry.key, token, head, is_new=seen is None)
+        A status of `running` becomes `crashed`.
+        """
 
     @abstractmethod
     def hold(self, token: int) -> None:
@@ -356,11 +342,8 @@ class Backend(ABC):
         """Those that nobody holds. A dead token never comes back to life."""
 
     @abstractmethod
-    def take(self, thread_id: str, previous: int | None, token: int) -> bool:
-        """Replace a thread's token if it still is `previous`, or add the thread if that is None.
-
-        A status of `running` becomes `crashed`, which makes `notify` due.
-        """
+    def mark_crashed(self, thread_id: str, token: int) -> None:
+        """If a thread is still `running` under this dead token, store that it has crashed."""
 
     @abstractmethod
     def commit(
@@ -396,3 +379,24 @@ class Backend(ABC):
     @abstractmethod
     def wait(self, timeout: float) -> None:
         """Block until a job may have been added since the last call, or `timeout` has passed."""
+
+
+Taken: TypeAlias = Literal["added", "replaced"]
+
+
+def claim_on_server(
+    backend: Backend, thread_id: str, take: Callable[[str, int], Taken | None]
+) -> Claim:
+    """`take` puts a token in the thread's row, unless the one that is there is alive."""
+    backend.setup()
+    token = new_token()
+    backend.hold(token)
+    try:
+        taken = take(thread_id, token)
+        head = backend.head(thread_id, for_claim=True) if taken else None
+        if head is None or head.entry.token != token:
+            raise busy(thread_id)
+    except BaseException:
+        backend.let_go(token)
+        raise
+    return Claim(thread_id, head.entry.key, token, head, is_new=taken == "added")

@@ -126,7 +126,7 @@ class CompactTeam(Team):
         if dead := self._backend.dead(self._backend.running()):
             for listed in self._backend.threads(Selection("running"), Order(), None, 0):
                 if listed.token in dead:
-                    self._backend.take(listed.thread_id, listed.token, new_token())
+                    self._backend.mark_crashed(listed.thread_id, listed.token)
 
     def postpone(self, job: Job, thread_id: str, revision: str, until: float | None) -> bool:
         return self._reschedule(job, thread_id, revision, until, due_by=None)

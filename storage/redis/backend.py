@@ -26,7 +26,9 @@ from pausepoint.storage.compact.backend import (
     StoredLogEntry,
     StoredPiece,
     StoredWrites,
+    Taken,
     TeamKind,
+    claim_on_server,
     read_rules,
 )
 from pausepoint.storage.compact.listing import JOBS, Order, Selection
@@ -296,9 +298,15 @@ class RedisBackend(Backend):
         found = self._client.send("MGET", *leases) if leases else []
         return {token for token, lease in zip(tokens, found, strict=True) if lease is None}
 
-    def take(self, thread_id: str, previous: int | None, token: int) -> bool:
-        replaced = "" if previous is None else previous
-        return bool(self._client.run(scripts.TAKE, thread_id, replaced, token))
+    def claim(self, thread_id: str) -> Claim:
+        return claim_on_server(self, thread_id, self._take)
+
+    def _take(self, thread_id: str, token: int) -> Taken | None:
+        taken = self._client.run(scripts.TAKE, thread_id, token)
+        return taken.decode() if taken else None
+
+    def mark_crashed(self, thread_id: str, token: int) -> None:
+        self._client.run(scripts.MARK_CRASHED, thread_id, token)
 
     def commit(
         self, claim: Claim, changes: Sequence[Change], durable: bool, wait: bool = True

@@ -87,6 +87,13 @@ local function list(id, status, at, packed)
     end
 end
 
+local function mark_crashed(id)
+    local status, at = unpack(redis.call('HMGET', P .. 'thread:' .. id, 'status', 'updated_at'))
+    if status ~= 'running' then return end
+    unlist(id)
+    list(id, 'crashed', at)
+end
+
 local function log(about, data, values, summary)
     local number = redis.call('RPUSH', P .. 'log', data)
     redis.call('HSET', P .. 'refs', number, values)
@@ -100,20 +107,25 @@ end
 TAKE: Final = (
     _THREADS
     + """
-local id, previous, token = unpack(ARGV)
+local id, token = unpack(ARGV)
 local thread = P .. 'thread:' .. id
-local held, status, at = unpack(redis.call('HMGET', thread, 'token', 'status', 'updated_at'))
-if (held or '') ~= previous then return 0 end
+local held = redis.call('HGET', thread, 'token')
+if held and redis.call('EXISTS', P .. 'lease:' .. held) == 1 then return false end
 if not held then redis.call('HSET', thread, 'key', redis.call('INCR', P .. 'keys')) end
 redis.call('HSET', thread, 'token', token, 'commits', 0)
-if status == 'running' then
-    unlist(id)
-    list(id, 'crashed', at)
-end
-return 1
+mark_crashed(id)
+return held and 'replaced' or 'added'
 """
 )
-"""Thread id, the token to replace or "", and the new token."""
+"""Thread id and the new token."""
+
+MARK_CRASHED: Final = (
+    _THREADS
+    + """
+if redis.call('HGET', P .. 'thread:' .. ARGV[1], 'token') == ARGV[2] then mark_crashed(ARGV[1]) end
+"""
+)
+"""Thread id and its dead token."""
 
 COMMIT: Final = (
     _THREADS

@@ -90,7 +90,9 @@ class Source:
         if _session_of(first) == first.info.backend_pid:  # A pooler makes up its own number.
             return False
         with self._connect() as second:
-            seen = {(each is first, _session_of(each)) for each in (first, second, second, first)}
+            seen = {
+                (each is first, _session_of(each)) for each in (first, second, second, first) * 3
+            }
         return len(seen) > 2 or len({session for _, session in seen}) < 2
 
 

@@ -16,8 +16,7 @@ kinds are on the side file `-claims`, as 0.1.0's claims are everywhere.
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from typing import Final
 
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
@@ -160,10 +159,7 @@ class Locks:
         if self._file:
             self._file.let_go(byte)
 
-    def dead(self, tokens: Collection[int]) -> set[int]:
-        return {token for token in tokens if not self._is_alive(token)}
-
-    def _is_alive(self, token: int) -> bool:
+    def is_alive(self, token: int) -> bool:
         if type(token) is not int or not 0 < token < _WRITER:  # A damaged row.
             return False
         if self._file and token >= FIRST_TOKEN:
@@ -179,3 +175,36 @@ class Locks:
             return False
         with closing(file):
             return start in file.held or file.is_locked(start, length)
+
+
+class MemoryLocks:
+    """The same for a database in memory, which only one saver can reach."""
+
+    def __init__(self) -> None:
+        self._held: set[int] = set()
+
+    def hold(self, byte: int) -> bool:
+        was_free = byte not in self._held
+        self._held.add(byte)
+        return was_free
+
+    def let_go(self, byte: int) -> None:
+        self._held.discard(byte)
+
+    def is_alive(self, token: int) -> bool:
+        return token in self._held
+
+    def writer(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def has_moved(self) -> bool:
+        return False
+
+    def has_old_claims(self) -> bool:
+        return False
+
+    def disconnect(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

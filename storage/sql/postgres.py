@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import count, groupby
 from threading import Lock, RLock
 from typing import Any, Final, TypeVar
@@ -18,14 +18,21 @@ import psycopg
 from psycopg import errors
 
 from pausepoint.engine.errors import StorageError, refuse_unsupported
-from pausepoint.storage.compact.backend import FORMAT_VERSION, Change, Claim, PutThread
+from pausepoint.storage.compact.backend import (
+    FORMAT_VERSION,
+    Change,
+    Claim,
+    PutThread,
+    Taken,
+    claim_on_server,
+)
 from pausepoint.storage.compact.listing import Listing
 from pausepoint.storage.compact.saver import CompactSaver
 from pausepoint.storage.errors import claim_lost, closed, newer_format, opened_read_only
 from pausepoint.storage.sql.changes import Statement, statements
 from pausepoint.storage.sql.connections import Connection, Pool, Source, explain, is_lost
 from pausepoint.storage.sql.postgres_schema import CHANNEL, CREATE, UPGRADE
-from pausepoint.storage.sql.tables import SqlBackend, Transaction
+from pausepoint.storage.sql.tables import CRASHED, SqlBackend, Transaction
 
 # We report a lost server ourselves. With no handler, the driver's notes go to the terminal too.
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
@@ -40,6 +47,20 @@ _HELD: Final = """SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
     WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objsubid = 1"""
 _ADD_TERMS: Final = """INSERT INTO pausepoint_terms (thread, status, term, flags)
     SELECT ?, ?, key, value::integer FROM json_each_text(?::json)"""
+# A shared lock on the old token is granted only if its holder's own is gone. CASE keeps the
+# planner from trying that on other rows first.
+_IS_FREE: Final = """thread_id = (SELECT id FROM wanted) AND CASE
+    WHEN thread_id = (SELECT id FROM wanted) THEN pg_try_advisory_xact_lock_shared(token) END"""
+_TAKE: Final = f"""WITH wanted AS (SELECT ?::text AS id, ?::bigint AS new),
+    crashed AS (UPDATE pausepoint_threads SET token = (SELECT new FROM wanted), {CRASHED}
+        WHERE {_IS_FREE} AND status = 'running' RETURNING 'replaced'),
+    resting AS (UPDATE pausepoint_threads SET token = (SELECT new FROM wanted)
+        WHERE {_IS_FREE} AND status IS DISTINCT FROM 'running' RETURNING 'replaced'),
+    added AS (INSERT INTO pausepoint_threads (thread_id, token) SELECT id, new FROM wanted
+        WHERE NOT EXISTS (SELECT FROM pausepoint_threads WHERE thread_id = id)
+        ON CONFLICT DO NOTHING RETURNING 'added')
+    SELECT *, set_config('synchronous_commit', 'off', true)
+    FROM (TABLE crashed UNION ALL TABLE resting UNION ALL TABLE added) AS taken"""
 _MOST_IN_ONE: Final = 16
 _PATIENCE: Final = 30.0
 
@@ -108,6 +129,7 @@ class PostgresBackend(SqlBackend):
         self._pool_size = pool_size
         self._closed = self._writable = False
         self._format: int | None = None
+        self._account = ""
         self._start_afresh()
         _open.add(self)
         try:
@@ -123,9 +145,9 @@ class PostgresBackend(SqlBackend):
         self._claiming = RLock()
         self._listening = Lock()
 
-    @cached_property
+    @property
     def account(self) -> str:
-        return str(self._use(_only_value, "SELECT session_user::text", repeatable=True))
+        return self._account
 
     def _use(self, work: Callable[..., T], *arguments: Any, repeatable: bool = False) -> T:
         """Only `repeatable` work is sent again if the connection turns out to be lost."""
@@ -191,7 +213,8 @@ class PostgresBackend(SqlBackend):
                 "its own. Nothing ran and nothing was changed. Connect to the server directly, or "
                 "through a pooler in session mode."
             )
-        encoding = self._use(_only_value, "SHOW server_encoding", repeatable=True)
+        about = "SELECT session_user::text, current_setting('server_encoding')"
+        ((self._account, encoding),) = self._use(_fetch, about, (), repeatable=True)
         if encoding not in ("UTF8", "SQL_ASCII"):  # The second stores any bytes as they come.
             raise StorageError(
                 f"{self.location} is encoded in {encoding}, which cannot hold all text. Nothing "
@@ -293,6 +316,13 @@ class PostgresBackend(SqlBackend):
                 except psycopg.Error:
                     self._claims.close()
 
+    def claim(self, thread_id: str) -> Claim:
+        return claim_on_server(self, thread_id, self._take)
+
+    def _take(self, thread_id: str, token: int) -> Taken | None:
+        rows = self._use(_fetch, _TAKE, (thread_id, token), repeatable=True)
+        return rows[0][0] if rows else None
+
     def dead(self, tokens: Collection[int]) -> set[int]:
         return set(tokens) - {token for (token,) in self.select(_HELD)} if tokens else set()
 
@@ -319,10 +349,6 @@ def _fetch(
     connection: Connection, sql: str, parameters: Sequence[Any], prepare: bool | None = None
 ) -> list[Any]:
     return connection.execute(_native(sql), parameters, binary=True, prepare=prepare).fetchall()
-
-
-def _only_value(connection: Connection, sql: str) -> Any:
-    return _fetch(connection, sql, ())[0][0]
 
 
 def _apply(connection: Connection, parts: list[Statement], check: tuple[int, int, bool]) -> None:

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from _thread import RLock
 from collections.abc import Callable, Collection, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from typing import Any, Final, TypeVar
 from weakref import WeakSet
@@ -28,7 +28,7 @@ from pausepoint.storage.errors import busy, claim_lost, closed, opened_read_only
 from pausepoint.storage.location import is_connection_string
 from pausepoint.storage.sql import files, lockfile
 from pausepoint.storage.sql.changes import statements
-from pausepoint.storage.sql.locks import Locks, byte_of
+from pausepoint.storage.sql.locks import Locks, MemoryLocks, byte_of
 from pausepoint.storage.sql.tables import SqlBackend, Transaction
 
 T = TypeVar("T")
@@ -36,6 +36,7 @@ T = TypeVar("T")
 _HOLDS: Final = "FROM pausepoint_threads WHERE key = ? AND token = ?"
 _STEP: Final = f"INSERT INTO pausepoint_checkpoints SELECT key, ?, ?, ? {_HOLDS}"
 _CHECK: Final = f"SELECT 1 {_HOLDS}"
+_ADD: Final = "INSERT OR IGNORE INTO pausepoint_threads (thread_id, token) VALUES (?, ?)"
 _SWAP: Final = "UPDATE pausepoint_threads SET token = ? WHERE key = ? AND token = ?"
 _ADD_TERM: Final = "INSERT INTO pausepoint_terms (thread, status, term, flags) VALUES (?, ?, ?, ?)"
 _FAILURES: Final = (sqlite3.Error, OSError, UnicodeDecodeError)
@@ -95,7 +96,7 @@ class SqliteBackend(SqlBackend):
     def __init__(self, location: str, read_only: bool, timeout: float) -> None:
         self.location = location
         self._connection: sqlite3.Connection | None = None
-        self._locks: Locks | None = None
+        self._locks: Locks | MemoryLocks | None = None
         self._lock = RLock()
         self._read_only = read_only
         self._timeout = timeout
@@ -103,12 +104,12 @@ class SqliteBackend(SqlBackend):
         self._opened = 0
         self._snapshot: tuple[int, bool] | None = None
         self._writer: AbstractContextManager[None] | None = None
-        self._held: dict[int, int | None] = {}
-        """This saver's tokens, each with the byte of the thread that it claims."""
+        self._held: dict[int, tuple[int, ...]] = {}
+        """The bytes that are locked for each of this saver's tokens."""
         self._awaited: Hashable = None
         self._path = None
         if location == ":memory:":
-            self._connection = files.connect(None)
+            self._connection, self._locks = files.connect(None), MemoryLocks()
             self._cursor = self._connection.cursor()
             files.create_tables(self._connection, location)
         else:
@@ -145,10 +146,11 @@ class SqliteBackend(SqlBackend):
         return self._connection
 
     def _open(self, path: str) -> None:
-        if self._locks and self._locks.has_moved():
-            self._locks.close()
-            self._locks = None
-        locks = self._locks = self._locks or Locks(path, self.location)
+        locks = self._locks
+        if not isinstance(locks, Locks) or locks.has_moved():
+            if locks:
+                locks.close()
+            locks = self._locks = Locks(path, self.location)
         locks.connect()
         opened = files.open_existing(path, self.location)
         if opened is None:
@@ -191,9 +193,9 @@ class SqliteBackend(SqlBackend):
     def _writing(self) -> AbstractContextManager[None]:
         """For each statement that writes. Within it, `_cursor` is connected."""
         if self._writer is None:
-            if not self._connect():
+            if not (self._connect() and self._locks):
                 raise self._removed()
-            self._writer = self._locks.writer() if self._locks else nullcontext()
+            self._writer = self._locks.writer()
         return self._writer
 
     def _removed(self) -> StorageError:
@@ -320,57 +322,59 @@ class SqliteBackend(SqlBackend):
 
     def claim(self, thread_id: str) -> Claim:
         """The thread's byte keeps others out, so the token can wait for the first commit."""
-        if self._path is None:
-            return super().claim(thread_id)
         self.setup()
-        byte = byte_of(thread_id)
-        if not self._patiently(self._lock_byte, byte):
-            raise busy(thread_id)
+        token = self._patiently(self._hold_with_thread, thread_id)
         try:
-            head = self.head(thread_id, for_claim=True)
-            if head is None or head.entry.status in (None, "running"):
-                claim = self._take_over(thread_id, head and head.entry)
-            else:
-                key, old, new = head.entry.key, head.entry.token, new_token()
-                self.hold(new)
-                claim = Claim(thread_id, key, new, head, is_new=False, replaces=old)
+            head, is_new = self.head(thread_id, for_claim=True), False
+            if head is None:
+                is_new = bool(self.update(_ADD, thread_id, token))
+                head = self.head(thread_id, for_claim=True)
+            elif head.entry.status == "running":
+                self.mark_crashed(thread_id, head.entry.token)
+                head = self.head(thread_id, for_claim=True)
+            if head is None:
+                raise busy(thread_id)
         except BaseException:
-            self._free(byte)
+            self.let_go(token)
             raise
-        self._held[claim.token] = byte
-        return claim
+        replaces = None if is_new else head.entry.token
+        return Claim(thread_id, head.entry.key, token, head, is_new, replaces=replaces)
+
+    def _hold_with_thread(self, thread_id: str) -> int:
+        token, byte = new_token(), byte_of(thread_id)
+        locks = self._writable_locks()
+        if not locks.hold(byte):
+            raise busy(thread_id)
+        self._held[token] = token, byte
+        locks.hold(token)
+        return token
 
     def hold(self, token: int) -> None:
-        if self._path:
-            self._patiently(self._lock_byte, token)
-        self._held[token] = None
+        self._held[token] = (token,)
+        self._patiently(lambda: self._writable_locks().hold(token))
 
-    def _lock_byte(self, byte: int) -> bool:
+    def _writable_locks(self) -> Locks | MemoryLocks:
         self._writing()
         # SQLite would go on writing to a file that has lost its name.
         if self._locks is None or self._locks.has_moved():
             raise self._removed()
-        return self._locks.hold(byte)
-
-    def _free(self, byte: int | None) -> None:
-        # Without `_lock`, which an event loop must not wait for.
-        if byte and (locks := self._locks):
-            locks.let_go(byte)
+        return self._locks
 
     def let_go(self, token: int) -> None:
-        self._free(token)
-        self._free(self._held.pop(token, None))
+        # Without `_lock`, which an event loop must not wait for.
+        locks = self._locks
+        for byte in self._held.pop(token, ()):
+            if locks:
+                locks.let_go(byte)
         if self._closed:
             self.close()
 
     def dead(self, tokens: Collection[int]) -> set[int]:
-        if self._path is None or not tokens:
-            return set(tokens) - self._held.keys()
-        return self._patiently(self._dead_on_disk, tokens)
+        return self._patiently(self._dead, tokens) if tokens else set()
 
-    def _dead_on_disk(self, tokens: Collection[int]) -> set[int]:
+    def _dead(self, tokens: Collection[int]) -> set[int]:
         self._connect()
-        return self._locks.dead(tokens) if self._locks else set(tokens)
+        return {token for token in tokens if not (self._locks and self._locks.is_alive(token))}
 
     def commit(
         self, claim: Claim, changes: Sequence[Change], durable: bool, wait: bool = True

@@ -21,6 +21,7 @@ from pausepoint.storage.compact.backend import (
     StoredPiece,
     StoredWrites,
     TeamKind,
+    new_token,
     read_rules,
 )
 from pausepoint.storage.compact.listing import AT_ONCE, JOBS, Listing, Order, Selection, TermRange
@@ -45,12 +46,8 @@ _HEAD_FOR_CLAIM: Final = _WITH_HEAD.format(
 
 _SERVED: Final = "graph IN (SELECT name FROM pausepoint_team WHERE kind = 'graph')"
 _DUE_AT_ONCE: Final = f"updated_at + {AT_ONCE}"
-# Two statements, since one that names `status` writes its index even for the same value.
-_TAKE: Final = """UPDATE pausepoint_threads SET token = ?
-    WHERE thread_id = ? AND token = ? AND COALESCE(status, '') <> 'running'"""
-_TAKE_CRASHED: Final = f"""UPDATE pausepoint_threads
-    SET token = ?, status = 'crashed', notify_due = CASE WHEN {_SERVED} THEN {_DUE_AT_ONCE} END
-    WHERE thread_id = ? AND token = ? AND status = 'running'"""
+CRASHED: Final = f"status = 'crashed', notify_due = CASE WHEN {_SERVED} THEN {_DUE_AT_ONCE} END"
+"""The assignments for a `running` thread whose claim is dead."""
 
 _PUT_TEAM_ROW: Final = """INSERT INTO pausepoint_team VALUES (?, ?, ?)
     ON CONFLICT (kind, name) DO UPDATE SET data = excluded.data"""
@@ -258,13 +255,11 @@ class SqlBackend(Backend):
         rows = self.select("SELECT token FROM pausepoint_threads WHERE status = 'running'")
         return [token for (token,) in rows]
 
-    def take(self, thread_id: str, previous: int | None, token: int) -> bool:
-        if previous is None:
-            add = """INSERT INTO pausepoint_threads (thread_id, token) VALUES (?, ?)
-                ON CONFLICT DO NOTHING"""
-            return self.update(add, thread_id, token) == 1
-        swap = token, thread_id, previous
-        return bool(self.update(_TAKE, *swap) or self.update(_TAKE_CRASHED, *swap))
+    def mark_crashed(self, thread_id: str, token: int) -> None:
+        # With another token in the row, a holder that only lost its lock can store nothing more.
+        sql = f"""UPDATE pausepoint_threads SET token = ?, {CRASHED}
+            WHERE thread_id = ? AND token = ? AND status = 'running'"""
+        self.update(sql, new_token(), thread_id, token)
 
     # Rules, workers and their jobs.
 
