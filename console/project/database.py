@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pausepoint import storage
 from pausepoint.console.backends.engines import Engine
 from pausepoint.console.backends.native import NativeEngine
 from pausepoint.console.backends.sources import GraphSource, LoadedGraph, StoreChoice, is_langgraph
@@ -16,7 +17,7 @@ from pausepoint.console.project.errors import GraphLoadError, SettingsError
 from pausepoint.console.project.settings import data_folder
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.errors import StorageError
-from pausepoint.storage import InMemorySaver, LangGraphFileError, SqliteSaver, open_saver
+from pausepoint.storage import SqliteSaver, open_saver
 from pausepoint.storage.location import is_connection_string
 
 
@@ -49,10 +50,11 @@ class Opener:
                 return self._new_langgraph_file(location)
         try:
             return self._native(location, create=self.create)
-        except LangGraphFileError:
-            from pausepoint.storage.langgraph import open_file
-
-            return self._langgraph(open_file(location, read_only=self.read_only))
+        except StorageError:
+            # Asked only now, since importing the reader would slow every other start.
+            if database := self._langgraph_at(location):
+                return database
+            raise
 
     def open_default(self, manifest: Path | None) -> Database:
         """The graphs' own database, or else the one in the user's data folder."""
@@ -74,12 +76,20 @@ class Opener:
         if self.create or os.path.exists(location):
             database = self.open(location)
         else:
-            database = Database(NativeEngine(InMemorySaver()), location)  # Looking makes no file.
+            database = Database(self._empty(is_for_langgraph), location)
         if manifest and is_for_langgraph:
-            if not self.create and not database.engine.reader.list_threads(limit=1):
-                raise SettingsError(_server_hint(manifest))
             database.engine.lacks = (_server_hint(manifest),)
         return database
+
+    def _empty(self, is_for_langgraph: bool) -> Engine:
+        """Looking makes no file."""
+        if not is_for_langgraph:
+            return NativeEngine(storage.InMemorySaver())
+        from langgraph.checkpoint.memory import InMemorySaver
+
+        from pausepoint.storage.langgraph import open_checkpointer
+
+        return self._langgraph(open_checkpointer(InMemorySaver(), read_only=True)).engine
 
     def _loaded(self) -> Sequence[LoadedGraph]:
         if self.graphs is None:
@@ -90,11 +100,8 @@ class Opener:
         return graphs
 
     def _on_server(self, location: str) -> Database:
-        if not location.lower().startswith("redis"):
-            from pausepoint.storage.langgraph import open_database
-
-            if reader := open_database(location, read_only=self.read_only):
-                return self._langgraph(reader)
+        if database := self._langgraph_at(location):
+            return database
         try:
             return self._native(location, create=False)
         except StorageError:
@@ -112,6 +119,12 @@ class Opener:
         saver = open_saver(location, create=create, read_only=self.read_only)
         self.closing.enter_context(saver)
         return Database(NativeEngine(saver, self.store), saver.location)
+
+    def _langgraph_at(self, location: str) -> Database | None:
+        from pausepoint.storage.langgraph import open_database
+
+        reader = open_database(location, read_only=self.read_only)
+        return reader and self._langgraph(reader)
 
     def _langgraph(self, reader: Any) -> Database:
         from pausepoint.console.backends.langgraph import LangGraphEngine
@@ -154,7 +167,7 @@ class Opener:
         location = getattr(saver, "location", type(saver).__name__)
         if (
             not isinstance(saver, Saver)
-            or isinstance(saver, InMemorySaver)
+            or isinstance(saver, storage.InMemorySaver)
             or location == ":memory:"
         ):
             return None

@@ -28,7 +28,7 @@ def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGra
         nodes=[node for node in graph.nodes if node != START],
         edges=_edges(graph),
         channels={
-            key: [type(channel).__name__, _reducer_name(channel), type_name(channel.typ)]
+            key: [type(channel).__name__, reducer_name(channel), type_name(channel.typ)]
             for key, channel in state_channels(graph).items()
         },
         subgraphs={node: inner.shape for node, inner in subgraphs.items()},
@@ -94,6 +94,6 @@ def _choices(builder: Any) -> Iterator[tuple[str, str, str | None]]:
             yield source, end, node.ends[end] if isinstance(node.ends, dict) else None
 
 
-def _reducer_name(channel: Any) -> str | None:
+def reducer_name(channel: Any) -> str | None:
     reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
     return getattr(reducer, "__name__", type(reducer).__name__) if reducer else None

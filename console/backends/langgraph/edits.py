@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from pausepoint.console.backends.engines import Outcome, Update
 from pausepoint.console.backends.langgraph.bound import BoundGraph
-from pausepoint.console.backends.langgraph.describing import state_channels
+from pausepoint.console.backends.langgraph.describing import reducer_name, state_channels
 from pausepoint.console.backends.langgraph.rewriting import Change, Rewriter, Successor
 from pausepoint.console.backends.langgraph.routes import would_lose
 from pausepoint.console.backends.langgraph.staging import Staging, load, writes_by_task
@@ -119,6 +119,8 @@ class Editor:
 
     def _replace(self, start: Snapshot, values: Mapping[str, Any]) -> None:
         self._refuse_misfits({**self.before, **values}, values)
+        if start is self._head:
+            self._refuse_overwritten(values)
         change = Change(self.before, values)
         new_id = self._rewriter.rewrite(start, change, keep_progress=start is self._head)
         stored = self._place.values(self._staging, new_id)
@@ -127,6 +129,15 @@ class Editor:
                 raise InvalidUpdateError(
                     f"LangGraph would not store {key!r} as you gave it. Nothing was changed."
                 )
+
+    def _refuse_overwritten(self, keys: Collection[str]) -> None:
+        """The output of the tasks that have finished is applied only when their step ends."""
+        channels = state_channels(self._place.graph)
+        for task in self._head.tasks:
+            for key in dict(task.output).keys() & keys:
+                if reducer_name(channels[key]) is None:
+                    what = f"the edit, since {task.node!r} has finished with its own {key!r}"
+                    raise would_lose(self._thread_id, what, "Edit it after this step.")
 
     def _end(self) -> None:
         """One `END` is not enough: it triggers deferred nodes, and what follows finished tasks."""

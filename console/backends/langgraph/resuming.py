@@ -17,7 +17,7 @@ from pausepoint.console.review.values import to_json
 from pausepoint.engine.checkpoint.comparing import describe_part
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision
-from pausepoint.engine.errors import NotPausedError, UnknownInterruptError
+from pausepoint.engine.errors import NotPausedError, QuestionChangedError, UnknownInterruptError
 from pausepoint.storage.langgraph import DerivedStatus
 
 _CUT_SHORT: Final = ("crashed", "cancelled")
@@ -50,11 +50,13 @@ class Resumption:
     def decision(self) -> Decision | None:
         asked = {name: self._open[name] for name in self._answers}
         wordings = {name: question.interrupt.value for name, question in asked.items()}
-        details = {}
-        if self._accepts_changes:
-            details["accept_changes"] = True
-            earlier = {name: self._history(name).get("previous") for name in asked}
-            wordings |= {f"{name} before": each for name, each in earlier.items() if each}
+        accepted = {}
+        for name in asked if self._accepts_changes else ():
+            history = self._history(name)
+            if "parts" in history:
+                accepted[name] = history["parts"]
+                wordings[f"{name} (earlier)"] = history.get("previous")
+        details = {"accepted_changes": accepted} if accepted else {}
         nodes = [node_path(question.ns)[-1] for question in asked.values()]
         return self._transaction.decision(
             "answer", nodes, before=wordings, after=self._answers, details=details
@@ -87,7 +89,7 @@ class Resumption:
         for name, parts in self._changed.items():
             if self._times(name) > 1:
                 node = node_path(self._open[name].ns)[-1]
-                raise RequestError(
+                raise QuestionChangedError(
                     f"The question of {node!r} has changed twice in a row, now in "
                     f"{', '.join(map(describe_part, parts))}. The answer was not used, and thread "
                     f"{self._thread.thread_id!r} still waits. If those parts may differ, answer "
@@ -105,7 +107,7 @@ class Resumption:
     def _times(self, name: str) -> int:
         """How often in a row it has changed, if it did so now. A change by an edit is not one."""
         history = self._history(name)
-        if self._open[name].edited and not history:
+        if self._open[name].edited and "times" not in history:
             return 0
         return int(history.get("times", 0)) + 1
 

@@ -121,7 +121,11 @@ class LangGraphRunner(Runner):
                 after={key: after[key] for key in keys if key in after},
                 details={"ns": update.ns} if update.ns else {},
             )
-            change.commit(decision, staging)
+            accepted = {
+                editor.question_ids.get(name, name): {"accepted": history["accepted"]}
+                for name, history in change.existing[1].reworded.items()
+            }
+            change.commit(decision, staging, reworded=accepted)
 
     def reject(self, call: Call) -> None:
         with transaction(self.bound, call) as change:

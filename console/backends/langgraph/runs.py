@@ -90,6 +90,11 @@ class Run:
         transaction, call = self._transaction, self._transaction.call
         require_reachable(self._bound.known, self._launch.added)
         settings = with_added(transaction.settings, self._launch.added)
+        if transaction.found and transaction.existing[1].status == "unfinished":
+            # The app may pass this breakpoint to `invoke`. A loop must then stop here each time.
+            stopped = transaction.found.root
+            nodes = (task.node for task in stopped.unfinished if task.id not in stopped.inner)
+            settings = with_added(settings, (tuple(n for n in nodes if n != START), ()))
         transaction.settings = settings._replace(
             recursion_limit=call.config.get("recursion_limit", settings.recursion_limit),
             withheld=withheld(call),

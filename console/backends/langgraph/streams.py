@@ -9,18 +9,21 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import aclosing, closing, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import Any
+from typing import Any, Final
 
 from langgraph import errors, runtime
 
 from pausepoint.console.backends.engines import STREAM_MODES, Chunk
 from pausepoint.console.backends.event_loop import NODE_THREADS
 
+_SECONDS_TO_STORE: Final = 2.0
+"""How long a cancelled step gets to end by itself, once its sync work has returned."""
+
 _in_threads: ContextVar[set[Future[Any]] | None] = ContextVar("in_threads", default=None)
 
 
 class _WatchedExecutor(ThreadPoolExecutor):
-    """A cancelled async run leaves its sync nodes running here. The claim must outlast them."""
+    """An async run's sync nodes and tools run here. The claim must outlast them."""
 
     def submit(self, function: Any, /, *arguments: Any, **options: Any) -> Future[Any]:
         future = super().submit(function, *arguments, **options)
@@ -41,6 +44,7 @@ class Stream:
         self._loop = asyncio.get_running_loop()
         self._chunks: asyncio.Queue[Chunk | None] = asyncio.Queue()
         self._task: asyncio.Task[Any] | None = None
+        self._running: set[Future[Any]] = set()
         # This also stops a subgraph between its steps. LangGraph 1.0 does not have it.
         self._control = runtime.RunControl() if hasattr(runtime, "RunControl") else None
 
@@ -63,7 +67,7 @@ class Stream:
                 yield chunk
         finally:
             if not ended.done():
-                self._cancel()
+                await self._cancel()
                 while await self._chunks.get():
                     pass
         ended.result()
@@ -90,11 +94,9 @@ class Stream:
                     self._emit(chunk)
 
     def _drive_async(self, chunks: AsyncGenerator[Chunk, None], stops: Callable[[], bool]) -> None:
-        running: set[Future[Any]] = set()
-
         async def follow() -> None:
             _watch(self._loop)
-            _in_threads.set(running)
+            _in_threads.set(self._running)
             self._task = asyncio.current_task()
             with suppress(asyncio.CancelledError):
                 async with aclosing(chunks):
@@ -106,14 +108,19 @@ class Stream:
         try:
             asyncio.run_coroutine_threadsafe(follow(), self._loop).result()
         finally:
-            wait(running.copy())
+            wait(self._running.copy())
 
-    def _cancel(self) -> None:
+    async def _cancel(self) -> None:
         self.cancelled = True
         if self._control:
             self._control.request_drain()
-        if self._task:
-            self._task.cancel()
+        if self._task is None:
+            return
+        # Sync nodes and tools cannot be stopped. Cancelling now would drop what they return.
+        if running := [asyncio.wrap_future(each) for each in self._running.copy()]:
+            await asyncio.gather(*running, return_exceptions=True)
+            await asyncio.wait([self._task], timeout=_SECONDS_TO_STORE)
+        self._task.cancel()
 
     def _emit(self, chunk: Chunk | None) -> None:
         self._loop.call_soon_threadsafe(self._chunks.put_nowait, chunk)

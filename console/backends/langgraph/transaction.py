@@ -83,7 +83,11 @@ class Transaction:
         self.claim.store(record, decision, secret=self.secret)
 
     def commit(
-        self, decision: Decision | None, staging: Staging, status: Status | None = None
+        self,
+        decision: Decision | None,
+        staging: Staging,
+        status: Status | None = None,
+        **changes: Any,
     ) -> None:
         """Store a change that runs no node. It is logged first, so a crash here hides nothing."""
         thread = self.existing[1]
@@ -96,7 +100,7 @@ class Transaction:
         # An edit is no proof that nothing else is running the thread.
         if changed and thread.status == "unfinished":
             status = status or changed.thread().status
-        self.rest(changed, status, is_same_wait=True)
+        self.rest(changed, status, is_same_wait=True, **changes)
 
     def rest(
         self,

@@ -155,10 +155,17 @@ def test_nothing_is_created_in_an_empty_postgresql_database_for_a_langgraph_grap
     assert servers.server("postgres").sql(query, url) == [(0,)]
 
 
-@pytest.mark.parametrize("variable", ["plain", "missing"])
-def test_beside_a_langgraph_json_with_no_database_the_way_to_its_server_is_told(variable):
-    langgraph_project(variable)
-    with pytest.raises(PausepointError, match=r"langgraph dev.*--db http://127"):
+def test_beside_a_langgraph_json_with_no_database_the_way_to_its_server_is_told():
+    langgraph_project("plain")
+    with open_backend(Options()) as backend:
+        assert "--db http://127.0.0.1:2024" in backend.source.lacks[0]
+        assert ([each.name for each in backend.graphs()], backend.list_threads()) == (["desk"], [])
+    assert not data_folder().exists()
+
+
+def test_the_way_to_the_server_is_also_told_where_its_code_cannot_be_imported():
+    langgraph_project("missing")
+    with pytest.raises(PausepointError, match=r"has no 'missing'.*langgraph dev"):
         thread_ids(Options())
 
 
@@ -166,7 +173,6 @@ def test_a_run_beside_a_langgraph_json_still_gets_a_database_of_its_own():
     langgraph_project("plain")
     with open_backend(Options(), create=True) as backend:
         backend.submit(Request("mine", Start({"messages": []}))).run.wait()
-        assert "langgraph dev" in backend.source.lacks[0]
     assert thread_ids(Options()) == {"mine"}
 
 

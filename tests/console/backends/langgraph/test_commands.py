@@ -100,3 +100,15 @@ def test_an_async_factory_with_its_own_saver_needs_no_db_option(app, cli):  # no
     write("service.py", f"PATH = {str(app.path)!r}{_ASYNC_FACTORY}")
     assert cli("resume", "t", "--graph", "service.py:make").code == 3
     assert app.state().values["log"] == ["draft:v1", "awaited"]
+
+
+def test_an_edit_is_undone_and_a_step_becomes_a_test_that_passes(app, run):
+    app.start(editorial())
+    run("edit", "t", "--set", "text=v2")
+    assert (run("undo", "t").code, app.state().values["text"]) == (0, "v1")
+    run("resume", "t")
+    made = {}
+    exec(run("make-test", "t").out, made)
+    (test,) = (each for name, each in made.items() if name.startswith("test_"))
+    test()
+    assert ran == ["draft", "review", "review"]

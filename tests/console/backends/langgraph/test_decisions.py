@@ -118,6 +118,14 @@ def test_an_unfinished_thread_is_resumed_only_after_a_yes(app):
     assert (ran, status(backend)) == (["a", "b"], "done")
 
 
+def test_a_breakpoint_that_the_app_passes_to_invoke_holds_in_each_round_of_a_loop(app):
+    builder = build("plan pay").add_conditional_edges("pay", lambda state: "plan")
+    app.start(builder.compile(), interrupt_before=["pay"])
+    backend = app.backend()
+    approve(backend, confirmed=True)
+    assert (ran, status(backend)) == (["plan", "pay", "plan"], "paused")
+
+
 def test_a_graph_without_the_threads_nodes_is_refused(app):
     app.start(editorial())
     before = app.rows()
@@ -380,7 +388,7 @@ def test_nothing_runs_while_the_database_is_locked(app, monkeypatch):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_a_cancelled_run_holds_its_thread_until_its_sync_node_returns(app, is_async):
+def test_a_cancelled_run_holds_its_thread_for_its_sync_node_and_keeps_the_result(app, is_async):
     started, release = threading.Event(), threading.Event()
 
     def slow(state):
@@ -401,7 +409,7 @@ def test_a_cancelled_run_holds_its_thread_until_its_sync_node_returns(app, is_as
         approve(app.backend())
     release.set()
     assert run.wait(30) and not run.error
-    assert (ran, status(backend)) == ([], "cancelled")
+    assert (ran, status(backend), app.state().next) == ([], "cancelled", ("later",))
 
 
 def test_a_hanging_async_node_is_cancelled(app):

@@ -131,6 +131,12 @@ def test_an_edit_keeps_open_questions_given_answers_and_finished_siblings(app):
     assert (result["log"], ran) == (["done:v1", "x:v1=1", "y:v2=2"], ["y"])
 
 
+def test_an_edit_that_a_finished_sibling_would_overwrite_is_refused(app):
+    app.start(build("done", "q", done=lambda state: {"text": "its own"}, q=ask("q")).compile())
+    with pytest.raises(RequestError, match="'done' has finished with its own 'text'"):
+        edit(app.backend(), text="v2")
+
+
 def test_an_edit_between_the_questions_of_one_node_is_refused_with_the_reason(app):
     app.start(build("a", a=ask("a", 2)).compile())
     backend = app.backend()

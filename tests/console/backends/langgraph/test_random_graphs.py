@@ -49,8 +49,8 @@ def write_back(backend, thread_id, number):
     try:
         backend.catalog.named(None).runner.update(Call(thread_id, view.thread, "sam"), update)
     except RequestError as refusal:
-        assert "the answers that" in str(refusal)
-        event("refused between two questions")
+        assert "the answers that" in str(refusal) or "finished with its own" in str(refusal)
+        event("refused")
 
 
 @pytest.mark.soak

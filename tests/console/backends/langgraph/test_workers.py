@@ -129,6 +129,16 @@ def test_two_approvals_are_needed_and_an_edit_voids_the_first(app):
     assert ran == ["draft", "review"]
 
 
+def test_the_first_approval_of_one_call_outlasts_the_run_of_another(app):
+    app.start(agent("per_call"), REQUEST)
+    rule(app, 'when = "node:tools"', 'then = "ask"', "approvals = 2")
+    questions = [each.id for each in app.backend().get_thread("t").open]
+    for reviewer in ("kim", "sam"):
+        for question in questions:
+            approve(app.backend(reviewer=reviewer), question=question)
+    assert ran == ["refund 120", "email"]
+
+
 def test_a_deadline_rejects_what_nobody_looked_at(app):
     app.start(editorial())
     rule(app, 'when = "node:review"', 'then = "ask"', 'expires = "1s"')
