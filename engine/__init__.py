@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.checkpoint.threads import Decision, Pause, Thread
-from pausepoint.engine.constants import END, MISSING, START
+from pausepoint.engine.constants import END, MISSING, START, TAG_NOSTREAM
 from pausepoint.engine.errors import (
     AmbiguousAnswerError,
     ClaimLostError,
@@ -14,15 +14,20 @@ from pausepoint.engine.errors import (
     EmptyChannelError,
     EmptyInputError,
     GraphBubbleUp,
+    GraphDrained,
     GraphInterrupt,
     GraphMismatchError,
     GraphRecursionError,
+    InPlaceChangeError,
     InvalidAnswerError,
     InvalidUpdateError,
     MissingClassError,
+    NodeError,
+    NodeTimeoutError,
     NotPausedError,
     ParentCommand,
     PausepointError,
+    QuestionChangedError,
     StaleRevisionError,
     StorageError,
     ThreadBusyError,
@@ -44,10 +49,12 @@ from pausepoint.engine.primitives import (
     StateUpdate,
     StreamMode,
     StreamWriter,
+    TimeoutPolicy,
 )
 
 if TYPE_CHECKING:
     from pausepoint.engine.agents.injection import InjectedState as InjectedState
+    from pausepoint.engine.agents.injection import InjectedStore as InjectedStore
     from pausepoint.engine.agents.injection import ToolCallRequest as ToolCallRequest
     from pausepoint.engine.agents.injection import ToolRuntime as ToolRuntime
     from pausepoint.engine.agents.messages import REMOVE_ALL_MESSAGES as REMOVE_ALL_MESSAGES
@@ -60,27 +67,51 @@ if TYPE_CHECKING:
     from pausepoint.engine.api.builder import StateGraph
     from pausepoint.engine.api.calls import GraphOutput
     from pausepoint.engine.api.compiled import CompiledStateGraph
+    from pausepoint.engine.api.functional import entrypoint, task
+    from pausepoint.engine.api.types import (
+        ActionRequest,
+        All,
+        Checkpointer,
+        HumanInterrupt,
+        HumanInterruptConfig,
+        HumanResponse,
+    )
     from pausepoint.engine.channels.base import BaseChannel
     from pausepoint.engine.channels.kinds import (
         BinaryOperatorAggregate,
         Context,
+        DeltaChannel,
         EphemeralValue,
         LastValue,
         Topic,
         UntrackedValue,
     )
+    from pausepoint.engine.channels.managed import IsLastStep, RemainingSteps
     from pausepoint.engine.channels.reducers import (
         accumulate_if_relevant,
         deduplicate,
         sliding_window,
     )
     from pausepoint.engine.execution.questions import interrupt
+    from pausepoint.engine.execution.run import RunControl
     from pausepoint.engine.execution.runtime import (
         Runtime,
         get_config,
         get_runtime,
+        get_store,
         get_stream_writer,
         remaining_steps,
+    )
+    from pausepoint.engine.store.base import BaseStore
+    from pausepoint.engine.store.memory import InMemoryStore
+    from pausepoint.engine.store.operations import (
+        GetOp,
+        Item,
+        ListNamespacesOp,
+        MatchCondition,
+        PutOp,
+        SearchItem,
+        SearchOp,
     )
     from pausepoint.engine.topology.branches import BranchSpec
     from pausepoint.engine.topology.retry import RetryPolicy
@@ -89,10 +120,15 @@ __all__ = [
     "END",
     "MISSING",
     "START",
+    "TAG_NOSTREAM",
+    "ActionRequest",
+    "All",
     "AmbiguousAnswerError",
     "BaseChannel",
+    "BaseStore",
     "BinaryOperatorAggregate",
     "BranchSpec",
+    "Checkpointer",
     "ClaimLostError",
     "Command",
     "CompiledStateGraph",
@@ -100,28 +136,48 @@ __all__ = [
     "Context",
     "DamagedDataError",
     "Decision",
+    "DeltaChannel",
     "Durability",
     "EmptyChannelError",
     "EmptyInputError",
     "EphemeralValue",
+    "GetOp",
     "GraphBubbleUp",
+    "GraphDrained",
     "GraphInterrupt",
     "GraphMismatchError",
     "GraphOutput",
     "GraphRecursionError",
+    "HumanInterrupt",
+    "HumanInterruptConfig",
+    "HumanResponse",
+    "InMemoryStore",
+    "InPlaceChangeError",
     "Interrupt",
     "InvalidAnswerError",
     "InvalidUpdateError",
+    "IsLastStep",
+    "Item",
     "LastValue",
+    "ListNamespacesOp",
+    "MatchCondition",
     "MissingClassError",
+    "NodeError",
+    "NodeTimeoutError",
     "NotPausedError",
     "Overwrite",
     "ParentCommand",
     "Pause",
     "PausepointError",
     "PregelTask",
+    "PutOp",
+    "QuestionChangedError",
+    "RemainingSteps",
     "RetryPolicy",
+    "RunControl",
     "Runtime",
+    "SearchItem",
+    "SearchOp",
     "Send",
     "StaleRevisionError",
     "StateGraph",
@@ -133,6 +189,7 @@ __all__ = [
     "StreamWriter",
     "Thread",
     "ThreadBusyError",
+    "TimeoutPolicy",
     "Topic",
     "UnknownCheckpointError",
     "UnknownInterruptError",
@@ -142,69 +199,61 @@ __all__ = [
     "UntrackedValue",
     "accumulate_if_relevant",
     "deduplicate",
+    "entrypoint",
     "get_config",
     "get_runtime",
+    "get_store",
     "get_stream_writer",
     "interrupt",
     "remaining_steps",
     "sliding_window",
+    "task",
 ]
 
 # Loaded on first use: browsing threads needs none of these, and the agents need langchain-core.
 _LAZY = {
-    "agents.injection": ("InjectedState", "ToolCallRequest", "ToolRuntime"),
-    "agents.messages": ("MessagesState", "REMOVE_ALL_MESSAGES", "add_messages"),
-    "agents.react": ("AgentState", "create_react_agent"),
-    "agents.tools": ("ToolNode", "tools_condition"),
-    "channels.base": ("BaseChannel",),
+    "agents.injection": "InjectedState InjectedStore ToolCallRequest ToolRuntime",
+    "agents.messages": "REMOVE_ALL_MESSAGES MessagesState add_messages",
+    "agents.react": "AgentState create_react_agent",
+    "agents.tools": "ToolNode tools_condition",
+    "api.builder": "StateGraph",
+    "api.calls": "GraphOutput",
+    "api.compiled": "CompiledStateGraph",
+    "api.functional": "entrypoint task",
+    "api.types": (
+        "ActionRequest All Checkpointer HumanInterrupt HumanInterruptConfig HumanResponse"
+    ),
+    "channels.base": "BaseChannel",
     "channels.kinds": (
-        "BinaryOperatorAggregate",
-        "Context",
-        "EphemeralValue",
-        "LastValue",
-        "Topic",
-        "UntrackedValue",
+        "BinaryOperatorAggregate Context DeltaChannel EphemeralValue LastValue Topic UntrackedValue"
     ),
-    "channels.reducers": ("accumulate_if_relevant", "deduplicate", "sliding_window"),
-    "topology.branches": ("BranchSpec",),
-    "api.builder": ("StateGraph",),
-    "api.compiled": ("CompiledStateGraph",),
-    "topology.retry": ("RetryPolicy",),
-    "api.calls": ("GraphOutput",),
-    "execution.run": ("RunControl",),
-    "execution.questions": ("interrupt",),
+    "channels.managed": "IsLastStep RemainingSteps",
+    "channels.reducers": "accumulate_if_relevant deduplicate sliding_window",
+    "execution.questions": "interrupt",
+    "execution.run": "RunControl",
     "execution.runtime": (
-        "Runtime",
-        "get_config",
-        "get_runtime",
-        "get_stream_writer",
-        "remaining_steps",
+        "Runtime get_config get_runtime get_store get_stream_writer remaining_steps"
     ),
+    "store.base": "BaseStore",
+    "store.memory": "InMemoryStore",
+    "store.operations": "GetOp Item SearchItem ListNamespacesOp MatchCondition PutOp SearchOp",
+    "topology.branches": "BranchSpec",
+    "topology.retry": "RetryPolicy",
 }
 _LACKING = {
-    "entrypoint": "functional API",
-    "task": "functional API",
-    "BaseStore": "store",
-    "InMemoryStore": "store",
-    "InjectedStore": "store",
-    "get_store": "store",
     "CachePolicy": "node cache",
     "InMemoryCache": "node cache",
-    "DeltaChannel": "DeltaChannel, since every list is stored compactly",
-    "IsLastStep": "managed values; call remaining_steps()",
-    "RemainingSteps": "managed values; call remaining_steps()",
     "AnyValue": "AnyValue; a reducer that returns its second argument does the same",
     "NamedBarrierValue": "NamedBarrierValue; add_edge([...], node) makes a join",
     "MessageGraph": "MessageGraph; use StateGraph(MessagesState)",
     "NodeInterrupt": "NodeInterrupt; call interrupt()",
-    "TimeoutPolicy": "node timeouts; set the graph's step_timeout",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _LACKING:
         raise UnsupportedFeatureError(f"Pausepoint does not have LangGraph's {_LACKING[name]}.")
-    home = next((module for module, names in _LAZY.items() if name in names), None)
+    home = next((module for module, names in _LAZY.items() if name in names.split()), None)
     if home is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:

@@ -123,6 +123,10 @@ class StorageError(PausepointError):
     """The database cannot be used: locked, full, read-only, unreachable, foreign or too new."""
 
 
+class DisconnectedError(StorageError):
+    """The database's server cannot be reached now. It may be back in a moment."""
+
+
 class DamagedDataError(StorageError):
     """Stored bytes are not what was written."""
 

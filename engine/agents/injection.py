@@ -12,7 +12,7 @@ from langchain_core.tools.base import _DirectlyInjectedToolArg, get_all_basemode
 from typing_extensions import TypeVar
 
 from pausepoint.engine.constants import MISSING
-from pausepoint.engine.errors import refuse_unsupported
+from pausepoint.engine.store.base import BaseStore
 
 ContextT = TypeVar("ContextT", default=Any)
 StateT = TypeVar("StateT", default=Any)
@@ -23,6 +23,10 @@ class InjectedState(InjectedToolArg):
 
     def __init__(self, field: str | None = None) -> None:
         self.field = field
+
+
+class InjectedStore(InjectedToolArg):
+    """`Annotated[BaseStore, InjectedStore]` is the store that the graph was compiled with."""
 
 
 @dataclass
@@ -36,6 +40,7 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
     tool_call_id: str | None
     tools: list[Any] = field(default_factory=list)
     execution_info: Any = None
+    store: BaseStore | None = None
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
@@ -74,13 +79,17 @@ class Injection:
                 cls = mark if isinstance(mark, type) else type(mark)
                 bases = {base.__name__ for base in cls.__mro__}
                 if "InjectedStore" in bases:
-                    refuse_unsupported(InjectedStore=mark)
+                    self.sources[name] = _the_store
                 elif "InjectedState" in bases:
                     self.sources[name] = _from_state(getattr(mark, "field", None))
                 elif "ToolRuntime" in bases:
                     self.sources[name] = lambda request: request.runtime
                 if issubclass(cls, InjectedToolArg | _DirectlyInjectedToolArg):
                     self.names.add(name)
+
+    @property
+    def needs_state(self) -> bool:
+        return any(source is not _the_store for source in self.sources.values())
 
     def arguments(self, request: ToolCallRequest) -> dict[str, Any]:
         """The model's arguments, without any that it may not set, and the injected ones."""
@@ -108,6 +117,14 @@ def _marks(annotation: Any) -> Iterator[Any]:
     if origin is Annotated or type(None) in get_args(annotation):
         for argument in get_args(annotation):
             yield from _marks(argument)
+
+
+def _the_store(request: ToolCallRequest) -> BaseStore:
+    if request.runtime.store is None:
+        raise ValueError(
+            f"The tool {request.tool_call['name']!r} needs a store: compile with `store=`."
+        )
+    return request.runtime.store
 
 
 def _from_state(key: str | None) -> Source:

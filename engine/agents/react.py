@@ -21,20 +21,22 @@ from typing_extensions import TypedDict
 
 from pausepoint.engine.agents.injection import key_of
 from pausepoint.engine.agents.messages import add_messages
-from pausepoint.engine.agents.plans import Call, Plan, PlannedNode, invoking
+from pausepoint.engine.agents.routines import Call, Routine, RoutineNode, invoking
 from pausepoint.engine.agents.tools import ToolNode
 from pausepoint.engine.api.builder import StateGraph
 from pausepoint.engine.api.compiled import CompiledStateGraph
+from pausepoint.engine.channels.managed import RemainingSteps
 from pausepoint.engine.constants import END
-from pausepoint.engine.errors import refuse_unsupported
 from pausepoint.engine.execution.runtime import get_runtime, remaining_steps
 from pausepoint.engine.primitives import Send
+from pausepoint.engine.store.base import BaseStore
 
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 
 
 class AgentState(TypedDict):
     messages: Annotated[list[AnyMessage], add_messages]
+    remaining_steps: NotRequired[RemainingSteps]
 
 
 class _StructuredState(AgentState):
@@ -51,7 +53,7 @@ class _Model:
             raise TypeError(f"The model is a chat model, its name or a function, not {model!r}.")
         self._model = _with_tools(model, tools) if isinstance(model, Runnable) else model
 
-    def choose(self, state: Any) -> Plan[Any]:
+    def choose(self, state: Any) -> Routine[Any]:
         model = self._model
         if isinstance(model, Runnable):
             return model
@@ -70,12 +72,12 @@ class _Model:
 
 
 @dataclass
-class _CallModel(PlannedNode):
+class _CallModel(RoutineNode):
     model: _Model
     prompt: Any
     speaker: str | None
 
-    def plan(self, value: Any, config: RunnableConfig) -> Plan[Any]:
+    def routine(self, value: Any, config: RunnableConfig) -> Routine[Any]:
         messages = key_of(value, "llm_input_messages") or key_of(value, "messages")
         if messages is None:
             raise ValueError("The agent has no `messages` to give its model.")
@@ -92,11 +94,11 @@ class _CallModel(PlannedNode):
 
 
 @dataclass
-class _Structure(PlannedNode):
+class _Structure(RoutineNode):
     model: _Model
     response_format: Any
 
-    def plan(self, value: Any, config: RunnableConfig) -> Plan[Any]:
+    def routine(self, value: Any, config: RunnableConfig) -> Routine[Any]:
         messages, schema = key_of(value, "messages"), self.response_format
         if isinstance(schema, tuple):
             messages, schema = [SystemMessage(schema[0]), *messages], schema[1]
@@ -118,7 +120,7 @@ def create_react_agent(
     state_schema: type | None = None,
     context_schema: type | None = None,
     checkpointer: Any = None,
-    store: None = None,
+    store: BaseStore | None = None,
     interrupt_before: list[str] | None = None,
     interrupt_after: list[str] | None = None,
     debug: bool = False,
@@ -129,7 +131,6 @@ def create_react_agent(
 
     With `version="v2"` each tool call is a task of its own; with `"v1"` one task runs them all.
     """
-    refuse_unsupported(store=store)
     if version not in ("v1", "v2"):
         raise ValueError(f"The version is 'v1' or 'v2', not {version!r}.")
     if post_model_hook is not None and version == "v1":
@@ -197,6 +198,7 @@ def create_react_agent(
             builder.add_edge("tools", first)
     return builder.compile(
         checkpointer=checkpointer,
+        store=store,
         interrupt_before=interrupt_before,
         interrupt_after=interrupt_after,
         debug=debug,
@@ -216,15 +218,18 @@ def _last_turn(messages: list[Any]) -> tuple[Any, list[ToolMessage]]:
 
 
 def _check_answered(messages: list[Any]) -> None:
-    waiting: dict[str, Any] = {}
-    for message in messages:
+    """Look back to the model's last plain reply, since what came before that was checked then."""
+    answered, waiting = set(), []
+    for message in reversed(messages):
         kind = getattr(message, "type", None)
-        if kind == "ai":
-            waiting.update((call["id"], call) for call in message.tool_calls)
-        elif kind == "tool":
-            waiting.pop(message.tool_call_id, None)
+        if kind == "tool":
+            answered.add(message.tool_call_id)
+        elif kind == "ai":
+            if not message.tool_calls:
+                break
+            waiting += [call for call in message.tool_calls if call["id"] not in answered]
     if waiting:
-        calls = ", ".join(f"{call['name']} ({call['id']})" for call in list(waiting.values())[:3])
+        calls = ", ".join(f"{call['name']} ({call['id']})" for call in waiting[:3])
         raise ValueError(
             f"The conversation has tool calls with no ToolMessage: {calls}. Providers refuse that. "
             "Resume the run so that they are made, or add a ToolMessage for each."

@@ -1,28 +1,29 @@
 """The node that runs the tools that a model asked for."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Final, Literal
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
 from pausepoint.engine.agents import tool_errors
 from pausepoint.engine.agents.injection import Injection, ToolCallRequest, ToolRuntime, key_of
 from pausepoint.engine.agents.messages import REMOVE_ALL_MESSAGES
-from pausepoint.engine.agents.plans import (
+from pausepoint.engine.agents.routines import (
     Call,
-    Plan,
-    PlannedNode,
+    Routine,
+    RoutineNode,
     afollow,
     follow,
     invoking,
+    sync_only,
     together,
 )
+from pausepoint.engine.checkpoint.comparing import value_digest
 from pausepoint.engine.errors import GraphBubbleUp, GraphInterrupt
 from pausepoint.engine.execution.run import CURRENT_SCOPE, numbered_apart
 from pausepoint.engine.execution.runtime import Runtime, runtime_of
@@ -31,7 +32,7 @@ from pausepoint.engine.primitives import Command
 _SENT: Final = "tool_call_with_context"
 
 
-class ToolNode(PlannedNode):
+class ToolNode(RoutineNode):
     """Runs the tool calls of the last `AIMessage`, all at the same time.
 
     Its input is a state, a list of messages, or a list of tool calls.
@@ -65,11 +66,11 @@ class ToolNode(PlannedNode):
         sent = {"__type": _SENT, "tool_call": call}
         # A Send is stored whole, so a copy of the state in each would grow with the square of it.
         injection = self._injections.get(call["name"])
-        if (injection and injection.sources) or self._wrap or self._awrap:
+        if (injection and injection.needs_state) or self._wrap or self._awrap:
             return {**sent, "state": state}
         return sent
 
-    def plan(self, value: Any, config: RunnableConfig) -> Plan[Any]:
+    def routine(self, value: Any, config: RunnableConfig) -> Routine[Any]:
         if self.tags:
             config = merge_configs(config, {"tags": self.tags})
         calls, state, as_list = self._read(value)
@@ -96,24 +97,25 @@ class ToolNode(PlannedNode):
 
     def _run_all(
         self, calls: list[ToolCall], state: Any, config: RunnableConfig
-    ) -> Plan[list[Any]]:
+    ) -> Routine[list[Any]]:
         scope = CURRENT_SCOPE.get()
         run = runtime_of(scope) if scope else Runtime()
         # One call's question or error makes this node start again. The others must not act twice.
         finished = scope.task.track().memo if scope else {}
         tools = list(self.tools_by_name.values())
 
-        def once(key: str, call: ToolCall) -> Plan[Any]:
+        def once(key: str, call: ToolCall) -> Routine[Any]:
             asked = [call["name"], call["args"]]
             if key not in finished or finished[key][0] != asked:
                 runtime = ToolRuntime(
-                    state,
-                    run.context,
-                    config,
-                    run.stream_writer,
-                    call["id"],
-                    tools,
-                    run.execution_info,
+                    state=state,
+                    context=run.context,
+                    config=config,
+                    stream_writer=run.stream_writer,
+                    tool_call_id=call["id"],
+                    tools=tools,
+                    execution_info=run.execution_info,
+                    store=run.store,
                 )
                 request = ToolCallRequest(
                     call, self.tools_by_name.get(call["name"]), state, runtime
@@ -122,11 +124,11 @@ class ToolNode(PlannedNode):
                     finished[key] = [asked, (yield from self._run(request, config))]
 
         keys = [f"tool:{place}:{call['id']}" for place, call in enumerate(calls)]
-        if errors := (yield together(list(map(once, keys, calls)), config)):
+        if errors := (yield from together(list(map(once, keys, calls)), config)):
             raise _foremost(errors)
         return [result for key in keys for result in finished.pop(key)[1]]
 
-    def _run(self, request: ToolCallRequest, config: RunnableConfig) -> Plan[list[Any]]:
+    def _run(self, request: ToolCallRequest, config: RunnableConfig) -> Routine[list[Any]]:
         if self._wrap or self._awrap:
             result = yield from self._guarded(request, self._wrapped(request, config))
         else:
@@ -135,20 +137,21 @@ class ToolNode(PlannedNode):
         self._check(request.tool_call, results)
         return results
 
-    def _wrapped(self, request: ToolCallRequest, config: RunnableConfig) -> Plan[Any]:
+    def _wrapped(self, request: ToolCallRequest, config: RunnableConfig) -> Routine[Any]:
         def blocking() -> Any:
             if self._wrap is None:
                 raise TypeError("This ToolNode has only awrap_tool_call: use ainvoke or astream.")
             return self._wrap(request, lambda changed: follow(self._execute(changed, config)))
 
+        if (awrap := self._awrap) is None:
+            return (yield sync_only(_memo_key(request.tool_call, "wrapped:"), blocking))
+
         def awaitable() -> Awaitable[Any]:
-            if self._awrap is None:
-                return asyncio.to_thread(blocking)
-            return self._awrap(request, lambda changed: afollow(self._execute(changed, config)))
+            return awrap(request, lambda changed: afollow(self._execute(changed, config)))
 
         return (yield Call(blocking, awaitable))
 
-    def _execute(self, request: ToolCallRequest, config: RunnableConfig) -> Plan[Any]:
+    def _execute(self, request: ToolCallRequest, config: RunnableConfig) -> Routine[Any]:
         call = request.tool_call
         if request.tool is None:
             known = ", ".join(self.tools_by_name)
@@ -159,19 +162,20 @@ class ToolNode(PlannedNode):
 
     def _invoke(
         self, tool: BaseTool, request: ToolCallRequest, config: RunnableConfig
-    ) -> Plan[Any]:
+    ) -> Routine[Any]:
         call = request.tool_call
         known = tool is self.tools_by_name.get(tool.name)
         injection = self._injections[tool.name] if known else Injection(tool)
         arguments = injection.arguments(request)
+        work = invoking(tool, {**call, "args": arguments, "type": "tool_call"}, config)
         try:
-            return (yield invoking(tool, {**call, "args": arguments, "type": "tool_call"}, config))
+            return (yield work if _is_async(tool) else sync_only(_memo_key(call), work.blocking))
         except ValidationError as error:
             raise tool_errors.misfit(call, error, injection.names) from error
 
-    def _guarded(self, request: ToolCallRequest, plan: Plan[Any]) -> Plan[Any]:
+    def _guarded(self, request: ToolCallRequest, routine: Routine[Any]) -> Routine[Any]:
         try:
-            return (yield from plan)
+            return (yield from routine)
         except GraphBubbleUp:
             raise
         except self._caught as error:
@@ -218,7 +222,7 @@ def _messages(state: Any, key: str) -> list[Any]:
     return messages
 
 
-def _foremost(errors: list[Exception]) -> Exception:
+def _foremost(errors: list[BaseException]) -> BaseException:
     """The first real error, or else the questions of all the calls as one pause."""
     pauses = []
     for error in errors:
@@ -229,6 +233,17 @@ def _foremost(errors: list[Exception]) -> Exception:
         [question for pause in pauses for question in pause.interrupts],
         [gate for pause in pauses for gate in pause.gates],
     )
+
+
+def _is_async(tool: BaseTool) -> bool:
+    if isinstance(tool, (StructuredTool, Tool)):
+        return tool.coroutine is not None
+    return type(tool)._arun is not BaseTool._arun or type(tool).ainvoke is not BaseTool.ainvoke
+
+
+def _memo_key(call: ToolCall, wrapper: str = "") -> str:
+    """A result that outlived a cancel is taken only for the same call with the same arguments."""
+    return f"result:{wrapper}{call['id']}:{value_digest([call['name'], call['args']], '')}"
 
 
 def _failure(call: ToolCall, text: str) -> ToolMessage:

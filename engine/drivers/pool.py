@@ -7,6 +7,9 @@ import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
+MAX_THREADS = 32
+"""How many sync tasks of one step run at once, unless `max_concurrency` says otherwise."""
+
 GRACE_SECONDS = 0.2
 """How long a cancelled or timed-out call waits for sync nodes before it leaves them behind."""
 

@@ -10,15 +10,13 @@ from time import monotonic
 from typing import Any
 
 from pausepoint.engine.drivers.effects import Await, Driver, Steps, Wait
+from pausepoint.engine.drivers.pool import MAX_THREADS
 from pausepoint.engine.drivers.sync import SYNC
 from pausepoint.engine.errors import GraphBubbleUp
 from pausepoint.engine.execution.commits import SharedCommits
 from pausepoint.engine.execution.perform import perform
 from pausepoint.engine.execution.run import Run
 from pausepoint.engine.superstep.task import Task
-
-MAX_THREADS = 32
-"""How many sync tasks of one step run at once, unless `max_concurrency` says otherwise."""
 
 
 class ParallelStep:

@@ -113,6 +113,15 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
                 output = _call_here(scope, node.action, variables, position.input_of(task))
         except ParentCommand as raised:
             output = [Command(update=each.update, goto=each.goto) for each in raised.commands]
+        except (Exception, GraphInterrupt):
+            yield from _wait_for_calls(scope, driver)
+            raise
+        except BaseException:
+            for future in scope.calls:
+                future.cancel()
+            raise
+        if scope.calls:
+            yield from _wait_for_calls(scope, driver)
         if scope.pauses:
             raise GraphInterrupt  # The node caught a pause, and must not go on without an answer.
         task.returned = output
@@ -138,6 +147,18 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
     finally:
         if is_timed:
             task.seconds += perf_counter() - started
+
+
+def _wait_for_calls(scope: TaskScope, driver: Driver) -> Steps[None]:
+    """A `@task` that is under way ends before its node does, so that its result is kept."""
+    wakeup = driver.wakeup()
+    for future in scope.calls:  # A running call may add more.
+        if not future.done():
+            future.add_done_callback(lambda _: wakeup.set())
+        while not future.done():
+            yield Wait(wakeup)
+        if not future.cancelled():
+            future.exception()  # The node has had its chance to look, so asyncio need not warn.
 
 
 def _as_one_pause(scope: TaskScope, stopped: BaseException) -> BaseException:

@@ -92,6 +92,7 @@ class Run:
 
     def begin(self, start: Start) -> None:
         self.position, self.recorder, self.is_resumed = start
+        self.context = start.position.context  # With what was learned from the claimed thread.
         if start.is_resumed:
             self.result_state = start.position.state
         for observer in self.observers:
@@ -139,6 +140,8 @@ class TaskScope:
     attempt = 1
     pauses: Sequence[GraphInterrupt] = ()
     """All that were raised inside this attempt, whether or not the node let them out."""
+    calls: Sequence[Any] = ()
+    """The futures of the `@task` functions that this attempt has called."""
     heartbeat_at = 0.0
     active_at = 0.0
     _config: Config | None = None
@@ -173,13 +176,13 @@ class TaskScope:
     def next_slot(self, kind: str) -> str:
         """Names this attempt's next question or call, the same way on every attempt."""
         part = self.part
-        counter = self.per_attempt.setdefault(kind + part, count())
+        counter = self.per_attempt.setdefault((part, kind), count())
         return f"{part}{next(counter)}"
 
     @property
-    def per_attempt(self) -> dict[str, Any]:
-        """Counters and the like, which start afresh with each attempt."""
-        found: dict[str, Any] = vars(self).setdefault("_per_attempt", {})
+    def per_attempt(self) -> dict[tuple[str, str], Any]:
+        """Counters and the like, by part and kind, which start afresh with each attempt."""
+        found: dict[tuple[str, str], Any] = vars(self).setdefault("_per_attempt", {})
         return found
 
     @property
@@ -191,8 +194,17 @@ class TaskScope:
     def start_again(self) -> None:
         self.attempt += 1
         vars(self).pop("pauses", None)
+        vars(self).pop("calls", None)
         self.task.returned = MISSING
         self.per_attempt.clear()
+
+    def restart_numbering(self) -> None:
+        """Number the slots of the current part from the start, for another attempt at it."""
+        for key in [key for key in self.per_attempt.copy() if key[0].startswith(self.part)]:
+            del self.per_attempt[key]
+
+    def note_call(self, future: Any) -> None:
+        vars(self).setdefault("calls", []).append(future)
 
     def note_pause(self, pause: GraphInterrupt) -> GraphInterrupt:
         vars(self).setdefault("pauses", []).append(pause)

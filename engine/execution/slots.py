@@ -22,11 +22,11 @@ _claiming = Lock()
 
 def claim_slot(scope: TaskScope, prefix: str, call: Any) -> str:
     """`call` is what tells this call from others. Slots that share a `prefix` are counted alike."""
-    prefix = scope.part + prefix
+    key = scope.part, MEMO_CALL + prefix
     digest = value_digest(call, scope.task.id)
     with _claiming:
-        if (slots := scope.per_attempt.get(MEMO_CALL + prefix)) is None:
-            slots = scope.per_attempt[MEMO_CALL + prefix] = _Slots(scope, prefix)
+        if (slots := scope.per_attempt.get(key)) is None:
+            slots = scope.per_attempt[key] = _Slots(scope, scope.part + prefix)
         slot: str = slots.claim(digest)
     return slot
 

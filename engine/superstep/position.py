@@ -17,7 +17,7 @@ from pausepoint.engine.superstep.outputs import read_input
 from pausepoint.engine.superstep.state import State
 from pausepoint.engine.superstep.task import Task
 from pausepoint.engine.superstep.triggers import Triggers
-from pausepoint.engine.topology.plan import Node
+from pausepoint.engine.topology.plan import Node, Plan
 from pausepoint.engine.topology.schema import Values
 
 
@@ -168,15 +168,12 @@ class Position:
                 "Command(resume=...) needs a stored pause: compile the graph with a checkpointer, "
                 "and give the answer to the outermost graph."
             )
-        writes, goto = read_input(plan, input)
+        is_raw = plan.is_entrypoint and input is not None
+        writes, goto = ([], []) if is_raw else read_input(plan, input)
         triggers.drop([*triggers.due()])
         triggers.sends, triggers.causes, triggers.was_wide = [], {}, False
         self.fill_defaults(writes)
-        values = dict(writes)
-        if goto or len(values) != len(writes) or (plan.is_root and not writes):
-            triggers.arm(plan.start, Command(update=writes, goto=goto))
-        else:
-            triggers.arm(plan.start, values[ROOT] if plan.is_root else values)
+        triggers.arm(plan.start, input if is_raw else _as_output(plan, writes, goto))
         self.move_on(self.ref.step + 1)
 
     def fill_defaults(self, writes: Sequence[Write]) -> None:
@@ -256,3 +253,11 @@ class Position:
 
     def forget_changes(self) -> None:
         self.triggers.changed, self.triggers.seen_changed = {}, {}
+
+
+def _as_output(plan: Plan, writes: list[Write], goto: list[Target]) -> Any:
+    """Input as `START` will return it: a plain update where that says it all."""
+    values = dict(writes)
+    if goto or len(values) != len(writes) or (plan.is_root and not writes):
+        return Command(update=writes, goto=goto)
+    return values[ROOT] if plan.is_root else values

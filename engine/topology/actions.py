@@ -16,7 +16,7 @@ _INJECTED = {
     "config": "RunnableConfig",
     "writer": "Callable",
     "runtime": "Runtime",
-    "store": "Store",
+    "store": "BaseStore",
     "error": "NodeError",
 }
 """The parameters that a run fills in, with a word that their annotation must have, if any."""
@@ -150,6 +150,8 @@ def _is_injected(parameter: inspect.Parameter) -> bool:
     unannotated = parameter.annotation is parameter.empty
     if parameter.name == "error":
         return "NodeError" in annotation or (required and unannotated)
+    if parameter.name == "store":
+        unannotated = unannotated and parameter.default is None
     return required or unannotated or _INJECTED[parameter.name] in annotation
 
 

@@ -21,6 +21,7 @@ from pausepoint.engine.constants import (
     EDGE_PREFIX,
     END,
     JOIN_PREFIX,
+    PREVIOUS,
     ROOT,
     START,
     Config,
@@ -135,6 +136,10 @@ class Node:
         if self.handler and not self.handler.is_sync:
             return False
         return own and all(router.action.coroutine is None for router in self.routers)
+
+    @property
+    def runs_tools(self) -> bool:
+        return hasattr(self.action.source, "tools_by_name")
 
     @cached_property
     def only_passes_input(self) -> bool:
@@ -273,6 +278,8 @@ class Plan:
             },
         }
         inputs = {name: node.spec.input_schema for name, node in self.nodes.items()}
+        if tool_nodes := [name for name, node in self.nodes.items() if node.runs_tools]:
+            shape["tool_nodes"] = tool_nodes
         if defaults := shown_defaults(self.state_schema, inputs):
             shape["defaults"] = defaults
         return shape
@@ -288,6 +295,20 @@ class Plan:
                     f"A breakpoint names {name!r}, which is not a node. {suggest(name, self.nodes)}"
                 )
         return tuple(map(plain_name, listed))
+
+
+class EntrypointPlan(Plan):
+    """One node, which the input itself triggers. The state is its result, and `PREVIOUS`."""
+
+    is_entrypoint = True
+
+    def __init__(self, builder: GraphSpec) -> None:
+        super().__init__(builder)
+        (self.start,) = self.nodes.values()
+        self.start.trigger, self.start.triggers = START, [START]
+        self.triggered = {START: self.start}
+        self.channels[PREVIOUS] = LastValue(Any, PREVIOUS)
+        self.plain |= {PREVIOUS}
 
 
 def _pass_on(value: Any) -> Any:

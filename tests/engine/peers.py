@@ -7,8 +7,21 @@ from typing import Annotated
 
 import pytest
 from langchain_core.messages import BaseMessage
-from langgraph import channels, config, errors, graph, runtime, types
+from langgraph import (
+    channels,
+    config,
+    constants,
+    errors,
+    func,
+    graph,
+    managed,
+    prebuilt,
+    runtime,
+    types,
+)
 from langgraph.checkpoint import memory
+from langgraph.prebuilt import interrupt as inbox
+from langgraph.store import memory as stores
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
@@ -49,7 +62,21 @@ class Library:
 
 
 OURS = Library(engine, storage)
-THEIRS = Library(graph, types, errors, channels, runtime, config, memory)
+THEIRS = Library(
+    graph,
+    types,
+    errors,
+    channels,
+    runtime,
+    config,
+    memory,
+    func,
+    managed,
+    prebuilt,
+    inbox,
+    stores,
+    constants,
+)
 
 
 class Log(TypedDict, total=False):

@@ -5,10 +5,8 @@ from typing import Annotated
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import InjectedToolArg, InjectedToolCallId
-from langgraph.prebuilt import InjectedStore
 
 from pausepoint.engine import START, Command, ToolNode, interrupt, tools_condition
-from pausepoint.engine.errors import UnsupportedFeatureError
 from pausepoint.storage import InMemorySaver
 from tests.engine.agents.scripted import OURS, THEIRS, THREAD, both_drivers, calling, outline
 
@@ -192,14 +190,6 @@ def test_a_retry_runs_only_the_call_that_failed():
         )
     assert len(graph.invoke(None, THREAD)["messages"]) == 3
     assert sorted(ran) == ["ann", "bob", "bob"]
-
-
-def test_a_tool_that_wants_a_store_is_refused():
-    def recall(store: Annotated[object, InjectedStore]):
-        """Recall."""
-
-    with pytest.raises(UnsupportedFeatureError, match="InjectedStore"):
-        ToolNode([recall])
 
 
 def test_tools_condition_routes_on_the_last_message():

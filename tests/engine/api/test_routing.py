@@ -2,12 +2,13 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
+import pytest
 from langchain_core.runnables import RunnableLambda
 from typing_extensions import TypedDict
 
 from pausepoint import engine
 from pausepoint.engine import END, START
-from tests.engine.peers import THREAD, Log, alike, logs, refused
+from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 
 def forks(lib, *args):
@@ -150,3 +151,20 @@ def test_subclasses_of_send_and_command_work_like_them(lib, run):
     builder = lib.StateGraph(Log).add_node("a", lambda n: Handover(update={"log": [n]}, goto="b"))
     builder.add_node(*logs("b")).set_conditional_entry_point(lambda state: Job("a", 1), ["a"])
     yield run(builder.compile(lib.InMemorySaver())).invoke({}, THREAD)
+
+
+@pytest.mark.parametrize("target", ["reveiw", OURS.Send("reveiw", {})], ids=["name", "Send"])
+@pytest.mark.parametrize("chooser", ["node", "router"])
+def test_going_to_no_node_fails_the_run_and_offers_the_nearest(run, target, chooser):
+    builder = OURS.StateGraph(Log).add_node(*logs("review")).set_entry_point("a")
+    builder.add_node("a", lambda _: OURS.Command(goto=target if chooser == "node" else ()))
+    builder.add_conditional_edges("a", lambda _: target)
+    graph = run(builder.compile(OURS.InMemorySaver()))
+    with pytest.raises(OURS.InvalidUpdateError, match=r"'reveiw'.*Did you mean 'review'"):
+        graph.invoke({}, THREAD)
+    assert graph.get_thread(THREAD).failure.node == "a"
+
+
+@pytest.mark.parametrize("value", [5, "text", [5], None])
+def test_the_key_of_questions_is_ignored_in_input(run, value):
+    assert run(OURS.chain(Log, logs("a"))).invoke({"__interrupt__": value}) == {"log": ["a"]}

@@ -4,8 +4,9 @@ import asyncio
 import threading
 
 import pytest
+from langchain_core.messages import AIMessage
 
-from pausepoint.engine import START, Command, StateGraph, ThreadBusyError
+from pausepoint.engine import START, Command, MessagesState, StateGraph, ThreadBusyError, ToolNode
 from tests.engine.drivers import State, asks, line, says, side_by_side, stored, thread
 from tests.engine.jobs import NESTINGS
 from tests.storage.savers import eventually
@@ -192,3 +193,71 @@ def test_ctrl_c_cancels_the_run_and_frees_its_thread():
         graph.invoke({}, thread())
     assert graph.get_thread(thread()).status == "cancelled"
     assert graph.invoke(None, thread()) == {"log": ["a"]}
+
+
+@pytest.mark.parametrize("wrap", [None, lambda request, execute: execute(request)])
+def test_a_sync_tool_that_outlasts_a_cancel_keeps_the_claim_and_its_result(wrap, monkeypatch):
+    monkeypatch.setattr("pausepoint.engine.drivers.pool.GRACE_SECONDS", 0.01)
+    action = SlowAction()
+
+    def pay():
+        """Pay."""
+        return action(None)["log"][0]
+
+    graph = stored(line(MessagesState, tools=ToolNode([pay], wrap_tool_call=wrap)))
+    asking = AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "1"}])
+
+    async def main():
+        running = asyncio.create_task(graph.ainvoke({"messages": [asking]}, thread()))
+        await asyncio.to_thread(action.started.wait, 30)
+        running.cancel()
+        await asyncio.wait([running])
+        assert not is_free(graph)
+        action.let_go.set()
+        await asyncio.to_thread(eventually, lambda: is_free(graph))
+        return await graph.ainvoke(None, thread())
+
+    assert (asyncio.run(main())["messages"][-1].content, action.runs) == ("paid", 1)
+
+
+def test_a_cancel_is_stored_off_the_event_loop():
+    started, committers = asyncio.Event(), []
+
+    async def hang(state):
+        committers.clear()
+        started.set()
+        await asyncio.Event().wait()
+
+    graph = stored(line(hang=hang))
+
+    def claim(thread_id, claim=graph.checkpointer.claim):
+        session = claim(thread_id)
+        commit = session.commit
+        session.commit = lambda *args: committers.append(threading.get_ident()) or commit(*args)
+        return session
+
+    async def main():
+        running = asyncio.create_task(invoke(graph))
+        await started.wait()
+        running.cancel()
+        await asyncio.wait([running])
+
+    graph.checkpointer.claim = claim
+    asyncio.run(main())
+    assert graph.get_thread(thread()).status == "cancelled"
+    assert committers and threading.get_ident() not in committers
+
+
+def test_a_sync_router_that_was_quick_so_far_does_not_block_the_event_loop():
+    loop_ran = threading.Event()
+
+    async def step(state):
+        if state["count"] == 50:
+            asyncio.get_running_loop().call_soon(loop_ran.set)
+        return {"count": state["count"] + 1}
+
+    def route(state):
+        return "step" if state["count"] <= 50 or not loop_ran.wait(30) else []
+
+    graph = line(step=step).add_conditional_edges("step", route).compile()
+    assert asyncio.run(graph.ainvoke({"count": 0}))["count"] == 51

@@ -1,6 +1,8 @@
 """What a failure, a changed graph, a change in place or a subgraph does to a run."""
 
 import operator
+import subprocess
+import sys
 from dataclasses import dataclass, field
 from typing import Annotated, TypedDict
 
@@ -339,3 +341,15 @@ def test_a_replay_inside_a_subgraph_stops_again_at_the_parents_breakpoint(job, n
     job.resume()
     assert job.resume(old)["log"] == ["a", "b"]
     assert job.pause.nodes == ("publish",)
+
+
+def test_new_input_on_an_old_checkpoint_is_the_head_though_the_clock_went_back(job, monkeypatch):
+    job = job(line(a=says("a"), pay=says("pay")), interrupt_before=["pay"]).start({"count": 900})
+    monkeypatch.setattr("pausepoint.engine.superstep.ids.time_ns", lambda: 10**18)
+    job.call("invoke", {"count": 90}, job.history()[-1].config)
+    assert job.resume()["count"] == 90
+
+
+def test_the_engine_runs_where_there_is_no_fork():
+    code = "import os; del os.register_at_fork; from pausepoint.engine import StateGraph"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

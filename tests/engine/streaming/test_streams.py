@@ -3,6 +3,7 @@ import operator
 import threading
 from typing import Annotated
 
+import pytest
 from langchain_core.callbacks import BaseCallbackHandler, adispatch_custom_event
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
@@ -261,3 +262,39 @@ def test_a_tracer_that_a_with_block_turns_on_sees_the_run_and_its_thread(lib, ru
     recorder = RunCollectorCallbackHandler()
     run(lib.chain(Log, logs("a"), saved=True)).invoke({}, {**THREAD, "callbacks": [recorder]})
     yield [each.metadata.get("thread_id") for each in recorder.traced_runs]
+
+
+@alike
+def test_a_message_handed_up_to_the_parent_is_streamed_once(lib, run):
+    def hand_up(state):
+        update = {"messages": [*state["messages"], AIMessage("handed up")]}
+        return lib.Command(graph=lib.Command.PARENT, update=update, goto="history")
+
+    inner = lib.chain(lib.MessagesState, ("say", lambda _: {"messages": AIMessage("a")}), hand_up)
+    builder = lib.StateGraph(lib.MessagesState).add_node("inner", inner).set_entry_point("inner")
+    graph = run(builder.add_node("history", lambda state: state).compile())
+    for subgraphs in (False, True):
+        events = graph.stream({"messages": "Hi"}, stream_mode="messages", subgraphs=subgraphs)
+        pairs = [event[1] for event in events] if subgraphs else events
+        yield [(message.content, metadata["langgraph_node"]) for message, metadata in pairs]
+
+
+@alike
+def test_a_streams_metadata_names_the_checkpoint_that_the_config_does(lib, run):
+    graph = run(
+        lib.chain(lib.MessagesState, ("say", lambda _: {"messages": AIMessage("a")}), saved=True)
+    )
+    graph.invoke({"messages": "Hi"}, THREAD)
+    earlier = graph.get_state_history(THREAD)[1].config
+    ((_, metadata),) = graph.stream(None, earlier, stream_mode="messages")
+    yield metadata["checkpoint_id"] == earlier["configurable"]["checkpoint_id"]
+
+
+@alike
+def test_the_last_checkpoint_event_before_the_recursion_limit_is_the_head(lib, _run):
+    builder = lib.StateGraph(Log).add_node(*logs("a")).set_entry_point("a").add_edge("a", "a")
+    graph, events = builder.compile(lib.InMemorySaver()), []
+    with pytest.raises(lib.GraphRecursionError):
+        for event in graph.stream({}, {**THREAD, "recursion_limit": 3}, stream_mode="checkpoints"):
+            events.append(event)
+    yield len(events), events[-1]["values"] == graph.get_state(THREAD).values

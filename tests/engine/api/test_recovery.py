@@ -1,0 +1,117 @@
+"""What a node's `error_handler` and `timeout` do."""
+
+import asyncio
+
+import pytest
+
+from pausepoint.engine import START, RetryPolicy
+from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
+
+AT_ONCE = {"initial_interval": 0, "jitter": False}
+
+
+def fails(state):
+    raise ConnectionError("down")
+
+
+@alike
+def test_a_handler_runs_after_the_retries_and_in_place_of_the_nodes_edges(lib, run):
+    tries = []
+
+    def charge(state):
+        tries.append(1)
+        fails(state)
+
+    def handle(state, error: lib.NodeError):
+        note = f"{error.node}: {error.error}"
+        return lib.Command(update={"log": [note]}, goto=state["text"] or ())
+
+    builder = lib.StateGraph(Log).add_node(*logs("ship")).add_node(*logs("undo"))
+    builder.add_node(charge, retry_policy=lib.RetryPolicy(**AT_ONCE), error_handler=handle)
+    graph = run(builder.add_edge(START, "charge").add_edge("charge", "ship").compile())
+    yield graph.invoke({"text": ""}), len(tries)
+    yield graph.stream({"text": "undo"})
+
+
+@alike
+def test_the_default_handler_covers_nodes_without_their_own(lib, run):
+    builder = lib.StateGraph(Log).set_node_defaults(error_handler=logs("default")[1])
+    builder.add_node("a", fails).add_node("b", fails, error_handler=logs("own")[1])
+    graph = run(builder.add_conditional_edges(START, lambda state: state["text"]).compile())
+    yield graph.stream({"text": "a"}), graph.stream({"text": "b"})
+
+
+@alike
+def test_a_handler_that_fails_fails_the_run(lib, run):
+    builder = lib.StateGraph(Log).add_node("a", fails, error_handler=lambda state: 1 / 0)
+    yield refused(ZeroDivisionError, run(builder.add_edge(START, "a").compile()).invoke, {})
+
+
+def test_a_handler_may_ask_and_the_failed_node_is_not_run_again(run):
+    tries = []
+
+    def handle(state, error):
+        return {"log": [OURS.interrupt(str(error.error))]}
+
+    builder = OURS.StateGraph(Log).add_node(*logs("ship")).add_edge(START, "a")
+    builder.add_node("a", lambda state: tries.append(1) or fails(state), error_handler=handle)
+    builder.add_node("slow", lambda state: {"text": OURS.interrupt("?")}).add_edge(START, "slow")
+    graph = run(builder.add_edge("a", "ship").compile(OURS.InMemorySaver()))
+    asked = {each.value: each.id for each in graph.invoke({}, THREAD)["__interrupt__"]}
+    graph.invoke(OURS.Command(resume={asked["down"]: "noted"}), THREAD)
+    assert graph.invoke(OURS.Command(resume="x"), THREAD) == {"text": "x", "log": ["noted"]}
+    assert len(tries) == 1
+
+
+@alike
+def test_a_node_that_outlasts_its_timeout_is_cancelled_and_retried(lib, _run):
+    tries = []
+
+    async def hang(state):
+        tries.append(1)
+        await asyncio.Event().wait()
+
+    retry = lib.RetryPolicy(max_attempts=2, **AT_ONCE)
+    for timeout in (0.01, lib.TimeoutPolicy(idle_timeout=0.01)):
+        builder = lib.StateGraph(Log).add_node(hang, timeout=timeout, retry_policy=retry)
+        with pytest.raises(lib.NodeTimeoutError) as raised:
+            asyncio.run(builder.add_edge(START, "hang").compile().ainvoke({}))
+        error = raised.value
+        yield error.node, error.kind, error.timeout, error.run_timeout, error.idle_timeout
+    yield len(tries)
+
+
+@pytest.mark.parametrize(
+    ("sign", "refresh_on", "kind"),
+    [("heartbeat", "heartbeat", "run"), ("write", "auto", "run"), ("write", "heartbeat", "idle")],
+)
+def test_progress_puts_off_the_idle_timeout(sign, refresh_on, kind):
+    async def busy(state, runtime):
+        while True:
+            runtime.heartbeat() if sign == "heartbeat" else runtime.stream_writer(".")
+            await asyncio.sleep(0)
+
+    timeout = OURS.TimeoutPolicy(run_timeout=0.6, idle_timeout=0.4, refresh_on=refresh_on)
+    graph = OURS.StateGraph(Log).add_node(busy, timeout=timeout).add_edge(START, "busy").compile()
+    with pytest.raises(OURS.NodeTimeoutError) as raised:
+        asyncio.run(graph.ainvoke({}))
+    assert raised.value.kind == kind
+
+
+@alike
+def test_a_timeout_needs_an_async_node_and_a_positive_time(lib, _run):
+    builder = lib.StateGraph(Log).add_node(*logs("a"), timeout=1).add_edge(START, "a")
+    yield refused(ValueError, builder.compile)
+    yield refused(ValueError, builder.add_node, *logs("b"), timeout=0)
+
+
+def test_the_wait_between_retries_does_not_overflow(run):
+    failures = [ConnectionError()] * 1100
+
+    def flaky(state):
+        if failures:
+            raise failures.pop()
+
+    policy = RetryPolicy(max_interval=0, max_attempts=2000, jitter=False)
+    builder = OURS.StateGraph(Log).add_node(flaky, retry_policy=policy).add_edge(START, "flaky")
+    assert run(builder.compile()).invoke({"text": "x"})["text"] == "x"

@@ -1,0 +1,104 @@
+"""What a run gives its nodes besides their writes: the store, and the steps that are left."""
+
+import dataclasses
+from typing import Annotated
+
+from langchain_core.messages import AIMessage
+from typing_extensions import TypedDict
+
+from pausepoint.engine import END, START
+from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
+
+
+@alike
+def test_nodes_routers_and_subgraphs_share_the_store(lib, run):
+    def put(state, store):
+        store.put(("users", "al"), "likes", {"drink": "tea"})
+
+    def get(state, runtime):
+        return {"text": runtime.store.get(("users", "al"), "likes").value["drink"]}
+
+    def search(state):
+        found = lib.get_store().search(("users",), filter={"drink": "tea"})
+        return {"log": [(item.namespace, item.key) for item in found]}
+
+    store = lib.InMemoryStore()
+    graph = lib.chain(Log, put, get, ("inner", lib.chain(Log, search)), store=store)
+    yield run(graph).invoke({}), graph.store is store
+
+
+@alike
+def test_without_a_store_a_node_finds_none(lib, run):
+    def look(state, runtime, store=None):
+        return {"log": [store, runtime.store, lib.get_store()]}
+
+    yield run(lib.chain(Log, look)).invoke({})
+
+
+def test_a_parameter_named_store_keeps_a_default_of_its_own(run):
+    graph = OURS.chain(Log, ("a", lambda state, store="Oslo": {"text": store}))
+    assert run(graph).invoke({})["text"] == "Oslo"
+
+
+@alike
+def test_a_tool_is_given_the_store_and_the_model_does_not_see_it(lib, run):
+    def recall(key: str, store: Annotated[lib.BaseStore, lib.InjectedStore()]):
+        """Look up a fact."""
+        return store.get(("facts",), key).value["text"]
+
+    store, node = lib.InMemoryStore(), lib.ToolNode([recall], handle_tool_errors=False)
+    store.put(("facts",), "sky", {"text": "blue"})
+    call = {"name": "recall", "args": {"key": "sky"}, "id": "1"}
+    input = {"messages": [AIMessage("", tool_calls=[call])]}
+    yield [*node.tools_by_name["recall"].tool_call_schema.model_fields]
+    yield run(lib.chain(lib.MessagesState, ("tools", node), store=store)).invoke(input)
+    yield refused(ValueError, run(lib.chain(lib.MessagesState, ("tools", node))).invoke, input)
+
+
+@alike
+def test_managed_keys_count_down_and_are_neither_stored_nor_returned(lib, run):
+    class State(Log, total=False):
+        left: lib.RemainingSteps
+        last: lib.IsLastStep
+
+    builder = lib.StateGraph(State).add_edge(START, "step")
+    builder.add_node("step", lambda state: {"log": [state["left"], state["last"]]})
+    builder.add_conditional_edges("step", lambda state: END if state["left"] <= 2 else "step")
+    graph = run(builder.compile(lib.InMemorySaver()))
+    for limit in (2, 5):
+        yield graph.stream({}, {**THREAD, "recursion_limit": limit}, stream_mode="values")
+    yield graph.get_state(THREAD).values
+
+
+@alike
+def test_a_dataclass_state_may_have_managed_keys(lib, run):
+    @dataclasses.dataclass
+    class State:
+        text: str = ""
+        last: lib.IsLastStep = False
+
+    graph = lib.chain(State, ("a", lambda state: {"text": str(state.last)}), logs("b"))
+    yield run(graph).invoke({"text": ""}, {"recursion_limit": 3})
+
+
+@alike
+def test_a_delta_channel_reduces_a_steps_writes_at_once(lib, run):
+    def batches(value, writes):
+        return [*value, *(item for write in writes for item in write)]
+
+    class State(TypedDict):
+        log: Annotated[list, lib.DeltaChannel(batches, snapshot_frequency=2)]
+
+    graph = run(lib.fan(State, logs("a"), logs("b"), saved=True))
+    yield graph.invoke({"log": ["in"]}, THREAD)
+    graph.update_state(THREAD, {"log": ["edit"]}, as_node="a")
+    yield graph.invoke({"log": ["again"]}, THREAD)
+    yield [each.values for each in graph.get_state_history(THREAD)]
+    yield graph.invoke({"log": lib.Overwrite(["new"])}, THREAD)
+
+
+@alike
+def test_names_for_annotations_have_the_same_keys(lib, _run):
+    for name in ("HumanInterrupt", "HumanInterruptConfig", "ActionRequest", "HumanResponse"):
+        yield sorted(getattr(lib, name).__annotations__)
+    yield lib.TAG_NOSTREAM, isinstance(lib.InMemorySaver(), lib.Checkpointer)

@@ -1,0 +1,77 @@
+"""A graph that a node calls gets its own result back, whenever and wherever it is called."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+from pausepoint.engine import GraphMismatchError, interrupt
+from tests.engine.drivers import line, stored, thread
+
+SQUARE = line(square=lambda state: {"count": state["count"] ** 2}).compile()
+
+
+def square(number):
+    return SQUARE.invoke({"count": number})["count"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_graph_called_in_a_forked_process_is_a_run_of_its_own():
+    def in_child(number):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            return pool.submit(square, number).result()
+
+    builder = line(fan=lambda _: {"log": [in_child(2), in_child(3)]})
+    graph = stored(builder, interrupt_before=["fan"])
+    graph.invoke({}, thread())
+    assert graph.invoke(None, thread())["log"] == [4, 9]
+
+
+def calling(nodes, order, stop):
+    inner = line(rate=nodes.does("rate", lambda state: {"text": f"of {state['text']}"})).compile()
+
+    def rate(state):
+        rated = {name: inner.invoke({"text": name})["text"] for name in order}
+        stop(state)
+        return {"value": rated}
+
+    return line(rate=rate)
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_calls_that_come_in_another_order_keep_their_results(anywhere, nodes, durability):
+    order = ["x", "y"]
+    job = anywhere(calling(nodes, order, lambda _: interrupt("?"))).start(durability=durability)
+    order.reverse()
+    assert job.answer(1)["value"] == {"x": "of x", "y": "of y"}
+    assert nodes.ran == ["rate", "rate"]
+
+
+def test_a_call_whose_input_differs_each_time_goes_on_where_it_paused(job, nodes):
+    inner = line(a=nodes.does("a"), ask=nodes.asks("ask")).compile()
+    job = job(line(call=lambda _: inner.invoke({"text": os.urandom(4).hex()}))).start()
+    assert job.answer(1)["log"] == ["a", "ask=1"]
+    assert nodes.ran == ["a", "ask", "ask"]
+
+
+def test_a_new_call_that_took_an_old_ones_place_fails_the_node_once(job, nodes):
+    order = ["x"]
+    job = job(calling(nodes, order, lambda _: interrupt("?"))).start()
+    order.insert(0, "y")
+    with pytest.raises(GraphMismatchError, match="Retry"):
+        job.answer(1)
+    assert job.resume()["value"] == {"x": "of x", "y": "of y"}
+
+
+def test_what_is_stored_at_each_question_of_a_loop_in_a_subgraph_does_not_grow(job, nodes):
+    builder = line(ask=nodes.asks("ask"))
+    builder.add_conditional_edges("ask", lambda state: "ask" if len(state["log"]) < 9 else [])
+    job = job(line(middle=line(inner=builder.compile()).compile())).start()
+    for number in range(8):
+        job.answer(number)
+    with job.open_saver() as saver:
+        (task,) = saver.get_tasks(saver.read(job.config))
+    assert len(task.progress.questions) == 2
+    assert job.answer(8)["log"] == [f"ask={number}" for number in range(9)]
