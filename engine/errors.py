@@ -83,6 +83,14 @@ class StaleRevisionError(ConflictError):
     """The thread is no longer at the revision given as `expect=`."""
 
 
+class ProposalChangedError(ConflictError):
+    """What would run is no longer what was shown. Nothing ran, and the thread waits again."""
+
+
+class RuleError(PausepointError):
+    """A decision that the rules in force do not permit. Nothing ran and nothing was changed."""
+
+
 class ClaimLostError(ConflictError):
     """The run no longer holds its thread, so it may store nothing more."""
 

@@ -40,7 +40,7 @@ AnyConfig = Mapping[str, Any] | None
 
 _SETTABLE = (
     "checkpointer", "config", "debug", "interrupt_after_nodes", "interrupt_before_nodes", "name",
-    "step_timeout", "store", "stream_mode",
+    "is_named", "step_timeout", "store", "stream_mode",
 )  # fmt: skip
 
 

@@ -112,6 +112,7 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
             else:
                 output = _call_here(scope, node.action, variables, position.input_of(task))
         except ParentCommand as raised:
+            task.is_handed_up = True
             output = [Command(update=each.update, goto=each.goto) for each in raised.commands]
         except (Exception, GraphInterrupt):
             yield from _wait_for_calls(scope, driver)

@@ -12,11 +12,13 @@ from threading import Lock
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.comparing import value_digest
-from pausepoint.engine.checkpoint.format import MEMO_CALL
+from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_EDITED
+from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
 from pausepoint.engine.errors import GraphMismatchError
 from pausepoint.engine.execution.run import TaskScope
 
 _EXACT_ONLY: Final = MEMO_CALL + "exact"
+_OTHER_INPUT: Final = "other input"
 _claiming = Lock()
 
 
@@ -29,6 +31,17 @@ def claim_slot(scope: TaskScope, prefix: str, call: Any) -> str:
             slots = scope.per_attempt[key] = _Slots(scope, scope.part + prefix)
         slot: str = slots.claim(digest)
     return slot
+
+
+def require_same_input(scope: TaskScope, call_ns: str) -> None:
+    """A paused graph goes on with the input that it had, and would leave an edit of that unseen."""
+    memo, node = scope.task.track().memo, scope.task.node.name
+    if (call_ns, _OTHER_INPUT) in scope.per_attempt and memo.pop(MEMO_EDITED, False):
+        raise GraphMismatchError(
+            f"The edit changed the input of the graph that node {node!r} calls, but that graph is "
+            "paused on the input it had. It was not run. Undo the edit, or edit that graph itself "
+            f"(pausepoint edit THREAD --subgraph {node}), then retry."
+        )
 
 
 class _Slots:
@@ -53,6 +66,8 @@ class _Slots:
             del self._free[number]
         elif self._free and _EXACT_ONLY not in self._memo:
             del self._free[number := next(iter(self._free))]
+            ns, _ = subgraph_namespace(self._scope.task.ns, f"{self._prefix}{number}", False)
+            self._scope.per_attempt[ns, _OTHER_INPUT] = True
         else:
             number = self._add(digest)
         return f"{self._prefix}{number}"

@@ -66,6 +66,8 @@ def _store_remains(run: Run, recorder: Recorder, stopped: BaseException | None) 
     is_root, transaction = run.parent is None, recorder.transaction
     if is_root:
         transaction.add_held()
+    else:
+        transaction.left_at[run.context.ns] = run.position
     for task in run.position.tasks:
         keep_output(run.position, task)
     problem = recorder.record_remains(isinstance(stopped, GraphInterrupt))

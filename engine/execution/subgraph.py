@@ -9,6 +9,7 @@ from typing import Any
 from pausepoint.engine.checkpoint.format import owner_of
 from pausepoint.engine.checkpoint.records import CheckpointTuple, HistoryEntry, checkpoint_config
 from pausepoint.engine.execution.run import Start, TaskScope
+from pausepoint.engine.execution.slots import require_same_input
 from pausepoint.engine.persistence.recorder import open_recorder, start_on_input
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.superstep.context import RunContext
@@ -48,6 +49,8 @@ def start_subgraph(context: RunContext, parent: TaskScope, input: Any) -> Start:
     recorder.require_nodes()
     recorder.require_classes()
     recorder.require_settled()
+    if recorder.tasks:
+        require_same_input(parent, context.owner or context.ns)
     return Start(recorder.position, recorder, is_resumed=True)
 
 

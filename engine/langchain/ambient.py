@@ -28,6 +28,9 @@ class _NodeConfig(UserDict[str, Any]):
         scope = CURRENT_SCOPE.get()
         return scope.config if scope else {}
 
+    def items(self) -> Any:
+        return self.data.items()
+
     def copy(self) -> Any:
         return dict(self.data)
 

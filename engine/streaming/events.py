@@ -183,7 +183,7 @@ class StreamEvents(RunObserver):
         if self._position.leaves_for_parent and not task.subgraph_output:
             return
         for stream in self.streams:
-            if stream.on_writes is not None:
+            if stream.on_writes is not None and not task.is_handed_up:
                 stream.on_writes(self._position, task, writes)
         if "updates" in self._modes:
             self._emit("updates", {done.author.name: self._update(writes)})

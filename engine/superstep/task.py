@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final, TypeAlias
 
-from pausepoint.engine.checkpoint.format import Progress, Question, Target
+from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_EDITED, Progress, Question, Target
 from pausepoint.engine.checkpoint.namespaces import is_within, join_ns
 from pausepoint.engine.checkpoint.records import TaskKey, Write
 from pausepoint.engine.checkpoint.tasks import task_id
@@ -60,6 +60,8 @@ class Task:
     """Whether its outcome and progress are stored as they now are."""
     subgraph_output: list[Write] | None = None
     """All that its subgraph ended with, which streams show in place of the writes."""
+    is_handed_up = False
+    """Whether its output is a Command that its subgraph sent to the parent."""
     tokens: tuple[int, int] | None = None
     _id = ""
     _settled: set[str] | None = None
@@ -234,6 +236,8 @@ class Task:
             self.progress.error = None
             for question in self.progress.questions.values():
                 question.edited = True
+            if any(key.startswith(MEMO_CALL) for key in self.progress.memo):
+                self.remember(MEMO_EDITED, True)
 
     def note_edit_inside(self, ns: str, going_on: Sequence[str], gates: Sequence[Gate]) -> None:
         """Its subgraph in `ns` was edited. Of that one's tasks, those in `going_on` are left."""
@@ -249,8 +253,9 @@ class Task:
         progress.ready, progress.error, self.is_saved = False, None, False
 
     def hold_at(self, gate: Gate) -> None:
-        self.track().gates.append(gate)
-        self.is_saved = False
+        progress = self.track()
+        progress.gates.append(gate)
+        progress.ready = self.is_saved = False
 
 
 def task_path(key: TaskKey) -> tuple[Any, ...]:

@@ -44,6 +44,8 @@ class Graph(ABC):
 
     plan: Plan
     name: str
+    is_named: bool = True
+    """False if the console only derived `name` from a file or a variable."""
     checkpointer: Saver | bool | None
     store: BaseStore | None
     config: Config
@@ -139,7 +141,7 @@ class Node:
 
     @property
     def runs_tools(self) -> bool:
-        return hasattr(self.action.source, "tools_by_name")
+        return isinstance(getattr(self.action.source, "tools_by_name", None), dict)
 
     @cached_property
     def only_passes_input(self) -> bool:
@@ -254,9 +256,26 @@ class Plan:
 
     @cached_property
     def shape(self) -> Shape:
-        return self._shape(())
+        return self._shape((), text=False)
 
-    def _shape(self, enclosing: tuple[Plan, ...]) -> Shape:
+    @cached_property
+    def shown_shape(self) -> Shape:
+        """With the text of defaults, which must not be stored."""
+        return self._shape((), text=True)
+
+    @cached_property
+    def tools(self) -> dict[str, Any]:
+        """The tools of its `ToolNode`s and of its subgraphs', by name."""
+        plans, tools = [self], {}
+        for plan in plans:
+            for node in plan.nodes.values():
+                if node.runs_tools:
+                    tools |= node.action.source.tools_by_name
+                if node.subgraph and node.subgraph.plan not in plans:
+                    plans.append(node.subgraph.plan)
+        return tools
+
+    def _shape(self, enclosing: tuple[Plan, ...], text: bool) -> Shape:
         leaving = {edge[0] for edge in self._edges}
         dead_ends = [[name, END, False, None] for name in self.sources if name not in leaving]
         enclosing += (self,)
@@ -272,7 +291,7 @@ class Plan:
                 for key, channel in self.channels.items()
             },
             "subgraphs": {
-                name: node.subgraph.plan._shape(enclosing)
+                name: node.subgraph.plan._shape(enclosing, text)
                 for name, node in self.nodes.items()
                 if node.subgraph and node.subgraph.plan not in enclosing
             },
@@ -280,7 +299,7 @@ class Plan:
         inputs = {name: node.spec.input_schema for name, node in self.nodes.items()}
         if tool_nodes := [name for name, node in self.nodes.items() if node.runs_tools]:
             shape["tool_nodes"] = tool_nodes
-        if defaults := shown_defaults(self.state_schema, inputs):
+        if defaults := shown_defaults(self.state_schema, inputs, text=text):
             shape["defaults"] = defaults
         return shape
 

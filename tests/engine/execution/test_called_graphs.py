@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from typing import TypedDict
 
 import pytest
 
@@ -75,3 +76,15 @@ def test_what_is_stored_at_each_question_of_a_loop_in_a_subgraph_does_not_grow(j
         (task,) = saver.get_tasks(saver.read(job.config))
     assert len(task.progress.questions) == 2
     assert job.answer(8)["log"] == [f"ask={number}" for number in range(9)]
+
+
+def test_an_edit_that_changes_a_paused_graphs_input_does_not_go_unnoticed(job, nodes):
+    class Payment(TypedDict):
+        amount: int
+
+    inner = line(Payment, pay=nodes.does("pay", lambda _: None)).compile(interrupt_before=["pay"])
+    job = job(line(call=lambda state: inner.invoke({"amount": state["count"]}))).start({"count": 9})
+    job.edit({"count": 1}, at=job.config)
+    with pytest.raises(GraphMismatchError, match="edit that graph itself"):
+        job.resume()
+    assert nodes.ran == []
