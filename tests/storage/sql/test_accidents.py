@@ -159,9 +159,9 @@ def test_every_write_and_checkpoint_happens_under_the_writers_lock(path):
     statements = []
     with SqliteSaver(path) as saver:
         saver.setup()
-        writer = saver._backend._writing().in_process
-        trace = saver._backend._connection.set_trace_callback
-        trace(lambda sql: statements.append((sql.split()[:2], writer.locked())))
+        cursor, writer = saver._backend._file._start_writing()
+        trace = cursor.connection.set_trace_callback
+        trace(lambda sql: statements.append((sql.split()[:2], writer.in_process.locked())))
         gated(saver).invoke({"value": 1}, thread())
         gated(saver).invoke(None, thread())
         saver.items.put(("a",), "k", b"data", 1.0)
@@ -181,7 +181,7 @@ def approve_without_waiting(path):
 
 def test_the_writers_lock_holds_across_processes_and_savers(path, elsewhere):
     start(path)
-    with SqliteSaver(path) as saver, saver._backend._writing():
+    with SqliteSaver(path) as saver, saver._backend._file._start_writing()[1]:
         for attempt in (
             approve_without_waiting,
             lambda _: elsewhere(approve_without_waiting, path),
