@@ -9,14 +9,11 @@ from pausepoint.engine.errors import (
     UnknownThreadError,
     UnstorableValueError,
 )
+from pausepoint.engine.errors import DisconnectedError as DisconnectedError
 
 
 class LangGraphFileError(StorageError):
     """The file is a LangGraph SQLite database, which these savers leave untouched."""
-
-
-class DisconnectedError(StorageError):
-    """The server cannot be reached. The saver connects again by itself on its next call."""
 
 
 def busy(thread_id: str) -> ThreadBusyError:
