@@ -59,7 +59,7 @@ def glance(fields: Fields, first: Sequence[str] = (), without: Sequence[str] = (
     told = {*without, *(currency_of(name, fields) for name in fields)}
 
     def named(name: str) -> Line:
-        is_clear = isinstance(fields[name], str) or currency_of(name, fields)
+        is_clear = isinstance(fields[name], str) or name == "amount" or currency_of(name, fields)
         return [("" if is_clear else f"{name} ", "dim"), *cell(name, fields)]
 
     return [named(name) for name in ordered(fields, first) if name not in told]

@@ -70,11 +70,7 @@ class Table:
         return fit(self._layout.line(self._cells(step, marked), width), width)
 
     def _summary(self, entry: HistoryEntry) -> StepSummary:
-        """Until a step's writes have been read, what its entry tells."""
-        seconds = max((each.seconds for each in entry.usage), default=None)
-        read = sum(each.input_tokens for each in entry.usage)
-        written = sum(each.output_tokens for each in entry.usage)
-        return self._summaries.get(entry.id) or StepSummary("", None, seconds, read, written)
+        return self._summaries.get(entry.id) or recorded(entry)
 
     def _cells(self, step: HistoryRow, marked: bool) -> list[Line]:
         entry, used = step.entry, self._summary(step.entry)
@@ -101,6 +97,14 @@ class Table:
             return lanes.replace("●", "☑").replace("○", "☑"), "human"
         is_head = step.entry.id == self._head
         return lanes.replace("●", "◉") if is_head else lanes, "key" if step.current else "dim"
+
+
+def recorded(entry: HistoryEntry) -> StepSummary:
+    """What an entry tells before its step's writes have been read."""
+    seconds = max((each.seconds for each in entry.usage), default=None)
+    read = sum(each.input_tokens for each in entry.usage)
+    written = sum(each.output_tokens for each in entry.usage)
+    return StepSummary("", None, seconds, read, written)
 
 
 def happened(entry: HistoryEntry) -> Span:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator
 from typing import Final
@@ -23,15 +24,18 @@ from pausepoint.console.render.lines import Line, joined
 from pausepoint.console.render.tree import Tree
 from pausepoint.console.review.background import Background
 from pausepoint.console.review.diff import diff_states
+from pausepoint.console.review.inbox import short_id
 from pausepoint.console.review.log import describe
 from pausepoint.console.review.values import fields_of, same
 from pausepoint.console.review.views import State, ThreadView
 from pausepoint.console.text import age, count
 from pausepoint.engine.checkpoint.namespaces import node_path
-from pausepoint.engine.checkpoint.threads import Decision, Failure
+from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.constants import MISSING
 
 _TRACEBACK_LINES: Final = 8
+_FOLDERS: Final = r'^( *File ")[^"]+(?=[/\\][^/\\"]+[/\\][^/\\"]+")'
+"""In a traceback's line, all of a path but its last folder and its file."""
 _CAUSES: Final = {
     "crashed": "Its process died.",
     "cancelled": "It was cancelled.",
@@ -52,9 +56,13 @@ def headline(view: ThreadView) -> Line:
     return joined(parts)
 
 
-def title(view: ThreadView) -> Line:
+def title(view: ThreadView, *, short: bool = False) -> Line:
     """The thread's id before its headline."""
-    return [(view.thread_id, "bold"), (" · ", "dim"), *headline(view)]
+    return [
+        (short_id(view.thread_id) if short else view.thread_id, "bold"),
+        (" · ", "dim"),
+        *headline(view),
+    ]
 
 
 def review(
@@ -85,8 +93,9 @@ def situation(
     if thread.status in _ENDED:
         yield _ending(view, latest)
         return
-    if thread.status == "failed" and thread.failure:
-        yield from _failure(thread.failure, display)
+    if failure := thread.failure if thread.status == "failed" else None:
+        yield text((f"{failure.node or 'The run'} raised {failure.type}", "bad bold"))
+        yield long_text(failure.message, "", ("  ", ""), "failure", failure.traceback)
     elif cause := _CAUSES.get(thread.status):
         yield text((cause, f"{status.mark(thread.status)[1]} bold"))
         if latest and thread.status == "crashed":
@@ -98,11 +107,13 @@ def situation(
     yield from proposal.arguments(view, display)
     yield from proposal.questions(view, display)
     yield from _output(view, display)
+    if failure and failure.traceback:
+        yield from _traceback(failure.traceback, display)
 
 
 def preview(view: ThreadView) -> Iterator[Block]:
     """A thread among several that are decided at once, with each action's short fields."""
-    yield text(*title(view))
+    yield text(*title(view, short=True))
     yield from behind(("  ", ""), _in_brief(view))
 
 
@@ -194,18 +205,16 @@ def _recent(background: Background) -> Iterator[Block]:
         yield row(("Since the last pause: ", "dim"), (changes.summary(background.changes), ""))
 
 
-def _failure(failure: Failure, display: Display) -> Iterator[Block]:
-    yield text((f"{failure.node or 'The run'} raised {failure.type}", "bad bold"))
-    yield long_text(failure.message, "", ("  ", ""), "failure", failure.traceback)
+def _traceback(whole: str, display: Display) -> Iterator[Block]:
+    """Folded, it is the last lines, with only the end of each file's path."""
+    yield from (BLANK, heading("Traceback"))
     # Python's row of carets points at nothing once the line above it is wrapped.
-    lines = [line for line in failure.traceback.splitlines() if line.strip(" ^~")]
-    is_whole = display.whole or "traceback" in display.toggled
-    kept = lines if is_whole else lines[-_TRACEBACK_LINES:]
-    if len(kept) < len(lines):
-        yield more(count(len(lines) - len(kept), "earlier line"), "traceback")
-    if kept:
-        yield long_text("\n".join(kept), "dim", ("│ ", "faint"), "traceback", failure.traceback)
-    yield BLANK
+    lines = [line for line in whole.splitlines() if line.strip(" ^~")]
+    if not (display.whole or "traceback" in display.toggled):
+        if len(lines) > _TRACEBACK_LINES:
+            yield more(count(len(lines) - _TRACEBACK_LINES, "earlier line"), "traceback")
+        lines = [re.sub(_FOLDERS, r"\1…", line) for line in lines[-_TRACEBACK_LINES:]]
+    yield long_text("\n".join(lines), "dim", ("│ ", "faint"), "traceback", whole)
 
 
 def _output(view: ThreadView, display: Display) -> Iterator[Block]:
