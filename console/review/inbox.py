@@ -6,6 +6,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import takewhile
 from typing import Final
 
@@ -13,6 +14,7 @@ from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.errors import RequestError
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.checkpoint.threads import Status, ThreadQuery, ThreadRow
+from pausepoint.engine.errors import PausepointError
 
 POLL_SECONDS: Final = 0.1
 _SHORT_ID: Final = 8
@@ -28,8 +30,11 @@ _CLOCK_SLACK: Final = 60.0
 
 
 def short_id(thread_id: str) -> str:
-    """The first part of a UUID. Any other id is kept whole."""
-    return thread_id[:_SHORT_ID] if re.fullmatch(_UUID, thread_id) else thread_id
+    """Eight digits of a UUID: its first or, where those are the time, its last."""
+    if not re.fullmatch(_UUID, thread_id):
+        return thread_id
+    is_time_ordered = thread_id[14] in "167"
+    return thread_id[-_SHORT_ID:] if is_time_ordered else thread_id[:_SHORT_ID]
 
 
 def find_thread(backend: Backend, name: str) -> str:
@@ -37,12 +42,11 @@ def find_thread(backend: Backend, name: str) -> str:
     if not re.fullmatch(_UUID_START, name) or backend.get_row(name):
         return name
     ids = (row.thread_id for row in backend.list_threads(ThreadQuery(text=name)))
-    fitting = [
-        each for each in ids if short_id(each) != each and each.lower().startswith(name.lower())
-    ]
+    uuids, wanted = (each for each in ids if short_id(each) != each), name.lower()
+    fitting = [e for e in uuids if e.lower().startswith(wanted) or short_id(e).lower() == wanted]
     if len(fitting) > 1:
         raise RequestError(
-            f"Several threads start with {name!r}, such as {fitting[0]} and {fitting[1]}. "
+            f"Several threads go by {name!r}, such as {fitting[0]} and {fitting[1]}. "
             "Give more of the id."
         )
     return fitting[0] if fitting else name
@@ -56,9 +60,10 @@ def field_names(backend: Backend, graph: str | None = None) -> list[str]:
 
 
 def catch_up(backend: Backend, progress: Callable[[int, int], None] | None = None) -> None:
-    """Block until the statuses that the backend gives are exact."""
+    """Block until the statuses that the backend gives are as exact as they can be."""
     if backend.source.derives_statuses:
-        backend.graphs()
+        with suppress(PausepointError):  # Without its graphs a source is still browsed.
+            backend.graphs()
         while reached := backend.poll(POLL_SECONDS).indexing:
             if progress:
                 progress(*reached)
