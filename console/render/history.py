@@ -19,11 +19,12 @@ from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.constants import EDIT, END
 
-_BAR_CELLS: Final = 5
+_BAR_CELLS: Final = 3
 _EIGHTHS: Final = " ▏▎▍▌▋▊▉"
 _SLOW: Final = 1.0
 """Seconds. The bars of a thread whose steps are all quicker than this stay short."""
 _COSTLY: Final = 1_000
+_OUTSTANDING: Final = 0.75
 
 
 class Table:
@@ -47,11 +48,10 @@ class Table:
         columns = [
             Column(""),
             Column("checkpoint"),
-            Column("step", "number"),
+            Column("step" if printed else "#", "number"),
             Column("ran", "cut"),
             Column("wrote", "fill"),
             Column("time", "number"),
-            Column("", needs=44),
             Column("tokens", "number"),
             Column("age", "number", needs=120 if printed else 80),
         ]
@@ -76,18 +76,16 @@ class Table:
         entry, used = step.entry, self._summary(step.entry)
         ran = [(_inside(entry.ns), "dim"), happened(entry)]
         tokens, seconds = _tokens(used), used.seconds
-        share = (seconds or 0.0) / self._slowest
-        if seconds is None:
-            share = tokens / self._costliest
+        spent = _measure(rounded(tokens), tokens / self._costliest) if tokens else []
+        taken = [] if seconds is None else _measure(duration(seconds), seconds / self._slowest)
         return [
             [self._lanes(step, marked)],
             [(entry.id, "dim")] if self._printed else [],
             [(str(entry.step), "dim")],
             ran if step.current else restyled(ran, "dim"),
             _wrote(step, used),
-            [] if seconds is None else [(duration(seconds), _heat(share))],
-            [(bar(share), _heat(share, "key"))],
-            [(rounded(tokens), _heat(tokens / self._costliest))] if tokens else [],
+            taken,
+            spent[:1] if taken else spent,  # There is room for one bar.
             [(age(time.time() - entry.ts), "dim")],
         ]
 
@@ -130,7 +128,7 @@ def step_details(
     if summary and summary.seconds is not None:
         facts.append(duration(summary.seconds))
     if summary and _tokens(summary):
-        facts.append(f"{summary.input_tokens:,} tokens in, {summary.output_tokens:,} out")
+        facts.append(f"{summary.input_tokens:,} → {summary.output_tokens:,} tokens")
     yield heading(f"Step {entry.step}", ("  ", ""), *joined((each, "dim") for each in facts))
     if summary and summary.error:
         yield long_text(f"✗ {summary.error}", "bad")
@@ -141,13 +139,15 @@ def step_details(
         yield row(("No value changed.", "dim"))
 
 
-def bar(share: float) -> str:
+def _measure(figure: str, share: float) -> Line:
+    """A figure, and a bar for its share of the largest."""
     whole, part = divmod(round(min(share, 1.0) * _BAR_CELLS * 8), 8)
-    return ("█" * whole + _EIGHTHS[part]).rstrip()
-
-
-def _heat(share: float, usual: str = "dim") -> str:
-    return "warn bold" if share > 0.75 else usual
+    bar = ("█" * whole + _EIGHTHS[part]).ljust(_BAR_CELLS)[:_BAR_CELLS]
+    stands_out = share > _OUTSTANDING
+    return [
+        (figure, "warn bold" if stands_out else "dim"),
+        (f" {bar}", "warn" if stands_out else "key"),
+    ]
 
 
 def _tokens(used: StepSummary) -> int:

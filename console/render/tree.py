@@ -147,6 +147,8 @@ class Tree(NamedTuple):
         elif not opened:
             size = (f"▸ {about(value)}  ", "dim")
             return [fit([first, *said, size, shown(value, width)], width)]
+        elif message and not isinstance(value, Mapping):  # Its id is not worth a second line.
+            return [fit([first, *said, *_title(value, message)], width)]
         else:
             said += _title(value, message) if message else [(about(value), "dim")]
         return wrap(said, width, (place.indent + "  ", ""), first=first)

@@ -126,6 +126,6 @@ def test_the_slow_the_costly_and_the_failed_step_stand_out():
     table = history.Table(rows, {"4": StepSummary("", "No such order", 0.01, 0, 0)})
     usual, slow, costly, failed = (table.row(each, 80) for each in rows)
     assert not any("warn" in style for _, style in usual)
-    assert ("2.5 s", "warn bold") in slow and "█████" in plain(slow)
+    assert ("2.5 s", "warn bold") in slow and "███" in plain(slow)
     assert ("91k", "warn bold") in costly
     assert "✗ No such order" in plain(failed)
