@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -33,7 +34,6 @@ class Opener:
 
     graphs: GraphSource | None
     closing: ExitStack
-    root: Path
     create: bool
     read_only: bool
     store: StoreChoice = None
@@ -142,7 +142,7 @@ class Opener:
 
     def _own_database(self, graphs: Sequence[LoadedGraph]) -> Database | None:
         """The one that the graphs were compiled with, unless it ends with their process."""
-        found = {own.label: (each.name, own) for each in graphs if (own := self._own(each.graph))}
+        found = {own.label: (each.name, own) for each in graphs if (own := self._own(each))}
         if len(found) > 1:
             listed = ", ".join(f"{name!r} in {place}" for place, (name, _) in found.items())
             raise SettingsError(
@@ -151,16 +151,16 @@ class Opener:
             )
         return next((database for _, database in found.values()), None)
 
-    def _own(self, graph: Any) -> Database | None:
-        saver = getattr(graph, "checkpointer", None)
+    def _own(self, loaded: LoadedGraph) -> Database | None:
+        saver = getattr(loaded.graph, "checkpointer", None)
         if not hasattr(saver, "get_tuple"):
             return None
-        if is_langgraph(graph):
+        if is_langgraph(loaded.graph):
             if type(saver).__module__ == "langgraph.checkpoint.memory":
                 return None
             from pausepoint.storage.langgraph import open_checkpointer
 
-            project = str(self.root)
+            project = _project_of(loaded)
             return self._langgraph(
                 open_checkpointer(saver, project=project, read_only=self.read_only)
             )
@@ -182,6 +182,15 @@ def _on_langgraph(graphs: Sequence[LoadedGraph]) -> bool:
             "one database cannot hold both. Choose one with --graph."
         )
     return True in kinds
+
+
+def _project_of(loaded: LoadedGraph) -> str:
+    """The top folder of a graph's project, which is the same from every working folder."""
+    source = loaded.target.rpartition(":")[0]
+    file = Path(getattr(sys.modules.get(source), "__file__", None) or source).resolve()
+    marks = ("pyproject.toml", "langgraph.json", ".git")
+    tops = (each for each in file.parents if any((each / mark).exists() for mark in marks))
+    return str(next(tops, file.parent))
 
 
 def _server_hint(manifest: Path) -> str:

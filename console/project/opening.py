@@ -113,7 +113,6 @@ def _project(
     opener = Opener(
         graphs,
         opened,
-        settings.root,
         # With no graph to run, a missing database is a mistyped path.
         create=create and graphs is not None and not options.read_only,
         read_only=options.read_only,
@@ -131,7 +130,7 @@ def _demo(options: Options, settings: Settings, opened: ExitStack) -> tuple[Grap
         raise SettingsError("The demo brings its own graphs. Leave --graph out.")
     given = None if options.db is None else settings.db
     location = demo_location(given, fresh=options.fresh, team=options.team)
-    opener = Opener(None, opened, settings.root, create=False, read_only=options.read_only)
+    opener = Opener(None, opened, create=False, read_only=options.read_only)
     database = opener.open(location)
     if given is not None:
         require_demo(database.engine.reader, database.label)

@@ -33,8 +33,8 @@ def require_langgraph() -> None:
     if re.match(r"0\.", installed):
         raise NoGraphError(
             f"Acting on a thread takes LangGraph 1.0 or newer, and {installed} is installed. "
-            "Nothing was changed. Threads can still be browsed. To decide on them here, run: "
-            "pip install --upgrade langgraph"
+            "Nothing was changed. Threads can still be browsed. To decide on them here, "
+            "upgrade it."
         )
 
 
@@ -61,7 +61,11 @@ class LangGraphEngine(Engine):
                 "breakpoints, so a resume would run past them. Name the compiled graph, or its "
                 "factory."
             )
-        require_langgraph()
+        try:
+            require_langgraph()
+        except NoGraphError:
+            self._learn_breakpoints(loaded)
+            raise
         from pausepoint.console.backends.langgraph.runner import LangGraphRunner
 
         runner = LangGraphRunner(loaded, self.reader, self._store)
@@ -71,9 +75,8 @@ class LangGraphEngine(Engine):
         return runner
 
     def forget_graphs(self) -> None:
-        if self._runners:
-            self._runners = {}
-            self.reader.forget_graphs()
+        self._runners = {}
+        self.reader.forget_graphs()
 
     def factory_arguments(self, outline: Runner, call: Call) -> tuple[Any, Any]:
         """What is missing here is refused only if a node is to run."""
@@ -133,6 +136,13 @@ class LangGraphEngine(Engine):
             "stored that answer, and gives it again on every retry, in place of any new one. The "
             "repair takes the answer back, so that the question is open again."
         )
+
+    def _learn_breakpoints(self, loaded: LoadedGraph) -> None:
+        """For browsing with a LangGraph that is too old to act on, as far as its graphs tell."""
+        with suppress(ImportError, AttributeError):
+            from pausepoint.console.backends.langgraph.describing import describe
+
+            self.reader.learn(describe(loaded.name, loaded.graph))
 
     def _mirror(self, thread_id: str) -> None:
         """Bring a record up to date with what the app has done. The revision stays as it is."""

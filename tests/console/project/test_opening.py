@@ -179,3 +179,16 @@ def test_a_run_beside_a_langgraph_json_still_gets_a_database_of_its_own():
 def test_a_mistyped_store_is_not_created():
     with pytest.raises(SettingsError, match=r"no store at stoer\.db"):
         thread_ids(Options(store="stoer.db"))
+
+
+def test_the_log_of_another_checkpointer_is_the_same_from_every_working_folder(home):
+    own = "from langgraph.checkpoint.memory import InMemorySaver\nclass Own(InMemorySaver): pass\n"
+    flow = write(
+        "flow.py", f"{ASKING}{own}kept = plain().copy({{'checkpointer': Own()}})"
+    ).resolve()
+    places = set()
+    for folder in (home / "project", home):
+        os.chdir(folder)
+        with open_backend(Options(graphs=[f"{flow}:kept"])) as backend:
+            places.add(backend.engine.records.location)
+    assert len(places) == 1

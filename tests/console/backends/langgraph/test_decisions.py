@@ -531,5 +531,7 @@ def test_a_langgraph_before_release_one_is_named_and_its_threads_are_still_brows
     require_langgraph.cache_clear()
     backend = LocalBackend(LangGraphEngine(app.reader()), Graphs({"app": app.graph}))
     with pytest.raises(NoGraphError, match=r"1\.0 or newer, and 0\.6\.11"):
-        approve(backend, confirmed=True)
-    assert backend.get_thread("t").head.values["text"] == "v1"
+        backend.graphs()
+    with pytest.raises(NoGraphError, match="upgrade"):
+        approve(backend)
+    assert (status(backend), backend.get_thread("t").head.values["text"]) == ("paused", "v1")
