@@ -143,18 +143,14 @@ class SqliteBackend(SqlBackend):
     def select(self, sql: str, *parameters: Any) -> list[Any]:
         return self._file.patiently(self._file.fetch, sql, parameters)
 
-    def _write(self, work: Callable[..., T], *arguments: Any) -> T:
-        result: T = self._file.patiently(self._file.write, work, *arguments)
-        return result
-
     def update(self, sql: str, *parameters: Any, durable: bool = False) -> int:
         def change(cursor: Cursor) -> int:
             return cursor.execute(sql, parameters).rowcount
 
-        return self._write(_transact, True, change) if durable else self._write(change)
+        return int(self._exclusively(change) if durable else self._file.write(change, ()) or 0)
 
-    def _exclusively(self, work: Callable[[Transaction], Any]) -> Any:
-        return self._write(_transact, True, work)
+    def _exclusively(self, work: Callable[[Any], Any]) -> Any:
+        return self._file.write(_transact, (True, work))
 
     def _add_terms(self, transaction: Any, key: int, listing: Listing) -> None:
         _add_terms(transaction, key, listing)
@@ -175,7 +171,7 @@ class SqliteBackend(SqlBackend):
         # In small bites, so that other writers get their turn.
         while self.select("PRAGMA freelist_count") != [(0,)]:
             before = self.select("PRAGMA page_count")
-            self._write(Cursor.executescript, "PRAGMA incremental_vacuum(4096)")
+            self._file.write(Cursor.executescript, ["PRAGMA incremental_vacuum(4096)"])
             if self.select("PRAGMA page_count") == before:
                 break
         self._file.empty_log()
@@ -216,16 +212,18 @@ class SqliteBackend(SqlBackend):
     def commit(
         self, claim: Claim, changes: Sequence[Change], durable: bool, wait: bool = True
     ) -> bool:
-        work: tuple[Any, ...] = _store_step, claim, changes[0]
-        is_lone_step = len(changes) == 1 and type(changes[0]) is PutCheckpoint
-        if durable or not is_lone_step or claim.replaces is not None:
-            work = _transact, durable, _apply, claim, changes
-        if not self._file.try_to_write(*work):
-            if not wait:
-                return False
-            self._write(*work)
-        claim.replaces = None
-        return True
+        step = changes[0]
+        if (
+            type(step) is PutCheckpoint
+            and len(changes) == 1
+            and not durable
+            and claim.replaces is None
+        ):
+            return bool(self._file.write(_store_step, (claim, step), wait))
+        if self._file.write(_transact, (durable, _apply, claim, changes), wait):
+            claim.replaces = None
+            return True
+        return False
 
 
 def _transact(cursor: Cursor, durable: bool, work: Callable[..., T], *arguments: Any) -> T:
@@ -243,7 +241,7 @@ def _transact(cursor: Cursor, durable: bool, work: Callable[..., T], *arguments:
     return result
 
 
-def _apply(cursor: Cursor, claim: Claim, changes: Sequence[Change]) -> None:
+def _apply(cursor: Cursor, claim: Claim, changes: Sequence[Change]) -> bool:
     if claim.replaces is not None:
         if not cursor.execute(_SWAP, (claim.token, claim.key, claim.replaces)).rowcount:
             raise claim_lost(claim.thread_id)
@@ -257,14 +255,16 @@ def _apply(cursor: Cursor, claim: Claim, changes: Sequence[Change]) -> None:
             cursor.execute(sql, values)
         if type(change) is PutThread and change.listing.terms:
             _add_terms(cursor, claim.key, change.listing)
+    return True
 
 
-def _store_step(cursor: Cursor, claim: Claim, step: PutCheckpoint) -> None:
+def _store_step(cursor: Cursor, claim: Claim, step: PutCheckpoint) -> bool:
     """One statement both checks the claim and adds the checkpoint."""
     ns, name, row = step
     # sqlite3 binds a bytearray at once, and for bytes first looks for an adapter.
     if not cursor.execute(_STEP, (ns, name, bytearray(row), claim.key, claim.token)).rowcount:
         raise claim_lost(claim.thread_id)
+    return True
 
 
 def _add_terms(cursor: Cursor, key: int, listing: Listing) -> None:

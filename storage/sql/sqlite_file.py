@@ -139,19 +139,26 @@ class SqliteFile:
             pause = min(pause * 2 or 0.0002, 0.004)
             time.sleep(pause)
 
-    def try_to_write(self, *work: Any) -> bool:
-        """`write` at once, or return False if that would mean waiting."""
-        if not self._turn.acquire(False):
-            return False
-        try:
-            self.write(*work)
-        except _FAILURES as error:
-            if files.is_busy(error):
-                return False
-            raise files.explain(error, self.location, 0) from error
-        finally:
-            self._turn.release()
-        return True
+    def write(
+        self, work: Callable[..., T], arguments: Sequence[Any], wait: bool = True
+    ) -> T | None:
+        """Call `work` with a cursor and the arguments, as the file's one writer.
+
+        Without `wait`, return None if it would mean waiting. Every step of a run comes this way,
+        so the first try is made here, without the calls that `patiently` takes.
+        """
+        if self._writer and self._turn.acquire(False):
+            try:
+                cursor, writer = self._cursor, self._writer
+                if cursor and writer and not cursor.connection.in_transaction:
+                    with writer:
+                        return work(cursor, *arguments)
+            except _FAILURES as error:
+                if not files.is_busy(error):
+                    raise files.explain(error, self.location, 0) from error
+            finally:
+                self._turn.release()
+        return self.patiently(self._write, work, arguments) if wait else None
 
     # Statements, each within a turn.
 
@@ -159,11 +166,8 @@ class SqliteFile:
         cursor = self._connect()
         return cursor.connection.execute(sql, parameters).fetchall() if cursor else []
 
-    def write(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Call `work` with a cursor and the arguments, as the file's one writer."""
-        cursor, writer = self._cursor, self._writer
-        if cursor is None or writer is None:
-            cursor, writer = self._start_writing()
+    def _write(self, work: Callable[..., T], arguments: Sequence[Any]) -> T:
+        cursor, writer = self._start_writing()
         if cursor.connection.in_transaction:
             # The collector closed an abandoned stream in the middle of another run's commit.
             raise StorageError("The end of an abandoned run was not stored. Retry its thread.")
@@ -182,7 +186,7 @@ class SqliteFile:
         return self.openings, by_others, self._cursor and self._cursor.connection.total_changes
 
     def empty_log(self) -> None:
-        self.patiently(self.write, sqlite3.Cursor.executescript, "PRAGMA wal_checkpoint(TRUNCATE)")
+        self.write(sqlite3.Cursor.executescript, ["PRAGMA wal_checkpoint(TRUNCATE)"])
 
     # Tokens, each within a turn but for `let_go`, which an event loop must not wait for.
 
