@@ -21,10 +21,11 @@ from textual.widgets import Tab, Tabs
 from pausepoint.console.render import thread
 from pausepoint.console.render.document import BLANK, Block, text
 from pausepoint.console.render.keys import Part
-from pausepoint.console.render.lines import Line, fit
+from pausepoint.console.render.lines import Line, fit, width_of
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.errors import RequestError, explain
 from pausepoint.console.review.history import last_writes
+from pausepoint.console.review.inbox import short_id
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import ThreadView
@@ -35,7 +36,7 @@ from pausepoint.console.tui.tabs.review import ReviewTab
 from pausepoint.console.tui.tabs.tab import ThreadTab
 from pausepoint.console.tui.trail import trail
 from pausepoint.engine.checkpoint.records import HistoryEntry
-from pausepoint.storage.errors import DisconnectedError
+from pausepoint.engine.errors import DisconnectedError
 
 TABS: Final = ("review", "state", "history", "graph", "log")
 _MOVING: Final = ("running", "queued")
@@ -198,12 +199,20 @@ class Detail(Vertical):
             self.drawn_at = min(self.drawn_at, time.monotonic() + self._dwell)
 
     def redraw_header(self) -> None:
-        view = self.view
-        title = fit(thread.headline(view), 200) if view else []
-        facts = fit([(f"{view.thread_id} · step {view.thread.step}", "")], 200) if view else []
-        self.border_title = Content.from_rich_text(self.app.text_of([title]))
-        self.border_subtitle = Content.from_rich_text(self.app.text_of([facts]))
+        """The parts of the headline that the top border has no room for go to the bottom one."""
+        view, room = self.view, (self.outer_size.width or self.app.size.width // 2) - 6
+        above, below = thread.headline(view) if view else [], []
+        while len(above) > 1 and width_of(above) > room:
+            above, below = above[:-2], [above[-1], above[-2], *below]
+        if view:
+            below += [(f"{short_id(view.thread_id)} · step {view.thread.step}", "")]
+        self.border_title, self.border_subtitle = (
+            Content.from_rich_text(self.app.text_of([fit(each, room)])) for each in (above, below)
+        )
         self._trail.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw_header()
 
     def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
         name = event.tab.id or ""

@@ -30,8 +30,7 @@ from pausepoint.console.tui.notices import Arrivals, setback
 from pausepoint.console.tui.pane import Pane
 from pausepoint.console.tui.status import StatusLine
 from pausepoint.console.tui.workspace import Workspace
-from pausepoint.engine.errors import PausepointError
-from pausepoint.storage.errors import DisconnectedError
+from pausepoint.engine.errors import DisconnectedError, PausepointError
 
 _POLL: Final = 0.25
 _RECHECK: Final = 1.0
@@ -56,6 +55,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.arrivals = Arrivals(backend)
         self._arrived: list[float] = []
         """When each run came in that the reviewer has not been at the keyboard for."""
+        self._has_tried_loading = False
         self._announced: set[Run] = set()
 
     @property
@@ -131,6 +131,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         try:
             graphs = await _in_daemon(lambda: self.backend.graphs(reload=reload))
         finally:
+            self._has_tried_loading = True
             await self.detail.load(afresh=True)
         if reload:
             self.status.say(f"Loaded {count(len(graphs), 'graph')} afresh.")
@@ -153,8 +154,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     async def _catch_up(self, due: bool) -> None:
         status, counts = self.status, self.inbox.listing.counts
-        was = status.poll
+        was, has_tried = status.poll, self._has_tried_loading
         poll = await asyncio.to_thread(self.backend.poll, 5 * _INDEXING_SLICE)
+        if poll.code == "unloaded" and has_tried:
+            poll = poll._replace(code="broken")
         workers = await asyncio.to_thread(self.backend.workers) if due else status.alive
         if poll.token != was.token or status.trouble or (due and counts.get("running")):
             await self.inbox.reload()

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Final
 
 from pausepoint.console.render.document import Block
-from pausepoint.console.render.history import step_details
+from pausepoint.console.render.history import recorded, step_details
 from pausepoint.console.review import history
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.history import HistoryRow
@@ -64,9 +64,9 @@ class Steps:
         """The row with the most of something, unless none has any."""
         self.find(lambda entry: False)
         # A source that records usage needs no step's writes for this.
-        recorded = any(row.entry.usage for row in self.rows)
+        has_usage = any(row.entry.usage for row in self.rows)
         amounts = [
-            measure(_recorded(row.entry) if recorded else self.summary(row.entry))
+            measure(recorded(row.entry) if has_usage else self.summary(row.entry))
             for row in self.rows
         ]
         return amounts.index(max(amounts)) if any(amounts) else None
@@ -97,9 +97,3 @@ class Steps:
             yield from history.search(self._backend, self.view.thread_id, self.query)
         else:
             yield from history.tree(self._backend.history(self.view.thread_id))
-
-
-def _recorded(entry: HistoryEntry) -> StepSummary:
-    seconds = max((each.seconds for each in entry.usage), default=None)
-    read = sum(each.input_tokens for each in entry.usage)
-    return StepSummary("", None, seconds, read, sum(each.output_tokens for each in entry.usage))

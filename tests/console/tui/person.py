@@ -96,7 +96,11 @@ class Person:
         await self.settle()
 
     async def sees(self, *texts):
-        await self.until(lambda: all(text in self.words or text in self.screen for text in texts))
+        def shown():
+            everything = f"{self.screen}\n{self.words}"
+            return all(text in everything for text in texts)
+
+        await self.until(shown)
 
     async def click(self, text, times=1):
         y, line = next((y, line) for y, line in enumerate(self.lines) if text in line)

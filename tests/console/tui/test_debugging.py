@@ -149,7 +149,7 @@ async def test_one_key_goes_to_the_error_the_slowest_step_and_the_costliest(offi
         await person.press("$")
         await person.until(lambda: re.search(r"\d\d,\d{3} tokens in", person.screen))
         await person.press("!", "!")
-        await person.sees("✗ ValueError: unconverted")
+        await person.sees("Step 101", "✗ tools raised ValueError: unconverted")
 
 
 async def test_a_breakpoint_is_set_inside_a_subgraph(office):

@@ -22,9 +22,7 @@ async def test_the_edited_draft_is_what_is_published(office, size):
         await person.press("e")
         await person.type("News: ")
         await person.press("ctrl+s")
-        await person.sees(
-            "Still pending: review", "− All about prices.", "+ News: All about prices."
-        )
+        await person.sees("Runs next: review", "− All about prices.", "+ News: All about prices.")
         await person.press("enter")
         await person.sees("Saved draft.", "kim edited")
         assert office.ran == []
@@ -125,7 +123,7 @@ async def test_an_edit_does_not_send_the_reviewer_back_to_runs_already_passed_ov
     async with console(office.backend()) as person:
         await person.press("j", "j", "e", "X", "ctrl+s", "enter")
         await person.until(lambda: person.main.inbox.selected.summary.count("XAll"))
-        assert person.screen.count("  third ") == 1
+        assert sum("third" in line[:30] for line in person.lines) == 1
         await person.sees("3 of 4")
         await person.press("a")
         assert person.selected == "fourth"
@@ -149,7 +147,7 @@ async def test_parallel_questions_are_answered_one_by_one_in_a_form(office):
         await person.press("ctrl+s")
         await person.sees("◉ strike", "risk: Input should be less than or equal")
         await person.press("backspace", "4", "enter")
-        await person.sees("1 of 2 answered")
+        await person.sees("✓ Question 1 of 2")
         await person.press("a", "ctrl+t")
         await person.retype('{"decision": "keep", "risk": 1}')
         await person.press("ctrl+s")
