@@ -56,6 +56,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._arrived: list[float] = []
         """When each run came in that the reviewer has not been at the keyboard for."""
         self._has_tried_loading = False
+        self._footer_shows: object = None
         self._announced: set[Run] = set()
 
     @property
@@ -71,6 +72,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 bindings[key] = active._replace(binding=replace(active.binding, show=room >= 0))
         order = sorted(by_worth, key=lambda key: key in _LAST_KEYS)
         return {key: bindings[key] for key in order if key in bindings}
+
+    def refresh_bindings(self) -> None:
+        """The footer builds all its keys anew when told to, so tell it only of a real change."""
+        shown = [each.binding for each in self.active_bindings.values() if each.binding.show]
+        now = (shown, self.app.app_focus, len(self.children))
+        if now != self._footer_shows:
+            self._footer_shows = now
+            super().refresh_bindings()
 
     def compose(self) -> ComposeResult:
         yield from (self.workspace, self.status)
@@ -116,7 +125,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.detail.mark_drawn(self.detail.reading)
         await self.detail.add_tab_bar()
         self.styles.padding = 0
-        await self.mount(Footer(show_command_palette=False, compact=True))
+        await self.mount(Footer(show_command_palette=False))
         self.refresh_bindings()
         self._watch_source()
         self.set_interval(0.1, self._watch_runs)

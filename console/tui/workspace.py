@@ -116,7 +116,6 @@ class Workspace(Horizontal):
         self.update_offers()
 
     def update_offers(self) -> None:
-        """Textual builds the footer anew when told to, so tell it only of a real change."""
         offered = self._offers()
         offered |= {"filtered"} if self.inbox.search_text else set()
         offered |= {"running here"} if self.detail.running_here else set()

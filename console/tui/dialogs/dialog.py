@@ -101,7 +101,7 @@ class Dialog(ModalScreen[bool]):
             with VerticalGroup(id="controls"):
                 yield from self.controls()
                 yield Caption(self._draw_remark, "remark")
-                yield Footer(show_command_palette=False, compact=True)
+                yield Footer(show_command_palette=False)
 
     def controls(self) -> ComposeResult:
         yield from ()
