@@ -31,17 +31,22 @@ from pausepoint.storage.errors import no_checkpoint
 from pausepoint.storage.langgraph import Snapshot, StoredTask, layout
 
 _CURRENT_FORMAT: Final = 4
+_CLOCK_SKEW_SECONDS: Final = 5.0
+"""A clock that is behind the app's by no more than this is waited for."""
 _NO_WRITES: Final = [("__no_writes__", None)]
 
 
 def require_later_clock(root: Snapshot) -> None:
     """A checkpoint's id starts with the time, and the greatest id is the head."""
-    if max(layout.time_of(each.checkpoint.id) for each in root.walk()) > time.time():
+    behind = max(layout.time_of(each.checkpoint.id) for each in root.walk()) - time.time()
+    if behind > _CLOCK_SKEW_SECONDS:
         raise RequestError(
             f"Thread {root.checkpoint.thread_id!r} was last written at a time that this machine's "
             "clock has not reached, so LangGraph would ignore what is stored now. Nothing was "
             "changed. Set the clock right."
         )
+    if behind > 0:
+        time.sleep(behind)
 
 
 class Editor:

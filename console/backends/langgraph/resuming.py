@@ -116,7 +116,8 @@ class Resumption:
             return None
         reader = self._transaction.bound.reader
         for decision in reader.list_decisions(self._thread.thread_id, limit=_MAX_RETRIES):
-            if decision.action not in ("retry", "breakpoints"):
+            lacks_approvals = decision.details.get("approval", 1) < decision.details.get("of", 1)
+            if decision.action not in ("retry", "breakpoints") and not lacks_approvals:
                 return decision if decision.action == "answer" else None
         return None
 

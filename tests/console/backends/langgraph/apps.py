@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import ExitStack, closing
 from typing import Annotated, TypedDict
 
+import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.language_models import BaseChatModel
@@ -21,6 +22,8 @@ from pausepoint.console.review import deciding
 from pausepoint.console.review.requests import HEAD, Edit, Request, Skip, Start
 from pausepoint.storage.langgraph import open_database
 from tests.console.office import Graphs
+
+on_both_databases = pytest.mark.parametrize("app", ["sqlite", "postgres"], indirect=True)
 
 ran = []
 """What the nodes and tools did, in order. A fixture empties it."""

@@ -3,10 +3,8 @@ import asyncio
 import pytest
 from langgraph.types import Command
 
-from tests import servers
 from tests.console.backends.langgraph.apps import (
     REQUEST,
-    App,
     agent,
     ask,
     build,
@@ -96,15 +94,16 @@ def test_an_unfinished_thread_asks_first(app):
     assert ran == ["a", "b"]
 
 
+@pytest.mark.parametrize("app", ["postgres"], indirect=True)
 @pytest.mark.parametrize("graph", [agent, deep_agent])
-def test_an_agent_on_postgresql_is_read_and_approved(app, tmp_path, graph):
+def test_an_agent_on_postgresql_is_read_and_approved(app, graph):
+    app.start(graph(), REQUEST)
+
     async def work(person):
         await person.sees("refund", "A-17", "1 paused")
         await person.press("a")
         await person.sees("1 done")
 
-    with App(servers.location("postgres", tmp_path)) as app:
-        app.start(graph(), REQUEST)
-        at_the_console(app.backend(), work)
-        assert "refund 120" in ran
-        assert [each.reviewer for each in app.backend(False).decisions()] == ["sam"]
+    at_the_console(app.backend(), work)
+    assert "refund 120" in ran
+    assert [each.reviewer for each in app.backend(False).decisions()] == ["sam"]

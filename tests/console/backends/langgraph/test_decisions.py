@@ -42,6 +42,7 @@ from tests.console.backends.langgraph.apps import (
     editorial,
     finish,
     log,
+    on_both_databases,
     ran,
     reject,
     start,
@@ -84,6 +85,7 @@ def test_a_breakpoint_after_a_node_shows_what_it_wrote(app):
 
 
 @pytest.mark.soak
+@on_both_databases
 def test_of_reviewers_who_approve_at_once_only_one_runs_the_action(app):
     app.graph = editorial()
     backends = [app.backend() for _ in range(4)]

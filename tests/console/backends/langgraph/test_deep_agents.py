@@ -6,24 +6,18 @@ from pausepoint.console.review.questions import Verdict
 from pausepoint.console.review.requests import Place, Reject, Resume
 from pausepoint.console.review.values import to_json
 from pausepoint.engine.errors import InvalidAnswerError
-from tests import servers
 from tests.console.backends.langgraph.apps import (
     REQUEST,
-    App,
     approve,
     decide,
     deep_agent,
     edit_at,
+    on_both_databases,
     ran,
     status,
 )
 
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def app(request, tmp_path):
-    ran.clear()
-    with App(servers.location(request.param, tmp_path)) as app:
-        yield app
+pytestmark = on_both_databases
 
 
 def innermost(backend):

@@ -11,10 +11,9 @@ from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import Edit, Reject, Resume, Withdraw
 from pausepoint.console.worker import Worker
 from pausepoint.engine.proposals.admitting import RuleError
-from tests import servers
+from pausepoint.engine.proposals.entries import log_entry
 from tests.console.backends.langgraph.apps import (
     REQUEST,
-    App,
     agent,
     approve,
     ask,
@@ -22,17 +21,13 @@ from tests.console.backends.langgraph.apps import (
     decide,
     editorial,
     log,
+    on_both_databases,
     ran,
     status,
 )
 from tests.storage.langgraph.files import Mirror
 
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def app(request, tmp_path):
-    ran.clear()
-    with App(servers.location(request.param, tmp_path)) as app:
-        yield app
+pytestmark = on_both_databases
 
 
 def work(app, graph=None):
@@ -137,6 +132,17 @@ def test_the_first_approval_of_one_call_outlasts_the_run_of_another(app):
         for question in questions:
             approve(app.backend(reviewer=reviewer), question=question)
     assert ran == ["refund 120", "email"]
+
+
+def test_a_retry_does_not_use_an_answer_that_still_lacks_an_approval(app):
+    app.start(build("q", q=ask("q")).compile())
+    backend = app.backend()
+    thread = backend.get_thread("t").thread
+    backend.engine.record(thread, log_entry(thread, "retry", "sam"), status="cancelled")
+    rule(app, 'when = "node:q"', 'then = "ask"', "approvals = 2")
+    assert decide(backend, lambda view: deciding.answer(view, "yes")).outcome == "counted"
+    decide(backend, Resume())
+    assert [each.value for each in app.state().interrupts] == ["q 0?"]
 
 
 def test_a_deadline_rejects_what_nobody_looked_at(app):
