@@ -11,8 +11,9 @@ from typing import Any, Literal, TypedDict, get_args
 
 from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
 from pausepoint.engine.checkpoint.records import checkpoint_config
+from pausepoint.engine.checkpoint.threads import Breakpoints
 from pausepoint.engine.config import TASK_KEY, merge_configs
-from pausepoint.engine.constants import INTERRUPT, Config
+from pausepoint.engine.constants import INTERRUPT, Config, plain_name
 from pausepoint.engine.drivers.effects import Driver, Io, Steps
 from pausepoint.engine.errors import GraphInterrupt, suggest
 from pausepoint.engine.execution import subgraph
@@ -21,13 +22,14 @@ from pausepoint.engine.execution.observer import RunObserver
 from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, RunControl, TaskScope
 from pausepoint.engine.execution.slots import claim_slot
 from pausepoint.engine.primitives import Command, Durability, Interrupt, StreamMode
+from pausepoint.engine.proposals.breakpoints import Sides
 from pausepoint.engine.review.starting import record_start
 from pausepoint.engine.streaming.events import StreamEvents, streams_above
 from pausepoint.engine.streaming.stream import Stream, stream_modes
 from pausepoint.engine.superstep.context import Options, RunContext, Signature
 from pausepoint.engine.superstep.handoff import Handoff
 from pausepoint.engine.superstep.task import Pending
-from pausepoint.engine.topology.plan import Graph
+from pausepoint.engine.topology.plan import Graph, Plan
 from pausepoint.engine.topology.schema import is_model
 
 _CHOICES = (("durability", get_args(Durability)), ("version", ("v1", "v2")))
@@ -40,6 +42,10 @@ class SignedOptions(TypedDict, total=False):
     """Refuse unless the thread is still at this revision; `""` means that it must not exist."""
     reviewer: str | None
     note: str | None
+    as_graph: str | None
+    """This graph's name, to use it on a thread that was started on a graph of another."""
+    queued: bool
+    """For a worker: carry out the request that the thread is queued with, which is logged."""
 
 
 class RunOptions(SignedOptions, total=False):
@@ -49,6 +55,8 @@ class RunOptions(SignedOptions, total=False):
     output_keys: str | Sequence[str] | None
     interrupt_before: Literal["*"] | Sequence[str] | None
     interrupt_after: Literal["*"] | Sequence[str] | None
+    add_breakpoints: tuple[Sequence[str], Sequence[str]]
+    """Before and after. Unlike `interrupt_before`, these stay with the thread."""
     durability: Durability | None
     single_step: bool
     """Pause after one superstep."""
@@ -95,16 +103,54 @@ def _read_options(graph: Graph, given: RunOptions) -> Options:
         if (value := given.get(name)) is not None and value not in choices:
             raise ValueError(f"There is no {name} {value!r}. {suggest(value, choices)}")
     plan = graph.plan
+    before, after = given.get("interrupt_before"), given.get("interrupt_after")
+    sides = (
+        plan.breakpoints(before or graph.interrupt_before_nodes),
+        plan.breakpoints(after or graph.interrupt_after_nodes),
+    )
+    added = given.get("add_breakpoints")
     return Options(
         context=as_context(graph, given.get("context")),
-        before=plan.breakpoints(given.get("interrupt_before") or graph.interrupt_before_nodes),
-        after=plan.breakpoints(given.get("interrupt_after") or graph.interrupt_after_nodes),
+        before=sides[0],
+        after=sides[1],
+        replaced=(sides[0] if before else None, sides[1] if after else None),
+        added=reviewers_breakpoints(plan, *added) if added else ((), ()),
         durability=given.get("durability"),
         single_step=given.get("single_step", False),
         output_keys=_output_keys(graph, given.get("output_keys")),
-        signature=Signature(given.get("expect"), given.get("reviewer"), given.get("note")),
+        signature=Signature(
+            given.get("expect"),
+            given.get("reviewer"),
+            given.get("note"),
+            given.get("as_graph"),
+            given.get("queued", False),
+        ),
         accept_changes=given.get("accept_changes", False),
     )
+
+
+def reviewers_breakpoints(
+    plan: Plan, before: str | Sequence[str], after: str | Sequence[str]
+) -> Sides:
+    """Check breakpoints, which may name a node of a subgraph as `outer/inner`."""
+
+    def check(plan: Plan, name: str) -> None:
+        outer, _, inner = name.partition("/")
+        if name in plan.nodes or not inner:
+            plan.breakpoints(name)
+            return
+        plan.breakpoints(outer)
+        # A graph that a node calls cannot always be found, so its names cannot always be checked.
+        if subgraph := plan.nodes[outer].subgraph:
+            check(subgraph.plan, inner)
+
+    def checked(given: str | Sequence[str]) -> Breakpoints:
+        names = tuple(map(plain_name, (given,) if isinstance(given, str) else given or ()))
+        for name in () if "*" in names else names:
+            check(plan, name)
+        return "*" if "*" in names else names
+
+    return checked(before), checked(after)
 
 
 def as_context(graph: Graph, context: Any) -> Any:

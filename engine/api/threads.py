@@ -7,12 +7,13 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar, Unpack, cast
 
-from pausepoint.engine.api.calls import SignedOptions, as_context
+from pausepoint.engine.api.calls import SignedOptions, as_context, reviewers_breakpoints
 from pausepoint.engine.checkpoint.threads import Decision, Pause, Thread
 from pausepoint.engine.config import merge_configs, thread_id_of
 from pausepoint.engine.constants import Config
 from pausepoint.engine.drivers.effects import Driver, Io, Steps
 from pausepoint.engine.drivers.sync import SYNC, drive
+from pausepoint.engine.persistence.proposing import code_fingerprint
 from pausepoint.engine.primitives import StateSnapshot, StateUpdate
 from pausepoint.engine.review import decisions, snapshots, updates
 from pausepoint.engine.superstep.context import Options, RunContext, Signature
@@ -44,10 +45,6 @@ async def _on_loop(steps: Callable[[Driver], Steps[T]]) -> T:
     from pausepoint.engine.drivers import event_loop
 
     return await event_loop.complete(steps)
-
-
-def _preview(opened: updates.Opened) -> StateSnapshot:
-    return snapshots.preview(opened.editor.recorder)
 
 
 class ThreadCalls(Graph):
@@ -122,13 +119,13 @@ class ThreadCalls(Graph):
     ) -> Config:
         """Store several supersteps of edits, all or none, and return the last one's config."""
         context = self._context(config, **options)
-        return cast(Config, drive(updates.update(context, supersteps, updates.store, SYNC)))
+        return cast(Config, drive(updates.update(context, supersteps, SYNC)))
 
     async def abulk_update_state(
         self, config: AnyConfig, supersteps: Supersteps, **options: Unpack[EditOptions]
     ) -> Config:
         context = self._context(config, **options)
-        return await _on_loop(partial(updates.update, context, supersteps, updates.store))
+        return await _on_loop(partial(updates.update, context, supersteps))
 
     def update_state(
         self,
@@ -155,18 +152,19 @@ class ThreadCalls(Graph):
         self, config: AnyConfig, values: Any, as_node: str | None = None, *, context: Any = None
     ) -> StateSnapshot:
         """What `update_state` would lead to, with the same checks, and nothing stored."""
-        steps = updates.update(
-            self._context(config, context), [[(values, as_node)]], _preview, SYNC
-        )
+        steps = updates.preview(self._context(config, context), [[(values, as_node)]], SYNC)
         return cast(StateSnapshot, drive(steps))
 
     async def apreview_update(
         self, config: AnyConfig, values: Any, as_node: str | None = None, *, context: Any = None
     ) -> StateSnapshot:
         edits = [[(values, as_node)]]
-        return await _on_loop(
-            partial(updates.update, self._context(config, context), edits, _preview)
-        )
+        return await _on_loop(partial(updates.preview, self._context(config, context), edits))
+
+    def get_fingerprint(self, thread: Thread) -> str | None:
+        """Of this graph's code for what the thread proposes, to compare with the proposal's."""
+        actions = thread.proposal.actions if thread.proposal else ()
+        return code_fingerprint(self.plan, (each.path for each in actions)) if actions else None
 
     def reject(
         self,
@@ -175,9 +173,12 @@ class ThreadCalls(Graph):
         *,
         expect: str | None = None,
         reviewer: str | None = None,
+        as_graph: str | None = None,
+        queued: bool = False,
     ) -> Config:
         """End the run without running what is pending."""
-        return decisions.reject(self._context(config, expect=expect, reviewer=reviewer, note=note))
+        signed = Signature(expect, reviewer, note, as_graph, queued)
+        return decisions.reject(self._context(config, **signed._asdict()))
 
     async def areject(self, config: AnyConfig, note: str | None = None, **signed: Any) -> Config:
         return await off_loop(self.reject, config, note, **signed)
@@ -189,9 +190,11 @@ class ThreadCalls(Graph):
         *,
         reviewer: str | None = None,
         note: str | None = None,
+        as_graph: str | None = None,
     ) -> Config:
         """Copy a checkpoint and its past into a new thread, and return the copy's config."""
-        return decisions.fork(self._context(config, reviewer=reviewer, note=note), str(thread_id))
+        context = self._context(config, reviewer=reviewer, note=note, as_graph=as_graph)
+        return decisions.fork(context, str(thread_id))
 
     async def afork(self, config: AnyConfig, thread_id: str, **signed: Any) -> Config:
         return await off_loop(self.fork, config, thread_id, **signed)
@@ -203,9 +206,9 @@ class ThreadCalls(Graph):
         after: str | Sequence[str],
         **signed: Unpack[SignedOptions],
     ) -> None:
-        """Change the breakpoints that the console and the commands resume the thread with."""
-        watched = self.plan.breakpoints(before), self.plan.breakpoints(after)
-        decisions.set_breakpoints(self._context(config, **signed), *watched)
+        """Make these the breakpoints in force on the thread, however it is resumed."""
+        wanted = reviewers_breakpoints(self.plan, before, after)
+        decisions.set_breakpoints(self._context(config, **signed), wanted)
 
     async def aset_breakpoints(
         self,

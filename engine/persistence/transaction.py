@@ -9,29 +9,42 @@ Invariants:
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from threading import Lock
 from time import time
-from typing import Any, NamedTuple, Self
+from typing import Any, Final, NamedTuple, Self
 
+from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.secrets import split_configurable
 from pausepoint.engine.checkpoint.threads import (
+    Approval,
     Decision,
     DecisionKind,
     Failure,
     Gate,
     QueuedRequest,
     Settings,
+    Shape,
     Status,
     Thread,
     login_name,
 )
 from pausepoint.engine.checkpoint.writer import Prepared
-from pausepoint.engine.errors import StaleRevisionError, UnknownThreadError
+from pausepoint.engine.errors import StaleRevisionError, ThreadBusyError, UnknownThreadError
+from pausepoint.engine.proposals.entries import RULE_PREFIX, is_rule, log_entry, reserved_name
 from pausepoint.engine.proposals.summary import one_line
 from pausepoint.engine.superstep.context import RunContext, Signature
 from pausepoint.engine.superstep.position import Position
+from pausepoint.engine.topology.plan import Graph
 from pausepoint.engine.topology.schema import fields_of
+
+_NO_SETTINGS: Final = Settings()
+_OF_ONE_STATUS: Final[dict[str, Any]] = {
+    **dict.fromkeys(("gate", "failure", "queued", "proposal", "refusal")),
+    "approvals": (),
+}
+"""What belongs to one status, and lasts only if it is given again."""
 
 
 class Head(NamedTuple):
@@ -43,16 +56,21 @@ class Head(NamedTuple):
 
 
 class ThreadTransaction:
-    def __init__(self, saver: Saver, thread_id: str, signature: Signature) -> None:
-        """Claim the thread, and refuse unless it is at the revision that the reviewer saw."""
+    def __init__(
+        self, saver: Saver, thread_id: str, signature: Signature, *, is_preview: bool = False
+    ) -> None:
+        """Claim the thread, and refuse unless it is at the revision that the reviewer saw.
+
+        A preview claims nothing and stores nothing, so it can make no real decision fail.
+        """
         self.saver = saver
         self.thread_id = thread_id
         self.signature = signature
-        self.session = saver.claim(thread_id)
+        self.session = saver.preview(thread_id) if is_preview else saver.claim(thread_id)
         self.found = self.session.thread
-        """The record as it was when claimed."""
-        now = time()
-        self._thread = self.found or Thread(thread_id, "running", "", -1, (), now, now)
+        """The record as it was when claimed. A queued thread has the status that it had before."""
+        self.request: QueuedRequest | None = None
+        """The queued request that this carries out. Its decision is in the log already."""
         self.is_running = False
         """Whether a run has begun, which must record how it stops."""
         self.left_at: dict[str, Position] = {}
@@ -61,11 +79,16 @@ class ThreadTransaction:
         self.fault: BaseException | None = None
         self._held: list[Prepared] = []
         self._lock = Lock()
+        self._rule: str | None = None
+        self._details: dict[str, Any] = {}
         try:
             self._check_revision()
+            self._leave_queue(may=signature.queued or is_preview)
         except BaseException:
             self.release()
             raise
+        now = time()
+        self._thread = self.found or Thread(thread_id, "running", "", -1, (), now, now)
 
     def __enter__(self) -> Self:
         return self
@@ -91,6 +114,17 @@ class ThreadTransaction:
             f"Thread {self.thread_id!r} changed after you opened it: {what}. Review it again."
         )
 
+    def _leave_queue(self, may: bool) -> None:
+        if self.found is None or (request := self.found.queued) is None:
+            return
+        if not may:
+            raise ThreadBusyError(
+                f"Thread {self.thread_id!r} is queued for a worker, on the decision of "
+                f"{request.reviewer}. Nothing was changed. To take that back: pausepoint withdraw"
+            )
+        status = "cancelled" if request.status == "running" else request.status
+        self.request, self.found = request, self.found._replace(status=status, queued=None)
+
     def require_thread(self) -> Thread:
         if self.found is None:
             raise UnknownThreadError(
@@ -101,42 +135,73 @@ class ThreadTransaction:
 
     # The log.
 
-    def decision(self, action: DecisionKind, nodes: Iterable[str] = (), **fields: Any) -> Decision:
-        found = self.found
-        return Decision(
-            thread_id=self.thread_id,
-            action=action,
-            reviewer=self.signature.reviewer or login_name(),
-            at=time(),
-            revision=found.revision if found else "",
-            checkpoint_id=fields.pop("checkpoint_id", found.checkpoint_id if found else ""),
-            nodes=tuple(dict.fromkeys(nodes)),
-            note=self.signature.note,
-            **fields,
-        )
+    @property
+    def reviewer(self) -> str:
+        return self.signature.reviewer or login_name()
+
+    def note_rule(self, names: str | None) -> None:
+        """The rules that were found to apply. A reviewer may have such a rule's name."""
+        self._rule = names
+
+    def note_details(self, **details: Any) -> None:
+        """For each entry that this call logs."""
+        self._details |= details
+
+    def note_proposal(self, proposal: Proposal) -> None:
+        """For the log: what was decided on, where the thread's record had no proposal."""
+        self.found = self.require_thread()._replace(proposal=proposal)
+
+    def decision(
+        self, action: DecisionKind, nodes: Iterable[str] = (), **fields: Any
+    ) -> Decision | None:
+        """The log's entry, or None if it was logged when it was queued."""
+        reviewer = self.reviewer
+        if self.request is not None:
+            return None
+        if is_rule(reviewer) and reviewer != f"{RULE_PREFIX}{self._rule}":
+            raise reserved_name(reviewer)
+        fields["details"] = self._details | fields.get("details", {})
+        thread, note = self.found or self._thread, self.signature.note
+        entry = log_entry(thread, action, reviewer, nodes, note=note, rule=self._rule, **fields)
+        return entry if self.found else replace(entry, revision="", proposal=None, waited=None)
 
     def log(self, action: DecisionKind, nodes: Iterable[str] = (), **fields: Any) -> None:
-        self.add(self.session.prepare_decision(self.decision(action, nodes, **fields)))
+        if decision := self.decision(action, nodes, **fields):
+            self.add(self.session.prepare_decision(decision))
 
     # What the record says of the graph. It is stored with the next change of status.
 
     def describe(self, context: RunContext, earlier: Settings | None = None) -> None:
         """Note the graph, and how to resume the thread in the way that this call runs it."""
-        earlier = earlier or Settings()
+        earlier, reviewed = earlier or _NO_SETTINGS, context.settings or _NO_SETTINGS
         options = context.options
         storable, withheld = split_configurable(context.config)
-        settings = earlier._replace(
+        settings = Settings(
             interrupt_before=options.before,
             interrupt_after=options.after,
             recursion_limit=context.config.get("recursion_limit", earlier.recursion_limit),
             configurable=tuple({**dict(earlier.configurable), **storable}.items()),
             withheld=tuple(dict.fromkeys((*earlier.withheld, *withheld))),
             context=tuple(dict.fromkeys((*earlier.context, *map(str, fields_of(options.context))))),
+            added=reviewed.added,
+            cleared=reviewed.cleared,
+            replaced=options.replaced,
+            named=self._thread.settings.named,
         )
-        graph = context.graph.given_name or self._thread.graph
-        self._thread = self._thread._replace(
-            settings=settings, shape=context.plan.shape, graph=graph
-        )
+        self._thread = self._thread._replace(settings=settings, shape=context.plan.shape)
+        if self._thread.graph != context.graph.given_name:
+            self.take_name(context.graph)
+
+    def take_name(self, graph: Graph) -> None:
+        """A name that was only derived never replaces one that the author gave."""
+        settings = self._thread.settings
+        if graph.given_name and (graph.is_named or not settings.named):
+            settings = settings._replace(named=graph.is_named)
+            self._thread = self._thread._replace(graph=graph.given_name, settings=settings)
+
+    @property
+    def graph_name(self) -> str | None:
+        return self._thread.graph
 
     def inherit(self, source: Thread) -> None:
         """A fork is resumed in the same way as the thread that it came from."""
@@ -145,14 +210,33 @@ class ThreadTransaction:
 
     # Changes of status.
 
-    def start(self, head: Head | None, summary: str = "") -> None:
-        """Without a `head` there is no checkpoint yet, so nothing is stored until the run stops."""
+    def start(
+        self, head: Head | None, summary: str = "", approvals: tuple[Approval, ...] = ()
+    ) -> None:
+        """Without a `head` there is no checkpoint yet, so nothing is stored until the run stops.
+
+        `approvals` are those given to the parts of the pause that this run leaves waiting.
+        """
         self.is_running = True
         if head is not None:
-            self._store("running", head, summary)
+            self._store("running", head, summary, approvals=approvals)
 
-    def pause(self, head: Head, gate: Gate, summary: str) -> None:
-        self._store("paused", head, summary, gate=gate)
+    def pause(self, head: Head, gate: Gate, summary: str, proposal: Proposal, shape: Shape) -> None:
+        """A pause that an edit makes voids the approvals given."""
+        kept = self._thread.approvals if self.is_running else ()
+        self._store(
+            "paused", head, summary, gate=gate, proposal=proposal, shape=shape, approvals=kept
+        )
+
+    def count_approvals(self, approvals: tuple[Approval, ...]) -> None:
+        """The thread goes on waiting, for the approvals that the rules still ask for."""
+        self._amend(approvals=approvals, refusal=None)
+
+    def refuse(self, why: str, proposal: Proposal, shape: Shape) -> None:
+        """The thread waits again, on what would now run."""
+        thread, reviewer = self.require_thread(), self.reviewer
+        self.add(self.session.prepare_decision(log_entry(thread, "refuse", reviewer, note=why)))
+        self._amend(refusal=why, proposal=proposal, shape=shape, approvals=())
 
     def finish(self, head: Head) -> None:
         self._store("done", head)
@@ -160,9 +244,9 @@ class ThreadTransaction:
     def reject(self, head: Head, reason: str) -> None:
         self._store("rejected", head, one_line(reason))
 
-    def fail(self, head: Head, failure: Failure) -> None:
+    def fail(self, head: Head, failure: Failure, proposal: Proposal | None) -> None:
         summary = one_line(f"{failure.type}: {failure.message}".removesuffix(": "))
-        self._store("failed", head, summary, failure=failure)
+        self._store("failed", head, summary, failure=failure, proposal=proposal)
 
     def cancel(self, head: Head) -> None:
         self._store("cancelled", head)
@@ -172,14 +256,15 @@ class ThreadTransaction:
         self._store("queued", head, queued=request)
 
     def change_settings(self, settings: Settings) -> None:
-        thread = self.require_thread()
+        self._amend(settings=settings)
+
+    def _amend(self, **changes: Any) -> None:
         # `crashed` is never stored: it is how `running` reads once nobody holds the thread.
-        status = "running" if thread.status == "crashed" else thread.status
-        self._write(thread._replace(status=status, settings=settings))
+        status = "running" if self._thread.status == "crashed" else self._thread.status
+        self._write(self._thread._replace(status=status, **changes))
 
     def _store(self, status: Status, head: Head, summary: str = "", **details: Any) -> None:
-        # What belongs to one status lasts only if it is given again.
-        details = {"gate": None, "failure": None, "queued": None, **head._asdict(), **details}
+        details = {**_OF_ONE_STATUS, **head._asdict(), **details}
         self._write(self._thread._replace(status=status, summary=summary, **details))
 
     def _write(self, thread: Thread) -> None:
@@ -232,6 +317,8 @@ _PAST = {
     "fork": "forked it",
     "supersede": "started a new run on it",
     "breakpoints": "changed its breakpoints",
+    "withdraw": "withdrew a decision on it",
+    "refuse": "had a decision on it refused",
     "prune": "pruned it",
     "delete": "deleted it",
 }

@@ -5,34 +5,21 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Final, NamedTuple
+from typing import Any
 
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import Approval, Thread
-from pausepoint.engine.errors import PausepointError
+from pausepoint.engine.errors import RuleError as RuleError
 from pausepoint.engine.proposals.calls import calls_let_through, read_calls
+from pausepoint.engine.proposals.entries import RULE_PREFIX
+from pausepoint.engine.proposals.entries import Admission as Admission
+from pausepoint.engine.proposals.entries import is_rule as is_rule
+from pausepoint.engine.proposals.entries import reserved_name as reserved_name
 from pausepoint.engine.proposals.judging import Ruling, judge_actions
 from pausepoint.engine.proposals.making import LiveAction, WaitingTask, live_actions
 from pausepoint.engine.proposals.plain import plain
 from pausepoint.engine.proposals.rules import Rules, person
-
-RULE_PREFIX: Final = "rule:"
-
-
-class RuleError(PausepointError):
-    """A decision that the rules in force do not permit. Nothing ran and nothing was changed."""
-
-
-class Admission(NamedTuple):
-    complete: bool = True
-    """False if more approvals are needed: log it, store `approvals`, and run nothing."""
-    approvals: tuple[Approval, ...] = ()
-    """What the thread's record is to hold from now on."""
-    rule: str | None = None
-    """For the log: the rules that applied."""
-    given: int = 1
-    needed: int = 1
 
 
 def admit(
@@ -42,11 +29,10 @@ def admit(
     reviewer: str,
     *,
     answers: Mapping[str, Any] | None = None,
-    edits: Any = None,
 ) -> Admission:
     """Count an approval, a retry or `answers` by question id, or raise `RuleError`.
 
-    `tasks` are as they will be after the decision's own `edits` to the state.
+    `tasks` are as they will be after the decision's own edits of the state.
     """
     actions = list(_let_through(tasks, answers))
     if is_rule(reviewer):
@@ -56,7 +42,7 @@ def admit(
         return Admission()
     ruling = _judge(rules, thread, actions)
     _require_permitted(ruling, thread, reviewer)
-    approval = Approval(reviewer, time.time(), _digest(actions, answers or {}, edits))
+    approval = Approval(reviewer, time.time(), _digest(actions, answers or {}))
     scope = approval.digest.partition(".")[0]
     others = tuple(each for each in thread.approvals if not each.digest.startswith(scope))
     rule = ", ".join(ruling.rules) or None
@@ -66,25 +52,6 @@ def admit(
     complete = len(given) >= ruling.approvals
     kept = others if complete else others + given
     return Admission(complete, kept, rule, len(given), ruling.approvals)
-
-
-def check_again(
-    rules: Rules,
-    thread: Thread,
-    tasks: Sequence[WaitingTask],
-    reviewers: Sequence[str],
-    *,
-    answers: Mapping[str, Any] | None = None,
-) -> None:
-    """At execution: raise unless the rules now in force permit what `reviewers` approved."""
-    ruling = _judge(rules, thread, list(_let_through(tasks, answers)))
-    for reviewer in reviewers:
-        _require_permitted(ruling, thread, reviewer)
-    if len(set(map(person, reviewers))) < ruling.approvals:
-        raise RuleError(
-            f"{_named(ruling)} asks for {ruling.approvals} approvals of thread "
-            f"{thread.thread_id!r}. Nothing was run."
-        )
 
 
 def refuse_bypass(rules: Rules, thread: Thread, tasks: Sequence[WaitingTask], what: str) -> None:
@@ -97,10 +64,6 @@ def refuse_bypass(rules: Rules, thread: Thread, tasks: Sequence[WaitingTask], wh
         )
 
 
-def is_rule(reviewer: str) -> bool:
-    return person(reviewer).startswith(RULE_PREFIX)
-
-
 def check_reviewer(
     rules: Rules, thread: Thread, tasks: Sequence[WaitingTask], reviewer: str, *, approving: bool
 ) -> None:
@@ -110,13 +73,6 @@ def check_reviewer(
     due = _judge(rules, thread, live_actions(tasks)).due(time.time())
     if thread.status != "paused" or due != ("approve" if approving else "reject", reviewer):
         raise reserved_name(reviewer)
-
-
-def reserved_name(reviewer: str) -> RuleError:
-    return RuleError(
-        f"A reviewer cannot be called {reviewer!r}: names that start with {RULE_PREFIX!r} are for "
-        "what a rule decides. Nothing was changed."
-    )
 
 
 def _judge(rules: Rules, thread: Thread, actions: Sequence[LiveAction]) -> Ruling:
@@ -180,13 +136,13 @@ def _agreeing(thread: Thread, approval: Approval, ruling: Ruling) -> Iterator[Ap
         yield earlier
 
 
-def _digest(actions: Sequence[LiveAction], answers: Mapping[str, Any], edits: Any) -> str:
+def _digest(actions: Sequence[LiveAction], answers: Mapping[str, Any]) -> str:
     """Three parts: which questions are decided, what would run, and the plain answers."""
-    runs = [(each.name, None if each.reads_state else each.payload) for each in actions]
+    runs = [(each.task.task_id, each.name, each.call and each.call.args) for each in actions]
     given = {e.question.id: answers[e.question.id] for e in actions if e.question and not e.call}
     texts = (
         json.dumps(plain(part), sort_keys=True, default=repr)
-        for part in (sorted(answers), (runs, edits), given)
+        for part in (sorted(answers), runs, given)
     )
     return ".".join(digest_of(text.encode(), 12).hex() for text in texts)
 

@@ -10,6 +10,7 @@ from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.proposals.calls import calls_of, calls_without_result, conversation_key
 from pausepoint.engine.proposals.plain import fields_of
 
+_NOT_MADE: Final = "This call was not made."
 _UNKNOWN: Final = "The run stopped before this call returned, so its outcome is unknown."
 
 
@@ -23,16 +24,18 @@ def closing_results(
     """
     if (key := conversation_key(state)) is None:
         return {}
-    text = f"This call was not made. {reason}" if status == "paused" else f"{_UNKNOWN} {reason}"
+    text = f"{_NOT_MADE if status == 'paused' else _UNKNOWN} {reason}".strip()
     calls = [c for c in calls_without_result(state[key]) if c.id and c.id not in answered]
     results: list[Any]
     if isinstance(state[key][-1], dict):
-        results = [{"role": "tool", "tool_call_id": c.id, "content": text.strip()} for c in calls]
+        results = [{"role": "tool", "tool_call_id": call.id, "content": text} for call in calls]
     else:
+        from uuid import uuid4
+
         from langchain_core.messages import ToolMessage
 
         results = [
-            ToolMessage(text.strip(), tool_call_id=call.id, name=call.name, status="error")
+            ToolMessage(text, tool_call_id=call.id, name=call.name, status="error", id=str(uuid4()))
             for call in calls
         ]
     return {key: results} if results else {}

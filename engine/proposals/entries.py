@@ -1,12 +1,29 @@
-"""The log's entry for a decision, made in one way whoever records it."""
+"""What is recorded of a decision, in one way whoever records it."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Final, NamedTuple
 
-from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Thread
+from pausepoint.engine.checkpoint.threads import Approval, Decision, DecisionKind, Thread
+from pausepoint.engine.errors import RuleError
+
+RULE_PREFIX: Final = "rule:"
+
+
+class Admission(NamedTuple):
+    complete: bool = True
+    """False if more approvals are needed: log it, store `approvals`, and run nothing."""
+    approvals: tuple[Approval, ...] = ()
+    """What the thread's record is to hold from now on."""
+    rule: str | None = None
+    """For the log: the rules that applied."""
+    given: int = 1
+    needed: int = 1
+
+
+ADMITTED: Final = Admission()
 
 
 def log_entry(
@@ -29,4 +46,15 @@ def log_entry(
         proposal=proposal,
         waited=max(now - proposal.since, 0) if proposal else None,
         **fields,
+    )
+
+
+def is_rule(reviewer: str) -> bool:
+    return reviewer.lstrip().casefold().startswith(RULE_PREFIX)
+
+
+def reserved_name(reviewer: str) -> RuleError:
+    return RuleError(
+        f"A reviewer cannot be called {reviewer!r}: names that start with {RULE_PREFIX!r} are for "
+        "what a rule decides. Nothing was changed."
     )

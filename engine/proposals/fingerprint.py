@@ -12,6 +12,8 @@ from typing import Any, Final
 _PYTHON: Final = "py{}{}".format(*sys.version_info)
 _WRAPPED_IN: Final = ("__wrapped__", "__func__", "func", "afunc", "coroutine", "bound")
 """Where decorators, methods, partials, Runnables and tools keep the function that they call."""
+_MOST_OBJECTS: Final = 500
+"""A mock or a proxy has every attribute, and so wraps something without end."""
 _LIBRARIES: Final = ("pausepoint.engine", "langgraph", "langchain", "functools", "builtins")
 
 
@@ -33,7 +35,7 @@ def has_changed(then: str | None, now: str | None) -> bool:
 
 
 def _code_of(thing: Any, seen: dict[int, Any]) -> Iterator[Any]:
-    if thing is None or id(thing) in seen:
+    if thing is None or id(thing) in seen or len(seen) > _MOST_OBJECTS:
         return
     seen[id(thing)] = thing
     inner = [getattr(thing, name, None) for name in _WRAPPED_IN]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -42,7 +43,10 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, StoredObject):
         return None if unwrapped(value) is not value else value.fields
     if hasattr(value, "__pydantic_fields_set__"):
-        return {**value.__dict__, **(value.__pydantic_extra__ or {})}
+        held, declared = value.__dict__, getattr(type(value), "__pydantic_fields__", ())
+        if len(held) > len(declared):  # A cached property is no part of the value.
+            held = {name: held[name] for name in declared if name in held}
+        return {**held, **(value.__pydantic_extra__ or {})}
     if isinstance(value, Mapping):
         return value
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -105,7 +109,8 @@ def _plain_leaf(value: Any, depth: int) -> Any:
         return value.isoformat()
     if hasattr(value, "tolist"):
         return plain(value.tolist(), depth + 1)
-    return str(value)
+    # An address would differ in each process, and the proposal with it.
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
 
 
 def _long_number(value: int) -> str:

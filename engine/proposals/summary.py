@@ -13,6 +13,11 @@ from pausepoint.engine.constants import MISSING
 _WIDTH = 120
 
 
+def of_both(gates: Sequence[Gate], questions: Sequence[Question]) -> str:
+    """The breakpoints come first, since an approval lets them through while the questions wait."""
+    return one_line(f"{of_gates(gates, ())} · {of_questions(questions)}")
+
+
 def of_gates(gates: Sequence[Gate], newest_first: Iterable[Any]) -> str:
     """The breakpoints, and the start of the text or tool call that was written last."""
     place = "; ".join(dict.fromkeys(f"{gate.reason} {', '.join(gate.nodes)}" for gate in gates))

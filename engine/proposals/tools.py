@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pausepoint.engine.errors import InvalidAnswerError, suggest
-from pausepoint.engine.proposals.calls import calls_let_through, read_calls
+from pausepoint.engine.errors import InvalidAnswerError, InvalidUpdateError, suggest
+from pausepoint.engine.proposals.calls import ToolCall, calls_let_through, calls_of, read_calls
+from pausepoint.engine.proposals.conversations import with_matching_copies
+from pausepoint.engine.proposals.plain import fields_of
 
 
 def check_edited_calls(
@@ -20,16 +22,47 @@ def check_edited_calls(
     if convention is None:
         return
     for call, decided in zip(calls, calls_let_through(convention, calls, answer), strict=True):
-        if decided is None or decided is call:
-            continue
-        if decided.name != call.name:
-            raise InvalidAnswerError(
-                f"An edit cannot turn the call of {call.name!r} into one of {decided.name!r}. "
-                "Nothing was changed. Reject the call, and say what to do in its place."
-            )
-        is_edited = decided.args != call.args and call.name in tools
-        if is_edited and (problem := argument_problem(tools[call.name], decided.args)):
-            raise InvalidAnswerError(f"{problem} Nothing was changed.")
+        if decided is not None and (problem := _edit_problem(call, decided, tools)):
+            raise InvalidAnswerError(problem)
+
+
+def with_checked_calls(old: Any, new: Any, tools: Mapping[str, Any]) -> Any:
+    """`new` is one message or a list of them, written to the conversation `old`.
+
+    Its edited calls are checked, and the provider's copies of them are made to agree. Any other
+    value is returned as it is.
+    """
+    messages = old if isinstance(old, list | tuple) else ()
+    was = {call.id: call for message in messages for call in _calls(message)}
+    untouched = set(map(id, messages))
+
+    def checked(message: Any) -> Any:
+        if id(message) in untouched:
+            return message
+        for call in _calls(message):
+            if problem := _edit_problem(was.get(call.id), call, tools):
+                raise InvalidUpdateError(problem)
+        return with_matching_copies(message)
+
+    if not was:
+        return new
+    return [*map(checked, new)] if type(new) is list else checked(new)
+
+
+def _calls(message: Any) -> list[ToolCall]:
+    return calls_of(fields_of(message) or {})
+
+
+def _edit_problem(old: ToolCall | None, new: ToolCall, tools: Mapping[str, Any]) -> str | None:
+    if old and not old.error and old.name != new.name:
+        return (
+            f"An edit cannot turn the call of {old.name!r} into one of {new.name!r}. Nothing was "
+            "changed. Reject the call, and say what to do in its place."
+        )
+    is_edited = old is None or repr(old.args) != repr(new.args)
+    tool = tools.get(new.name) if is_edited and not new.error else None
+    problem = tool and argument_problem(tool, new.args)
+    return f"{problem} Nothing was changed." if problem else None
 
 
 def argument_problem(tool: Any, arguments: Any) -> str | None:

@@ -5,19 +5,19 @@ from __future__ import annotations
 from pausepoint.engine.checkpoint.format import notes_of
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config
 from pausepoint.engine.checkpoint.saver import Saver
-from pausepoint.engine.checkpoint.threads import Breakpoints
 from pausepoint.engine.config import thread_id_of
-from pausepoint.engine.constants import END, Config
-from pausepoint.engine.drivers.sync import SYNC, drive
+from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import ConflictError, NotPausedError, UnknownCheckpointError
 from pausepoint.engine.persistence.pauses import record_pause
 from pausepoint.engine.persistence.recorder import open_recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
+from pausepoint.engine.proposals.breakpoints import Sides, clears_any, in_force, with_breakpoints
 from pausepoint.engine.review import travel
-from pausepoint.engine.review.editor import Editor
-from pausepoint.engine.review.revising import Edit
-from pausepoint.engine.review.starting import claim
+from pausepoint.engine.review.closing import end_pending
+from pausepoint.engine.review.guards import admit_rejection, claim, refuse_bypass, require_own_graph
 from pausepoint.engine.superstep.context import RunContext
+
+_REJECTED = "A reviewer rejected it."
 
 
 def reject(context: RunContext) -> Config:
@@ -29,22 +29,25 @@ def reject(context: RunContext) -> Config:
             )
         writer = transaction.session.writer("")
         recorder = open_recorder(context, transaction, writer, writer.load())
+        admit_rejection(recorder)
         recorder.position.clear_joins()
-        drive(Editor(recorder, SYNC, is_current=False).apply([Edit(END, [])], "reject"))
+        note = transaction.signature.note
+        end_pending(recorder, "reject", f"A reviewer rejected it: {note}" if note else _REJECTED)
         transaction.reject(recorder.head, transaction.signature.note or "")
         transaction.commit(durable=True)
         return checkpoint_config(transaction.thread_id, "", recorder.position.ref.id)
 
 
-def set_breakpoints(context: RunContext, before: Breakpoints, after: Breakpoints) -> None:
+def set_breakpoints(context: RunContext, wanted: Sides) -> None:
     with claim(context) as transaction:
-        old = transaction.require_thread().settings
-        transaction.change_settings(old._replace(interrupt_before=before, interrupt_after=after))
-        transaction.log(
-            "breakpoints",
-            before={"before": old.interrupt_before, "after": old.interrupt_after},
-            after={"before": before, "after": after},
-        )
+        settings, nodes = transaction.require_thread().settings, context.plan.nodes
+        compiled = context.options.before, context.options.after
+        old = in_force(compiled, settings, nodes)
+        if clears_any(old, wanted, nodes):
+            refuse_bypass(transaction, "Clearing a breakpoint")
+        transaction.change_settings(with_breakpoints(settings, compiled, wanted, nodes))
+        before, after = ({"before": each[0], "after": each[1]} for each in (old, wanted))
+        transaction.log("breakpoints", before=before, after=after)
         transaction.commit(durable=True)
 
 
@@ -60,6 +63,7 @@ def fork(context: RunContext, thread_id: str) -> Config:
     with ThreadTransaction(saver, thread_id, context.options.signature) as transaction:
         if transaction.found is not None:
             raise ConflictError(f"There already is a thread {thread_id!r}. Nothing was changed.")
+        require_own_graph(context, transaction, source)
         # The new thread has no record until the second commit, so nobody sees it half made.
         transaction.add(transaction.session.prepare_copy(source_id, saved.id))
         transaction.commit()
@@ -71,6 +75,8 @@ def fork(context: RunContext, thread_id: str) -> Config:
         recorder = open_recorder(context, transaction, writer, level.saved)
         transaction.describe(context)
         transaction.inherit(source)
+        if context.options.signature.as_graph:
+            transaction.take_name(context.graph)
         gate = source.gate if is_head else None
         if recorder.tasks or gate:
             record_pause(recorder, gate)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,15 +10,23 @@ from typing import Any
 
 from pausepoint.engine.channels.kinds import reducer_of
 from pausepoint.engine.checkpoint.format import Target, noted_gate, owner_of
-from pausepoint.engine.checkpoint.namespaces import is_within, subgraph_namespace
-from pausepoint.engine.checkpoint.records import Source, TaskKey, TaskResult, Write
+from pausepoint.engine.checkpoint.namespaces import is_within, node_path, subgraph_namespace
+from pausepoint.engine.checkpoint.records import (
+    Source,
+    TaskKey,
+    TaskResult,
+    Write,
+    checkpoint_config,
+)
 from pausepoint.engine.checkpoint.tasks import node_of
 from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Gate
-from pausepoint.engine.constants import EDIT, END, INPUT, MISSING, PARENT
+from pausepoint.engine.constants import EDIT, END, INPUT, MISSING, NS_SEPARATOR, PARENT
 from pausepoint.engine.drivers.effects import Driver, Io, Steps
 from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.persistence.recorder import Recorder, open_recorder
 from pausepoint.engine.primitives import Overwrite
+from pausepoint.engine.proposals.calls import calls_without_result
+from pausepoint.engine.proposals.tools import with_checked_calls
 from pausepoint.engine.review.revising import Edit, Revised, Revision
 from pausepoint.engine.review.values import state_after_edit
 from pausepoint.engine.superstep.context import Options, RunContext
@@ -36,12 +45,16 @@ class Editor:
         self.context = recorder.context
         self.is_current = is_current
         """Whether the thread stands here. At an older checkpoint, tasks start afresh."""
+        self.has_skipped = False
+        """Whether an edit took the place of pending work."""
         self._driver = driver
 
     def apply(self, edits: list[Edit], action: DecisionKind | None = None) -> Steps[None]:
         """Make one checkpoint of these edits."""
         position = self.position
+        edits = [edit._replace(writes=self._with_checked_calls(edit.writes)) for edit in edits]
         revised = yield from Revision(position, edits, self._driver).apply()
+        self.has_skipped |= revised.skipped
         writes = [write for edit in edits for write in edit.writes]
         gate = noted_gate(position.ref.notes, self.context.ns)
         pending = [task.node.name for task in position.tasks if not task.is_done]
@@ -63,6 +76,7 @@ class Editor:
     def amend(self, writes: list[Write], goto: list[Target]) -> Steps[None]:
         """Apply a Command given as input, which changes the open step and adds none."""
         position = self.position
+        writes = self._with_checked_calls(writes)
         state, results = state_after_edit(position, writes)
         position.adopt(state)
         position.add_targets(goto)
@@ -74,6 +88,7 @@ class Editor:
         yield from self._pass_down({task.key: task for task in position.tasks}, writes, False)
 
     def take_input(self, input: Any) -> None:
+        self.has_skipped = True
         self.position.take_input(input)
         self._record("input", [], self._decision("edit"))
 
@@ -92,7 +107,20 @@ class Editor:
         position.move_on(position.ref.step + 1)
         self._record("fork", results, self._decision("fork"))
 
-    def _decision(self, action: DecisionKind, nodes: Sequence[str] = ()) -> Decision:
+    def _with_checked_calls(self, writes: list[Write]) -> list[Write]:
+        """An edited tool call fits its tool, stays that tool, and is the same in all its copies."""
+        values, tools = self.position.state.values, self.context.plan.tools
+
+        def checked(key: str, value: Any) -> Any:
+            if not calls_without_result(values.get(key)):
+                return value
+            if isinstance(value, Overwrite):
+                return Overwrite(checked(key, value.value))
+            return with_checked_calls(values[key], value, tools)
+
+        return [(key, checked(key, value)) for key, value in writes]
+
+    def _decision(self, action: DecisionKind, nodes: Sequence[str] = ()) -> Decision | None:
         details = {"ns": self.context.ns} if self.context.ns else {}
         return self.recorder.transaction.decision(action, nodes, details=details)
 
@@ -122,8 +150,7 @@ class Editor:
         position, context = self.position, self.context
         if not any(task.open_questions for task in position.tasks):
             return
-        found = None if context.ns else self.recorder.transaction.found
-        watched = found.settings.interrupt_before if found else Options.of(context.graph).before
+        watched = context.options.before
         for task in position.tasks:
             if task.key not in kept and (watched == "*" or task.node.name in watched):
                 task.hold_at(Gate("before", (task.node.name,), context.ns, position.ref.id))
@@ -150,12 +177,34 @@ class Editor:
     ) -> Steps[None]:
         """A subgraph that is under way has its own copy of the keys it shares with its parent."""
         for task in self.position.tasks:
-            graph = task.node.graph
-            if task.key not in kept or task.is_done or not graph or graph.checkpointer is False:
+            if task.key not in kept or task.is_done or not writes:
+                continue
+            if (graph := task.node.graph) is None:
+                if task.progress and task.arg is MISSING:
+                    yield Io(partial(self._refuse_if_copied, task, writes))
+                continue
+            if graph.checkpointer is False:
                 continue
             shared = self._shared_writes(graph, task, kept[task.key], writes)
             if shared and (inner := (yield Io(partial(self._open_inner, task, graph)))):
                 yield from inner.apply([Edit(PARENT, shared, reroutes=reroutes)])
+
+    def _refuse_if_copied(self, task: Task, writes: list[Write]) -> None:
+        """A graph that a node calls got its input before it paused, so this edit would miss it."""
+        transaction, progress = self.recorder.transaction, task.track()
+        places = {each.ns.rpartition(NS_SEPARATOR)[0] for each in progress.open}
+        places |= {gate.ns for gate in progress.gates}
+        for ns in places - {self.context.ns}:
+            saved = transaction.saver.inspect(checkpoint_config(transaction.thread_id, ns))
+            held = saved.checkpoint["channel_values"] if saved else {}
+            if key := next((key for key, _ in writes if key in held), None):
+                raise InvalidUpdateError(
+                    f"Node {task.node.name!r} calls a graph that is paused with its own copy of "
+                    f"{key!r}, which this edit would not reach. Nothing was changed. Edit that "
+                    f"graph: pausepoint edit {shlex.quote(transaction.thread_id)} --subgraph "
+                    f"{shlex.quote('/'.join(node_path(ns)))} --set {key}=... In Python, use its "
+                    "config, get_state(config).tasks[0].state."
+                )
 
     def _shared_writes(
         self, graph: Graph, task: Task, was: Task, writes: list[Write]
@@ -183,10 +232,12 @@ class Editor:
         if (saved := writer.load()) is None or owner_of(saved) != owner:
             return None
         context = inner_context(self.context, task, graph, ns, owner)
-        return Editor(open_recorder(context, transaction, writer, saved), self._driver)
+        recorder = open_recorder(context, transaction, writer, saved)
+        transaction.left_at[ns] = recorder.position
+        return Editor(recorder, self._driver)
 
 
 def inner_context(
     outer: RunContext, task: Task, graph: Graph, ns: str, owner: str | None
 ) -> RunContext:
-    return outer.of_subgraph(task, graph, outer.task_config(task), Options(), ns, owner)
+    return outer.of_subgraph(task, graph, outer.task_config(task), Options.of(graph), ns, owner)

@@ -6,22 +6,35 @@ all that `execution.loop` needs to carry the decision out.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from pausepoint.engine.checkpoint.threads import DecisionKind
-from pausepoint.engine.config import thread_id_of
+from pausepoint.engine.checkpoint.format import Question
+from pausepoint.engine.checkpoint.tasks import PendingTask
+from pausepoint.engine.checkpoint.threads import DecisionKind, Gate, Settings
 from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.drivers.sync import SYNC, drive
 from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.execution.run import Start
+from pausepoint.engine.persistence.pauses import record_pause
 from pausepoint.engine.persistence.recorder import Recorder, open_recorder, start_on_input
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.primitives import Command
+from pausepoint.engine.proposals.entries import ADMITTED, Admission
+from pausepoint.engine.proposals.tools import check_edited_calls
 from pausepoint.engine.review import travel
 from pausepoint.engine.review.answers import answered, match_answers
+from pausepoint.engine.review.closing import end_open_calls
 from pausepoint.engine.review.editor import Editor
+from pausepoint.engine.review.guards import (
+    admit,
+    claim,
+    refuse_bypass,
+    refuse_replay,
+    require_as_proposed,
+)
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.outputs import read_input
+from pausepoint.engine.superstep.task import Task
 
 _PAST: dict[DecisionKind | None, str] = {
     "answer": "answered",
@@ -31,14 +44,16 @@ _PAST: dict[DecisionKind | None, str] = {
 }
 
 
-def claim(context: RunContext) -> ThreadTransaction:
-    saver, thread_id = context.graph.require_saver(), thread_id_of(context.config)
-    return ThreadTransaction(saver, thread_id, context.options.signature)
+class Answer(NamedTuple):
+    question: Question
+    task: Task
+    given: Any
 
 
 def record_start(context: RunContext, input: Any) -> Start:
     """The thread stays claimed, for the run to release. If this raises, it is free again."""
     transaction = claim(context)
+    context = context.on_thread(transaction.found.settings if transaction.found else Settings())
     try:
         is_command = isinstance(input, Command)
         if input is None or (is_command and (transaction.found or input.resume is not MISSING)):
@@ -55,11 +70,18 @@ def _take_new_input(context: RunContext, transaction: ThreadTransaction, input: 
     if context.config["configurable"].get("checkpoint_ns"):
         raise ValueError("New input goes to the root graph, but the config has a `checkpoint_ns`.")
     (level,) = travel.locate(transaction, context.config)
-    recorder = start_on_input(context, transaction, level.writer, level.saved, level.head_id, input)
+    found = transaction.found
+    if recorder := end_open_calls(context, transaction, level, input):
+        recorder.position.take_input(input)
+        recorder.record_input()
+    else:
+        saved, head_id = level.saved, level.head_id
+        recorder = start_on_input(context, transaction, level.writer, saved, head_id, input)
+        if found and (found.status == "paused" or context.options.signature.as_graph):
+            transaction.log("supersede", found.next)
     transaction.describe(context)
     transaction.start(recorder.head if recorder.ref else None)
-    if (found := transaction.found) and found.status == "paused":
-        transaction.log("supersede", found.next)
+    if found and found.status == "paused":
         transaction.commit(durable=True)
     return recorder
 
@@ -70,36 +92,72 @@ def _resume(
     thread = transaction.require_thread()
     levels = travel.locate(transaction, context.config)
     is_replay = not travel.is_current(levels)
-    asked_there = travel.first_questions(levels[-1]) if is_replay else []
-    if is_replay:
-        target = levels[-1].require()
-        travel.rewind(transaction, levels)
-        transaction.log("replay", checkpoint_id=target.id)
+    asked_there = _rewind(transaction, levels) if is_replay else []
     recorder = open_recorder(context, transaction, levels[0].writer, levels[0].saved)
-    if is_replay:
-        recorder.position.spend_step()  # The branch's first checkpoint counts as a step.
     recorder.require_nodes()
     recorder.require_classes()
+    if is_replay:
+        recorder.position.spend_step()  # The branch's first checkpoint counts as a step.
+        refuse_bypass(transaction, "A replay", recorder)
+    elif thread.status not in ("done", "rejected"):
+        require_as_proposed(recorder)
     is_edited = command is not None and _edit(recorder, command, in_subgraph=len(levels) > 1)
     recorder.require_settled()
 
-    action: DecisionKind | None = None
+    answers: list[Answer] = []
     if command is not None and command.resume is not MISSING:
         offered = travel.offer(recorder.position, levels, asked_there) if is_replay else None
-        action = _answer(recorder, command.resume, offered)
-    elif not is_replay:
-        action = _approve(recorder)
+        answers = _answers(recorder, command.resume, offered)
+    if is_replay or thread.status in ("done", "rejected"):
+        admission = ADMITTED
+    else:
+        admission = admit(recorder, {q.interrupt.id: given for q, _, given in answers}, is_edited)
+    if not admission.complete:
+        _count_approval(recorder, answers, admission, is_edited)
+        return recorder
 
+    action = _answer(recorder, answers) if answers else None if is_replay else _approve(recorder)
     if is_edited and not is_replay and thread.status == "rejected" and not recorder.tasks:
         transaction.reject(recorder.head, thread.summary)
         transaction.commit(durable=True)
-    elif action or is_edited or is_replay:
+    elif action or is_edited or is_replay or transaction.request:
         # The decision is committed first: if a node dies after its side effect, it is on record.
         recorder.record_progress()
         transaction.describe(context, thread.settings)
-        transaction.start(recorder.head, f"{_PAST[action]}, outcome unknown")
+        transaction.start(recorder.head, f"{_PAST[action]}, outcome unknown", admission.approvals)
         transaction.commit(durable=True)
     return recorder
+
+
+def _rewind(
+    transaction: ThreadTransaction, levels: list[travel.Level]
+) -> list[tuple[Question, PendingTask]]:
+    """Begin a replay, and return the questions that were first asked at its checkpoint."""
+    target, asked = levels[-1].require(), travel.first_questions(levels[-1])
+    refuse_replay(transaction, levels[-1], [question for question, _ in asked])
+    travel.rewind(transaction, levels)
+    transaction.log("replay", checkpoint_id=target.id)
+    return asked
+
+
+def _count_approval(
+    recorder: Recorder, answers: list[Answer], admission: Admission, is_edited: bool
+) -> None:
+    """Log an approval that is not the last one that the rules ask for, and let nothing run."""
+    transaction, position = recorder.transaction, recorder.position
+    thread = transaction.require_thread()
+    if answers:
+        _log_answers(transaction, answers)
+    else:
+        transaction.log("approve" if thread.status == "paused" else "retry", thread.next)
+    if is_edited:
+        recorder.record_progress()
+        record_pause(recorder, thread.gate if thread.gate and not thread.gate.ns else None)
+    transaction.count_approvals(admission.approvals)
+    transaction.commit(durable=True)
+    for task in position.tasks:
+        if not task.is_done and not task.still_waits(task):
+            task.hold_at(Gate("before", (task.node.name,), "", position.ref.id))
 
 
 def _edit(recorder: Recorder, command: Command[Any], in_subgraph: bool) -> bool:
@@ -113,28 +171,54 @@ def _edit(recorder: Recorder, command: Command[Any], in_subgraph: bool) -> bool:
             "update_state and its config, then resume. Nothing was changed."
         )
     drive(Editor(recorder, SYNC).amend(writes, goto))
+    if goto:
+        refuse_bypass(recorder.transaction, "A goto", recorder)
     return True
 
 
-def _answer(recorder: Recorder, resume: Any, offered: travel.Offered | None) -> DecisionKind:
-    transaction, tasks = recorder.transaction, recorder.position.tasks
+def _answers(recorder: Recorder, resume: Any, offered: travel.Offered | None) -> list[Answer]:
+    """Each answer in `resume`, checked, with its question and the task that keeps it."""
+    transaction, context = recorder.transaction, recorder.context
     if offered is None:
+        tasks = recorder.position.tasks
         offered = [(question, task) for task in tasks for question in task.open_questions]
     owners = {question.interrupt.id: task for question, task in offered}
     status = transaction.require_thread().status
     pairs = match_answers(transaction.thread_id, status, [each for each, _ in offered], resume)
-    before, after, accepted = {}, {}, {}
-    for question, answer in pairs:
-        key = question.interrupt.id
-        decided = answered(question, answer, recorder.context.options.accept_changes)
-        owners[key].take_answer(decided)
-        before[key], after[key] = question.interrupt.value, answer
+    for question, given in pairs:
+        asked = question.interrupt
+        check_edited_calls(asked.value, asked.response_schema, given, context.plan.tools)
+    if context.options.accept_changes:
+        refuse_bypass(transaction, "Accepting changes")
+    return [Answer(question, owners[question.interrupt.id], given) for question, given in pairs]
+
+
+def _answer(recorder: Recorder, answers: list[Answer]) -> DecisionKind:
+    accepted = {}
+    for question, task, given in answers:
+        decided = answered(question, given, recorder.context.options.accept_changes)
+        task.take_answer(decided)
         if question.previous and (parts := decided.accepted[len(question.accepted) :]):
-            before[f"{key} (earlier)"], accepted[key] = question.previous.value, parts
-    nodes = (owners[key].node.name for key in after)
+            accepted[question.interrupt.id] = parts
+    _log_answers(recorder.transaction, answers, accepted)
+    return "answer"
+
+
+def _log_answers(
+    transaction: ThreadTransaction,
+    answers: list[Answer],
+    accepted: dict[str, list[str]] | None = None,
+) -> None:
+    """`accepted` has, by question, the changed parts that the reviewer accepted."""
+    before, after = {}, {}
+    for question, _, given in answers:
+        key = question.interrupt.id
+        before[key], after[key] = question.interrupt.value, given
+        if accepted and key in accepted and question.previous:
+            before[f"{key} (earlier)"] = question.previous.value
+    nodes = (answer.task.node.name for answer in answers)
     details = {"accepted_changes": accepted} if accepted else {}
     transaction.log("answer", nodes, before=before, after=after, details=details)
-    return "answer"
 
 
 def _approve(recorder: Recorder) -> DecisionKind | None:

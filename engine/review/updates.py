@@ -15,11 +15,11 @@ from pausepoint.engine.errors import InvalidUpdateError, NotPausedError, suggest
 from pausepoint.engine.persistence.pauses import record_pause
 from pausepoint.engine.persistence.recorder import Recorder, open_recorder, run_metadata
 from pausepoint.engine.persistence.transaction import ThreadTransaction
-from pausepoint.engine.primitives import StateUpdate
-from pausepoint.engine.review import travel
+from pausepoint.engine.primitives import StateSnapshot, StateUpdate
+from pausepoint.engine.review import snapshots, travel
 from pausepoint.engine.review.editor import Editor, inner_context
+from pausepoint.engine.review.guards import claim, refuse_bypass
 from pausepoint.engine.review.revising import Edit
-from pausepoint.engine.review.starting import claim
 from pausepoint.engine.superstep.context import Options, RunContext
 from pausepoint.engine.superstep.outputs import read_output
 
@@ -37,20 +37,37 @@ class _AnyKey:
         return True
 
 
-def update(
+Supersteps = Sequence[Sequence[Sequence[Any]]]
+
+
+def update(context: RunContext, supersteps: Supersteps, driver: Driver) -> Steps[Config]:
+    return _edit(context, supersteps, partial(claim, context), _store, driver)
+
+
+def preview(context: RunContext, supersteps: Supersteps, driver: Driver) -> Steps[StateSnapshot]:
+    def look(opened: Opened) -> StateSnapshot:
+        return snapshots.preview(opened.editor.recorder)
+
+    return _edit(context, supersteps, partial(claim, context, is_preview=True), look, driver)
+
+
+def _edit(
     context: RunContext,
-    supersteps: Sequence[Sequence[Sequence[Any]]],
+    supersteps: Supersteps,
+    begin: Callable[[], ThreadTransaction],
     finish: Callable[[Opened], T],
     driver: Driver,
 ) -> Steps[T]:
     """Prepare the edits, then call `finish`, which stores them or only looks at the result."""
     if not supersteps or not all(supersteps):
         raise ValueError("There is nothing to update: every superstep needs at least one edit.")
-    opened: Opened = yield Io(partial(_claim_and_open, context, driver))
+    opened: Opened = yield Io(partial(_begin_and_open, context, begin, driver))
     transaction = opened.root.transaction
 
     def finish_and_release() -> T:
         with transaction:
+            if opened.editor.has_skipped:
+                refuse_bypass(transaction, "A skip")
             return finish(opened)
 
     try:
@@ -66,7 +83,7 @@ def update(
     return result
 
 
-def store(opened: Opened) -> Config:
+def _store(opened: Opened) -> Config:
     """Commit the edits, with the status that the thread now has."""
     root, edited = opened.root, opened.editor
     transaction, found = root.transaction, root.transaction.found
@@ -87,9 +104,13 @@ def store(opened: Opened) -> Config:
     return snapshot_config(transaction.thread_id, ns, edited.position.ref.id, parents)
 
 
-def _claim_and_open(context: RunContext, driver: Driver) -> Opened:
-    transaction = claim(context)
+def _begin_and_open(
+    context: RunContext, begin: Callable[[], ThreadTransaction], driver: Driver
+) -> Opened:
+    transaction = begin()
     try:
+        if found := transaction.found:
+            context = context.on_thread(found.settings)
         return _open(context, transaction, driver)
     except BaseException:
         transaction.release()
@@ -105,6 +126,7 @@ def _open(context: RunContext, transaction: ThreadTransaction, driver: Driver) -
         return _open_memory(context, transaction, ns, driver)
     is_current = travel.is_current(levels)
     if not is_current:
+        refuse_bypass(transaction, "A branch from an earlier checkpoint")
         travel.rewind(transaction, levels, include_last=False)
     recorders = []
     for level, inner in zip(levels, [*levels[1:], None], strict=True):
@@ -119,6 +141,7 @@ def _open(context: RunContext, transaction: ThreadTransaction, driver: Driver) -
             head_id=level.head_id,
         )
         recorders.append(recorder)
+        transaction.left_at[level.ns] = recorder.position
         if inner is not None and level.task is not None:
             recorder.require_nodes()
             task = next(task for task in recorder.tasks if task.key == level.task.key)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.secrets import stored_metadata
-from pausepoint.engine.checkpoint.threads import Breakpoints
+from pausepoint.engine.checkpoint.threads import Breakpoints, Settings
 from pausepoint.engine.config import DEFAULT_RECURSION_LIMIT
 from pausepoint.engine.constants import Config
 from pausepoint.engine.primitives import Durability
+from pausepoint.engine.proposals.breakpoints import Sides, in_force, in_subgraph, with_added
 from pausepoint.engine.store.base import BaseStore
 from pausepoint.engine.superstep.task import Task, task_path
 from pausepoint.engine.topology.plan import Graph, Plan
@@ -22,6 +24,10 @@ class Signature(NamedTuple):
     expect: str | None = None
     reviewer: str | None = None
     note: str | None = None
+    as_graph: str | None = None
+    """This graph's name, to use it on a thread that was started on a graph of another."""
+    queued: bool = False
+    """The call is a worker's, and carries out the request that the thread is queued with."""
 
 
 class Options(NamedTuple):
@@ -35,6 +41,10 @@ class Options(NamedTuple):
     output_keys: str | Collection[str] | None = None
     signature: Signature = Signature()
     accept_changes: bool = False
+    replaced: tuple[Breakpoints | None, Breakpoints | None] = (None, None)
+    """The breakpoints that the call gave in place of the graph's."""
+    added: Sides = ((), ())
+    """Breakpoints that the call adds to its thread, as a reviewer's."""
 
     @classmethod
     def of(cls, graph: Graph, **given: Any) -> Options:
@@ -60,6 +70,8 @@ class RunContext(NamedTuple):
     """For a subgraph, the root graph's task that it runs under."""
     owner: str | None = None
     """For a subgraph that keeps its state between calls, the call that is using it."""
+    settings: Settings | None = None
+    """The thread's, if a reviewer has added or cleared breakpoints on it."""
 
     @classmethod
     def of_root(cls, graph: Graph, config: Config, options: Options) -> RunContext:
@@ -76,6 +88,19 @@ class RunContext(NamedTuple):
             metadata={**(stored_metadata(config) if is_stored else {}), "parents": {}},
         )
 
+    def on_thread(self, settings: Settings) -> RunContext:
+        """With the breakpoints that are in force on a thread with these settings."""
+        options = self.options
+        if any(options.added):
+            settings = with_added(settings, options.added)
+        if not (any(settings.added) or any(settings.cleared)):
+            return self
+        own = options.before, options.after
+        before, after = in_force(own, settings._replace(replaced=(None, None)), self.plan.nodes)
+        return self._replace(
+            options=options._replace(before=before, after=after), settings=settings
+        )
+
     def of_subgraph(
         self, task: Task, graph: Graph, config: Config, options: Options, ns: str, owner: str | None
     ) -> RunContext:
@@ -84,6 +109,10 @@ class RunContext(NamedTuple):
             options = options._replace(context=self.options.context)
         if self.saves_at_exit and not options.durability:
             options = options._replace(durability="exit")
+        if self.settings is not None:
+            own = options.before, options.after
+            before, after = in_subgraph(own, self.settings, node_path(ns), graph.plan.nodes)
+            options = options._replace(before=before, after=after)
         return RunContext(
             graph=graph,
             plan=graph.plan,
@@ -96,6 +125,7 @@ class RunContext(NamedTuple):
             ns=ns,
             root_task=self.root_task or task,
             owner=owner,
+            settings=self.settings,
         )
 
     @property

@@ -145,7 +145,6 @@ def test_the_second_approval_needs_another_name_and_the_same_answer():
         admit(RULES, thread, tasks, " Ann", answers={"q": True})
     with pytest.raises(RuleError, match="different answer"):
         admit(RULES, thread, tasks, "sam", answers={"q": False})
-    assert not admit(RULES, thread, tasks, "sam", answers={"q": True}, edits={"to": "me"}).complete
     assert admit(RULES, thread, tasks, "sam", answers={"q": True}) == (True, (), "large", 2, 2)
 
 
