@@ -110,7 +110,7 @@ class Workspace(Horizontal):
         self.update_offers()
 
     def on_detail_changed(self) -> None:
-        self.update_offers()
+        self.refresh_bindings()
 
     def on_rows_moved(self) -> None:
         self.update_offers()

@@ -65,7 +65,7 @@ class Dialog(ModalScreen[bool]):
         self.title, self.verb = visible(title, one_line=True), verb
         self.about = list(about)
         self.runs_nodes = runs_nodes
-        """Confirming sets nodes going, so an enter that is being held down does not count."""
+        """Confirming sets nodes going, so a key that is being held down does not count."""
         self.rows = Rows("about", selects=False)
         self.working = False
         self.drawn_at = float("inf")
@@ -126,7 +126,7 @@ class Dialog(ModalScreen[bool]):
     def refuse(self, error: Exception) -> None:
         self.remark(explain(error))
 
-    def guards_enter(self) -> bool:
+    def guards_repeats(self) -> bool:
         return self.runs_nodes
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -160,8 +160,7 @@ class Dialog(ModalScreen[bool]):
                 self.dismiss(True)
 
     async def _submit_unless_held(self, press: Press) -> None:
-        guarded = press.key == "enter" and self.guards_enter()
-        if not (guarded and await self.app.keyboard.is_held(press)):
+        if not (self.guards_repeats() and await self.app.keyboard.is_held(press)):
             await self.finish()
 
     @work
@@ -197,13 +196,14 @@ class Report(Dialog):
     ]
 
 
-class Options(OptionList):
+class Options(OptionList, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
         bind("j,down", "cursor_down"),
         bind("k,up", "cursor_up"),
         bind("g,home", "first"),
         bind("G,end", "last"),
-        bind("enter", "screen.submit", "choose"),
+        bind("pagedown", "page_down"),
+        bind("pageup", "page_up"),
     ]
 
 

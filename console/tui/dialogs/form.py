@@ -183,7 +183,7 @@ class FormDialog(TypedDialog):
             if isinstance(error, FieldError) and error.path[: len(field.path)] == field.path:
                 self._focus(each)
 
-    def guards_enter(self) -> bool:
+    def guards_repeats(self) -> bool:
         """A held enter would walk through the fields, and submit their defaults."""
         return self.runs_nodes and self.typing is None
 

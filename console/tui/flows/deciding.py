@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
 from typing import Any
 
 from pausepoint.console.render import proposal, state
@@ -46,7 +46,7 @@ class Deciding(Flow):
         if not question.calls:
             return await self._answer(question)
         calls = {Asked(question.id, index) for index in range(len(question.calls))}
-        if self._accepts_changes or not question.takes("approve") or not self.detail.shows(calls):
+        if self._accepts_changes or not question.takes("approve") or not self._has_seen(calls):
             return await self.decide_calls()
         self._receipt = await self.submit(deciding.approval(self.view, question.id))
         return self._decided("Approved", question)
@@ -54,12 +54,16 @@ class Deciding(Flow):
     async def approve_with_note(self) -> Outcome | None:
         self.require("resume")
 
-        async def keep(note: str) -> None:
+        outcomes: list[Outcome | None] = [None]
+
+        async def approve(note: str) -> bool:
             self.note = note.strip() or None
+            outcomes.append(await self.approve())
+            return outcomes[-1] is not None
 
         title, hint = f"Approve {self.name} with a note", "The note, for the log"
-        prompt = Prompt(title, (), "approve", keep, hint, runs_nodes=True)
-        return await self.approve() if await self.ask(prompt) else None
+        await self.ask(Prompt(title, (), "approve", approve, hint, runs_nodes=True))
+        return outcomes[-1]
 
     async def accept_changes(self) -> Outcome | None:
         question = self._question()
@@ -82,9 +86,7 @@ class Deciding(Flow):
             raise RequestError("These calls can be decided once the run is paused again.")
 
         async def send(verdicts: tuple[Verdict, ...]) -> None:
-            now = deciding.open_question(self.view, question.id)
-            if not same(now.value, question.value):
-                raise RequestError("The calls have changed. Close this and review them again.")
+            self._require_unchanged(question)
             resume = Resume(verdicts={question.id: verdicts}, accept_changes=self._accepts_changes)
             self._receipt = await self.submit(resume)
 
@@ -93,7 +95,7 @@ class Deciding(Flow):
             self._caveats(question),
             question.calls,
             send,
-            subject=(self.view.revision, question.id),
+            subject=repr(question.calls),
             first=selected.call if isinstance(selected, Asked) else 0,
             edit=edit,
         )
@@ -147,7 +149,7 @@ class Deciding(Flow):
                 raise RequestError("The run has changed. Close this and review it again.")
             self._receipt = await self.submit(resume)
 
-        if not calls or self.detail.shows(set(calls)):
+        if not calls or self._has_seen(calls):
             await send()
         elif not await self.ask(
             CallsDialog(f"Run these calls of {self.name}?", (), [*calls.values()], send)
@@ -157,12 +159,21 @@ class Deciding(Flow):
 
     async def _answer(self, question: Question) -> Outcome | None:
         async def send(value: Any) -> None:
+            self._require_unchanged(question)
             resume = Resume({question.id: value}, accept_changes=self._accepts_changes)
             self._receipt = await self.submit(resume)
 
         about = [*self._caveats(question), *proposal.question(question), *self._draft()]
         dialog = answer_form(self._title("Answer", question), about, question, send)
         return self._decided("Answered", question) if await self.ask(dialog) else None
+
+    def _has_seen(self, calls: Collection[Hashable]) -> bool:
+        return not self.moved_on and self.detail.shows(calls)
+
+    def _require_unchanged(self, question: Question) -> None:
+        """A dialog that has met a conflict still shows the question as it was."""
+        if not same(deciding.open_question(self.view, question.id).value, question.value):
+            raise RequestError("The question has changed. Close this and read it again.")
 
     def _caveats(self, question: Question) -> Iterator[Block]:
         if self._accepts_changes:

@@ -43,6 +43,8 @@ class Flow:
         self.inbox, self.detail, self.backend = inbox, detail, detail.backend
         self.selected = detail.tab.key
         self.note: str | None = None
+        self.moved_on = False
+        """A conflict has brought a newer revision than the one that was on the screen."""
         self._view = detail.view
         self._overrides: dict[str, Any] = {}
         """What the reviewer has said yes to, for every later request of this flow."""
@@ -109,7 +111,7 @@ class Flow:
             except ConflictError as conflict:
                 seen = self.view
                 reading = await asyncio.to_thread(read_thread, self.backend, seen.thread_id, seen)
-                self._view = reading.view
+                self._view, self.moved_on = reading.view, True
                 raise MovedOnError(explain(conflict), reading.news) from conflict
 
     async def _override(self, title: str, refusal: RequestError, **option: Any) -> None:

@@ -80,7 +80,8 @@ class LogTab(ThreadTab):
             events.append(Event(thread.updated_at, "start", tally(thread.next), ""))
             return "Running in another process", events
         if thread.status == "failed" and thread.failure:
-            events.append(Event(thread.updated_at, "error", "", thread.failure.traceback))
+            failure = f"{thread.failure.type}: {thread.failure.message}"
+            events.append(Event(thread.updated_at, "error", thread.failure.node or "", failure))
         return "Latest steps", events
 
     def _wanted(self) -> int:

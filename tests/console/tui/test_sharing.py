@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from pausepoint.console.review.requests import Reject
+from pausepoint.console.review.requests import AskAgain, Reject
 from tests import servers
 from tests.console.office import Office, decide
 from tests.console.tui.person import console
@@ -110,3 +110,16 @@ async def test_a_console_on_a_server_says_when_it_is_disconnected_and_recovers(k
         assert office.values()["published"].startswith("XAll about")
     finally:
         office.close()
+
+
+async def test_an_open_form_does_not_answer_a_question_that_changed_behind_it(office):
+    office.ask("Pay 100?")
+    async with console(office.backend()) as person:
+        await person.press("a", "y")
+        office.edit("ask-1", question="Pay 5000?")
+        decide(office.backend("sam"), "ask-1", AskAgain())
+        await person.press("enter")
+        await person.sees("It asks a different question")
+        await person.press("enter")
+        await person.sees("The question has changed")
+    assert office.status("ask-1") == "paused"
