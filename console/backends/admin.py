@@ -20,8 +20,8 @@ from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.engine.checkpoint.threads import Decision, Pruned, Thread, ThreadQuery
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.primitives import Interrupt
-from pausepoint.engine.proposals.admitting import is_rule, reserved_name
 from pausepoint.engine.proposals.calls import calls_let_through, read_calls
+from pausepoint.engine.proposals.entries import is_rule, reserved_name
 from pausepoint.engine.proposals.judging import Ruling, judge
 from pausepoint.engine.proposals.making import WaitingTask, make_proposal
 from pausepoint.engine.proposals.reading import read_proposal, waiting_tasks

@@ -34,8 +34,8 @@ from pausepoint.console.review.views import Preview, ThreadView
 from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.checkpoint.threads import QueuedRequest
 from pausepoint.engine.constants import Config
-from pausepoint.engine.errors import PausepointError, StaleRevisionError
-from pausepoint.engine.proposals.admitting import RuleError, is_rule, reserved_name
+from pausepoint.engine.errors import PausepointError, RuleError, StaleRevisionError
+from pausepoint.engine.proposals.entries import is_rule, reserved_name
 
 _NEVER_QUEUED: Final = ("start", "fork", "repair")
 

@@ -148,6 +148,11 @@ class Runner(ABC):
     def shape(self) -> Shape: ...
 
     @property
+    def shown_shape(self) -> Shape:
+        """For views only. It may have the text of defaults, which is never stored."""
+        return self.shape
+
+    @property
     def breakpoints(self) -> Sides:
         """As compiled."""
         before, after = self.graph.interrupt_before_nodes, self.graph.interrupt_after_nodes

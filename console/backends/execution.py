@@ -32,7 +32,7 @@ from pausepoint.console.review.requests import (
     new_thread_id,
 )
 from pausepoint.console.review.views import Preview, ThreadView
-from pausepoint.engine.proposals.admitting import Admission
+from pausepoint.engine.proposals.entries import Admission
 from pausepoint.engine.proposals.tools import check_edited_calls
 
 if TYPE_CHECKING:

@@ -197,9 +197,10 @@ class LocalBackend:
         return requirement_of(ruling_on(self.engine, parse_rules(text), thread))
 
     def _shape_of(self, thread: Thread) -> Shape | None:
-        if thread.shape is None and self.catalog.is_loaded:
+        """That of the graph which would run the thread, if it is loaded."""
+        if self.catalog.is_loaded and not self.catalog.is_empty:
             with suppress(PausepointError):
-                return self.catalog.owner(thread, thread.next).runner.shape
+                return self.catalog.owner(thread, thread.next).runner.shown_shape
         return thread.shape
 
     def _loaded_owner(self, view: ThreadView) -> tuple[Graph | None, PausepointError | None]:

@@ -24,10 +24,9 @@ from pausepoint.console.backends.sources import NO_STORE, LoadedGraph, StoreChoi
 from pausepoint.console.review.errors import NoGraphError
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Shape, Thread
-from pausepoint.engine.constants import MISSING, ROOT
+from pausepoint.engine.constants import MISSING, ROOT, Config
 from pausepoint.engine.errors import StaleRevisionError
 from pausepoint.engine.primitives import Command, Overwrite
-from pausepoint.engine.proposals.breakpoints import joined
 
 
 class NativeEngine(Engine):
@@ -42,7 +41,7 @@ class NativeEngine(Engine):
                 "Name your app's with --db."
             )
         graph = loaded.graph if hasattr(loaded.graph, "invoke") else loaded.graph.compile()
-        settings = {"checkpointer": self.records, "name": loaded.name}
+        settings = {"checkpointer": self.records, "name": loaded.name, "is_named": loaded.named}
         if self._choice is not None or graph.store is None:
             settings["store"] = self._store
         return NativeRunner(loaded.name, graph.copy(settings))
@@ -90,6 +89,11 @@ class NativeRunner(Runner):
         shape: Shape = self.graph.shape
         return shape
 
+    @property
+    def shown_shape(self) -> Shape:
+        shape: Shape = self.graph.plan.shown_shape
+        return shape
+
     def input_schema(self) -> dict[str, Any]:
         return with_needed_keys(self.graph.get_input_jsonschema(), self.graph, self.shape)
 
@@ -98,13 +102,12 @@ class NativeRunner(Runner):
         return {key: channel.typ for key, channel in graph.channels.items()} if graph else {}
 
     def fingerprint(self, thread: Thread) -> str | None:
-        return None
+        found: str | None = self.graph.get_fingerprint(thread)
+        return found
 
     def tools(self) -> Mapping[str, Any]:
-        graphs = (self.graph, *dict(self.graph.get_subgraphs(recurse=True)).values())
-        nodes = (spec.action.source for each in graphs for spec in each.builder.nodes.values())
-        held = (getattr(node, "tools_by_name", {}) for node in nodes)
-        return {name: tool for tools in held for name, tool in tools.items()}
+        tools: Mapping[str, Any] = self.graph.plan.tools
+        return tools
 
     def values(self, call: Call, ns: str, checkpoint_id: str) -> Mapping[str, Any]:
         return self._by_key(self.graph.get_state(call.run_config(ns, checkpoint_id)).values, ns)
@@ -119,51 +122,82 @@ class NativeRunner(Runner):
     def update(self, call: Call, update: Update) -> None:
         config = call.run_config(update.ns, update.checkpoint_id)
         self.graph.update_state(
-            config, _writes(update), update.as_node, context=call.context, **_signed(call)
+            config, _writes(update), update.as_node, context=call.context, **self._signed(call)
         )
 
     def reject(self, call: Call) -> None:
-        self.graph.reject(call.run_config(), **_signed(call))
+        self.graph.reject(call.run_config(), **self._signed(call))
 
     def fork(self, call: Call, checkpoint_id: str, new_thread_id: str) -> None:
         config = call.run_config("", checkpoint_id)
-        self.graph.fork(config, new_thread_id, reviewer=call.reviewer, note=call.note)
+        self.graph.fork(
+            config,
+            new_thread_id,
+            reviewer=call.reviewer,
+            note=call.note,
+            as_graph=self._as_graph(call),
+        )
 
     def set_breakpoints(self, call: Call, before: Breakpoints, after: Breakpoints) -> None:
-        self.graph.set_breakpoints(call.run_config(), before, after, **_signed(call))
+        self.graph.set_breakpoints(call.run_config(), before, after, **self._signed(call))
 
     async def run(self, call: Call, launch: Launch) -> AsyncGenerator[Chunk, None]:
-        given = launch.input
-        if given is MISSING:
-            given = Command(resume=dict(launch.answers)) if launch.answers else None
-        in_force = call.thread.settings[:2] if call.thread else self.breakpoints
-        before, after = map(joined, in_force, launch.added)
-        graph = self.graph.copy({"interrupt_before_nodes": before, "interrupt_after_nodes": after})
         # Tokens come from langchain, which a graph that has not imported it need not have.
         modes = [
             mode for mode in STREAM_MODES if mode != "messages" or sys.modules.get("langchain_core")
         ]
-        stream = graph.astream(
-            given,
-            call.run_config(launch.ns, launch.checkpoint_id),
-            context=call.context,
-            stream_mode=modes,
-            subgraphs=True,
-            single_step=launch.single_step,
-            accept_changes=launch.accept_changes,
-            control=launch.control,
-            **_signed(call),
-        )
+        given, config, options = self._arguments(call, launch)
+        stream = self.graph.astream(given, config, stream_mode=modes, subgraphs=True, **options)
         async with aclosing(stream):
             async for chunk in stream:
                 yield chunk
 
+    def run_to_end(self, call: Call, launch: Launch) -> None:
+        given, config, options = self._arguments(call, launch)
+        if self.graph.plan.is_sync:
+            self.graph.invoke(given, config, **options)
+        else:
+            from pausepoint.console.backends.event_loop import run_async
+
+            run_async(self.graph.ainvoke(given, config, **options))
+
+    def _arguments(self, call: Call, launch: Launch) -> tuple[Any, Config, dict[str, Any]]:
+        """The input, the config and the options of a run."""
+        options = {
+            "context": call.context,
+            "single_step": launch.single_step,
+            "accept_changes": launch.accept_changes,
+            "control": launch.control,
+            **self._signed(call),
+        }
+        # A thread goes on with what its last call from Python passed in place of the compiled ones.
+        replaced = call.thread.settings.replaced if call.thread else (None, None)
+        for option, names in zip(("interrupt_before", "interrupt_after"), replaced, strict=True):
+            if names is not None:
+                existing = [name for name in names if name in self.shape["nodes"]]
+                options[option] = names if names == "*" else existing
+        given = launch.input
+        if given is MISSING:
+            given = Command(resume=dict(launch.answers)) if launch.answers else None
+        else:
+            options["add_breakpoints"] = launch.added
+        return given, call.run_config(launch.ns, launch.checkpoint_id), options
+
+    def _signed(self, call: Call) -> dict[str, Any]:
+        return {
+            "expect": call.expect,
+            "reviewer": call.reviewer,
+            "note": call.note,
+            "as_graph": self._as_graph(call),
+            "queued": bool(call.thread and call.thread.queued),
+        }
+
+    def _as_graph(self, call: Call) -> str | None:
+        """The reviewer may have named the graph by its key in `langgraph.json`."""
+        return self.name if call.as_graph else None
+
     def _by_key(self, values: Any, ns: str) -> Mapping[str, Any]:
         return {ROOT: values} if ROOT in self.types(ns) else dict(values)
-
-
-def _signed(call: Call) -> dict[str, Any]:
-    return {"expect": call.expect, "reviewer": call.reviewer, "note": call.note}
 
 
 def _writes(update: Update) -> Any:

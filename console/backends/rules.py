@@ -9,8 +9,9 @@ from pausepoint.console.backends.engines import Engine
 from pausepoint.console.review.requests import Edit, Replay, Request, Resume, SetBreakpoints, Skip
 from pausepoint.console.review.views import Requirement, ThreadView
 from pausepoint.engine.checkpoint.threads import Thread
-from pausepoint.engine.proposals.admitting import Admission, admit, refuse_bypass
+from pausepoint.engine.proposals.admitting import admit, refuse_bypass
 from pausepoint.engine.proposals.breakpoints import Sides, clears_any
+from pausepoint.engine.proposals.entries import Admission
 from pausepoint.engine.proposals.judging import Ruling, judge
 from pausepoint.engine.proposals.reading import waiting_tasks
 from pausepoint.engine.proposals.rules import Rules, parse_rules

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from pausepoint.console.backends.declared import require_keys, typed_as
 from pausepoint.console.backends.edits import edited
 from pausepoint.console.backends.engines import Call, Runner, Update
-from pausepoint.console.backends.tool_calls import with_checked_calls
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.diff import diff_states
 from pausepoint.console.review.errors import RequestError
@@ -17,6 +16,7 @@ from pausepoint.console.review.values import Path, to_json
 from pausepoint.console.review.views import Preview, State, ThreadView
 from pausepoint.engine.constants import END, MISSING, ROOT
 from pausepoint.engine.errors import suggest
+from pausepoint.engine.proposals.tools import with_checked_calls
 
 
 class RequestedChange(NamedTuple):

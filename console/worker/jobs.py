@@ -20,8 +20,7 @@ from pausepoint.console.review.views import ThreadView
 from pausepoint.engine import RunControl
 from pausepoint.engine.checkpoint.threads import QueuedRequest, ThreadRow
 from pausepoint.engine.errors import ConflictError, GraphDrained, StorageError
-from pausepoint.engine.proposals.admitting import RULE_PREFIX, is_rule
-from pausepoint.engine.proposals.entries import log_entry
+from pausepoint.engine.proposals.entries import RULE_PREFIX, is_rule, log_entry
 from pausepoint.engine.proposals.judging import Ruling
 from pausepoint.engine.proposals.rules import parse_rules
 

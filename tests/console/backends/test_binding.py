@@ -11,7 +11,7 @@ from pausepoint.console.backends.local import LocalBackend
 from pausepoint.console.backends.native import NativeEngine
 from pausepoint.console.backends.sources import LoadedGraph, LoadedGraphs
 from pausepoint.console.review.deciding import answer
-from pausepoint.console.review.errors import OtherGraphError, RequestError
+from pausepoint.console.review.errors import OtherGraphError
 from pausepoint.console.review.requests import (
     AskAgain,
     Edit,
@@ -22,6 +22,7 @@ from pausepoint.console.review.requests import (
 )
 from pausepoint.console.review.steps import summarize, totals
 from pausepoint.engine import START, MessagesState, StateGraph, ToolNode, interrupt
+from pausepoint.engine.errors import InvalidUpdateError
 from tests.console.office import Article, Asking, Graphs, config, decide
 
 
@@ -179,7 +180,7 @@ def test_an_edited_call_runs_as_edited_and_the_providers_copy_follows(office, ag
     ],
 )
 def test_an_edited_call_must_fit_its_tool_and_stay_that_tool(office, agent, edit, says):
-    with pytest.raises(RequestError, match=says):
+    with pytest.raises(InvalidUpdateError, match=says):
         decide(agent, "t", edit)
     assert office.log("t") == []
 

@@ -14,7 +14,7 @@ from pausepoint.console.review.requests import (
 )
 from pausepoint.console.worker import jobs
 from pausepoint.engine import START, StateGraph
-from pausepoint.engine.proposals.admitting import RuleError
+from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.rules import RulesError
 from tests.console.office import BATCHED, config, decide
 from tests.console.worker.shop import until
