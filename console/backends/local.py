@@ -199,8 +199,9 @@ class LocalBackend:
     def _shape_of(self, thread: Thread) -> Shape | None:
         """That of the graph which would run the thread, if it is loaded."""
         if self.catalog.is_loaded and not self.catalog.is_empty:
+            nodes = thread.shape["nodes"] if thread.shape else thread.next
             with suppress(PausepointError):
-                return self.catalog.owner(thread, thread.next).runner.shown_shape
+                return self.catalog.owner(thread, nodes).runner.shown_shape
         return thread.shape
 
     def _loaded_owner(self, view: ThreadView) -> tuple[Graph | None, PausepointError | None]:
