@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Final, NamedTuple
 
 from pausepoint.console.backends.engines import graph_at
@@ -21,7 +22,13 @@ from pausepoint.engine.errors import GraphMismatchError, PausepointError
 from pausepoint.engine.proposals.defaults import default_digests
 from pausepoint.engine.proposals.fingerprint import fingerprint
 from pausepoint.storage.errors import no_checkpoint
-from pausepoint.storage.langgraph import DerivedStatus, LangGraphReader, StoredCheckpoint, layout
+from pausepoint.storage.langgraph import (
+    DerivedStatus,
+    KnownGraph,
+    LangGraphReader,
+    StoredCheckpoint,
+    layout,
+)
 
 _LENT_CHECKPOINTER: Final = "__pregel_checkpointer"
 """The key of `configurable` under which LangGraph lends a subgraph its parent's checkpointer."""
@@ -84,6 +91,11 @@ class BoundGraph:
             named=loaded.named,
         )
 
+    @cached_property
+    def shown(self) -> KnownGraph:
+        """With the text of its defaults."""
+        return describe(self.known.name, self.graph, text=True)
+
     def candidates(self, ns: str) -> list[Any]:
         """The graphs that may run in a namespace. LangGraph finds none that a tool calls."""
         known, declared = self.known.at(ns), graph_at(self.graph, ns)
@@ -134,7 +146,7 @@ class BoundGraph:
         """In words, by the path of each key that has no value in a graph that waits."""
         found = {}
         for snapshot in derived.root.walk():
-            stored, known = snapshot.checkpoint, self.known.at(snapshot.checkpoint.ns)
+            stored, known = snapshot.checkpoint, self.shown.at(snapshot.checkpoint.ns)
             for key, words in known.shape.get("defaults", {}).items() if known else ():
                 if key not in stored.versions:
                     found["/".join((*node_path(stored.ns), key))] = words

@@ -16,10 +16,14 @@ from pausepoint.engine.topology.schema import type_name
 from pausepoint.storage.langgraph import KnownGraph, layout
 
 
-def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGraph:
+def describe(
+    name: str, graph: Any, enclosing: tuple[Any, ...] = (), *, text: bool = False
+) -> KnownGraph:
+    """With `text` its defaults have their text, which may be a secret and must not be stored."""
     subgraphs = {
         node: replace(
-            describe(node, inner, (*enclosing, graph)), called=graph.nodes[node].bound is not inner
+            describe(node, inner, (*enclosing, graph), text=text),
+            called=graph.nodes[node].bound is not inner,
         )
         for node, inner in graph.get_subgraphs()
         if inner not in enclosing and hasattr(inner, "channels")
@@ -37,7 +41,7 @@ def describe(name: str, graph: Any, enclosing: tuple[Any, ...] = ()) -> KnownGra
         shape["tool_nodes"] = runs_tools
     if builder := getattr(graph, "builder", None):
         inputs = {node: spec.input_schema for node, spec in builder.nodes.items()}
-        defaults = shown_defaults(builder.state_schema, inputs)
+        defaults = shown_defaults(builder.state_schema, inputs, text=text)
         # Unlike Pausepoint, LangGraph starts a key that has a reducer empty.
         if unreduced := {k: v for k, v in defaults.items() if not _has_reducer(shape, k)}:
             shape["defaults"] = unreduced

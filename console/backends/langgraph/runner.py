@@ -53,6 +53,10 @@ class LangGraphRunner(Runner):
     def shape(self) -> Shape:
         return self.bound.known.shape
 
+    @property
+    def shown_shape(self) -> Shape:
+        return self.bound.shown.shape
+
     def input_schema(self) -> dict[str, Any]:
         graph = self.graph
         try:

@@ -28,10 +28,12 @@ from pausepoint.engine.checkpoint.threads import (
     Status,
 )
 from pausepoint.engine.constants import MISSING, START
+from pausepoint.engine.errors import ProposalChangedError
 from pausepoint.engine.proposals.breakpoints import with_added
 from pausepoint.engine.proposals.calls import unanswered_calls
 from pausepoint.engine.proposals.conversations import result_ids
 from pausepoint.engine.proposals.defaults import changed_defaults
+from pausepoint.engine.proposals.entries import log_entry
 from pausepoint.storage.langgraph import DerivedStatus
 
 
@@ -135,11 +137,18 @@ class Run:
     def _require_shown_defaults(self, found: DerivedStatus) -> None:
         """They are on record only for a pause that the console or a worker has seen begin."""
         recorded = found.valid_record.proposal if found.valid_record else None
-        if recorded and (why := changed_defaults(recorded.defaults, self._bound.defaults(found))):
+        is_handed_over = self._transaction.existing[1].status == "running"
+        if (
+            recorded
+            and not is_handed_over
+            and (why := changed_defaults(recorded.defaults, self._bound.defaults(found)))
+        ):
             now = self._bound.pending_code(found, recorded.since).defaults
             proposal = recorded._replace(defaults=now)
-            self._transaction.keep(None, proposal=proposal, refusal=why, approvals=())
-            raise RequestError(why)
+            thread, reviewer = self._transaction.existing[1], self._transaction.call.reviewer
+            entry = log_entry(thread, "refuse", reviewer, note=why)
+            self._transaction.keep(entry, proposal=proposal, refusal=why, approvals=())
+            raise ProposalChangedError(f"Thread {thread.thread_id!r} was not resumed. {why}")
 
     def _before_checkpoint(self, ns: str, checkpoint_id: str) -> None:
         self._transaction.claim.advance(None if ns else checkpoint_id)

@@ -5,11 +5,11 @@ from langgraph.types import Command
 
 from pausepoint.console.review import deciding
 from pausepoint.console.review.errors import OtherGraphError, RequestError
-from pausepoint.console.review.questions import Verdict
 from pausepoint.console.review.requests import (
     Repair,
     Resume,
 )
+from pausepoint.engine.proposals.calls import Verdict
 from tests.console.backends.langgraph.apps import (
     REQUEST,
     agent,

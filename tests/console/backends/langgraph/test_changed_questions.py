@@ -4,9 +4,8 @@ from dataclasses import dataclass
 import pytest
 from langgraph.types import interrupt
 
-from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import AskAgain, Resume
-from pausepoint.engine.errors import QuestionChangedError
+from pausepoint.engine.errors import ProposalChangedError, QuestionChangedError
 from tests.console.backends.langgraph.apps import (
     answer,
     approve,
@@ -126,21 +125,24 @@ def with_default(default, action=lambda state: ran.append(state.amount)):
     @dataclass
     class Payment:
         who: str = ""
-        amount: int = default
+        amount: object = default
 
     graph = build("a pay", state=Payment, a=lambda state: {}, pay=action)
     return graph.compile(interrupt_before=["a", "pay"])
 
 
-def test_a_default_that_changed_after_the_pause_is_reviewed_before_a_node_gets_it(app):
-    app.start(with_default(10), {"who": "jo"})
+@pytest.mark.parametrize(("old", "new"), [(10, 5000), ("ten", "thousands")])
+def test_a_default_that_changed_after_the_pause_is_reviewed_before_a_node_gets_it(app, old, new):
+    app.start(with_default(old), {"who": "jo"})
     approve(app.backend())
-    deployed = app.backend(with_default(5000))
-    with pytest.raises(RequestError, match="default of 'amount' changed"):
+    deployed = app.backend(with_default(new))
+    with pytest.raises(ProposalChangedError, match="default of 'amount' changed"):
         approve(deployed)
     assert (ran, status(deployed)) == ([], "paused")
+    assert str(new) in deployed.get_thread("t").thread.shape["defaults"]["amount"]
+    assert "thousands" not in str(deployed.graphs())
     approve(deployed)
-    assert ran == [5000]
+    assert ran == [new]
 
 
 def test_code_that_changed_after_the_pause_is_noted_and_blocks_nothing(app):

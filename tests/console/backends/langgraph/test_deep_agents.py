@@ -2,10 +2,10 @@ import pytest
 from deepagents.backends import StoreBackend
 
 from pausepoint.console.review.errors import RequestError
-from pausepoint.console.review.questions import Verdict
 from pausepoint.console.review.requests import Place, Reject, Resume
 from pausepoint.console.review.values import to_json
 from pausepoint.engine.errors import InvalidAnswerError
+from pausepoint.engine.proposals.calls import Verdict
 from tests.console.backends.langgraph.apps import (
     REQUEST,
     approve,

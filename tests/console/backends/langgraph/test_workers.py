@@ -10,7 +10,7 @@ from pausepoint.console.review import deciding
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import Edit, Reject, Resume, Withdraw
 from pausepoint.console.worker import Worker
-from pausepoint.engine.proposals.admitting import RuleError
+from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.entries import log_entry
 from tests.console.backends.langgraph.apps import (
     REQUEST,
