@@ -13,6 +13,7 @@ from pausepoint.storage.langgraph.opening import (
     open_postgres,
 )
 from pausepoint.storage.langgraph.progress import Snapshot
+from pausepoint.storage.langgraph.proposal import with_notices
 from pausepoint.storage.langgraph.reader import LangGraphReader
 from pausepoint.storage.langgraph.rows import RowTable
 from pausepoint.storage.langgraph.status import DerivedStatus, failure_from
@@ -37,4 +38,5 @@ __all__ = [
     "open_database",
     "open_file",
     "open_postgres",
+    "with_notices",
 ]

@@ -88,7 +88,7 @@ class FileSource(Source):
         with self.naming_damage(thread_id, identity):
             return StoredCheckpoint.parse(
                 place,
-                self.decode(tag, checkpoint, outline=outline),
+                self.decode_state(tag, checkpoint, outline=outline),
                 decode("json", metadata or b"{}"),
                 [
                     StoredWrite(str(task), str(path), str(channel), self.decode(tag, value))

@@ -237,7 +237,7 @@ class PostgresSource(Source):
         inline = checkpoint.get("channel_values")
         values = dict(inline) if isinstance(inline, dict) else {}
         for channel, tag, data in row.blobs:
-            values[channel] = None if data is None else self.decode(tag, data)
+            values[channel] = None if data is None else self.decode_state(tag, data)
             if isinstance(values[channel], Unreadable) and (channel == SENDS or ":" in channel):
                 return values[channel]  # Without its triggers, the thread would look finished.
         is_early = checkpoint.get("v") in (1, 2, 3)  # These leave Sends among the parent's writes.

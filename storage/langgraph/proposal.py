@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from pausepoint.engine.checkpoint.namespaces import shared_namespace
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.secrets import without_credentials
@@ -39,10 +42,19 @@ def derive_proposal(source: Source, derived: DerivedStatus, thread: Thread) -> P
         fingerprint=recorded.fingerprint if recorded else None,
         defaults=recorded.defaults if recorded else None,
     )
-    if derived.notices and not derived.open:
-        message = without_credentials(one_line(gist(derived.notices[0][1])))
-        return proposal._replace(title=message or proposal.title)
-    return proposal
+    return with_notices(proposal, dict(derived.notices))
+
+
+def with_notices(proposal: Proposal, notices: Mapping[str, Any]) -> Proposal:
+    """Add, by node, the message of each `NodeInterrupt`: it is why the node waits."""
+    said = {node: without_credentials(one_line(gist(each))) for node, each in notices.items()}
+    actions = tuple(
+        action._replace(fields={"stopped": said[action.name], **action.fields})
+        if action.kind == "node" and said.get(action.name)
+        else action
+        for action in proposal.actions
+    )
+    return proposal._replace(actions=actions)
 
 
 def _pending_step(source: Source, snapshot: Snapshot) -> PendingStep:

@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.errors import DamagedDataError, StorageError
 from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint
 from pausepoint.storage.langgraph.values import Decrypt, decode
+
+_WORTH_KEEPING: Final = 10_000
 
 
 class NotLangGraphError(StorageError):
@@ -28,6 +30,7 @@ class Source(ABC):
     decrypt: Decrypt | None = None
     serializer: Any = None
     """The checkpointer's own, where one is at hand."""
+    _last_state: tuple[object, Any] | None = None
 
     @abstractmethod
     def load(
@@ -84,6 +87,15 @@ class Source(ABC):
         if self.serializer and isinstance(value, Unreadable) and value.kind == "encoded":
             return self.serializer.loads_typed((tag, data))
         return value
+
+    def decode_state(self, tag: object, data: bytes | None, *, outline: bool = False) -> Any:
+        """`decode`, for what nobody changes. Opening a thread reads its head several times."""
+        if outline or not data or len(data) < _WORTH_KEEPING:
+            return self.decode(tag, data, outline=outline)
+        stored, last = (tag, data, self.decrypt), self._last_state
+        if last is None or last[0] != stored:
+            last = self._last_state = stored, self.decode(tag, data)
+        return last[1]
 
     @contextmanager
     def naming_damage(self, thread_id: str, checkpoint_id: str) -> Iterator[None]:

@@ -82,7 +82,8 @@ class Actor:
         """An answer goes by its question's id: a bare one would answer whatever is asked next."""
         if not answers:
             kind: DecisionKind = "approve" if self._view.thread.status == "paused" else "retry"
-            return self._run(self._entry(kind), {}, single_step=single_step)
+            afresh = {"checkpoint_id": self._view.head.id} if self._thread.repeats_step else {}
+            return self._run(self._entry(kind), afresh, single_step=single_step)
         asked = [question for question in self._view.open if question.id in answers]
         entry = self._entry(
             "answer",
@@ -98,8 +99,8 @@ class Actor:
     def replay(self, at: Place) -> Receipt:
         checkpoint_id = self._threads.require_state(self._thread.id, at).id
         entry = self._entry("replay", (), checkpoint_id=checkpoint_id)
-        is_head = checkpoint_id == self._view.head.id
-        return self._run(entry, {} if is_head else {"checkpoint_id": checkpoint_id})
+        goes_on = checkpoint_id == self._view.head.id and not self._thread.repeats_step
+        return self._run(entry, {} if goes_on else {"checkpoint_id": checkpoint_id})
 
     def start(self, given: Any, assistant: str, added: Sides) -> Receipt:
         has_ended = self._view.thread.status in ("done", "rejected")
@@ -116,8 +117,8 @@ class Actor:
         thread_id, results = self._thread.id, self._closing_results()
         with self._on_record(self._entry("reject", outcome="rejected")):
             head = updates.end(self._threads, thread_id)
-            if results:
-                closing = Update(results, self._view.head.next[0])
+            if results and self._view.head.tasks:
+                closing = Update(results, self._view.head.tasks[0].node)
                 updates.apply(self._threads, thread_id, closing, HEAD)
                 head = updates.end(self._threads, thread_id)
             self._store_record(thread_id, mark=head.mark if head else "", rejected=True)
@@ -188,6 +189,11 @@ class Actor:
         if not (assistant := assistant or thread.assistant or thread.metadata.get("graph_id")):
             raise UnavailableError(f"Thread {thread.id!r} has no graph yet. Nothing was run.")
         settings = settings or thread.settings
+        if thread.graph is None and any(settings.added):
+            raise UnavailableError(
+                "The server does not show this graph, and the breakpoints that were added to the "
+                "thread would replace its own. Nothing was run."
+            )
         nodes = thread.graph.shape["nodes"] if thread.graph else ()
         before, after = in_force(thread.compiled, settings, nodes)
         options = {

@@ -66,8 +66,8 @@ from pausepoint.engine.checkpoint.threads import (
     login_name,
 )
 from pausepoint.engine.errors import suggest
-from pausepoint.engine.proposals.admitting import is_rule, reserved_name
 from pausepoint.engine.proposals.breakpoints import Sides
+from pausepoint.engine.proposals.entries import is_rule, reserved_name
 from pausepoint.storage.threads import inbox_row
 
 LACKS: Final = (
@@ -258,9 +258,10 @@ class ServerBackend:
         self, thread: ServerThread, view: ThreadView, action: Edit | Skip | Undo
     ) -> tuple[updates.Change, updates.Plan]:
         asked = requested_change(self, view, action)
-        at = asked.state.place if asked.is_branch else Place(asked.state.ns)
+        is_branch = asked.is_branch or thread.repeats_step
+        at = asked.state.place if is_branch else Place(asked.state.ns)
         state = self._threads.require_state(thread.id, at, subgraphs=True)
-        change = updates.Change(state, asked.is_branch, asked.replaced, asked.output, asked.as_node)
+        change = updates.Change(state, is_branch, asked.replaced, asked.output, asked.as_node)
         return change, updates.plan(self._threads, thread, change)
 
     def _new_run(self, request: Request, start: Start) -> tuple[str, Sides]:

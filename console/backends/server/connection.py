@@ -34,6 +34,10 @@ class RefusedError(StorageError):
     """The server has turned a request down, so that it had no effect."""
 
 
+class DeniedError(RefusedError):
+    """The server answered 403: it knows the key, and keeps this from its holder."""
+
+
 class UnansweredError(DisconnectedError):
     """A request was sent, and may or may not have had its effect."""
 
@@ -118,7 +122,8 @@ class Connection:
     def _error_of(self, response: Any) -> PausepointError:
         server, code = f"The server at {self.url}", response.status_code
         if code in (401, 403):
-            return RefusedError(f"{server} denied access ({code}). {self._key_advice()}")
+            kind = DeniedError if code == 403 else RefusedError
+            return kind(f"{server} denied access ({code}). {self._key_advice()}")
         if code == 404:
             return NotFoundError(
                 f"{server} does not have what was asked for (404): {self._detail(response)}. "

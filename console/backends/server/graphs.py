@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from pausepoint.console.backends.server.connection import (
     Connection,
+    DeniedError,
     Json,
     NotFoundError,
     RefusedError,
@@ -51,7 +52,7 @@ class Graphs:
         return dict(sorted(found.items()))
 
     def of(self, assistant: str | None) -> ServerGraph | None:
-        """None if the assistant is gone, or the server cannot draw its graph."""
+        """None if the assistant is gone, or the server cannot or may not draw its graph."""
         if assistant is None:
             return None
         at, graph = self._read.get(assistant, (-_KEPT_SECONDS, None))
@@ -72,7 +73,7 @@ class Graphs:
             with self._connection.client() as client:
                 outline = client.assistants.get_graph(assistant)
                 expanded = client.assistants.get_graph(assistant, xray=True)
-        except (NotFoundError, ServerFailedError):
+        except (DeniedError, NotFoundError, ServerFailedError):
             return None
         schemas: Json = {}
         with suppress(RefusedError, ServerFailedError), self._connection.client() as client:

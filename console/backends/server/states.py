@@ -110,6 +110,14 @@ class ServerState:
         return [task for task in self.tasks if task.result is None]
 
     @property
+    def misrouted(self) -> list[ServerTask]:
+        """LangGraph takes a task whose router raised for finished, and drops all that follows it.
+
+        An error also stays on record after a retry has succeeded.
+        """
+        return [task for task in self.tasks if task.error and task.result is not None]
+
+    @property
     def next(self) -> tuple[str, ...]:
         return tuple(task.node for task in self.unfinished)
 

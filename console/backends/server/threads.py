@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import uuid
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Final, TypedDict
 
@@ -15,7 +15,6 @@ from pausepoint.console.backends.server.states import ServerState, unix_time
 from pausepoint.console.review.requests import HEAD, Place
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.proposal import Proposal
-from pausepoint.engine.checkpoint.secrets import without_credentials
 from pausepoint.engine.checkpoint.threads import (
     Breakpoints,
     Failure,
@@ -28,7 +27,7 @@ from pausepoint.engine.errors import UnknownCheckpointError, UnknownThreadError
 from pausepoint.engine.proposals.breakpoints import Sides, in_force
 from pausepoint.engine.proposals.making import make_proposal
 from pausepoint.engine.proposals.summary import gist, of_gates, one_line
-from pausepoint.storage.langgraph import failure_from, layout
+from pausepoint.storage.langgraph import failure_from, layout, with_notices
 
 RECORD: Final = "pausepoint"
 """The key of a thread's metadata that holds its `Record`."""
@@ -95,7 +94,13 @@ class Threads:
         return thread
 
     def of_row(self, row: Json) -> ServerThread:
-        return ServerThread(self, row, self.state(row["thread_id"], subgraphs=True))
+        head = self.state(row["thread_id"], subgraphs=True)
+        if not (head and row["status"] == "error" and head.misrouted and not head.unfinished):
+            return ServerThread(self, row, head, head.mark if head else "")
+        # A retry would end the run here, so the step is shown, and later run, from its start.
+        start = self.require_state(row["thread_id"], Place("", head.id))
+        start = replace(start, tasks=[replace(task, result=None) for task in start.tasks])
+        return ServerThread(self, row, start, head.mark, repeats_step=True)
 
     def state(
         self, thread_id: str, at: Place = HEAD, *, subgraphs: bool = False
@@ -148,6 +153,10 @@ class ServerThread:
     row: Json
     head: ServerState | None
     """None until a run has stored a checkpoint."""
+    mark: str
+    """Of the head as the server gave it."""
+    repeats_step: bool = False
+    """A router raised, so going on means running the head's whole step again."""
 
     @property
     def id(self) -> str:
@@ -160,10 +169,6 @@ class ServerThread:
     @property
     def assistant(self) -> str | None:
         return self.metadata.get("assistant_id")
-
-    @property
-    def mark(self) -> str:
-        return self.head.mark if self.head else ""
 
     @cached_property
     def graph(self) -> ServerGraph | None:
@@ -295,10 +300,8 @@ class ServerThread:
         since = self.record.get("since") or max(state.at for state in self.head.walk())
         graph = self.metadata.get("graph_id")
         proposal = make_proposal(graph, self.head.waiting_tasks(), since=since)
-        notices = [notice for _, task in self.head.innermost() for notice in task.notices]
-        if notices and not any(gate.reason == "question" for gate in self.gates):
-            return proposal._replace(title=without_credentials(one_line(gist(notices[0]))))
-        return proposal
+        waiting = (task for _, task in self.head.innermost())
+        return with_notices(proposal, {t.node: t.notices[0] for t in waiting if t.notices})
 
     def _summary(self, proposal: Proposal | None, failure: Failure | None) -> str:
         if failure:

@@ -26,8 +26,25 @@ def view_of(thread: ServerThread, *, read_only: bool) -> ThreadView:
         output=thread.output(),
         breakpoints=(settings.interrupt_before, settings.interrupt_after),
         warnings=tuple(_warnings(thread)),
+        caution=_caution(thread),
     )
     return replace(view, refusals=status_refusals(view, read_only=read_only))
+
+
+def _caution(thread: ServerThread) -> str | None:
+    if thread.status != "failed" or thread.head is None:
+        return None
+    if thread.repeats_step and len(thread.head.tasks) > 1:
+        return (
+            "A router raised, and a server can only run that whole step again, with the nodes that "
+            "had finished. Go on anyway?"
+        )
+    if task := next((task for state in thread.head.walk() for task in state.misrouted), None):
+        return (
+            f"The router of {task.node!r} may have raised, and a retry would then skip all that "
+            "follows it. Replay from the checkpoint before to be sure. Go on anyway?"
+        )
+    return None
 
 
 def _warnings(thread: ServerThread) -> Iterator[Notice]:

@@ -122,7 +122,7 @@ def test_a_node_interrupt_is_a_pause_that_takes_no_answer(app, depth):
     reader = app.reader()
     thread, pause = reader.get_thread("t"), reader.get_pause("t")
     assert (thread.status, pause.reason, pause.nodes) == ("paused", "before", ("pay",))
-    assert (pause.interrupts, thread.proposal.title) == ((), "Over the limit")
+    assert (pause.interrupts, thread.proposal.headline.fields["stopped"]) == ((), "Over the limit")
     assert [each.path for each in thread.proposal.actions] == [("child", "pay")[1 - depth :]]
 
 

@@ -40,8 +40,12 @@ def look_for_runs_often():
 look_for_runs_often()
 
 
+def effects_file():
+    return Path(os.environ["EFFECTS"], get_config()["configurable"]["thread_id"])
+
+
 def did(what):
-    with Path(os.environ["EFFECTS"], get_config()["configurable"]["thread_id"]).open("a") as file:
+    with effects_file().open("a") as file:
         file.write(f"{what}\n")
 
 
@@ -49,6 +53,11 @@ class State(TypedDict, total=False):
     text: str
     amount: int
     log: Annotated[list[str], operator.add]
+
+
+def tried():
+    """Whether a node has run twice."""
+    return len(effects_file().read_text().splitlines()) > 1
 
 
 def step(name):
@@ -123,6 +132,9 @@ jumping = build("jump", jump=lambda state: Command(goto="far"), far=None).compil
 routed = build("check", small=None, large=None)
 routed.add_conditional_edges("check", lambda state: "large" if state["amount"] > 100 else "small")
 routed = routed.compile(interrupt_before=["small", "large"])
+misrouted = build("check", small=None)
+misrouted.add_conditional_edges("check", lambda s: "small" if s["amount"] or tried() else 1 / 0)
+misrouted = misrouted.compile()
 
 
 class ScriptedModel(BaseChatModel):

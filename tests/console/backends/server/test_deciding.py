@@ -8,7 +8,6 @@ import pytest
 from pausepoint.console.backends.server import locks
 from pausepoint.console.review.deciding import answer, approval, rejection
 from pausepoint.console.review.errors import OtherGraphError, RequestError, UnavailableError
-from pausepoint.console.review.questions import Verdict
 from pausepoint.console.review.requests import (
     Fork,
     Reject,
@@ -18,6 +17,7 @@ from pausepoint.console.review.requests import (
     Start,
 )
 from pausepoint.engine.errors import ConflictError, StaleRevisionError, ThreadBusyError
+from pausepoint.engine.proposals.calls import Verdict
 from tests.console.backends.server.reviewing import REQUEST, decide, edit, log, start, until
 
 
@@ -123,7 +123,11 @@ def test_a_breakpoint_in_a_subgraph_is_shown_with_that_subgraph(server, backend)
 
 def test_a_node_interrupt_is_approved_after_an_edit(server, backend):
     view = start(backend, "limited", {"amount": 500})
-    assert (view.thread.status, view.open, view.proposal.title) == ("paused", [], "Over the limit")
+    assert (view.thread.status, view.open, view.proposal.headline.fields["stopped"]) == (
+        "paused",
+        [],
+        "Over the limit",
+    )
     decide(backend, decide(backend, view, edit(amount=50)), approval)
     assert server.effects(view.thread_id) == ["paid 50"]
 
@@ -196,3 +200,12 @@ def test_new_runs_are_checked_before_anything_is_created(backend, app):
     with pytest.raises(OtherGraphError):
         backend.submit(view.request(Start({}, "plain")))
     assert app.threads.count() == threads
+
+
+def test_a_retry_after_a_router_raised_does_not_skip_the_rest_of_the_graph(server, backend):
+    view = start(backend, "misrouted", {"amount": 0})
+    assert (view.thread.failure[:2], view.head.next) == (("check", "ZeroDivisionError"), ("check",))
+    assert decide(backend, view, Resume()).thread.status == "done"
+    assert server.effects(view.thread_id) == ["check", "check", "small"]
+    mended = decide(backend, start(backend, "misrouted", {"amount": 0}), edit(amount=1))
+    assert (mended.head.values, mended.head.next) == ({"amount": 1, "log": []}, ("check",))

@@ -190,3 +190,11 @@ def test_the_inbox_starts_with_those_that_wait_and_then_follows_the_server(
     app.threads.delete(idle[0])
     added = app.threads.create()["thread_id"]
     until(lambda: listed() & {idle[0], added} == {added})
+
+
+def test_a_key_that_may_not_see_the_graph_still_decides(server, relay, relayed, connect):
+    view = start(relayed, "stepwise")
+    relay.faults["GET /assistants*"] = answering(403)
+    limited = connect(relay.url)
+    assert decide(limited, limited.get_thread(view.thread_id), Resume()).head.next == ("publish",)
+    assert server.effects(view.thread_id) == ["draft v1", "review v1"]
