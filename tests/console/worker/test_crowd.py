@@ -51,7 +51,7 @@ class Crowd(ExitStack):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("kind", ["sqlite", "postgres", "redis"])
+@pytest.mark.parametrize("kind", scale(["sqlite"], ["sqlite", "postgres", "redis"]))
 def test_nothing_runs_twice_no_decision_is_lost_and_no_rule_is_bypassed(kind, tmp_path, mailbox):
     chance, notes = random.Random(7), tmp_path / "notes"
     notes.touch()
