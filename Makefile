@@ -1,8 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := $(VENV)/oldest
+SMOKE := tests/storage/codec/test_damage.py tests/storage/test_conformance.py \
+	tests/console/cli/test_editing.py tests/console/tui/test_starting.py \
+	tests/console/backends/langgraph/test_contract.py
 
-.PHONY: demo test lint soak bench screenshots
+.PHONY: demo test lint oldest soak bench screenshots
 
 demo: $(VENV)/.demo
 	$(BIN)/pausepoint demo
@@ -15,6 +19,14 @@ lint: $(VENV)/.dev .typeroot
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=.typeroot $(BIN)/lint-imports
+
+# A smoke test on the lowest versions that pyproject.toml admits, LangGraph's among them.
+oldest: $(VENV)/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
+		--editable . --requirement pyproject.toml --group oldest \
+		--extra agents --extra langgraph --extra notify --extra postgres --extra redis
+	$(OLDEST)/bin/pytest -q -n auto $(SMOKE)
 
 # The race, kill and differential tests at full length.
 soak: $(VENV)/.dev

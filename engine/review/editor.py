@@ -196,7 +196,8 @@ class Editor:
         places |= {gate.ns for gate in progress.gates}
         for ns in places - {self.context.ns}:
             saved = transaction.saver.inspect(checkpoint_config(transaction.thread_id, ns))
-            held = saved.checkpoint["channel_values"] if saved else {}
+            held = {*saved.checkpoint["channel_values"]} if saved else set()
+            held.update(task.node.subgraph.plan.input_keys if task.node.subgraph else ())
             if key := next((key for key, _ in writes if key in held), None):
                 raise InvalidUpdateError(
                     f"Node {task.node.name!r} calls a graph that is paused with its own copy of "

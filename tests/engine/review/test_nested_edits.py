@@ -15,8 +15,9 @@ from tests.engine.drivers import State, line, side_by_side
 from tests.engine.jobs import NESTINGS
 
 
-def test_an_edit_of_the_parent_does_not_restart_its_subgraph(nested, nodes):
-    job = nested(line(a=nodes.does("a"), ask=nodes.asks("ask"))).start()
+@pytest.mark.parametrize("nesting", sorted(NESTINGS.keys() - {"called"}))
+def test_an_edit_of_the_parent_does_not_restart_its_subgraph(job, nodes, nesting):
+    job = job(NESTINGS[nesting](line(a=nodes.does("a"), ask=nodes.asks("ask")))).start()
     asked = job.questions
     job.edit({"count": 1}, at=job.config)
     assert job.questions == asked
