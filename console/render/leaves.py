@@ -1,4 +1,4 @@
-"""A value on one line: all of it where it is short, and otherwise what kind of thing it is."""
+"""A value in little room: all of it where it is short, and otherwise its start or its kind."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
-from pausepoint.console.render.lines import Span
+from pausepoint.console.render.lines import Line, Span, fit, wrap
 from pausepoint.console.review.values import (
     brief,
     fields_of,
@@ -18,6 +18,8 @@ from pausepoint.console.review.values import (
 from pausepoint.console.text import byte_size, count, visible_json
 from pausepoint.engine.constants import MISSING
 
+PREVIEW_CHARACTERS: Final = 600
+_PREVIEW_LINES: Final = 8
 _SHORT: Final = 60
 _SMALLEST_ATTACHMENT: Final = 256
 _DATA_URL: Final = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]{1,40}){0,3};base64,")
@@ -49,11 +51,17 @@ def has_parts(value: Any) -> bool:
     return bool(fields_of(value) or items_of(value))
 
 
+def is_plain_text(value: Any) -> bool:
+    """Whether it is text that needs no quotes to be told from a number, or to show a space."""
+    if not isinstance(value, str) or not value:
+        return False
+    return value == value.strip() and not _OTHER_SCALAR.fullmatch(value)
+
+
 def spelled(value: Any) -> str:
     """All of a value as text. Text is quoted only if it could be mistaken for something else."""
     if isinstance(value, str):
-        unclear = value != value.strip() or not value or _OTHER_SCALAR.fullmatch(value)
-        return visible_json(value) if unclear else value
+        return value if is_plain_text(value) else visible_json(value)
     if _is_small_number(value):
         return str(value)
     shown = to_json(value)
@@ -91,6 +99,16 @@ def shown(value: Any, width: int = 120) -> Span:
     if is_short(value):
         return spelled(value), "" if isinstance(value, str) else "data"
     return brief(value, min(width, 300)), "" if isinstance(value, str) else "dim"
+
+
+def preview(whole: str, indent: str, width: int, style: str = "") -> list[Line]:
+    """The first lines of a text, and its length if there is more."""
+    start = whole[:PREVIEW_CHARACTERS].replace("\r\n", "\n").rstrip("\n")
+    lines = wrap([(start, style)], width, (f"{indent}│ ", "faint"))
+    if len(lines) <= _PREVIEW_LINES and len(whole) <= PREVIEW_CHARACTERS:
+        return lines
+    more = f"{indent}… {count(len(whole), 'character')} in all (enter)"
+    return [*lines[: _PREVIEW_LINES - 1], fit([(more, "dim italic")], width)]
 
 
 def about(value: Any) -> str:

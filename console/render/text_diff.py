@@ -50,7 +50,7 @@ def _side(spans: Sequence[Span], margin: Span, key: Hashable) -> Iterator[Block]
     size = 0
     for number, (words, style) in enumerate(spans):
         if number == len(spans) - 1:
-            words = words.removesuffix("\n")
+            words = "↵" if style and words == "\n" else words.removesuffix("\n")
         if line and size + len(words) > _LONG_SPAN:
             yield text(*line, key=key, margin=margin)
             line, size = [], 0

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from pausepoint.console.render import markup
+from pausepoint.console.render import markup, messages
 from pausepoint.console.render.document import (
     DEFAULT,
     PRINTED,
@@ -22,42 +22,28 @@ from pausepoint.console.render.document import (
 )
 from pausepoint.console.render.keys import Part
 from pausepoint.console.render.leaves import (
+    PREVIEW_CHARACTERS,
     about,
     are_numbers,
     attachment,
-    has_parts,
     is_flat,
+    is_plain_text,
     is_short,
+    preview,
     shown,
     spelled,
 )
-from pausepoint.console.render.lines import Line, Span, fit, width_of, wrap
+from pausepoint.console.render.lines import Line, Span, fit, wrap
 from pausepoint.console.render.text_diff import text_diff
 from pausepoint.console.review.values import (
     Message,
     Path,
-    as_message,
-    brief,
     fields_of,
     items_of,
-    value_at,
 )
 from pausepoint.console.text import count
 from pausepoint.engine.constants import MISSING
 
-_ROLES: Final = {
-    "human": "human", "user": "human", "ai": "key", "assistant": "key", "tool": "data",
-    "function": "data", "system": "dim", "developer": "dim", "chat": "dim",
-}  # fmt: skip
-_BOOKKEEPING: Final = frozenset(
-    "additional_kwargs response_metadata name id tool_calls invalid_tool_calls usage_metadata "  # noqa: SIM905
-    "artifact tool_call_chunks chunk_position".split()
-)
-"""Every langchain message has these fields. One that is empty says nothing."""
-_CALLS: Final = ("tool_calls", "invalid_tool_calls")
-_TAGS: Final = ("status", "tool_call_id", "id")
-_PREVIEW_CHARACTERS: Final = 600
-_PREVIEW_LINES: Final = 8
 _MOST_LINED_UP: Final = 40
 _WIDEST_NAME: Final = 16
 _DEEPEST_INDENT: Final = 16
@@ -109,7 +95,7 @@ class Tree(NamedTuple):
         if self._is_open(place) or place.attachment:
             yield from self._inside(place)
         elif isinstance(value, str):
-            yield self._item(place, partial(_preview, value, place.indent))
+            yield self._item(place, partial(preview, value, place.indent))
         else:
             line = [(f"{place.indent}▸ ", "dim"), shown(value)]
             yield self._item(place, lambda width: [fit(line, width)])
@@ -117,9 +103,9 @@ class Tree(NamedTuple):
     def _is_open(self, place: _Place) -> bool:
         path, value = place.path, place.value
         if self.display.whole:
-            at_first = not is_flat(value) or _message(value) is not None
+            at_first = not is_flat(value) or messages.message_of(value) is not None
         else:
-            nested = _message(value) is None and not isinstance(value, str)
+            nested = messages.message_of(value) is None and not isinstance(value, str)
             at_first = path == self.focus or place.name == "content" or (nested and len(path) == 1)
         return at_first != (Part(self.scope, path) in self.display.toggled)
 
@@ -135,9 +121,9 @@ class Tree(NamedTuple):
     def _draw(self, place: _Place, label: Line | None, opened: bool, width: int) -> list[Line]:
         value, first = place.value, (place.indent, "")
         is_inline = not opened and _is_inline(place)
-        message = None if is_inline else _message(value)
+        message = None if is_inline else messages.message_of(value)
         if message and not opened and type(place.name) is int:
-            return _folded_message(place, message, width)
+            return messages.folded(value, message, place.indent, width)
         named = [_label(place)] if label is None else label
         said: Line = [*named, ("  ", "")] if named else []
         if is_inline:
@@ -148,9 +134,9 @@ class Tree(NamedTuple):
             size = (f"▸ {about(value)}  ", "dim")
             return [fit([first, *said, size, shown(value, width)], width)]
         elif message and not isinstance(value, Mapping):  # Its id is not worth a second line.
-            return [fit([first, *said, *_title(value, message)], width)]
+            return [fit([first, *said, *messages.title(value, message)], width)]
         else:
-            said += _title(value, message) if message else [(about(value), "dim")]
+            said += messages.title(value, message) if message else [(about(value), "dim")]
         return wrap(said, width, (place.indent + "  ", ""), first=first)
 
     def _inline(self, place: _Place) -> Line:
@@ -173,20 +159,16 @@ class Tree(NamedTuple):
         A printed list of numbers, such as an embedding, is one text and not a line for each.
         """
         value = place.value
-        if (message := _message(value)) and titled:
+        if (message := messages.message_of(value)) and titled:
             yield from self._open_message(place, message)
         elif fields := fields_of(value):
             yield from self._named_parts(place, fields, list(fields))
         elif (items := items_of(value)) and not (self.display == PRINTED and are_numbers(items)):
             yield from self._parts(place, items, range(len(items)))
-        elif place.attachment or (is_short(value) and self._is_plain(value)):
+        elif place.attachment or (is_short(value) and not is_plain_text(value)):
             yield self._item(place, partial(wrap, self._inline(place), margin=(place.indent, "")))
         else:
             yield self._text(place)
-
-    def _is_plain(self, value: Any) -> bool:
-        """Whether it may stand on a line of its own. Printed text needs a bar before it."""
-        return not (self.display.raw and isinstance(value, str) and value == spelled(value))
 
     def _text(self, place: _Place) -> Lazy:
         """Text behind a bar, which keeps it from passing for a line of ours."""
@@ -195,7 +177,7 @@ class Tree(NamedTuple):
         if not isinstance(value, str):
             return long_text(spelled(value), "", margin, key, value)
         whole = value.removesuffix("\n")
-        if place.holder and _has_failed(place.holder):
+        if place.holder and messages.has_failed(place.holder):
             return long_text(whole, "bad", margin, key, value)
         if language := self._language(place):
             return markup.marked_up(whole, language, margin, key, value)
@@ -208,9 +190,13 @@ class Tree(NamedTuple):
             yield from self._branch(content)
         elif message.content:
             yield self._text(content)
-        others = [name for name in _other_fields(fields, message) if name not in _tags(fields)]
+        others = [
+            name
+            for name in messages.other_fields(fields, message)
+            if name not in messages.tags(fields)
+        ]
         calls = items_of(fields.get("tool_calls")) or ()
-        if calls and all(map(_is_usual_call, calls)):
+        if calls and all(map(messages.is_usual_call, calls)):
             others.remove("tool_calls")
             for index, call in enumerate(calls):
                 path = (*place.path, "tool_calls", index, "args")
@@ -236,7 +222,7 @@ class Tree(NamedTuple):
         """`parts` is a list or a mapping, and `steps` those of its indexes or keys to show."""
         holder = parts if isinstance(parts, Mapping) else None
         rest = Part(self.scope, place.path, rest=True)
-        talk = holder is None and _message(parts[-1]) is not None
+        talk = holder is None and messages.message_of(parts[-1]) is not None
         limit = self.limit // 2 if talk else self.limit
         first, last = 0, len(steps)
         if last > limit + 1 and not self.display.whole and rest not in self.display.toggled:
@@ -276,7 +262,7 @@ class Tree(NamedTuple):
 def _is_inline(place: _Place) -> bool:
     """Whether it stands whole beside its name."""
     value = place.value
-    if isinstance(value, str) and len(value) <= _PREVIEW_CHARACTERS and "\n" not in value:
+    if isinstance(value, str) and len(value) <= PREVIEW_CHARACTERS and "\n" not in value:
         return True
     return value is MISSING or is_short(value) or place.attachment is not None
 
@@ -291,15 +277,6 @@ def _label(place: _Place) -> Span:
     return name.ljust(max((each for each in widths if each <= _WIDEST_NAME), default=0)), "key"
 
 
-def _preview(whole: str, indent: str, width: int, style: str = "") -> list[Line]:
-    start = whole[:_PREVIEW_CHARACTERS].replace("\r\n", "\n").rstrip("\n")
-    lines = wrap([(start, style)], width, (f"{indent}│ ", "faint"))
-    if len(lines) <= _PREVIEW_LINES and len(whole) <= _PREVIEW_CHARACTERS:
-        return lines
-    more = f"{indent}… {count(len(whole), 'character')} in all (enter)"
-    return [*lines[: _PREVIEW_LINES - 1], fit([(more, "dim italic")], width)]
-
-
 def _old_and_new(fields: Mapping[Any, Any]) -> tuple[str, str] | None:
     """The names of two texts such as `old_string` and `new_string`."""
     for ending in ("_string", "_str", "_text", "Text", "_content"):
@@ -307,93 +284,3 @@ def _old_and_new(fields: Mapping[Any, Any]) -> tuple[str, str] | None:
         if isinstance(fields.get(old), str) and isinstance(fields.get(new), str):
             return old, new
     return None
-
-
-def _message(value: Any) -> Message | None:
-    message = as_message(value)
-    return message if message and message.role in _ROLES else None
-
-
-def _has_failed(fields: Mapping[Any, Any]) -> bool:
-    return isinstance(status := fields.get("status"), str) and status == "error"
-
-
-def _speaker(value: Any, message: Message) -> Line:
-    line = [(message.role, f"bold {_ROLES[message.role]}")]
-    if message.name:
-        line.append((f" {message.name}", "dim"))
-    if _has_failed(fields_of(value) or {}):
-        line.append((" ✗ error", "bad bold"))
-    return line
-
-
-def _title(value: Any, message: Message) -> Line:
-    """The first line of an open message."""
-    fields = fields_of(value) or {}
-    tags = " · ".join(f"{name} {spelled(fields[name])}" for name in _tags(fields))
-    return [*_speaker(value, message), (f"  {tags}" if tags else "", "faint")]
-
-
-def _tags(fields: Mapping[Any, Any]) -> list[str]:
-    return [name for name in _TAGS if isinstance(tag := fields.get(name), str) and is_short(tag)]
-
-
-def _is_usual_call(call: Any) -> bool:
-    """Whether a name, an id and arguments are all there is to it."""
-    if not isinstance(call, dict) or call.keys() - {"type"} != {"name", "args", "id"}:
-        return False
-    is_named = isinstance(call["name"], str) and isinstance(call["id"], str)
-    return is_named and call.get("type", "tool_call") == "tool_call"
-
-
-def _other_fields(fields: Mapping[Any, Any], message: Message) -> list[Any]:
-    """Those that a message's speaker and content do not tell, the calls first."""
-
-    def is_told(name: Any, value: Any) -> bool:
-        if name in ("role", "type", "name") and isinstance(value, str):
-            return value == (message.name if name == "name" else message.role)
-        empty = value is None or (isinstance(value, list | dict) and not value)
-        return name == "content" or (name in _BOOKKEEPING and empty)
-
-    others = (name for name, value in fields.items() if not is_told(name, value))
-    return sorted(others, key=lambda name: name not in _CALLS)
-
-
-def _folded_message(place: _Place, message: Message, width: int) -> list[Line]:
-    """Who spoke, the start of the text and of each call, and how many fields are folded."""
-    fields, inner = fields_of(place.value) or {}, place.indent + "  "
-    style = "bad" if _has_failed(fields) else ""
-    folded = len(_other_fields(fields, message)) + has_parts(message.content)
-    head = [(place.indent, ""), *_speaker(place.value, message), ("  ", "")]
-    tail = [(f"  ▸{folded}", "faint")] if folded else []
-    said = _said(message.content)
-    if is_short(said) and width_of([*head, (said, ""), *tail]) <= width:
-        lines = [fit([*head, (said, style), *tail] if said else [*head[:-1], *tail], width)]
-    else:
-        lines = [fit([*head[:-1], *tail], width), *_preview(said, inner, width, style)]
-    calls = [(kind, call) for kind in _CALLS for call in items_of(fields.get(kind)) or ()]
-    for kind, call in calls[:_PREVIEW_LINES]:
-        name, args = (brief(value_at(call, (part,)), 300) for part in ("name", "args"))
-        mark = ("→ ", "dim") if kind == "tool_calls" else ("✗ malformed ", "bad")
-        lines += wrap([mark, (name, "data"), (f" {args}", "")], width, (inner, ""))
-    if (unseen := len(calls) - _PREVIEW_LINES) > 0:
-        lines.append(fit([(f"{inner}… {count(unseen, 'more call')}", "dim italic")], width))
-    return lines
-
-
-def _said(content: Any) -> str:
-    """A message's text, with a few words for each block that is not text."""
-
-    def in_words(block: Any) -> str:
-        said = value_at(block, ("text",)) if has_parts(block) else block
-        if kind := _attached(block):
-            return f"‹{kind}›"
-        return said if isinstance(said, str) else brief(block, 300)
-
-    return "\n".join(map(in_words, items_of(content) or [content] * bool(content)))
-
-
-def _attached(value: Any, name: Any = None, holder: Mapping[Any, Any] | None = None) -> str | None:
-    if (fields := fields_of(value)) is None:
-        return attachment(value, name, holder)
-    return next(filter(None, (_attached(part, key, fields) for key, part in fields.items())), None)

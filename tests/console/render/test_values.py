@@ -193,3 +193,12 @@ def test_text_is_found_in_a_long_value_with_its_place():
 def test_a_match_is_marked_across_spans():
     line = highlight([("a Ne", "key"), ("edle", "")], "needle")
     assert line == [("a ", "key"), ("Ne", "key match"), ("edle", "match")]
+
+
+def test_a_final_newline_that_came_or_went_is_seen_in_a_diff():
+    assert "− done↵" in page(changes.changes(diff_states({"key": "done\n"}, {"key": "done"})))
+
+
+def test_a_messages_calls_follow_its_text_with_their_arguments():
+    said = AIMessage("Paying.", tool_calls=[{"name": "pay", "id": "c1", "args": {"amount": 9}}])
+    assert page(tree([said], PRINTED)).endswith('│ Paying.\n    → pay c1  {"amount": 9}')
