@@ -235,6 +235,16 @@ class SaverConformance:
             answers += 1
         assert (answers, graph.get_state(_THREAD).values["log"]) == (4, ["AAND?", "BAND?"])
 
+    def test_a_pause_names_a_breakpoint_beside_a_question(self, saver: BaseCheckpointSaver) -> None:
+        builder: Any = StateGraph(_State)
+        builder.add_node("ask", lambda state: {"value": interrupt("Why?")})
+        builder.add_node("inner", _line(None, ("pay",), pay=_says("paid")))
+        graph = builder.add_edge(START, "ask").add_edge(START, "inner").compile(checkpointer=saver)
+        graph.invoke({"log": []}, _THREAD)
+        pause = saver.get_pause("t")
+        assert pause is not None and (pause.reason, pause.nodes) == ("before", ("pay",))
+        assert [question.value for question in pause.interrupts] == ["Why?"]
+
     def test_a_retry_skips_the_tasks_that_finished(self, saver: BaseCheckpointSaver) -> None:
         ran: Counter[str] = Counter()
 

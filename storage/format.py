@@ -126,6 +126,8 @@ _BEFORE_AND_AFTER: Final = Conversion(None, lambda stored: tuple(map(_breakpoint
 def _settings(**fields: Any) -> Settings:
     # Format 1 does not say which breakpoints a reviewer set. Taking all for theirs passes none.
     fields.setdefault("added", (fields["interrupt_before"], fields["interrupt_after"]))
+    # Nor does it say who named the graph. Taking the name for its author's runs no other graph.
+    fields.setdefault("named", True)
     return Settings(**fields)
 
 
@@ -277,6 +279,12 @@ _CHECKPOINT_ID: Final = THREAD.names.index("checkpoint_id")
 def pack_record(thread: Thread, shape_digest: bytes | None) -> bytes:
     headline = thread.proposal and encode_plain(HEADLINE.dump(thread.proposal.headline))
     return pack(thread.thread_id, (encode_plain(THREAD.dump(thread)), shape_digest, headline))
+
+
+def with_headline(thread_id: str, sealed: object, headline: Headline | None) -> bytes:
+    """A format 1 record as it is migrated. Its fields stay as they were stored."""
+    encoded = headline and encode_plain(HEADLINE.dump(headline))
+    return pack(thread_id, tuple(unpack_record(thread_id, sealed)._replace(headline=encoded)))
 
 
 def unpack_record(thread_id: str, sealed: object) -> StoredRecord:

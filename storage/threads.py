@@ -8,7 +8,6 @@ from typing import Final, Literal, NamedTuple
 from pausepoint.engine.checkpoint.proposal import Headline
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.checkpoint.threads import (
-    Breakpoints,
     Gate,
     Status,
     Thread,
@@ -89,7 +88,3 @@ def inbox_row(thread: Thread, damaged: bool = False, headline: Headline | None =
         thread.proposal.headline if thread.proposal else headline,
         len(thread.approvals),
     )
-
-
-def joined_breakpoints(first: Breakpoints, second: Breakpoints) -> Breakpoints:
-    return "*" if first == "*" or second == "*" else tuple(dict.fromkeys((*first, *second)))

@@ -10,7 +10,7 @@ import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeAlias
 
 from pausepoint.engine.checkpoint.records import (
     Checkpoint,
@@ -26,14 +26,18 @@ from pausepoint.engine.checkpoint.tasks import PendingTask, pending_tasks, waiti
 from pausepoint.engine.checkpoint.team import Team
 from pausepoint.engine.checkpoint.threads import (
     Decision,
+    Gate,
     Pause,
     Pruned,
+    Reason,
     Status,
     Thread,
     ThreadQuery,
     ThreadRow,
 )
 from pausepoint.engine.constants import Config
+
+Read: TypeAlias = Callable[[Config], CheckpointTuple | None]
 
 _LOG_PAGE = 500
 
@@ -117,31 +121,42 @@ class Reader(ABC):
         """The tasks that start from a checkpoint, with their progress."""
         return pending_tasks(saved.checkpoint, saved.pending_writes or ())
 
-    def get_pause(
-        self, thread_id: str, read: Callable[[Config], CheckpointTuple | None] | None = None
-    ) -> Pause | None:
-        """What a thread waits for. Values are read with `read`, by default with `inspect`."""
+    def get_pause(self, thread_id: str, read: Read | None = None) -> Pause | None:
+        """What a paused thread waits for. Values are read with `read`, by default `inspect`."""
         read = read or self.inspect
-        while (thread := self.get_thread(thread_id)) and (gate := thread.gate):
+        while (thread := self.get_thread(thread_id)) and thread.status == "paused" and thread.gate:
             head = read(checkpoint_config(thread_id, "", thread.checkpoint_id))
-            output = None
-            if gate.reason == "after":
-                held = read(checkpoint_config(thread_id, gate.ns)) if gate.ns else head
-                # An edit since the pause moved the head past the node's own checkpoint.
-                while held and held.parent_config and held.metadata["source"] != "loop":
-                    held = read(held.parent_config)
-                wrote = held.writes if held else {}
-                outputs = {node: wrote.get(node) for node in gate.nodes}
-                output = outputs if len(outputs) > 1 else outputs[gate.nodes[0]]
+            output = _output_at(thread.gate, thread_id, head, read)
             tasks = self.get_tasks(head) if head else []
             # These are several reads: a revision must never go out with another's questions.
             if (again := self.get_thread(thread_id)) and again.revision == thread.revision:
                 asked = tuple(q.interrupt for task in tasks for q in task.progress.open)
-                gates = waiting_gates(gate, tasks)
+                gates = waiting_gates(thread.gate, tasks)
+                shown = _as_one(gates) if gates else thread.gate
                 return Pause(
-                    gate.reason, gate.nodes, asked, output, thread.revision, gate.ns, gates
+                    shown.reason, shown.nodes, asked, output, thread.revision, shown.ns, gates
                 )
         return None
+
+
+def _as_one(gates: Sequence[Gate]) -> Gate:
+    """Names all that `invoke(None)` lets through."""
+    reason: Reason = "before" if any(gate.reason == "before" for gate in gates) else "after"
+    nodes = dict.fromkeys(node for gate in gates for node in gate.nodes)
+    return Gate(reason, tuple(nodes), gates[0].ns)
+
+
+def _output_at(gate: Gate, thread_id: str, head: CheckpointTuple | None, read: Read) -> Any:
+    """What the nodes wrote, if the gate is a breakpoint after them."""
+    if gate.reason != "after":
+        return None
+    held = read(checkpoint_config(thread_id, gate.ns)) if gate.ns else head
+    # An edit since the pause moved the head past the node's own checkpoint.
+    while held and held.parent_config and held.metadata["source"] != "loop":
+        held = read(held.parent_config)
+    wrote = held.writes if held else {}
+    outputs = {node: wrote.get(node) for node in gate.nodes}
+    return outputs if len(outputs) > 1 else outputs[gate.nodes[0]]
 
 
 class Saver(Reader):

@@ -25,7 +25,7 @@ def test_every_field_of_a_record_has_a_place_in_its_layout(layout, record, store
     assert set(names) - set(layout.names) == stored_apart
 
 
-def test_the_breakpoints_of_a_format_1_thread_count_as_a_reviewers():
+def test_a_format_1_thread_keeps_its_breakpoints_and_its_graph():
     settings = format.SETTINGS.load([["pay"], "*", 25, {"team": "sales"}, ["key"], []])
-    assert settings.added == (("pay",), "*")
+    assert (settings.added, settings.named) == ((("pay",), "*"), True)
     assert format.SETTINGS.load(format.SETTINGS.dump(threads.Settings(("pay",)))).added == ((), ())
