@@ -124,7 +124,7 @@ class Opener:
         from pausepoint.storage.langgraph import open_database
 
         reader = open_database(location, read_only=self.read_only)
-        return reader and self._langgraph(reader)
+        return self._langgraph(reader) if reader else None
 
     def _langgraph(self, reader: Any) -> Database:
         from pausepoint.console.backends.langgraph import LangGraphEngine

@@ -157,7 +157,7 @@ class Run:
     def _stops(self) -> bool:
         """Only after a checkpoint of this run: the step before it may hold the answers."""
         is_between, self._between_steps = self._between_steps, False
-        if is_between and self._launch.hand_over:
+        if is_between:
             self._handed_over = self._launch.hand_over()
         return is_between and (self._stream.cancelled or self._handed_over is not None)
 
