@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from enum import IntEnum
@@ -18,8 +20,9 @@ from pausepoint.console.render.lines import UNLIMITED
 from pausepoint.console.review.backend import Backend, Receipt
 from pausepoint.console.review.deciding import opened_read_only, stale
 from pausepoint.console.review.errors import ConfirmationNeededError, RequestError
-from pausepoint.console.review.inbox import catch_up, find_thread
+from pausepoint.console.review.inbox import POLL_SECONDS, catch_up, find_thread
 from pausepoint.console.review.requests import Action, Request
+from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import ThreadView
 from pausepoint.engine.errors import PausepointError, UnknownThreadError
 
@@ -81,6 +84,7 @@ class Invocation:
         """The backend imports the graphs once it needs them, which it does not to queue."""
         if self.open(create=create).source.read_only:
             raise opened_read_only()
+        self.closing.callback(self._cancel_runs)
         if self.backend.source.derives_statuses:
             self.try_graphs(quietly=True)
         return self.backend
@@ -163,6 +167,33 @@ class Invocation:
             raise RequestError(f"{question} Pass --yes to agree. Nothing was changed.")
         if not self.terminal.confirm(question):
             raise RequestError("You did not agree, so nothing was changed.")
+
+    def _cancel_runs(self) -> None:
+        """Cancel the runs that Ctrl-C has left going, so that they are stored as cancelled.
+
+        A sync node cannot be stopped. Leaving before it returns would cut its work short.
+        """
+
+        def has_stopped(run: Run) -> bool:
+            row = self.backend.get_row(run.thread_id)
+            return run.finished and not (row and row.status == "running")
+
+        for run in [
+            each for each in self.backend.runs.values() if each.cancelled or not each.finished
+        ]:
+            run.cancel()
+            try:
+                run.wait(0.5)
+                if not has_stopped(run):
+                    self.terminal.remark(
+                        "Cancelling once the running node returns. Ctrl-C again leaves now."
+                    )
+                while not has_stopped(run):
+                    time.sleep(POLL_SECONDS)
+            except KeyboardInterrupt:
+                self.terminal.remark(f"Left thread {run.thread_id!r} in the middle of a node.")
+                # A normal exit would wait for the threads that a node started.
+                os._exit(Exit.INTERRUPTED)
 
 
 def _keep(context: click.Context, option: click.Parameter, value: Any) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import time
 from itertools import chain, takewhile
 from typing import Final, NamedTuple
 
@@ -64,48 +62,23 @@ def conclude(invocation: Invocation, receipt: Receipt) -> Exit:
 
 
 def _watch(invocation: Invocation, run: Run, label: str) -> None:
-    """Ctrl-C cancels the run, so that it is stored as cancelled."""
     terminal = invocation.terminal
     last: Event | None = None
-    try:
-        with terminal.working(label):
-            finished = False
-            while not finished:
-                finished = run.wait(_POLL)
-                for event, told in _since(run.events, last):
-                    if event.kind == "start":
-                        terminal.progress(f"{label}: running {event.node}")
-                    if invocation.flags.verbose:
-                        _tell(terminal, event, told)
-                    last = event
-    except KeyboardInterrupt:
-        _cancel(invocation, run)
-        raise
+    with terminal.working(label):
+        finished = False
+        while not finished:
+            finished = run.wait(_POLL)
+            for event, told in _since(run.events, last):
+                if event.kind == "start":
+                    terminal.progress(f"{label}: running {event.node}")
+                if invocation.flags.verbose:
+                    _tell(terminal, event, told)
+                last = event
     # A run that lost its claim, or failed before it had a thread, has only its error to show.
     if run.error and (
         isinstance(run.error, ConflictError) or not invocation.backend.get_row(run.thread_id)
     ):
         raise run.error
-
-
-def _cancel(invocation: Invocation, run: Run) -> None:
-    """A sync node cannot be stopped. Leaving before it returns would cut its work short."""
-    terminal = invocation.terminal
-
-    def has_stopped() -> bool:
-        row = invocation.backend.get_row(run.thread_id)
-        return run.finished and not (row and row.status == "running")
-
-    run.cancel()
-    try:
-        run.wait(0.5)
-        if not has_stopped():
-            terminal.remark("Cancelling once the running node returns. Ctrl-C again leaves now.")
-            while not has_stopped():
-                time.sleep(_POLL)
-    except KeyboardInterrupt:
-        terminal.remark(f"Left thread {run.thread_id!r} in the middle of a node.")
-        os._exit(Exit.INTERRUPTED)  # A normal exit would wait for the threads that a node started.
 
 
 def _await_worker(invocation: Invocation, thread_id: str, label: str) -> None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Final
 
 from pausepoint.console.render.lines import Span
 from pausepoint.engine.checkpoint.namespaces import node_path
-from pausepoint.engine.checkpoint.threads import Status, Thread
+from pausepoint.engine.checkpoint.threads import Gate, Status, Thread
 from pausepoint.engine.constants import END, START
 
 _MARKS: Final[dict[Status, Span]] = {
@@ -22,6 +22,7 @@ _MARKS: Final[dict[Status, Span]] = {
     "rejected": ("⊘", "dim"),
     "done": ("✓", "ok"),
 }
+_WAITS: Final = {"question": "asking in", "before": "paused before", "after": "paused after"}
 
 
 def mark(status: Status) -> Span:
@@ -33,16 +34,18 @@ def word(status: Status) -> Span:
     return status, _MARKS[status][1]
 
 
-def standing(thread: Thread) -> str:
-    """As in "paused before review" and "failed in pay"."""
+def standing(thread: Thread, gates: Sequence[Gate] = ()) -> str:
+    """As in "paused before review" and "failed in pay". `gates` are all that it waits at."""
     gate, failure = thread.gate, thread.failure
     if thread.status == "failed" and failure and failure.node:
         return f"failed in {failure.node}"
     if thread.status != "paused" or gate is None:
         return thread.status
-    if gate.reason == "question":
-        return f"asking in {tally(gate.nodes)}"
-    return f"paused {gate.reason} {path_name((*node_path(gate.ns), tally(gate.nodes)))}".rstrip()
+    places: dict[str, list[str]] = {}
+    for each in dict.fromkeys((gate._replace(checkpoint_id=""), *gates)):
+        inside = node_path(each.ns)
+        places.setdefault(each.reason, []).extend(path_name((*inside, node)) for node in each.nodes)
+    return ", and ".join(f"{_WAITS[why]} {tally(nodes)}".rstrip() for why, nodes in places.items())
 
 
 def node_name(node: str) -> str:

@@ -47,7 +47,10 @@ _ENDED: Final = ("done", "rejected")
 def headline(view: ThreadView) -> Line:
     """As in "refunds · paused before pay · waiting 3h · 1 of 2 approvals"."""
     thread, needed = view.thread, view.requirement.approvals
-    parts = [(thread.graph or "", ""), (status.standing(thread), status.mark(thread.status)[1])]
+    parts = [
+        (thread.graph or "", ""),
+        (status.standing(thread, view.gates), status.mark(thread.status)[1]),
+    ]
     if thread.status == "paused":
         since = view.proposal.since if view.proposal else thread.updated_at
         parts.append((f"waiting {age(time.time() - since)}", "dim"))

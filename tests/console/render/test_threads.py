@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from pausepoint.console.render import history, inbox, proposal, thread
+from pausepoint.console.render import history, inbox, proposal, status, thread
 from pausepoint.console.render.document import PRINTED, Document
 from pausepoint.console.render.keys import Action, owner
 from pausepoint.console.render.lines import plain, width_of
@@ -129,3 +129,9 @@ def test_the_slow_the_costly_and_the_failed_step_stand_out():
     assert ("2.5 s", "warn bold") in slow and "███" in plain(slow)
     assert ("91k", "warn bold") in costly
     assert "✗ No such order" in plain(failed)
+
+
+def test_a_headline_names_the_breakpoints_that_wait_beside_a_question():
+    asking = view().thread._replace(gate=Gate("question", ("ask",)))
+    gates = [Gate("before", ("pay",), f"billing:{task}") for task in "12"]
+    assert status.standing(asking, gates) == "asking in ask, and paused before billing › pay ×2"
