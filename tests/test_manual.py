@@ -18,6 +18,7 @@ def blocks(page, language):
 
 def run(command, folder):
     env = {k: v for k, v in os.environ.items() if not k.startswith("PAUSEPOINT_")}
+    env["XDG_DATA_HOME"] = str(folder)
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=120)
 
@@ -35,6 +36,14 @@ def test_the_readmes_commands_publish_the_edited_draft(tmp_path):
     script = [*blocks(readme, "sh")[1:], "pausepoint show post-1 --json"]
     done = run(["bash", "-c", "\n".join(script)], tmp_path)
     assert '"published": "Why tides come twice a day."' in done.stdout, done.stderr
+
+
+def test_the_guides_commands_print_what_the_guides_show(tmp_path):
+    session = "".join(blocks(ROOT / "docs" / "guides.md", "console"))
+    for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.M):
+        done = run(["bash", "-c", command], tmp_path)
+        wanted, printed = (re.sub(r"waiting \w+|revision \S+", "", t) for t in (shown, done.stdout))
+        assert done.returncode == 0 and printed.startswith(wanted), done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
