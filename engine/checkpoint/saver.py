@@ -132,14 +132,14 @@ class Reader(ABC):
             if (again := self.get_thread(thread_id)) and again.revision == thread.revision:
                 asked = tuple(q.interrupt for task in tasks for q in task.progress.open)
                 gates = waiting_gates(thread.gate, tasks)
-                shown = _as_one(gates) if gates else thread.gate
+                shown = as_one(gates) if gates else thread.gate
                 return Pause(
                     shown.reason, shown.nodes, asked, output, thread.revision, shown.ns, gates
                 )
         return None
 
 
-def _as_one(gates: Sequence[Gate]) -> Gate:
+def as_one(gates: Sequence[Gate]) -> Gate:
     """Names all that `invoke(None)` lets through."""
     reason: Reason = "before" if any(gate.reason == "before" for gate in gates) else "after"
     nodes = dict.fromkeys(node for gate in gates for node in gate.nodes)
