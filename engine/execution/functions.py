@@ -47,7 +47,7 @@ def start_call(
     else:
         steps = _once(scope, function, slot, call, sync.SYNC)
         future = _threads_of(scope).submit(partial(copy_context().run, sync.drive, steps))
-    scope.note_call(future)
+    scope.calls.append(future)
     return asyncio.wrap_future(future) if is_on_loop else future
 
 

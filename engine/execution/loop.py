@@ -161,7 +161,7 @@ def _raise_unless_complete(run: Run, tasks: Sequence[Task]) -> None:
         asked = [item for pause in pauses for item in pause.interrupts]
         raise GraphInterrupt(asked, [gate for pause in pauses for gate in pause.gates])
     if run.position.leaves_for_parent:
-        raise parent_command([value for key, value in all_writes(tasks) if key == PARENT])
+        raise parent_command(all_writes(tasks))
 
 
 def _end_step(run: Run, ran: Sequence[Task], has_gates: bool) -> None:

@@ -116,7 +116,10 @@ class ParallelStep:
                 except BaseException as error:
                     self._end(task, error)
                 else:
-                    self._hand_in(task)
+                    if commits is None:
+                        self._end(task, None)
+                    else:
+                        self._hand_in(task, commits)
                 another_will_store = commits is not None and self._will_another_store(commits)
         finally:
             self._leave(found_commit_busy)
@@ -126,7 +129,8 @@ class ParallelStep:
         return not self._is_stopping and len(self._queue) > unstarted
 
     def _next_task(self) -> Task | None:
-        if not self._has_work() or self._run.must_stop():
+        is_in_doubt = self._has_failed or self._is_stopping
+        if (is_in_doubt and not self._has_work()) or self._run.must_stop():
             return None
         try:
             task = self._queue.popleft()
@@ -136,11 +140,9 @@ class ParallelStep:
             self._start_worker()
         return task
 
-    def _hand_in(self, task: Task) -> None:
+    def _hand_in(self, task: Task, commits: SharedCommits) -> None:
         """See to it that a finished task is stored, and only then reported."""
-        if (commits := self._commits) is None:
-            self._end(task, None)
-        elif next(self._still_to_finish) or (self._run.observers and commits.unstored):
+        if next(self._still_to_finish) or (self._run.observers and commits.unstored):
             commits.add(task)
         else:
             # What is unstored when the last task finishes is stored with the step. But the reader

@@ -131,8 +131,9 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
         if type(output) is dict and plan.named_keys.issuperset(output) and not plan.is_root:
             done = Done(node, [*output.items()], (), ())
         else:
-            done = Done(node, *read_output(plan, output, plan.channels, f"node {node.name!r}"), ())
-            if _leaves_for_parent(run, done.writes):
+            writes, goto = read_output(plan, output, plan.channels, f"node {node.name!r}")
+            done = Done(node, writes, goto, ())
+            if _leaves_for_parent(run, writes):
                 return task.finish(done)
         if run.handoff is not None and node.name != START:
             done.writes = run.handoff.settled(done.writes)
@@ -177,16 +178,17 @@ def _as_one_pause(scope: TaskScope, stopped: BaseException) -> BaseException:
 
 
 def _leaves_for_parent(run: Run, writes: list[Write]) -> bool:
-    if not (for_parent := [value for key, value in writes if key == PARENT]):
+    if PARENT not in dict(writes):
         return False
     if run.parent is None:
-        raise parent_command(for_parent)
+        raise parent_command(writes)
     run.position.leaves_for_parent = True
     return True
 
 
-def parent_command(written: list[Any]) -> ParentCommand:
+def parent_command(writes: list[Write]) -> ParentCommand:
     """The Commands that tasks wrote to `PARENT`, ready to be raised."""
+    written = (value for key, value in writes if key == PARENT)
     return ParentCommand(*(Command(update=update, goto=goto) for update, goto in written))
 
 

@@ -138,10 +138,6 @@ class TaskScope:
 
     # Most nodes never need these, so they cost nothing until they are set.
     attempt = 1
-    pauses: Sequence[GraphInterrupt] = ()
-    """All that were raised inside this attempt, whether or not the node let them out."""
-    calls: Sequence[Any] = ()
-    """The futures of the `@task` functions that this attempt has called."""
     heartbeat_at = 0.0
     active_at = 0.0
     _config: Config | None = None
@@ -149,6 +145,10 @@ class TaskScope:
     def __init__(self, run: Run, task: Task) -> None:
         self.run = run
         self.task = task
+        self.pauses: list[GraphInterrupt] = []
+        """All that were raised inside this attempt, whether or not the node let them out."""
+        self.calls: list[Any] = []
+        """The futures of the `@task` functions that this attempt has called."""
 
     def __deepcopy__(self, _memo: Any) -> TaskScope:
         """A node may copy its config, which names this scope."""
@@ -193,8 +193,7 @@ class TaskScope:
 
     def start_again(self) -> None:
         self.attempt += 1
-        vars(self).pop("pauses", None)
-        vars(self).pop("calls", None)
+        self.pauses, self.calls = [], []
         self.task.returned = MISSING
         self.per_attempt.clear()
 
@@ -203,11 +202,8 @@ class TaskScope:
         for key in [key for key in self.per_attempt.copy() if key[0].startswith(self.part)]:
             del self.per_attempt[key]
 
-    def note_call(self, future: Any) -> None:
-        vars(self).setdefault("calls", []).append(future)
-
     def note_pause(self, pause: GraphInterrupt) -> GraphInterrupt:
-        vars(self).setdefault("pauses", []).append(pause)
+        self.pauses.append(pause)
         return pause
 
     def write_custom(self, chunk: Any) -> None:

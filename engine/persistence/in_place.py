@@ -21,7 +21,7 @@ from pausepoint.engine.superstep.task import Task, all_writes
 WATCHED_PARTS: Final = 256
 """How many items and fields of the state, in all, are compared after every step."""
 
-_PARTS_PER_KEY: Final = 8
+_PARTS_PER_CONTAINER: Final = 4
 _BYTES_PER_PART: Final = 64
 
 
@@ -29,47 +29,62 @@ class SmallValues:
     """The keys whose values can be changed in place, and are small enough to watch."""
 
     def __init__(self, position: Position) -> None:
-        self._plan = position.plan
+        self._trusted = position.plan.trusted
         self._sizes: dict[str, int] = {}
-        self._unsized: Iterable[str] = position.plan.channels
+        self._unsized: list[str] = []
         self._outgrown: set[str] = set()
+        self.is_empty = True
+        """Whether nothing is watched or still to be measured."""
+        self.note_written(position.state, position.state.values)
 
-    def note_written(self, keys: Iterable[str]) -> None:
-        self._unsized = [*self._unsized, *keys]
+    def note_written(self, state: State, keys: Iterable[str]) -> None:
+        for key in keys:
+            if key in self._sizes:
+                del self._sizes[key]
+            if type(state.values.get(key)) not in ATOMS and key not in self._outgrown:
+                self._unsized.append(key)
+                self.is_empty = False
 
     def of(self, state: State, besides: Collection[str] = ()) -> Collection[str]:
+        """Measure the values written since the last call, except those about to be replaced."""
         sizes = self._sizes
-        unsized, self._unsized = self._unsized, ()
-        for key in unsized:
-            sizes.pop(key, None)
-            value = state.checkpoint(key)
-            if type(value) in ATOMS or value is MISSING or key in self._outgrown or key in besides:
+        for key in self._unsized:
+            if key in besides or (value := state.checkpoint(key)) is MISSING:
                 continue
             room = WATCHED_PARTS - sum(sizes.values())
             if (size := _size_of(value, room)) <= room:
                 sizes[key] = size
-            elif key in self._plan.trusted:
+            elif key in self._trusted:
                 self._outgrown.add(key)  # Such a list grows, so it need not be measured again.
+        self._unsized, self.is_empty = [], not sizes
         return sizes
 
 
 def _size_of(value: Any, limit: int) -> int:
     """The number of parts in a value, counted only until it is over `limit`."""
-    size, found = _PARTS_PER_KEY, [value]
+    size, found = _PARTS_PER_CONTAINER, [value]
     for each in found:
         if isinstance(each, (str, bytes, bytearray)):
             size += len(each) // _BYTES_PER_PART
-        elif isinstance(each, (list, tuple, set, frozenset)):
-            size += len(each)
-            found += each if size <= limit else ()
-        elif (parts := parts_of(each)) is not None:
-            size += len(parts)
-            found += parts.values() if size <= limit else ()
-        elif hasattr(each, "__len__"):  # An array or a table, whose size its length does not tell.
+        elif (items := _items_of(each)) is None or size + len(items) > limit:
             return limit + 1
+        else:
+            inner = [item for item in items if type(item) not in ATOMS]
+            texts = [len(item) for item in items if type(item) in (str, bytes)]
+            size += len(items) + len(inner) * _PARTS_PER_CONTAINER + sum(texts) // _BYTES_PER_PART
+            found += inner
         if size > limit:
             break
     return size
+
+
+def _items_of(value: Any) -> Collection[Any] | None:
+    """`None` for an array or a table, whose size its length does not tell."""
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return value
+    if (parts := parts_of(value)) is not None:
+        return parts.values()
+    return None if hasattr(value, "__len__") else ()
 
 
 class InPlaceChanges:
@@ -85,17 +100,20 @@ class InPlaceChanges:
 
     def after_step(self, before: State, ran: Task) -> list[str]:
         """The small values that a step changed in place. `before` is the state it was given."""
-        position = self._position
-        plan, written = position.plan, position.state.changed
+        state, small = self._position.state, self._small
+        written, trusted = state.changed, state.plan.trusted
         if ran.node.only_passes_input:
-            self._small.note_written(written)
+            small.note_written(state, written)
             return []
         # A value that was written is stored whole, except the old items of a trusted list.
-        rewritten = written.keys() - plan.trusted if plan.trusted else written
-        small = self._small.of(before, rewritten)
-        changed = self._compare(before, [k for k in small if k not in rewritten]) if small else []
-        self._current = [*small, *rewritten]
-        self._small.note_written([*written, *changed])
+        self._current = rewritten = written.keys() - trusted if trusted else written
+        changed = []
+        if not small.is_empty:
+            watched = [key for key in small.of(before, rewritten) if key not in rewritten]
+            changed = self._compare(before, watched)
+            self._current = [*watched, *rewritten]
+            small.note_written(state, changed)
+        small.note_written(state, written)
         return changed
 
     def at_rest(self) -> list[str]:

@@ -130,9 +130,15 @@ class Recorder:
         elif changed := self._in_place.after_step(before, ran[0]):
             position.touch(changed)
             trusted = position.plan.trusted.difference(changed)
-        if usage := _usage_of(ran):
+        task, done = ran[0], ran[0].outcome
+        if len(ran) > 1 or task.tokens or type(done) is not Done:
+            results, usage = _results_of(ran), _usage_of(ran)
+        else:  # The same, for the usual step.
+            name = task.node.name
+            results, usage = [(task.key, done.author.name, done.writes)], [[name, task.seconds]]
+        if task.node.name != START:
             position.ref.notes["usage"] = usage
-        self._record("loop", _results_of(ran), trusted, is_last)
+        self._record("loop", results, trusted, is_last)
 
     def record_edit(
         self,
@@ -189,7 +195,7 @@ class Recorder:
         position = self.position
         triggers, ref = position.triggers, position.ref
         step = Step(
-            id=ref.id,
+            id=ref.assign_id(),
             ts=time(),
             source=source,
             step=ref.step,
@@ -200,7 +206,7 @@ class Recorder:
             changed=triggers.changed,
             seen_changed=triggers.seen_changed,
             sends=triggers.sends,
-            triggered=_triggered(position),
+            triggered=position.triggered_nodes(),
             results=results,
             notes=ref.notes,  # type: ignore[arg-type]
             trusted=trusted,
@@ -308,7 +314,7 @@ class ExitRecorder(Recorder):
         self._results += _results_of(ran)
         _add_usage(self._usage, ran)
         state = self.position.state
-        self._small.note_written(state.changed)
+        self._small.note_written(state, state.changed)
         small = () if is_last else self._small.of(state)
         self._copies = {key: detached(state.checkpoint(key)) for key in small}
 
@@ -351,16 +357,6 @@ def run_metadata(saved: CheckpointTuple) -> dict[str, Any]:
     return {key: value for key, value in saved.metadata.items() if key not in ("source", "step")}
 
 
-def _triggered(position: Position) -> list[str]:
-    names = []
-    for task in position.tasks:
-        if type(task.key) is str:
-            names.append(task.key)
-    if len(names) > 1:
-        names.sort(key=position.plan.rank.__getitem__)
-    return names
-
-
 def _results_of(ran: Sequence[Task]) -> list[TaskResult]:
     results = []
     for task in ran:
@@ -371,9 +367,6 @@ def _results_of(ran: Sequence[Task]) -> list[TaskResult]:
 
 
 def _usage_of(ran: Sequence[Task]) -> list[list[Any]]:
-    task = ran[0]
-    if len(ran) == 1 and task.tokens is None:
-        return [[task.node.name, task.seconds]] if task.node.name != START else []
     by_node: dict[str, list[Any]] = {}
     _add_usage(by_node, ran)
     return [*by_node.values()]

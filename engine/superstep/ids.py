@@ -54,9 +54,14 @@ class CheckpointRef:
         self.notes = notes
         self._id = known_id
 
+    def assign_id(self) -> str:
+        """`id`, for a caller that knows that no task is running."""
+        self._id = self._id or self.ids.next(self.step)
+        return self._id
+
     @property
     def id(self) -> str:
         if not self._id:
             with self.ids.lock:  # Parallel tasks may be the first to ask.
-                self._id = self._id or self.ids.next(self.step)
+                self.assign_id()
         return self._id

@@ -7,7 +7,6 @@ from typing import Any
 
 from pausepoint.engine.checkpoint.format import Target
 from pausepoint.engine.checkpoint.records import Write
-from pausepoint.engine.checkpoint.tasks import node_of
 from pausepoint.engine.constants import END, INTERRUPT, MISSING, PARENT, ROOT, plain_name
 from pausepoint.engine.errors import EmptyInputError, InvalidUpdateError, refuse_foreign, suggest
 from pausepoint.engine.primitives import Command, Send
@@ -33,10 +32,8 @@ def read_output(
     """The writes to `keys`, and where to go. A Command for the parent is a write to `PARENT`."""
     writes: list[Write] = []
     goto: list[Target] = []
-    steers = isinstance(output, (list, tuple)) and any(
-        isinstance(x, (Command, Send)) for x in output
-    )
-    for part in output if steers else (output,):
+    is_several = isinstance(output, (list, tuple)) and _steers(output)
+    for part in output if is_several else (output,):
         if isinstance(part, Send):
             goto.append(part)
         elif not isinstance(part, Command):
@@ -48,28 +45,27 @@ def read_output(
                 f"A Command's `graph` can only be Command.PARENT, but {author} gave {part.graph!r}."
             )
         else:
-            updates = (
-                part.update if _is_pairs(part.update) else read_update(plan, part.update, author)
-            )
-            writes += [(key, value) for key, value in updates if key in keys]
+            update = part.update
+            pairs = update if _is_pairs(update) else read_update(plan, update, author)
+            writes += [(key, value) for key, value in pairs if key in keys]
             goto += targets_of(part)
     return writes, checked_targets(plan, goto, author)
+
+
+def _steers(parts: Sequence[Any]) -> bool:
+    return any(isinstance(part, (Command, Send)) for part in parts)
 
 
 def checked_targets(plan: Plan, targets: Iterable[Target], author: str) -> list[Target]:
     """A mistyped target must fail the run: ending that branch would skip the step it names."""
     checked = []
     for target in targets:
-        if isinstance(target, str):
-            target = plain_name(target)
-        elif not isinstance(target, Send):
-            refuse_foreign(target)
-            raise TypeError(f"Expected a node's name or a Send to go to, but got {target!r}.")
-        elif target.node == END:
-            raise InvalidUpdateError("A Send needs a node to run, and END is not one.")
-        elif type(target) is not Send:
-            target = Send(target.node, target.arg)
-        if (name := node_of(target)) not in plan.nodes and name != END:
+        if type(target) is not str and type(target) is not Send:
+            target = _plain_target(target)
+        name = target if isinstance(target, str) else target.node
+        if name not in plan.nodes and target != END:
+            if name == END:
+                raise InvalidUpdateError("A Send needs a node to run, and END is not one.")
             raise InvalidUpdateError(
                 f"There is no node {name!r}, which {author} goes to. {suggest(name, plan.nodes)}"
             )
@@ -77,9 +73,20 @@ def checked_targets(plan: Plan, targets: Iterable[Target], author: str) -> list[
     return checked
 
 
+def _plain_target(target: Any) -> Target:
+    if isinstance(target, str):
+        return plain_name(target)
+    if isinstance(target, Send):
+        return Send(target.node, target.arg)
+    refuse_foreign(target)
+    raise TypeError(f"Expected a node's name or a Send to go to, but got {target!r}.")
+
+
 def read_update(plan: Plan, update: Any, author: str) -> list[Write]:
     if update is None:
         return []
+    if type(update) is dict and not plan.is_root and INTERRUPT not in update:
+        return [*update.items()]
     for part in update[:1] if isinstance(update, list) else (update,):
         refuse_foreign(part)
     if plan.is_root:

@@ -73,7 +73,7 @@ class Position:
     def _due_tasks(self) -> list[Task]:
         triggers, ref = self.triggers, self.ref
         tasks = []
-        for node in triggers.due():
+        for node in triggers.armed.values() if len(triggers.armed) == 1 else triggers.due():
             tasks.append(Task(ref, node, node.name))
         if triggers.sends:
             nodes = self.plan.nodes
@@ -92,6 +92,16 @@ class Position:
             key=lambda task: -1 if isinstance(task.key, int) else rank[task.key],
         )
 
+    def triggered_nodes(self) -> list[str]:
+        """The nodes that start from here without a Send, in the order they were added."""
+        names = []
+        for task in self.tasks:
+            if type(task.key) is str:
+                names.append(task.key)
+        if len(names) > 1:
+            names.sort(key=self.plan.rank.__getitem__)
+        return names
+
     def unfinished_nodes(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(task.node.name for task in self.listed() if not task.is_done))
 
@@ -109,8 +119,9 @@ class Position:
             return task.arg
         if task.node is self.plan.start:
             return self.triggers.values[START]
-        state = self.state
-        return task.node.read(self.with_managed(state) if self.plan.managed else state.values)
+        return task.node.read(
+            self.with_managed(self.state) if self.plan.managed else self.state.values
+        )
 
     def state_after(
         self, tasks: Sequence[Task], writes: list[Write], isolate: bool = False
@@ -137,12 +148,11 @@ class Position:
     def adopt(self, state: State) -> None:
         """Begin a new version, with this state."""
         self.state = state
-        self.triggers.version += 1
-        self.triggers.touch(state.changed)
+        self.triggers.begin_version(state.changed)
 
     def end_step(self, finished: Sequence[Task], state: State) -> None:
-        self.adopt(state)
-        self.triggers.end_step(finished)
+        self.state = state
+        self.triggers.end_step(finished, state.changed)
 
     def move_on(self, step: int, kept: Mapping[TaskKey, Task] | None = None) -> None:
         """Stand at a new checkpoint. The tasks in `kept` go on there as they were."""
@@ -170,7 +180,7 @@ class Position:
             )
         is_raw = plan.is_entrypoint and input is not None
         writes, goto = ([], []) if is_raw else read_input(plan, input)
-        triggers.drop([*triggers.due()])
+        triggers.drop(triggers.due())
         triggers.sends, triggers.causes, triggers.was_wide = [], {}, False
         self.fill_defaults(writes)
         triggers.arm(plan.start, input if is_raw else _as_output(plan, writes, goto))

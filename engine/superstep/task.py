@@ -53,32 +53,32 @@ PENDING: Final = Pending()
 
 
 class Task:
-    # Most tasks never need these, so they cost nothing until they are set.
-    progress: Progress | None = None
-    """What outlives a pause or a failure. The root graph's task holds its subgraphs' answers."""
-    is_saved = False
-    """Whether its outcome and progress are stored as they now are."""
-    subgraph_output: list[Write] | None = None
-    """All that its subgraph ended with, which streams show in place of the writes."""
-    is_handed_up = False
-    """Whether its output is a Command that its subgraph sent to the parent."""
-    tokens: tuple[int, int] | None = None
-    _id = ""
-    _settled: set[str] | None = None
-
     def __init__(self, ref: CheckpointRef, node: Node, key: TaskKey, arg: Any = MISSING) -> None:
         self.ref = ref
         self.node = node
         self.key = key
         self.arg = arg
         self.outcome: Outcome = PENDING
+        self.progress: Progress | None = None
+        """What outlives a pause or a failure. A root graph's task holds its subgraphs' answers."""
+        self.is_saved = False
+        """Whether its outcome and progress are stored as they now are."""
         self.has_run = False
         """Whether this call started it, and so gave it the state's values."""
         self.returned: Any = MISSING
         """What the node returned, noted on the node's own thread in case nobody waits for it."""
         self.preview: State | None = None
         """The state that its routers saw, which a step of one task adopts."""
-        self.seconds = 0.0
+
+    # Most tasks never need these, so they cost nothing until they are set.
+    seconds = 0.0
+    tokens: tuple[int, int] | None = None
+    subgraph_output: list[Write] | None = None
+    """All that its subgraph ended with, which streams show in place of the writes."""
+    is_handed_up = False
+    """Whether its output is a Command that its subgraph sent to the parent."""
+    _id = ""
+    _settled: set[str] | None = None
 
     @property
     def id(self) -> str:
@@ -155,7 +155,8 @@ class Task:
         self.is_saved = False
 
     def finish(self, done: Done) -> None:
-        self.outcome, self.is_saved = done, False
+        self.outcome = done
+        self.is_saved = False
 
     def revise(self, **changes: Any) -> None:
         """Change part of its result after an edit."""

@@ -55,22 +55,27 @@ class Triggers:
             return False
         return self.versions.get(channel, 0) > self.seen.get(node.name, {}).get(channel, 0)
 
-    def due(self) -> Collection[Node]:
+    def due(self) -> list[Node]:
         """The triggered nodes, by name. Deferred ones wait until no other is triggered."""
-        armed = self.armed
-        if len(armed) <= 1:
-            return armed.values()
-        nodes = sorted({*armed.values()}, key=lambda node: node.name)
+        nodes = sorted({*self.armed.values()}, key=lambda node: node.name)
         return [node for node in nodes if not node.defer] or nodes
+
+    def begin_version(self, changed: Iterable[str]) -> None:
+        self.version += 1
+        self.touch(changed)
 
     def touch(self, channels: Iterable[str]) -> None:
         for channel in channels:
             self.versions[channel] = self.version
             self.changed[channel] = None
 
-    def end_step(self, tasks: Sequence[Task]) -> None:
-        """Use up the triggers of finished tasks, and follow their edges."""
+    def end_step(self, tasks: Sequence[Task], written: dict[str, None]) -> None:
+        """Begin a version, use up the triggers of finished tasks, and follow their edges."""
         armed = self.armed
+        self.version += 1
+        for key in written:
+            self.versions[key] = self.version
+            self.changed[key] = None
         for task in tasks:
             if type(task.key) is str:
                 node = task.node
@@ -84,8 +89,7 @@ class Triggers:
         self.causes = causes = {}
         self.was_wide = len(tasks) > 1
         for task in tasks:
-            done = task.outcome
-            assert type(done) is Done
+            done: Done = task.outcome  # type: ignore[assignment]
             node = done.author
             if (chosen := causes.get(node.name)) is None:
                 chosen = causes[node.name] = [[], []]

@@ -121,6 +121,8 @@ class Node:
         self.successors: list[Node] = []
         self.joins: list[Join] = []
         self.routers: list[Router] = []
+        self.only_passes_input = name == START
+        """Whether it is `START` without routers, which runs none of the user's code."""
         source = spec.action.source
         self.graph: Graph | None = source if _is_graph(source) else None
         """The compiled graph that this node is."""
@@ -142,11 +144,6 @@ class Node:
     @property
     def runs_tools(self) -> bool:
         return isinstance(getattr(self.action.source, "tools_by_name", None), dict)
-
-    @cached_property
-    def only_passes_input(self) -> bool:
-        """Whether it is `START` without routers, which runs none of the user's code."""
-        return self.name == START and not self.routers
 
     @cached_property
     def starts_on_loop(self) -> bool:
@@ -236,6 +233,7 @@ class Plan:
             own = builder.state_schema if start == START else node.spec.input_schema
             for branch in branches.values():
                 read = readers[branch.input_schema or own]
+                node.only_passes_input = False
                 node.routers.append(Router(Action(branch.path), read, branch))
                 for label, end in (branch.ends or {}).items():
                     self._edges.append(
