@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pausepoint.engine.primitives import Command, Gate, Interrupt
 
@@ -163,8 +162,7 @@ class NodeTimeoutError(Exception):
         return f"Node {self.node!r} {what} for longer than its timeout, {self.timeout:g} s."
 
 
-@dataclass(frozen=True, slots=True)
-class NodeError:
+class NodeError(NamedTuple):
     """What an `error_handler` gets for a parameter of this type."""
 
     node: str

@@ -80,12 +80,11 @@ class Interrupt:
     __class_getitem__: ClassVar[Any] = classmethod(GenericAlias)
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class TimeoutPolicy:
+class TimeoutPolicy(NamedTuple):
     """How long one attempt of an async node may take in all, and may go without progress.
 
-    Progress is a call of `runtime.heartbeat()` and, with `refresh_on="auto"`, also a stream write,
-    a subgraph's step or a LangChain callback.
+    Progress is a call of `runtime.heartbeat()` and, with `refresh_on="auto"`, also a stream write
+    or a model's token, in the node or its subgraphs.
     """
 
     run_timeout: float | timedelta | None = None

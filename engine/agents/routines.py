@@ -80,7 +80,8 @@ def sync_only(key: str, blocking: Callable[[], Any]) -> Call:
         return memo.pop(key) if key in memo else blocking()
 
     async def on_thread() -> Any:
-        await event_loop.on_thread(partial(copy_context().run, keep), scope and scope.run.jobs)
+        jobs = scope.run.jobs if scope else None
+        await event_loop.on_thread(partial(copy_context().run, keep), jobs)
         return memo.pop(key)
 
     return Call(here, on_thread)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
-from typing import Any, Generic, Literal, Self
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
 from typing_extensions import TypeVar
 
@@ -14,13 +14,15 @@ from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.constants import END, INTERRUPT, NS_SEPARATOR, START, is_internal, plain_name
 from pausepoint.engine.errors import refuse_unsupported, suggest
 from pausepoint.engine.primitives import TimeoutPolicy
-from pausepoint.engine.store.base import BaseStore
 from pausepoint.engine.topology.actions import Action, name_of
 from pausepoint.engine.topology.branches import BranchSpec, PathMap
 from pausepoint.engine.topology.plan import Plan
 from pausepoint.engine.topology.retry import Retries, listed_policies
 from pausepoint.engine.topology.schema import Channel, channels_of, managed_keys
 from pausepoint.engine.topology.spec import GraphSpec, NodeDefaults, NodeSpec, Timeout
+
+if TYPE_CHECKING:
+    from pausepoint.engine.store.base import BaseStore
 
 StateT = TypeVar("StateT", default=Any)
 ContextT = TypeVar("ContextT", default=Any)

@@ -23,13 +23,13 @@ from pausepoint.engine.drivers import sync
 from pausepoint.engine.drivers.effects import Driver, Steps
 from pausepoint.engine.errors import UnsupportedFeatureError, suggest
 from pausepoint.engine.execution.run import TaskScope
-from pausepoint.engine.store.base import BaseStore
 from pausepoint.engine.topology.plan import DEFAULT_NAME, Graph, Plan
 from pausepoint.engine.topology.schema import Channel
 from pausepoint.engine.topology.spec import GraphSpec
 
 if TYPE_CHECKING:
     from pausepoint.engine.api.drawing import Drawing
+    from pausepoint.engine.store.base import BaseStore
 
 StateT = TypeVar("StateT", default=Any)
 ContextT = TypeVar("ContextT", default=Any)
@@ -144,7 +144,8 @@ class CompiledStateGraph(ThreadCalls, Generic[StateT, ContextT, InputT, OutputT]
             return [event async for event in self.astream(input, config, **options)]
         run = calls.new_run(self, input, config, options, streams=False)
         if self.plan.is_sync and not any(observer.needs_driver for observer in run.observers):
-            steps, jobs = calls.steps_of(run, input, sync.SYNC), run.parent and run.parent.run.jobs
+            steps = calls.steps_of(run, input, sync.SYNC)
+            jobs = run.parent.run.jobs if run.parent else None
             pause = await event_loop.complete_on_thread(steps, jobs, run.cancel)
         else:
             pause = await event_loop.complete(partial(calls.steps_of, run, input))

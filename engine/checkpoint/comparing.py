@@ -133,5 +133,6 @@ def _spelled(value: Any, depth: int) -> str:
         items = [f"{key!r}:{_spelled(item, depth + 1)}" for key, item in parts.items()]
     else:
         # The default `repr` holds an address, which says nothing of the value.
-        return type(value).__name__ if type(value).__repr__ is object.__repr__ else repr(value)
+        kind: Any = type(value)
+        return str(kind.__name__) if kind.__repr__ is object.__repr__ else repr(value)
     return f"({','.join(sorted(items))})"

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from pausepoint.engine.drivers.pool import Jobs
 
@@ -62,13 +62,11 @@ class CallOnThread:
     is_often_quick: bool = False
 
 
-@dataclass(slots=True)
-class Await:
+class Await(NamedTuple):
     awaitable: Awaitable[Any]
 
 
-@dataclass(slots=True)
-class Wait:
+class Wait(NamedTuple):
     """Wait to be woken or for the timeout, whichever comes first."""
 
     wakeup: Wakeup

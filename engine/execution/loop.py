@@ -177,7 +177,7 @@ def _end_step(run: Run, ran: Sequence[Task], has_gates: bool) -> None:
             position.stop_at(gate)
         is_last = gate is not None or is_out_of_steps or not position.tasks
         run.recorder.record_step(ran, before, is_last)
-        if run.parent is not None:
+        if run.parent is not None and position.ref.step == position.first_step + 1:
             _forget_answers(run.parent.root_task, ran)
     for observer in run.observers:
         observer.checkpoint_reached()
@@ -210,6 +210,7 @@ def _subgraph_outputs(tasks: Sequence[Task]) -> list[tuple[str, object]]:
 
 
 def _forget_answers(root: Task, ran: Sequence[Task]) -> None:
+    """Only the tasks of a resumed subgraph's first step can have had answers."""
     for task in ran:
         if task.progress is not None:
             root.forget_answers(task.ns)

@@ -95,10 +95,10 @@ def _cannot_store(run: Run) -> bool:
 
 def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps[None]:
     run, task = scope.run, scope.task
-    position, is_timed = run.position, run.recorder is not None
+    position, recorder = run.position, run.recorder
     variables = run.variables.copy()  # The task's own, so that what its node sets goes no further.
     variables.run(CURRENT_SCOPE.set, scope)
-    started = perf_counter() if is_timed else 0
+    started = 0 if recorder is None else perf_counter()
     try:
         try:
             if node.graph is not None:
@@ -139,7 +139,7 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
             done.writes = run.handoff.settled(done.writes)
         if node.routers:
             # A lone task's preview becomes the next state, so its reducers run just once.
-            is_shared = not alone or (is_timed and run.context.saves_at_exit)
+            is_shared = not alone or (recorder is not None and not recorder.stores_every_step)
             state = position.state_after((task,), done.writes, is_shared)
             task.preview = state if alone else None
             done.routed = yield from _route(scope, node, state, variables, driver)
@@ -147,7 +147,7 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
     except (GraphInterrupt, BaseExceptionGroup) as stopped:
         raise _as_one_pause(scope, stopped) from None
     finally:
-        if is_timed:
+        if recorder is not None:
             task.seconds += perf_counter() - started
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
@@ -13,7 +13,9 @@ from pausepoint.engine.constants import PREVIOUS, Config
 from pausepoint.engine.errors import NodeError
 from pausepoint.engine.execution.run import RunControl, TaskScope, current_scope
 from pausepoint.engine.primitives import StreamWriter
-from pausepoint.engine.store.base import BaseStore
+
+if TYPE_CHECKING:
+    from pausepoint.engine.store.base import BaseStore
 
 ContextT = TypeVar("ContextT", default=Any)
 

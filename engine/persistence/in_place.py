@@ -45,11 +45,24 @@ class SmallValues:
                 self._unsized.append(key)
                 self.is_empty = False
 
-    def of(self, state: State, besides: Collection[str] = ()) -> Collection[str]:
-        """Measure the values written since the last call, except those about to be replaced."""
+    def of(self, state: State, following: State | None = None) -> list[str]:
+        """The small keys of a state, without those that the `following` one replaces whole.
+
+        A trusted list is never replaced whole: of a write to it, only the new items are stored.
+        """
+        sizes, trusted, small = self._sizes, self._trusted, []
+        written = following.changed if following else ()
+        if self._unsized:
+            self._measure(state, [k for k in self._unsized if k in trusted or k not in written])
+        for key in sizes:
+            if key in trusted or key not in written:
+                small.append(key)
+        return small
+
+    def _measure(self, state: State, keys: list[str]) -> None:
         sizes = self._sizes
-        for key in self._unsized:
-            if key in besides or (value := state.checkpoint(key)) is MISSING:
+        for key in keys:
+            if (value := state.checkpoint(key)) is MISSING:
                 continue
             room = WATCHED_PARTS - sum(sizes.values())
             if (size := _size_of(value, room)) <= room:
@@ -57,7 +70,6 @@ class SmallValues:
             elif key in self._trusted:
                 self._outgrown.add(key)  # Such a list grows, so it need not be measured again.
         self._unsized, self.is_empty = [], not sizes
-        return sizes
 
 
 def _size_of(value: Any, limit: int) -> int:
@@ -95,31 +107,27 @@ class InPlaceChanges:
         self._writer = writer
         self._small = SmallValues(position)
         self._empty: dict[str, Any] = {}
-        self._current: Collection[str] = position.plan.channels
-        """The keys that were stored as they were when the open step began."""
+        # Between them, the keys that were stored as they were when the open step began.
+        self._watched: Collection[str] = position.plan.channels
+        self._rewritten: Collection[str] = ()
 
     def after_step(self, before: State, ran: Task) -> list[str]:
         """The small values that a step changed in place. `before` is the state it was given."""
         state, small = self._position.state, self._small
-        written, trusted = state.changed, state.plan.trusted
-        if ran.node.only_passes_input:
-            small.note_written(state, written)
-            return []
-        # A value that was written is stored whole, except the old items of a trusted list.
-        self._current = rewritten = written.keys() - trusted if trusted else written
-        changed = []
-        if not small.is_empty:
-            watched = [key for key in small.of(before, rewritten) if key not in rewritten]
-            changed = self._compare(before, watched)
-            self._current = [*watched, *rewritten]
-            small.note_written(state, changed)
-        small.note_written(state, written)
+        changed: list[str] = []
+        if not ran.node.only_passes_input:
+            self._rewritten, self._watched = state.changed, ()
+            if not small.is_empty:
+                self._watched = small.of(before, state)
+                changed = self._compare(before, self._watched)
+                small.note_written(state, changed)
+        small.note_written(state, state.changed)
         return changed
 
     def at_rest(self) -> list[str]:
         """All the values that were changed in place and not written, between two steps."""
         position = self._position
-        self._current = position.plan.channels
+        self._watched = position.plan.channels
         unwritten = [key for key in position.plan.channels if key not in position.triggers.changed]
         return self._compare(position.state, unwritten)
 
@@ -128,7 +136,7 @@ class InPlaceChanges:
         position = self._position
         keys = position.plan.channels.keys() - self.carried_by_writes()
         if not any(task.has_run and not starts_again(task) for task in position.tasks):
-            keys.difference_update(self._current)
+            keys.difference_update(self._watched, {*self._rewritten} - position.plan.trusted)
         return self._compare(position.state, sorted(keys))
 
     def carried_by_writes(self) -> set[str]:

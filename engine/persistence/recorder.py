@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from time import time
 from typing import Any
@@ -339,7 +339,7 @@ class ExitRecorder(Recorder):
         self._record("input" if awaits_input else "loop", self._results, values=values)
         return unsettled
 
-    def _changed_by_open_step(self) -> Mapping[str, Any]:
+    def _changed_by_open_step(self) -> dict[str, Any]:
         """The old value of each small key that a node which starts again may have changed."""
         position = self.position
         if not any(map(starts_again, position.tasks)):

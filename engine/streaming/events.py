@@ -42,6 +42,9 @@ class StreamEvents(RunObserver):
         if own and own.yielded and not context.options.output_keys:
             self._keys = context.plan.state_keys
         self._wants_tasks = not self._modes.isdisjoint(("tasks", "debug"))
+        self._wants_results = self._wants_tasks or not self._modes.isdisjoint(
+            ("updates", "messages")
+        )
         self._wants_checkpoints = not self._modes.isdisjoint(("checkpoints", "debug"))
 
     def _emit(self, mode: str, data: Any) -> None:
@@ -150,8 +153,8 @@ class StreamEvents(RunObserver):
             for task in self._in_announced_order(tasks):
                 if task.node.name != START:
                     self._emit_with_debug("tasks", "task", task.ref.step + 1, self._start_of(task))
-        for task in tasks:
-            if type(done := task.outcome) is Done and "updates" in self._modes:
+        for task in tasks if "updates" in self._modes else ():
+            if type(done := task.outcome) is Done:
                 update = {done.author.name: self._update(done.writes)}
                 self._emit("updates", {**update, "__metadata__": {"cached": True}})
 
@@ -170,7 +173,8 @@ class StreamEvents(RunObserver):
         if task.node.name == START:
             return
         if type(outcome) is Done:
-            self._task_done(task, outcome)
+            if self._wants_results:
+                self._task_done(task, outcome)
         elif type(outcome) is Failed:
             self._emit_result(task, (), error=outcome.error)
         elif type(outcome) is Waiting and (asked := outcome.pause.interrupts):

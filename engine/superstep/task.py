@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_EDITED, Progress, Question, Target
 from pausepoint.engine.checkpoint.namespaces import is_within, join_ns
@@ -25,15 +25,13 @@ class Pending:
     """It has yet to run, is running, or was cut off."""
 
 
-@dataclass(slots=True)
-class Waiting:
+class Waiting(NamedTuple):
     """It stopped at a question, or its subgraph at a breakpoint."""
 
     pause: GraphInterrupt
 
 
-@dataclass(slots=True)
-class Failed:
+class Failed(NamedTuple):
     error: BaseException
 
 

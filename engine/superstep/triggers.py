@@ -86,7 +86,8 @@ class Triggers:
                         del armed[channel], self.values[channel]
                         self.changed[channel] = None
         self.sends = []
-        self.causes = causes = {}
+        causes: Causes = {}
+        self.causes = causes
         self.was_wide = len(tasks) > 1
         for task in tasks:
             done: Done = task.outcome  # type: ignore[assignment]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pausepoint.engine.channels.kinds import (
     BinaryOperatorAggregate,
@@ -29,12 +29,14 @@ from pausepoint.engine.constants import (
 )
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.primitives import StreamMode
-from pausepoint.engine.store.base import BaseStore
 from pausepoint.engine.topology.actions import Action, name_of
 from pausepoint.engine.topology.branches import BranchSpec
 from pausepoint.engine.topology.defaults import shown_defaults
 from pausepoint.engine.topology.schema import Values, defaults_of, reader_of, type_name
 from pausepoint.engine.topology.spec import GraphSpec, NodeSpec
+
+if TYPE_CHECKING:
+    from pausepoint.engine.store.base import BaseStore
 
 DEFAULT_NAME = "LangGraph"
 
@@ -264,7 +266,8 @@ class Plan:
     @cached_property
     def tools(self) -> dict[str, Any]:
         """The tools of its `ToolNode`s and of its subgraphs', by name."""
-        plans, tools = [self], {}
+        plans = [self]
+        tools: dict[str, Any] = {}
         for plan in plans:
             for node in plan.nodes.values():
                 if node.runs_tools:

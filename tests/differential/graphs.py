@@ -2,32 +2,15 @@
 
 import operator
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Annotated
 
 from hypothesis import strategies as st
-from langgraph import graph as lg_graph
-from langgraph import types as lg_types
-from langgraph.checkpoint.memory import InMemorySaver as LangGraphSaver
 from typing_extensions import TypedDict
 
-from pausepoint import engine, storage
+from pausepoint import engine
 
-OURS = SimpleNamespace(
-    StateGraph=engine.StateGraph,
-    Send=engine.Send,
-    Command=engine.Command,
-    interrupt=engine.interrupt,
-    Saver=storage.InMemorySaver,
-)
-THEIRS = SimpleNamespace(
-    StateGraph=lg_graph.StateGraph,
-    Send=lg_types.Send,
-    Command=lg_types.Command,
-    interrupt=lg_types.interrupt,
-    Saver=LangGraphSaver,
-)
 START, END = engine.START, engine.END
+EXTRAS = ("store", "steps", "task", "handler")
 LOOP_BOUND = 6
 """A choice may lead backwards only while the log is shorter than this."""
 
@@ -51,6 +34,8 @@ class NodeSpec:
     subgraph: "GraphSpec | None"
     called: bool
     defer: bool
+    extra: str | None
+    """One of `EXTRAS`, which it uses as well."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +47,7 @@ class GraphSpec:
     joins: tuple[tuple[tuple[str, ...], str], ...]
     before: tuple[str, ...]
     after: tuple[str, ...]
+    delta: bool
 
     def walk(self):
         yield self
@@ -87,13 +73,13 @@ def some_of(names, **sizes):
 
 
 @st.composite
-def graphs(draw, depth=0):
+def graphs(draw, depth=0, extras=("store", "steps")):
     count = draw(st.integers(1, 5 - 2 * min(depth, 1)))
     names = [f"{letter}{depth}" for letter in draw(st.permutations("abcde"))[:count]]
     nodes = []
     for index, name in enumerate(names):
         later = names[index + 1 :]
-        subgraph = draw(sometimes(graphs(depth + 1), 6)) if depth < 2 else None
+        subgraph = draw(sometimes(graphs(depth + 1, extras), 6)) if depth < 2 else None
         nodes.append(
             NodeSpec(
                 name=name,
@@ -105,6 +91,7 @@ def graphs(draw, depth=0):
                 subgraph=subgraph,
                 called=draw(st.booleans()),
                 defer=draw(st.integers(1, 12)) == 12,
+                extra=draw(sometimes(st.sampled_from(extras), 2)),
             )
         )
     joins = ()
@@ -119,6 +106,7 @@ def graphs(draw, depth=0):
         joins=joins,
         before=draw(gates) or (),
         after=draw(sometimes(gates, 2)) or (),
+        delta=draw(st.integers(1, 4)) == 4,
     )
 
 
@@ -126,10 +114,17 @@ def log_key(depth):
     return f"log{depth}"
 
 
-def _schemas(depth):
+def _batches(value, writes):
+    return [*value, *(item for write in writes for item in write)]
+
+
+def _schemas(lib, depth, delta):
     """A subgraph reads `x` and returns its own log, so both engines hand the parent the same."""
     log = Annotated[list, operator.add]
     fields = {"x": int, log_key(depth): log, log_key(depth + 1): log}
+    fields |= {"left": lib.RemainingSteps, "last": lib.IsLastStep}
+    if delta and not depth:
+        fields[log_key(depth)] = Annotated[list, lib.DeltaChannel(_batches, snapshot_frequency=3)]
     state = TypedDict("State", fields, total=False)
     if not depth:
         return state, {}
@@ -152,15 +147,29 @@ def _pick(lib, choice, state, key):
     ]
 
 
+def _use_extra(lib, extra, state, label):
+    if extra == "store":
+        lib.get_store().put(("nodes",), label, {"seen": label})
+        return [lib.get_runtime().store.get(("nodes",), label).value]
+    if extra == "steps":
+        return [state.get("left"), state.get("last")]
+    if extra == "handler":
+        raise ConnectionError(label)
+    return []
+
+
 def _node(lib, spec, depth, is_async):
     key = log_key(depth)
     inner = spec.subgraph and build(spec.subgraph, lib, is_async=is_async)
     if inner and not spec.called:
         return inner
 
-    def work(state, nested):
+    shout = lib.task(lambda text: text.upper(), name="shout") if spec.extra == "task" else None
+
+    def work(state, nested, shouted):
         label = f"{spec.name}/{state.get('x')}/{len(state.get(key, ()))}"
         answers = [lib.interrupt(f"{label}?{number}") for number in range(spec.questions)]
+        answers += [shouted] if shout else _use_extra(lib, spec.extra, state, label)
         update = {}
         if spec.writes != "nothing" or spec.router or spec.command:
             update[key] = [label, *answers, *(nested or {}).get(log_key(depth + 1), ())]
@@ -171,10 +180,14 @@ def _node(lib, spec, depth, is_async):
         return update or None
 
     def run(state):
-        return work(state, inner.invoke(state) if inner else None)
+        return work(
+            state, inner.invoke(state) if inner else None, shout and shout(spec.name).result()
+        )
 
     async def arun(state):
-        return work(state, await inner.ainvoke(state) if inner else None)
+        return work(
+            state, await inner.ainvoke(state) if inner else None, shout and await shout(spec.name)
+        )
 
     return arun if is_async else run
 
@@ -189,11 +202,19 @@ def _add_router(builder, lib, source, choice, key, names):
 
 
 def build(spec, lib, checkpointer=None, is_async=False):
-    state, schemas = _schemas(spec.depth)
+    state, schemas = _schemas(lib, spec.depth, spec.delta)
     builder = lib.StateGraph(state, **schemas)
     key, names = log_key(spec.depth), [node.name for node in spec.nodes]
+
+    def handle(state, error: lib.NodeError):
+        if not isinstance(error.error, ConnectionError):
+            raise error.error
+        return {key: [f"{error.node} failed"]}
+
     for node in spec.nodes:
-        builder.add_node(node.name, _node(lib, node, spec.depth, is_async), defer=node.defer)
+        action = _node(lib, node, spec.depth, is_async)
+        options = {"error_handler": handle} if node.extra == "handler" else {}
+        builder.add_node(node.name, action, defer=node.defer, **options)
     for node in spec.nodes:
         for target in node.edges:
             builder.add_edge(node.name, target)
@@ -207,5 +228,8 @@ def build(spec, lib, checkpointer=None, is_async=False):
     for sources, target in spec.joins:
         builder.add_edge(list(sources), target)
     return builder.compile(
-        checkpointer, interrupt_before=list(spec.before), interrupt_after=list(spec.after)
+        checkpointer,
+        store=checkpointer and lib.InMemoryStore(),
+        interrupt_before=list(spec.before),
+        interrupt_after=list(spec.after),
     )

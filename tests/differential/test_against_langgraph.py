@@ -13,7 +13,8 @@ import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from tests.differential.graphs import END, OURS, START, THEIRS, build, graphs
+from tests.differential.graphs import END, EXTRAS, START, build, graphs
+from tests.engine.peers import OURS, THEIRS
 from tests.scale import scale
 
 THREAD = {"configurable": {"thread_id": "t", "desk": "north"}, "recursion_limit": 12}
@@ -42,7 +43,7 @@ class Side:
 
     def __init__(self, spec, lib, is_async):
         self.lib, self.is_async = lib, is_async
-        self.graph = build(spec, lib, lib.Saver(), is_async)
+        self.graph = build(spec, lib, lib.InMemorySaver(), is_async)
 
     def call(self, name, *args, **options):
         if not self.is_async:
@@ -269,3 +270,19 @@ def test_both_engines_give_the_same_results_streams_and_histories(is_async, spec
             return
     duel.compare_state()
     duel.compare_history()
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+@settings(max_examples=scale(40, 2000), report_multiple_bugs=False)
+@given(spec=graphs(extras=EXTRAS))
+def test_graphs_with_task_calls_and_error_handlers_give_the_same_results(is_async, spec):
+    # "A `@task` call or an error handler is part of its node's task", so tasks are not compared.
+    duel = Duel(spec, is_async)
+    going_on = duel.run(lambda side: {"x": 0}, 0)
+    for _ in range(6):
+        if not going_on:
+            return
+        ours, theirs = duel.both(lambda side: side.call("get_state", THREAD))
+        assert ours.values == theirs.values
+        going_on = duel.act("go", 0)

@@ -69,11 +69,30 @@ def stored(builder, **options):
     return builder.compile(checkpointer=InMemorySaver(), **options)
 
 
+class EitherWay:
+    """A node with a sync and an async form, so that `ainvoke` runs its graph on the event loop.
+
+    A graph with nothing to await would go to a thread as a whole, and test the sync driver again.
+    """
+
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, state):
+        return self.function(state)
+
+    def invoke(self, state, config):
+        return self.function(state)
+
+    async def ainvoke(self, state, config):
+        return self.function(state)
+
+
 def says(word):
     """A node that appends `word` to the log."""
-    return lambda state: {"log": [word]}
+    return EitherWay(lambda state: {"log": [word]})
 
 
 def asks(question):
     """A node that appends the answer to `question` to the log."""
-    return lambda state: {"log": [interrupt(question)]}
+    return EitherWay(lambda state: {"log": [interrupt(question)]})

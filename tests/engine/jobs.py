@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from pausepoint.engine import START, Command, Send, StateGraph, interrupt
-from tests.engine.drivers import State, line, thread
+from tests.engine.drivers import EitherWay, State, line, thread
 
 
 def as_node(builder, **options):
@@ -145,7 +145,7 @@ class Nodes:
             self.ran.append(name)
             return then(state) if then else {"log": [name]}
 
-        return node
+        return EitherWay(node)
 
     def says(self, *names):
         return {name: self.does(name) for name in names}
