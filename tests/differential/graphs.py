@@ -10,7 +10,6 @@ from typing_extensions import TypedDict
 from pausepoint import engine
 
 START, END = engine.START, engine.END
-EXTRAS = ("store", "steps", "task", "handler")
 LOOP_BOUND = 6
 """A choice may lead backwards only while the log is shorter than this."""
 
@@ -35,7 +34,7 @@ class NodeSpec:
     called: bool
     defer: bool
     extra: str | None
-    """One of `EXTRAS`, which it uses as well."""
+    """What it uses as well: "store", "steps", "task" or "handler"."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +76,8 @@ def graphs(draw, depth=0, extras=("store", "steps")):
     count = draw(st.integers(1, 5 - 2 * min(depth, 1)))
     names = [f"{letter}{depth}" for letter in draw(st.permutations("abcde"))[:count]]
     nodes = []
+    # LangGraph cannot resume a step in which one task was handled and another asked.
+    asks = "handler" not in extras
     for index, name in enumerate(names):
         later = names[index + 1 :]
         subgraph = draw(sometimes(graphs(depth + 1, extras), 6)) if depth < 2 else None
@@ -84,7 +85,9 @@ def graphs(draw, depth=0, extras=("store", "steps")):
             NodeSpec(
                 name=name,
                 writes=draw(st.sampled_from(["log", "log", "log", "both", "nothing"])),
-                questions=0 if subgraph else draw(st.sampled_from([0, 0, 0, 0, 1, 1, 2])),
+                questions=0
+                if subgraph or not asks
+                else draw(st.sampled_from([0, 0, 0, 0, 1, 1, 2])),
                 edges=draw(st.just(tuple(later[:1])) | some_of(later, max_size=2)),
                 router=draw(sometimes(choices(names), 4)),
                 command=None if subgraph else draw(sometimes(choices(names), 6)),

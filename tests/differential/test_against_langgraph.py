@@ -13,7 +13,7 @@ import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from tests.differential.graphs import END, EXTRAS, START, build, graphs
+from tests.differential.graphs import END, START, build, graphs
 from tests.engine.peers import OURS, THEIRS
 from tests.scale import scale
 
@@ -275,7 +275,7 @@ def test_both_engines_give_the_same_results_streams_and_histories(is_async, spec
 @pytest.mark.soak
 @pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
 @settings(max_examples=scale(40, 2000), report_multiple_bugs=False)
-@given(spec=graphs(extras=EXTRAS))
+@given(spec=graphs(extras=("task",)) | graphs(extras=("handler",)))
 def test_graphs_with_task_calls_and_error_handlers_give_the_same_results(is_async, spec):
     # "A `@task` call or an error handler is part of its node's task", so tasks are not compared.
     duel = Duel(spec, is_async)
