@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Collection, Hashable, Iterator
 from contextlib import asynccontextmanager
 from importlib import import_module
-from typing import ClassVar, Final
+from typing import TYPE_CHECKING, ClassVar, Final
 
 from textual import getters
 from textual.app import ComposeResult
@@ -16,7 +16,6 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
-from textual.widgets import Tab, Tabs
 
 from pausepoint.console.render import thread
 from pausepoint.console.render.document import BLANK, Block, text
@@ -37,6 +36,9 @@ from pausepoint.console.tui.tabs.tab import ThreadTab
 from pausepoint.console.tui.trail import trail
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.errors import DisconnectedError
+
+if TYPE_CHECKING:
+    from textual.widgets import Tabs
 
 TABS: Final = ("review", "state", "history", "graph", "log")
 _MOVING: Final = ("running", "queued")
@@ -64,7 +66,8 @@ class Detail(Vertical):
         self.tab_name = "review"
         self._tabs: dict[str, ThreadTab] = {"review": ReviewTab(backend)}
         """Each is made when it is first opened."""
-        self._bar = Widget(id="tab-bar")
+        self._slot = Widget(id="tab-bar")
+        self._bar: Tabs | None = None
         self._trail = Caption(self._draw_trail)
         self._placeholder: list[Block] = []
         self._filtered = False
@@ -72,7 +75,7 @@ class Detail(Vertical):
         self._loading = asyncio.Lock()
 
     def compose(self) -> ComposeResult:
-        yield from (self._trail, self._bar, self.tab)
+        yield from (self._trail, self._slot, self.tab)
 
     @property
     def tab(self) -> ThreadTab:
@@ -99,10 +102,13 @@ class Detail(Vertical):
         return isinstance(self.tab, ReviewTab) and self.tab.shows(calls)
 
     async def add_tab_bar(self) -> None:
+        from textual.widgets import Tab, Tabs
+
         labels = (Tab(f"{number} {name.title()}", id=name) for number, name in enumerate(TABS, 1))
         bar = Tabs(*labels, active=self.tab_name)
         bar.can_focus = False
-        await self._bar.mount(bar)
+        await self._slot.mount(bar)
+        self._bar = bar
 
     def read_first(self, thread_id: str | None) -> None:
         """Fill the first screen, before there is a screen to keep responsive."""
@@ -157,9 +163,9 @@ class Detail(Vertical):
         if focus or self.screen.focused is was:
             self.screen.set_focus(self.tab)
         was.frame.display = was is self.tab
-        with self.prevent(Tabs.TabActivated):
-            for bar in self.query(Tabs):
-                bar.active = name
+        if self._bar:
+            with self.prevent(self._bar.TabActivated):
+                self._bar.active = name
         if self.reading:
             self.tab.take(self.reading)
         else:

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from typing import ClassVar, Final, NamedTuple
 
 from rich.segment import Segment
+from rich.style import Style
 from textual import events, getters
 from textual.binding import BindingType
 from textual.geometry import Region, Size
@@ -69,6 +70,7 @@ class Rows(Widget, can_focus=True):
         self._reveal_when_sized = False
         self._extent = Size(0, 0)
         self._painted: list[_Painted] = []
+        self._paper = Style()
 
     @property
     def item(self) -> Item | None:
@@ -221,10 +223,11 @@ class Rows(Widget, can_focus=True):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         self.on_resize()
+        self._paper = self.rich_style
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        base, style_of, width = self.rich_style, self.app.span_style, self._extent.width
+        base, style_of, width = self._paper, self.app.span_style, self._extent.width
         if y >= len(self._painted):
             return Strip.blank(width, base)
         spans, bar, highlight, on_thumb = self._painted[y]
