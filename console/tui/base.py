@@ -19,7 +19,7 @@ from textual.widget import Widget
 
 from pausepoint.console.render.lines import Line
 from pausepoint.console.review.errors import explain
-from pausepoint.console.tui.keys import Keyboard, spelled
+from pausepoint.console.tui.keys import Keyboard, caught_up, spelled
 
 DARK: Final = Theme(
     "pausepoint-dark",
@@ -57,7 +57,7 @@ class BaseApp(App[None]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.keyboard = Keyboard()
+        self.keyboard = Keyboard(self)
         self.unsent: dict[Hashable, Any] = {}
         """What was typed into dialogs that were then closed, for when they are opened again."""
         self._span_styles: dict[tuple[str, str], Style] = {}
@@ -90,7 +90,7 @@ class BaseApp(App[None]):
         await super().on_event(event)
         if typed and (field := self.focused) and field.check_consume_key("a", "a"):
             # Text waits in the field's own queue, where the next key's binding would overtake it.
-            await _caught_up(field)
+            await caught_up(field)
 
     def span_style(self, names: str) -> Style:
         """The look that the stylesheet gives to a span's style names."""
@@ -163,10 +163,3 @@ async def briefly(widget: Widget, job: Callable[[], Awaitable[object]]) -> None:
     """
     with suppress(TimeoutError):
         await asyncio.wait_for(in_background(widget, job).wait(), _BRIEFLY)
-
-
-async def _caught_up(widget: Widget) -> None:
-    done = asyncio.Event()
-    if widget.call_later(done.set):
-        with suppress(TimeoutError):  # The widget has been closed meanwhile.
-            await asyncio.wait_for(done.wait(), 1)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager
+from itertools import accumulate
 
 from textual import events
 from textual.keys import _character_to_key
@@ -62,11 +63,18 @@ class Person:
         await self.main.inbox.reload(thread_id)
         await self.until(lambda: self.selected == thread_id)
 
-    def hit(self, key):
+    def hit(self, key, at=None):
         """Press a key without waiting for anything."""
         character = " " if key == "space" else key if len(key) == 1 else None
         name = _character_to_key(key) if len(key) == 1 else key
-        self.app.post_message(events.Key(name, character))
+        event = events.Key(name, character)
+        event.time = at or event.time
+        self.app.post_message(event)
+
+    def repeat(self, key, start, gaps):
+        """The repeats of a key, which the terminal delivered at these gaps from `start` on."""
+        for at in accumulate(gaps):
+            self.hit(key, start + at)
 
     async def type(self, text):
         for key in text:

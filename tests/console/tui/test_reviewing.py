@@ -1,4 +1,4 @@
-import asyncio
+import time
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -90,17 +90,20 @@ async def test_each_decision_moves_on_to_the_next_run(office):
 
 
 @pytest.mark.parametrize(
-    "gaps", [[0, 0], [0.05], [0.5] + [0.03] * 20], ids=["burst", "doubled", "held"]
+    "gaps",
+    [[0, 0], [0.05], [0.5] + [0.03] * 20, [0.5, 0.03, 0.03, 0.4]],
+    ids=["burst", "doubled", "held", "stalled"],
 )
 async def test_a_doubled_or_held_key_approves_one_run(office, gaps):
     for number in range(4):
         office.article(f"article-{number}")
     async with console(office.backend()) as person:
-        person.hit("a")
-        for gap in gaps:
-            await asyncio.sleep(gap)
-            person.hit("a")
+        await person.press("a")
         await person.sees("Approved article-3")
+        # They count as typed after the next run was drawn, so only their gaps can tell.
+        person.main.detail.drawn_at = 0
+        person.repeat("a", person.app.keyboard.last.at, gaps)
+        await person.settle()
     assert len(office.saver.list_decisions()) == 1
 
 
@@ -109,10 +112,7 @@ async def test_a_held_enter_opens_the_calls_and_sends_nothing(office):
     async with console(office.backend()) as person:
         await person.press("enter", "enter")
         await person.sees("Decide ask-1")
-        for _ in range(15):
-            person.hit("enter")
-            await asyncio.sleep(0.02)
-        await asyncio.sleep(0.2)
+        person.repeat("enter", time.monotonic(), [0.02] * 15)
         await person.settle()
     assert office.log("ask-1") == []
 
