@@ -8,6 +8,7 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 
 from pausepoint.engine.checkpoint.team import Job
 from pausepoint.engine.checkpoint.threads import Status
+from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage.compact.items import Items
 from pausepoint.storage.compact.listing import Listing, Order, Selection
 from pausepoint.storage.errors import busy
@@ -232,7 +233,13 @@ def seal_rules(text: str) -> bytes:
 
 
 def read_rules(sealed: bytes | None) -> str | None:
-    return None if sealed is None else str(unpack("rules", sealed, "The rules file"))
+    try:
+        return None if sealed is None else str(unpack("rules", sealed, "The rules file"))
+    except DamagedDataError:
+        raise DamagedDataError(
+            "The stored rules are damaged, so nothing can be decided. Nothing was changed. "
+            "Store them again with `pausepoint rules set FILE`."
+        ) from None
 
 
 class Backend(ABC):

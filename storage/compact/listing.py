@@ -6,6 +6,7 @@ of texts, and every sort is a walk along one, in all three databases.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import pairwise
 from struct import Struct
 from typing import Final, NamedTuple
@@ -81,6 +82,7 @@ def _typed(value: Scalar) -> str:
     return _NUMBER + _sortable_number(value)
 
 
+@lru_cache(1024)
 def _indexed_name(field: str) -> tuple[str, int]:
     name = field.removeprefix(STATE_PREFIX)
     flag = BARE if name == field else OF_STATE

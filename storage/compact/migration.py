@@ -1,15 +1,17 @@
 """The part of migrating from format 1 that all databases share.
 
-No stored record changes, so revisions stay the same. A backend adds its new tables or keys, shuts
-0.1.0 processes out, and indexes the paused threads by proposals that are derived here.
+A backend adds its new tables or keys, and shuts 0.1.0 processes out. Each paused thread gets a
+headline and its terms, from a proposal that is derived here. Nothing else that is stored changes,
+so revisions stay the same.
 """
 
 from __future__ import annotations
 
-from pausepoint.storage.compact.backend import Backend
+from pausepoint.storage.compact.backend import Backend, PutThread
 from pausepoint.storage.compact.inbox import Inbox, read_row
-from pausepoint.storage.compact.listing import Listing, Order, Selection
+from pausepoint.storage.compact.listing import Order, Selection
 from pausepoint.storage.compact.saver import CompactSaver
+from pausepoint.storage.format import with_headline
 
 
 class PausedThreads:
@@ -19,14 +21,17 @@ class PausedThreads:
         self._backend = backend
         self._inbox = Inbox(backend)
         self.records: dict[str, bytes] = {}
-        self.listings: dict[str, Listing] = {}
-        """Of those whose record is not damaged."""
+        self.migrated: dict[str, PutThread] = {}
+        """For those whose record is not damaged."""
 
     def read(self) -> None:
         reader = CompactSaver(self._backend)
-        self.records, self.listings = {}, {}
+        self.records, self.migrated = {}, {}
         for listed in self._backend.threads(Selection("paused"), Order(), None, 0):
-            self.records[listed.thread_id] = listed.record
+            name = listed.thread_id
+            self.records[name] = listed.record
             if thread := read_row(listed, "paused")[1]:
-                derived = self._inbox.derived(reader, thread, listed.record)
-                self.listings[listed.thread_id] = derived.listing
+                record, headline, listing = self._inbox.derived(reader, thread, listed.record)
+                self.migrated[name] = PutThread(
+                    with_headline(name, record, headline), None, listing
+                )

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from pausepoint.engine.checkpoint.team import Job, ServedGraph, Team, Worker
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, ThreadRow
-from pausepoint.engine.errors import StorageError
+from pausepoint.engine.errors import DamagedDataError, StorageError
 from pausepoint.storage.codec import decode, encode
 from pausepoint.storage.compact.backend import (
     Backend,
@@ -52,7 +52,9 @@ class CompactTeam(Team):
 
     def set_rules(self, text: str, *, reviewer: str, note: str | None = None) -> None:
         self._backend.setup()
-        before, after = {"rules": self.get_rules()}, {"rules": text}
+        before, after = {}, {"rules": text}
+        with suppress(DamagedDataError):  # Setting them anew is the way to mend them.
+            before = {"rules": self.get_rules()}
         decision = Decision("", "rules", reviewer, time.time(), "", "", (), note, before, after)
         self._backend.put_rules(seal_rules(text), log_entry(decision, self._backend.account))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Final
 
 from pausepoint.storage.compact.backend import FORMAT_VERSION, Backend
@@ -35,11 +36,12 @@ def migrate(client: Client, backend: Backend) -> None:
         client.run(_SHUT_OUT, commits or "")
     paused = PausedThreads(backend)
     paused.read()
-    listings = [*paused.listings.items()]
-    for first in range(0, len(listings), _BATCH):
-        batch = listings[first : first + _BATCH]
-        fields = [(name, listing.updated_at, pack_listing(listing)) for name, listing in batch]
-        client.run(scripts.INDEX_OLD_THREADS, *(field for each in fields for field in each))
+    threads = [
+        (name, listing.updated_at, pack_listing(listing), record)
+        for name, (record, _, listing) in paused.migrated.items()
+    ]
+    for first in range(0, len(threads), _BATCH):
+        client.run(scripts.MIGRATE_THREADS, *chain(*threads[first : first + _BATCH]))
     client.send("DEL", f"{PREFIX}migrating")
 
 

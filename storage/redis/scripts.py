@@ -240,17 +240,19 @@ return 1
 )
 """Thread id, its record, the job, its new time or "", and when it must be due by or ""."""
 
-INDEX_OLD_THREADS: Final = (
+MIGRATE_THREADS: Final = (
     _THREADS
     + """
 if redis.call('EXISTS', P .. 'migrating') == 0 then return end
-for place = 1, #ARGV, 3 do
-    unlist(ARGV[place])
-    list(ARGV[place], 'paused', ARGV[place + 1], ARGV[place + 2])
+for place = 1, #ARGV, 4 do
+    local id, at, listing, record = unpack(ARGV, place, place + 3)
+    unlist(id)
+    list(id, 'paused', at, listing)
+    redis.call('HSET', P .. 'thread:' .. id, 'record', record)
 end
 """
 )
-"""For each paused thread: its id, its time and its listing. No thread changes while migrating."""
+"""Id, time, listing and record, for each paused thread. No thread changes while migrating."""
 
 PUT_ITEM: Final = (
     _COMMON

@@ -75,13 +75,13 @@ def statements(key: int, change: Change) -> list[Statement]:
     if isinstance(change, rows.ExtendPiece):
         return [(_EXTEND_PIECE, (change.data, key, change.strand, change.start))]
     if isinstance(change, PutThread):
-        return [_put_thread(key, change), (_DROP_TERMS, (key,))]
+        return [put_thread(key, change), (_DROP_TERMS, (key,))]
     if isinstance(change, rows.SetOutcome):
         return [(_SET_OUTCOME, (change.outcome, change.thread_id))]
     return [(_WITHOUT_KEY[type(change)], change)]
 
 
-def _put_thread(key: int, change: PutThread) -> Statement:
+def put_thread(key: int, change: PutThread) -> Statement:
     listing = change.listing
     status, updated_at, graph, nodes, search, _ = listing
     jobs = listing.due("run"), listing.due("judge"), graph, listing.due("notify"), graph

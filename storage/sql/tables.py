@@ -27,7 +27,7 @@ from pausepoint.storage.compact.backend import (
 from pausepoint.storage.compact.listing import AT_ONCE, JOBS, Listing, Order, Selection, TermRange
 from pausepoint.storage.errors import held_by_old_release
 from pausepoint.storage.sql import search
-from pausepoint.storage.sql.changes import statements
+from pausepoint.storage.sql.changes import put_thread, statements
 from pausepoint.storage.sql.items import NO_LIMIT, SqlItems
 
 _FEW: Final = 1000
@@ -124,10 +124,9 @@ class SqlBackend(Backend):
                 return
             self._upgrade_tables(transaction)
             for thread_id, _, key in rows:
-                if listing := paused.listings.get(thread_id):
-                    sql = "UPDATE pausepoint_threads SET search = ? WHERE key = ?"
-                    transaction.execute(sql, (listing.search, key))
-                    self._add_terms(transaction, key, listing)
+                if change := paused.migrated.get(thread_id):
+                    transaction.execute(*put_thread(key, change))
+                    self._add_terms(transaction, key, change.listing)
 
         paused = PausedThreads(self)
         while self._exclusively(is_needed):

@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pausepoint.engine.checkpoint.team import ServedGraph
+from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage import DisconnectedError, RedisSaver, open_saver
+from pausepoint.storage.compact.backend import AddLogEntry
 from tests import servers
 from tests.storage.databases.threads import store
 from tests.storage.savers import eventually, processes
@@ -93,6 +95,15 @@ def test_new_rules_are_logged_reach_each_claim_and_have_paused_threads_judged_ag
     session = saver.claim("t")
     session.release()
     assert (session.rules, saver.team.get_rules(), due(saver, "judge")) == (text, text, ["t"])
+
+
+def test_damaged_rules_stop_every_change_until_they_are_set_again(saver):
+    saver.team.set_rules("# Rules", reviewer="kim")
+    saver._backend.put_rules(b"damaged", AddLogEntry("", b"x", b"x"))
+    with pytest.raises(DamagedDataError, match="rules set"):
+        store(saver, "t")
+    saver.team.set_rules("# Rules", reviewer="kim")
+    assert store(saver, "t") == saver.get_thread("t")
 
 
 def test_a_run_that_died_is_due_a_notification(saver):

@@ -87,6 +87,12 @@ def test_the_first_decision_migrates_and_counts_on_the_revision_seen_before(loca
         assert reader.list_threads(parse_filter("log=A")) == []
 
 
+def test_listing_a_migrated_database_reads_no_state(location, monkeypatch):
+    with open_saver(location, create=True) as saver:
+        monkeypatch.setattr(saver, "inspect", None)
+        assert [row.headline.title for row in saver.list_threads(parse_filter("log=A"))] == ["b"]
+
+
 def test_a_migrated_database_has_the_columns_and_indexes_of_a_new_one(tmp_path):
     def layout(path):
         open_saver(str(path), create=True).close()
