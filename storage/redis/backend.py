@@ -36,7 +36,6 @@ from pausepoint.storage.errors import claim_lost, newer_format, opened_read_only
 from pausepoint.storage.redis import scripts
 from pausepoint.storage.redis.client import Client
 from pausepoint.storage.redis.items import RedisItems
-from pausepoint.storage.redis.migration import migrate
 from pausepoint.storage.redis.rows import LAST, log_words, piece_name, row_name, words
 from pausepoint.storage.redis.scripts import PREFIX
 from pausepoint.storage.redis.search import Search
@@ -101,6 +100,8 @@ class RedisBackend(Backend):
             if found is None:
                 self._client.send("SETNX", f"{PREFIX}format", FORMAT_VERSION)
             else:
+                from pausepoint.storage.redis.migration import migrate
+
                 migrate(self._client, self)
 
     def close(self) -> None:

@@ -18,8 +18,11 @@ import pydantic
 from langchain_core.messages import AIMessage, HumanMessage
 
 from pausepoint.engine import START, Command, Overwrite, Send, StateGraph, add_messages, interrupt
+from pausepoint.engine.checkpoint.team import ServedGraph
+from pausepoint.engine.checkpoint.threads import QueuedRequest
 from pausepoint.storage import open_saver
 from pausepoint.storage.compact.backend import FORMAT_VERSION
+from pausepoint.storage.store import store_of
 from tests import servers
 from tests.storage.formats import dumps
 from tests.storage.savers import State, line, loop, thread
@@ -51,6 +54,14 @@ VALUES = [
 ]
 
 
+RULES = """[[rule]]
+name = "large refunds"
+when = "graph:refunds value.amount>1000"
+then = "ask"
+approvals = 2
+"""
+
+
 def item(number):
     return f"Item {number}. " * 40
 
@@ -79,6 +90,26 @@ def askers(saver):
     return builder.compile(checkpointer=saver)
 
 
+def refunds(saver):
+    builder = StateGraph(State)
+    builder.add_node("pay", lambda state: {"log": ["paid"]})
+    builder.add_edge(START, "pay")
+    return builder.compile(checkpointer=saver, interrupt_before=["pay"], name="refunds")
+
+
+def add_what_a_team_stores(saver):
+    saver.team.set_rules(RULES, reviewer="kim")
+    for name, amount in [("large", 1800.5), ("queued", 20)]:
+        refunds(saver).invoke({"value": {"amount": amount}}, thread(name))
+    refunds(saver).invoke(None, thread("large"), reviewer="kim")
+    with saver.claim("queued") as session:
+        queued = QueuedRequest({"kind": "resume"}, "sam", 1.0, "paused")
+        record = session.thread._replace(status="queued", queued=queued)
+        session.commit([session.prepare_thread(record)])
+    with saver.team.serve("worker", [ServedGraph("refunds", record.shape, ("pay",))]):
+        store_of(saver).put(("users", "sam"), "likes", {"drink": "tea"})
+
+
 def make(location):
     with open_saver(location, create=True) as saver:
         gated(saver).invoke({"value": VALUES}, thread("values", metadata={"team": "sales"}))
@@ -91,6 +122,7 @@ def make(location):
         askers(saver).invoke(Command(resume={first.id: "yes"}), thread("questions"), reviewer="kim")
         gated(saver).invoke({"value": 1}, thread("rejected"))
         gated(saver).reject(thread("rejected"), "Too early.", reviewer="kim")
+        add_what_a_team_stores(saver)
 
 
 if __name__ == "__main__":
