@@ -56,9 +56,13 @@ def _is_secret_name(name: str) -> bool:
 def looks_secret(name: str, value: Any) -> bool:
     if _is_secret_name(name):
         return True
-    # Most settings are one short word, which has none of the shapes.
-    may_be = isinstance(value, str) and len(value) > 4 and not (value.isalpha() and len(value) < 20)
-    return may_be and _shapes().search(value) is not None
+    return isinstance(value, str) and _may_have_shape(value) and bool(_shapes().search(value))
+
+
+def _may_have_shape(text: str) -> bool:
+    """Every shape has a long word or one of these marks. Looking for them is much quicker."""
+    has_mark = "@" in text or "=" in text or ":" in text or "earer " in text
+    return has_mark or max(map(len, text.split()), default=0) >= 12
 
 
 def without_credentials(text: str) -> str:
@@ -68,7 +72,7 @@ def without_credentials(text: str) -> str:
         start, end = found.span(found.lastindex or 0)
         return text[found.start() : start] + MASK + text[end : found.end()]
 
-    return _shapes().sub(masked, text)
+    return _shapes().sub(masked, text) if _may_have_shape(text) else text
 
 
 def split_configurable(config: Config) -> tuple[dict[str, Any], list[str]]:

@@ -14,16 +14,23 @@ from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.threads import Thread
 from pausepoint.engine.config import thread_id_of
 from pausepoint.engine.errors import GraphMismatchError, ProposalChangedError, RuleError
-from pausepoint.engine.persistence.proposing import propose, unset_defaults, waiting_in
+from pausepoint.engine.persistence.proposing import (
+    code_fingerprint,
+    propose,
+    unset_defaults,
+    waiting_in,
+)
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.proposals.defaults import changed_defaults, default_digests
 from pausepoint.engine.proposals.entries import ADMITTED, RULE_PREFIX, Admission, is_rule
 from pausepoint.engine.proposals.fingerprint import has_changed
-from pausepoint.engine.proposals.making import WaitingTask
+from pausepoint.engine.proposals.making import WaitingTask, live_actions
+from pausepoint.engine.proposals.plain import plain
 from pausepoint.engine.proposals.reading import PendingStep, tasks_under, waiting_tasks
 from pausepoint.engine.review.travel import Level
 from pausepoint.engine.superstep.context import RunContext
+from pausepoint.engine.topology.plan import Plan
 
 
 def claim(context: RunContext, *, is_preview: bool = False) -> ThreadTransaction:
@@ -67,38 +74,46 @@ def require_as_proposed(recorder: Recorder) -> None:
     """If what would run is not what was shown, store the new proposal and raise."""
     transaction, plan = recorder.transaction, recorder.position.plan
     thread, tasks = transaction.require_thread(), waiting_in(recorder)
-    shown, now = thread.proposal, propose(recorder, tasks)
-    if shown is None:
-        transaction.note_proposal(now._replace(since=thread.updated_at))
-    if shown is None or shown.fingerprint is None:
-        # It was derived without the code, so what was shown are the defaults in the stored shape.
-        digests = default_digests(unset_defaults(thread.shape or plan.shape, tasks))
-        stored, whole = (unset_defaults(each, tasks) for each in (plan.shape, plan.shown_shape))
-        why = changed_defaults(digests, stored) and changed_defaults(digests, whole)
+    shown = thread.proposal or propose(recorder, tasks)._replace(since=thread.updated_at)
+    if thread.proposal is None:
+        transaction.note_proposal(shown)
+    if thread.proposal is None or shown.fingerprint is None:
+        why = _changed_since_shape(thread, plan, tasks)
     else:
         why = changed_defaults(shown.defaults, unset_defaults(plan.shown_shape, tasks))
         if thread.status == "paused":
-            why = why or _changed_actions(shown, now)
-        if has_changed(shown.fingerprint, now.fingerprint):
-            transaction.note_details(fingerprint=now.fingerprint)
+            why = why or _changed_actions(shown, tasks)
+        now = code_fingerprint(plan, (task.path for task in tasks))
+        if has_changed(shown.fingerprint, now):
+            transaction.note_details(fingerprint=now)
     if why:
-        transaction.refuse(why, now._replace(since=shown.since if shown else now.since), plan.shape)
+        transaction.refuse(why, propose(recorder, tasks)._replace(since=shown.since), plan.shape)
         transaction.commit(durable=True)
         raise ProposalChangedError(f"Thread {thread.thread_id!r} was not resumed. {why}")
 
 
-def _changed_actions(shown: Proposal, now: Proposal) -> str | None:
+def _changed_since_shape(thread: Thread, plan: Plan, tasks: Sequence[WaitingTask]) -> str | None:
+    """Where no run stored the proposal, what was shown are the defaults in the stored shape.
+
+    A shape in format 1 has their text, and a later one does not.
+    """
+    digests = default_digests(unset_defaults(thread.shape or plan.shape, tasks))
+    stored, whole = (unset_defaults(each, tasks) for each in (plan.shape, plan.shown_shape))
+    return changed_defaults(digests, stored) and changed_defaults(digests, whole)
+
+
+def _changed_actions(shown: Proposal, tasks: Sequence[WaitingTask]) -> str | None:
     """A deploy can change what a stored value loads as: a new field takes its default."""
-    old, new = (
-        [(each.path, each.name, each.payload) for each in proposal.actions]
-        for proposal in (shown, now)
-    )
+    old = [(each.path, each.name, each.payload) for each in shown.actions]
+    new = [
+        (each.task.path, each.name, None if each.reads_state else plain(each.payload))
+        for each in live_actions(tasks)
+    ]
     # NaN equals nothing, so values that differ are also compared as text.
-    if old == new or sorted(map(repr, old)) == sorted(map(repr, new)):
+    if old == new or not (differing := {*map(repr, old)} ^ {*map(repr, new)}):
         return None
-    differing = [each for each in new if each not in old] or [e for e in old if e not in new] or new
-    names = ", ".join(dict.fromkeys(repr(name) for _, name, _ in differing))
-    return f"What {names} would be given changed after the run paused. Review it again."
+    names = dict.fromkeys(repr(each[1]) for each in (*new, *old) if repr(each) in differing)
+    return f"What {', '.join(names)} would be given changed after the run paused. Review it again."
 
 
 # The rules
