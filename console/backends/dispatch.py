@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final
@@ -32,10 +32,11 @@ from pausepoint.console.review.requests import (
 )
 from pausepoint.console.review.views import Preview, ThreadView
 from pausepoint.engine.checkpoint.secrets import redacted
-from pausepoint.engine.checkpoint.threads import QueuedRequest
+from pausepoint.engine.checkpoint.threads import QueuedRequest, Thread
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import PausepointError, RuleError, StaleRevisionError
 from pausepoint.engine.proposals.entries import is_rule, reserved_name
+from pausepoint.storage.errors import no_thread
 
 _NEVER_QUEUED: Final = ("start", "fork", "repair")
 
@@ -44,12 +45,14 @@ class Dispatcher:
     def __init__(
         self,
         backend: Backend,
+        view_for: Callable[[Request, Thread], ThreadView],
         engine: Engine,
         catalog: Catalog,
         config: Config,
         context: Mapping[str, Any] | None,
     ) -> None:
         self._backend = backend
+        self._view_for = view_for
         self._engine = engine
         self._catalog = catalog
         self._config = config
@@ -101,9 +104,14 @@ class Dispatcher:
             raise reserved_name(request.reviewer or "")
         if source.derives_statuses:
             self._load_for_status(request)
-        if isinstance(request.action, Start) and not self._exists(request.thread_id):
-            return self._new_thread(request, request.action)
-        view = self._settled_view(request.thread_id)
+        thread = self._engine.reader.get_thread(request.thread_id) if request.thread_id else None
+        if thread is None:
+            if isinstance(request.action, Start):
+                return self._new_thread(request, request.action)
+            raise no_thread(request.thread_id)
+        if (run := self._backend.runs.get(thread.thread_id)) and thread.status != "running":
+            run.wait(1)  # It has stored its last step, and is about to let go of the thread.
+        view = self._view_for(request, thread)
         check_request(self._backend, view, request)
         job = self._admitted(view, request)
         if request.kind == "withdraw" or not job.admission.complete:
@@ -138,9 +146,6 @@ class Dispatcher:
             request.as_graph,
         )
 
-    def _exists(self, thread_id: str) -> bool:
-        return bool(thread_id and self._engine.reader.get_thread(thread_id))
-
     def _new_thread(self, request: Request, start: Start) -> Job:
         graph = self._catalog.named(start.graph)
         if request.thread_id.isspace():
@@ -149,13 +154,6 @@ class Dispatcher:
             raise stale(self._backend, request.thread_id, request.revision)
         request = request._replace(thread_id=request.thread_id or new_thread_id(graph.name))
         return Job(request, None, self._call(None, request), graph)
-
-    def _settled_view(self, thread_id: str) -> ThreadView:
-        """A run of ours that has stored its last step gets a moment to let go of its thread."""
-        view = self._backend.get_thread(thread_id)
-        if (run := self._backend.runs.get(thread_id)) and view.thread.status != "running":
-            run.wait(1)
-        return view
 
     def _graph_unless_queued(self, view: ThreadView, job: Job) -> Graph | None:
         request = job.request

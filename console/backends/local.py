@@ -23,7 +23,7 @@ from pausepoint.console.backends.sources import GraphSource
 from pausepoint.console.review.backend import Admin, Receipt
 from pausepoint.console.review.deciding import status_refusals
 from pausepoint.console.review.errors import OtherGraphError
-from pausepoint.console.review.requests import ACTIONS, HEAD, Kind, Place, Request
+from pausepoint.console.review.requests import ACTIONS, HEAD, Kind, Place, Request, Resume
 from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import (
     GraphInfo,
@@ -87,7 +87,9 @@ class LocalBackend:
         """Imported on first use, so that a command which only reads starts sooner."""
         from pausepoint.console.backends.dispatch import Dispatcher
 
-        return Dispatcher(self, self.engine, self.catalog, self._config, self._context)
+        return Dispatcher(
+            self, self.view_for, self.engine, self.catalog, self._config, self._context
+        )
 
     def list_threads(
         self, query: ThreadQuery | None = None, *, offset: int = 0, limit: int | None = None
@@ -102,7 +104,7 @@ class LocalBackend:
         return thread and inbox_row(thread)
 
     def get_thread(self, thread_id: str) -> ThreadView:
-        view = read_view(self._reader, thread_id, self._shape_of)
+        view = read_view(self._reader, read_thread(self._reader, thread_id), self._shape_of)
         thread = view.thread
         served = self.engine.served_graphs().get(thread.graph or "")
         graph, why_not = self._loaded_owner(view)
@@ -110,12 +112,23 @@ class LocalBackend:
             view,
             breakpoints=_breakpoints(thread, graph, served),
             warnings=tuple(self._warnings(thread, graph, why_not)),
-            requirement=self._requirement(thread),
-            served=served is not None,
-            caution=self.engine.caution(thread),
-            fault=self.engine.diagnose(thread),
         )
-        return replace(view, refusals=self._refusals(view))
+        return self._with_permissions(view, served=served is not None)
+
+    def view_for(self, request: Request, thread: Thread) -> ThreadView:
+        """As much of a thread as it takes to decide a request.
+
+        Passing a breakpoint through the queue takes only the record, which spares both the reviewer
+        and the worker a third of their queries.
+        """
+        is_plain = request.kind == "resume" and request.action == Resume() and not request.here
+        actions = thread.proposal.actions if thread.proposal else ()
+        if not is_plain or not actions or any(each.question_id for each in actions):
+            return self.get_thread(thread.thread_id)
+        if not thread.queued and thread.graph not in self.engine.served_graphs():
+            return self.get_thread(thread.thread_id)
+        head = State("", thread.checkpoint_id, None, thread.step, {})
+        return self._with_permissions(ThreadView(thread, head), served=True)
 
     def get_state(self, thread_id: str, at: Place = HEAD) -> State:
         thread = read_thread(self._reader, thread_id)
@@ -179,6 +192,17 @@ class LocalBackend:
 
     def close(self) -> None:
         """The database and the graphs belong to whoever opened them."""
+
+    def _with_permissions(self, view: ThreadView, *, served: bool) -> ThreadView:
+        thread = view.thread
+        view = replace(
+            view,
+            requirement=self._requirement(thread),
+            served=served,
+            caution=self.engine.caution(thread),
+            fault=self.engine.diagnose(thread),
+        )
+        return replace(view, refusals=self._refusals(view))
 
     def _keep(self, run: Run) -> None:
         """The dict is replaced, not changed, since other threads read it."""

@@ -43,16 +43,15 @@ def read_state(reader: Reader, thread: Thread, at: Place) -> State:
 
 
 def read_view(
-    reader: Reader, thread_id: str, shape_of: Callable[[Thread], Shape | None]
+    reader: Reader, thread: Thread, shape_of: Callable[[Thread], Shape | None]
 ) -> ThreadView:
     """All that is stored about a thread as it stands. `shape_of` gives its graph."""
-    thread = read_thread(reader, thread_id)
     while True:
         view = _view(reader, thread._replace(shape=shape_of(thread)))
         # These are several reads: a revision must never go out with another's questions.
         if thread.status == "running":
             return view
-        thread = read_thread(reader, thread_id)
+        thread = read_thread(reader, thread.thread_id)
         if thread.revision == view.revision:
             return view
 

@@ -14,7 +14,7 @@ from pausepoint.console.backends.local import LocalBackend
 from pausepoint.console.backends.rules import ruling_on
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.deciding import rejection
-from pausepoint.console.review.errors import cause_of
+from pausepoint.console.review.errors import RequestError, cause_of
 from pausepoint.console.review.requests import Reject, Request, Resume
 from pausepoint.console.review.views import ThreadView
 from pausepoint.engine import RunControl
@@ -51,14 +51,21 @@ class Jobs:
         )
 
     def carry_out(self, row: ThreadRow) -> None:
-        view = self._backend.get_thread(row.thread_id)
-        if (queued := view.thread.queued) is None:
-            if view.thread.status != "running":
+        thread = self._engine.reader.get_thread(row.thread_id)
+        if thread is None or thread.queued is None:
+            if thread is None or thread.status != "running":
                 # A LangGraph app can move a thread on without touching its queue.
                 self._engine.team.postpone("run", row.thread_id, row.revision, None)
             return
-        if refusal := self._attempt(view, lambda: Request.from_json(queued.request)):
-            return_to_waiting(self._engine, view.thread, "refuse", self._worker, refusal)
+        try:
+            request = Request.from_json(thread.queued.request)
+        except RequestError as unreadable:
+            refusal: str | None = str(unreadable)
+        else:
+            view = self._backend.view_for(request, thread)
+            refusal = self._attempt(view, request) if view.revision == thread.revision else None
+        if refusal:
+            return_to_waiting(self._engine, thread, "refuse", self._worker, refusal)
 
     def judge(self, row: ThreadRow) -> None:
         team, again_at = self._engine.team, None
@@ -67,7 +74,7 @@ class Jobs:
             view = self._backend.get_thread(row.thread_id)
             ruling = ruling_on(self._engine, rules, view.thread)
             if request := rule_request(self._backend, view, ruling):
-                if refusal := self._attempt(view, lambda: request):
+                if refusal := self._attempt(view, request):
                     rule = (request.reviewer or "").removeprefix(RULE_PREFIX)
                     entry = log_entry(view.thread, "refuse", self._worker, note=refusal, rule=rule)
                     self._engine.record(view.thread, entry, refusal=refusal)
@@ -78,11 +85,11 @@ class Jobs:
             # Setting the new rules made the job due, and the line above has undone that.
             team.postpone("judge", row.thread_id, row.revision, 0)
 
-    def _attempt(self, view: ThreadView, request: Callable[[], Request]) -> str | None:
+    def _attempt(self, view: ThreadView, request: Request) -> str | None:
         """Carry out a request. If it could not even begin, return why."""
         backend = self._backend
         try:
-            job = backend.dispatcher.job_for_worker(view, request())
+            job = backend.dispatcher.job_for_worker(view, request)
             execute_to_end(backend, backend.catalog, replace(job, control=self._control))
         except GraphDrained:
             self._report(f"{view.thread_id}: handed over")
