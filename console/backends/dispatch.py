@@ -30,6 +30,7 @@ from pausepoint.console.review.requests import (
     Start,
     new_thread_id,
 )
+from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import Preview, ThreadView
 from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.checkpoint.threads import QueuedRequest, Thread
@@ -62,7 +63,7 @@ class Dispatcher:
         job = self._checked(request)
         return preview(self._backend, self._catalog, job)
 
-    def submit(self, request: Request) -> Receipt:
+    def submit(self, request: Request, keep: Callable[[Run], None]) -> Receipt:
         job = self._checked(request)
         try:
             if job.view and request.kind == "withdraw":
@@ -71,7 +72,7 @@ class Dispatcher:
                 return self._count(job.view, job)
             if job.view and job.graph is None:
                 return self._queue(job.view, job)
-            return execute(self._backend, self._catalog, job)
+            return execute(self._backend, self._catalog, job, keep)
         except StaleRevisionError:
             raise stale(self._backend, job.call.thread_id, job.call.expect) from None
 

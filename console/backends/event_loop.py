@@ -37,13 +37,9 @@ class LocalRun(Run):
 
     def wait_until_accepted(self) -> None:
         """Block until the decision is stored. If it was refused, raise the reason."""
-        try:
-            # A node that blocks the loop holds back the first chunk, but it has started.
-            while not self._accepted.wait(0.5) and _responds(self._loop):
-                pass
-        except KeyboardInterrupt:
-            self.cancel()
-            raise
+        # A node that blocks the loop holds back the first chunk, but it has started.
+        while not self._accepted.wait(0.5) and _responds(self._loop):
+            pass
         if self._refusal:
             raise self._refusal
 

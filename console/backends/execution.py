@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -31,6 +31,7 @@ from pausepoint.console.review.requests import (
     Undo,
     new_thread_id,
 )
+from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import Preview, ThreadView
 from pausepoint.engine.proposals.entries import Admission
 from pausepoint.engine.proposals.tools import check_edited_calls
@@ -67,7 +68,7 @@ def preview(backend: Backend, catalog: Catalog, job: Job) -> Preview:
         return plan_update(backend, runner, job.call, view, action)[1]
 
 
-def execute(backend: Backend, catalog: Catalog, job: Job) -> Receipt:
+def execute(backend: Backend, catalog: Catalog, job: Job, keep: Callable[[Run], None]) -> Receipt:
     """Return once the decision is stored. A run goes on in the background."""
     assert job.graph is not None
     with ExitStack() as holding:
@@ -76,7 +77,13 @@ def execute(backend: Backend, catalog: Catalog, job: Job) -> Receipt:
             return _change(backend, runner, job)
         stream = runner.run(job.call, _launch(backend, runner, job))
         run = LocalRun(job.call.thread_id, stream, holding.pop_all().close)
-    run.wait_until_accepted()
+    try:
+        run.wait_until_accepted()
+    except KeyboardInterrupt:
+        run.cancel()
+        keep(run)  # A node may be running, which the caller will want to wait for.
+        raise
+    keep(run)
     return Receipt(run.thread_id, "running", run)
 
 

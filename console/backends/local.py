@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any
 
 from pausepoint.console.backends.catalog import Catalog, Graph, no_graph
 from pausepoint.console.backends.config import as_config
@@ -24,7 +23,7 @@ from pausepoint.console.review.backend import Admin, Receipt
 from pausepoint.console.review.deciding import status_refusals
 from pausepoint.console.review.errors import OtherGraphError
 from pausepoint.console.review.requests import ACTIONS, HEAD, Kind, Place, Request, Resume
-from pausepoint.console.review.runs import Run
+from pausepoint.console.review.runs import RecentRuns, Run
 from pausepoint.console.review.views import (
     GraphInfo,
     Notice,
@@ -54,8 +53,6 @@ from pausepoint.storage.threads import inbox_row
 if TYPE_CHECKING:
     from pausepoint.console.backends.dispatch import Dispatcher
 
-_KEPT_RUNS: Final = 50
-
 
 class LocalBackend:
     """Reading needs none of the user's code. Acting imports it, or leaves that to workers."""
@@ -76,11 +73,14 @@ class LocalBackend:
         )
         self.engine = engine
         self.catalog = Catalog(graphs, engine)
-        self.runs: dict[str, Run] = {}
+        self._runs = RecentRuns()
         self._reader = engine.reader
         self._config = as_config(config or {})
         self._context = context
-        self._keeping = threading.Lock()
+
+    @property
+    def runs(self) -> Mapping[str, Run]:
+        return self._runs.by_thread
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
@@ -180,10 +180,7 @@ class LocalBackend:
         return self.dispatcher.preview(request)
 
     def submit(self, request: Request) -> Receipt:
-        receipt = self.dispatcher.submit(request)
-        if receipt.run:
-            self._keep(receipt.run)
-        return receipt
+        return self.dispatcher.submit(request, self._runs.add)
 
     def admin(self) -> Admin:
         from pausepoint.console.backends.admin import LocalAdmin
@@ -203,13 +200,6 @@ class LocalBackend:
             fault=self.engine.diagnose(thread),
         )
         return replace(view, refusals=self._refusals(view))
-
-    def _keep(self, run: Run) -> None:
-        """The dict is replaced, not changed, since other threads read it."""
-        with self._keeping:
-            others = [each for each in self.runs.values() if each.thread_id != run.thread_id]
-            dropped = [each for each in others if each.finished][:-_KEPT_RUNS]
-            self.runs = {each.thread_id: each for each in (*others, run) if each not in dropped}
 
     def _requirement(self, thread: Thread) -> Requirement:
         team = self.engine.records.team

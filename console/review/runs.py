@@ -6,6 +6,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
@@ -15,6 +16,7 @@ from pausepoint.engine.constants import NS_SEPARATOR
 
 EventKind: TypeAlias = Literal["start", "finish", "token", "custom", "print", "error"]
 
+_KEPT_RUNS: Final = 50
 _MAX_EVENTS: Final = 2_000
 _MAX_EVENT_TEXT: Final = 20_000
 
@@ -87,6 +89,22 @@ class Run(Transcript, ABC):
         elif not data.get("error"):
             said = "waits for an answer" if data.get("interrupts") else brief(data["result"], 400)
             self.record("finish", inside(data["name"]), said)
+
+
+class RecentRuns:
+    """By thread, the runs that are under way and the latest of those that have ended."""
+
+    def __init__(self) -> None:
+        self.by_thread: Mapping[str, Run] = {}
+        """It is replaced, never changed, so any thread may go through it."""
+        self._lock = threading.Lock()
+
+    def add(self, run: Run) -> None:
+        with self._lock:
+            others = [each for each in self.by_thread.values() if each.thread_id != run.thread_id]
+            dropped = [each for each in others if each.finished][:-_KEPT_RUNS]
+            kept = (each for each in (*others, run) if each not in dropped)
+            self.by_thread = {each.thread_id: each for each in kept}
 
 
 current_run: Final[ContextVar[Run | None]] = ContextVar("current_run", default=None)

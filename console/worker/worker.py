@@ -27,6 +27,7 @@ from pausepoint.engine.errors import ConflictError, StorageError
 
 _IDLE_SECONDS: Final = 1.0
 """The longest wait between two looks. Deadlines and a stop are noticed within it."""
+_JOBS: Final[tuple[Job, ...]] = ("run", "judge")
 _BATCH: Final = 64
 _BUSY_PAUSE: Final = 0.02
 
@@ -128,7 +129,8 @@ class Worker:
             while not self._stopping.is_set():
                 try:
                     was_idle = not self._taken
-                    if self._take_due(pool, graphs):
+                    self._backend.engine.find_pauses()
+                    if sum(self._take_due(pool, job, graphs) for job in _JOBS):
                         continue
                     if once and was_idle:
                         break
@@ -142,24 +144,21 @@ class Worker:
         if self._notifier and once:
             self._notifier.send_due(graphs)
 
-    def _take_due(self, pool: ThreadPoolExecutor, graphs: list[str]) -> bool:
-        """Start the jobs that are due, each as a slot comes free. False if there are none."""
-        self._backend.engine.find_pauses()
-        jobs: tuple[Job, ...] = ("run", "judge")
+    def _take_due(self, pool: ThreadPoolExecutor, job: Job, graphs: list[str]) -> int:
+        """Start the jobs of a kind that are due, each as a slot comes free, and count them."""
         taken = set(self._taken)
-        limit = _BATCH + len(taken)
-        due = [(job, row) for job in jobs for row in self._team.due(job, graphs, limit)]
-        due = [(job, row) for job, row in due if row.thread_id not in taken]
+        rows = self._team.due(job, graphs, _BATCH + len(taken))
+        due = [row for row in rows if row.thread_id not in taken]
         # Workers that went through one batch in the same order would collide on every thread.
         random.shuffle(due)
-        for job, row in due:
+        for row in due:
             self._slots.acquire()
             if self._stopping.is_set():
                 self._slots.release()
                 break
             self._taken.add(row.thread_id)
             pool.submit(self._do, job, row)
-        return bool(due)
+        return len(due)
 
     def _do(self, job: Job, row: ThreadRow) -> None:
         try:
