@@ -12,12 +12,12 @@ from pausepoint.console.text import count
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.proposals.calls import (
     INBOX_TYPES,
+    Choice,
     Convention,
+    ToolCall,
+    Verdict,
     answer_from,
 )
-from pausepoint.engine.proposals.calls import Choice as Choice
-from pausepoint.engine.proposals.calls import ToolCall as ToolCall
-from pausepoint.engine.proposals.calls import Verdict as Verdict
 
 
 @dataclass(frozen=True, slots=True)
