@@ -29,7 +29,7 @@ _NARROWEST_TABLE: Final = 50
 
 
 class Inbox(Pane):
-    HINTS = ("a", "r", "c", "F", "u", "x", "e", "slash", "space", "Z", "n")
+    HINTS = ("a", "r", "c", "F", "u", "x", "e", "slash", "space", "escape", "Z", "n", "s", "f")
     SEARCH_TITLE = "Filter"
     SEARCH_EXAMPLE = "graph:refunds amount>100 age>2h sort:-amount, or any text"
 

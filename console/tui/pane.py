@@ -13,7 +13,7 @@ from pausepoint.console.tui.rows import Rows
 
 class Pane(Rows):
     HINTS: ClassVar[tuple[str, ...]]
-    """The keys that come first in the footer while this has the focus."""
+    """The keys that the footer offers while this has the focus, the most useful first."""
     SEARCH_TITLE: ClassVar[str]
     SEARCH_EXAMPLE: ClassVar[str]
 

@@ -143,7 +143,8 @@ class Rows(Widget, can_focus=True):
         self._repaint()
 
     def reveal_line(self, position: Position) -> None:
-        if position not in self.window:
+        self._reveal_when_sized = not self._extent.height
+        if self.document and position not in self.window:
             self.top = self._shifted(position, -(self._extent.height // 3))
         self._repaint()
 

@@ -61,17 +61,21 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     @property
     def active_bindings(self) -> dict[str, ActiveBinding]:
-        """In the footer's order, with the pane's own first. What does not fit is not shown."""
+        """In the footer's order. It shows as many of the focused pane's hints as fit."""
         bindings = super().active_bindings
-        hints = self.focused.HINTS if isinstance(self.focused, Pane) else ()
-        by_worth = dict.fromkeys((*_LAST_KEYS, *_FIRST_KEYS, *hints, *bindings))
-        room = self.size.width
-        for key in by_worth:
-            if (active := bindings.get(key)) and active.binding.show:
-                room -= len(f"{spelled(key)} {active.binding.description}  ")
-                bindings[key] = active._replace(binding=replace(active.binding, show=room >= 0))
-        order = sorted(by_worth, key=lambda key: key in _LAST_KEYS)
-        return {key: bindings[key] for key in order if key in bindings}
+        if not isinstance(self.focused, Pane):
+            return bindings
+        room, fitting = self.size.width, set()
+        for key in (*_LAST_KEYS, *_FIRST_KEYS, *self.focused.HINTS):
+            if key in bindings and (label := bindings[key].binding.description):
+                room -= len(f" {spelled(key)} {label} ")
+                fitting |= {key} if room >= 0 else set()
+        order = dict.fromkeys((*_FIRST_KEYS, *self.focused.HINTS, *_LAST_KEYS, *bindings))
+        return {
+            key: active._replace(binding=replace(active.binding, show=key in fitting))
+            for key in order
+            if (active := bindings.get(key))
+        }
 
     def refresh_bindings(self) -> None:
         """The footer builds all its keys anew when told to, so tell it only of a real change."""

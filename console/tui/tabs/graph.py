@@ -15,7 +15,7 @@ from pausepoint.console.tui.tabs.tab import ThreadTab
 
 
 class GraphTab(ThreadTab):
-    HINTS = ("b", "full_stop", "a", "s", "x")
+    HINTS = ("b", "full_stop", "a", "x", "s", "n")
 
     def forget(self) -> None:
         super().forget()

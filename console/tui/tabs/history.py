@@ -28,7 +28,19 @@ from pausepoint.engine.checkpoint.records import HistoryEntry
 
 
 class HistoryTab(ThreadTab):
-    HINTS = ("exclamation_mark", "T", "dollar_sign", "enter", "slash", "d", "f", "space")
+    HINTS = (
+        "exclamation_mark",
+        "T",
+        "dollar_sign",
+        "enter",
+        "slash",
+        "d",
+        "f",
+        "space",
+        "escape",
+        "e",
+        "y",
+    )
     SEARCH_TITLE = "Search the steps"
     SEARCH_EXAMPLE = "node:NAME key:NAME step:N, or text that a step wrote"
 
@@ -100,7 +112,9 @@ class HistoryTab(ThreadTab):
         if place is not None or steps is not was[0]:
             self._placed = True
             self.rebuild()
-            self.go_to(place or 0)
+            self.cursor = place or 0
+            self.reveal_line(Position(self.cursor))
+            self.moved()
             return False
         grew = len(self._rows) > was[1] or len(steps.summaries) > known
         return grew or bool(steps.query and not complete) or steps.complete != complete

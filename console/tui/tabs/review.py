@@ -13,7 +13,7 @@ from pausepoint.console.tui.tabs.tab import ThreadTab
 
 
 class ReviewTab(ThreadTab):
-    HINTS = ("a", "r", "c", "F", "u", "x", "enter", "e", "slash", "v")
+    HINTS = ("a", "r", "c", "F", "u", "x", "enter", "e", "slash", "v", "escape", "s", "f", "d", "y")
 
     def take(self, reading: Reading) -> None:
         was = self.reading

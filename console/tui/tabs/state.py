@@ -23,7 +23,7 @@ _Written = tuple[State, dict[str, HistoryEntry]]
 
 
 class StateTab(ThreadTab):
-    HINTS = ("e", "enter", "w", "i", "slash", "d", "y")
+    HINTS = ("e", "enter", "w", "i", "slash", "escape", "v", "d", "y")
     _internals = False
 
     def forget(self) -> None:

@@ -53,7 +53,7 @@ async def test_a_thread_runs_on_a_graph_of_another_name_only_after_a_yes(office)
     office.article()
     live = office.graphs["editorial"].builder.compile(name="live", interrupt_before=["review"])
     async with console(office.backend(graphs={"live": live})) as person:
-        await person.sees("--as-graph live")
+        await person.sees("It began on the graph 'editorial'")
         await person.press("a")
         await person.sees("Run it on the graph 'live'?")
         await person.press("escape")

@@ -1,5 +1,3 @@
-import re
-
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
 
@@ -147,7 +145,7 @@ async def test_one_key_goes_to_the_error_the_slowest_step_and_the_costliest(offi
         await person.press("T")
         await person.sees("tool scan_orders")
         await person.press("$")
-        await person.until(lambda: re.search(r"\d\d,\d{3} tokens in", person.screen))
+        await person.sees("Step 79", "27,679")
         await person.press("!", "!")
         await person.sees("Step 101", "✗ tools raised ValueError: unconverted")
 
