@@ -217,6 +217,9 @@ class Detail(Vertical):
         )
         self._trail.redraw()
 
+    def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda theme: self.redraw_header())
+
     def on_resize(self) -> None:
         self.redraw_header()
 
