@@ -17,7 +17,7 @@ from pausepoint.console.project.loader import Loader
 from pausepoint.console.project.manifest import Sources, Target
 from pausepoint.console.review.values import comparable
 from pausepoint.engine.checkpoint.records import Write
-from pausepoint.engine.constants import MISSING, NS_SEPARATOR, START
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR, ROOT, START
 from pausepoint.storage.codec import decode
 
 __all__ = ["decode", "instance", "load_graph", "run_step"]
@@ -78,11 +78,16 @@ def run_step(
     """
     graph = graph_at(graph, subgraph.replace("/", NS_SEPARATOR))
     api, saver = _engine_of(graph)
-    alone = _with_only(graph.builder, tasks, api).compile(
-        saver, store=getattr(graph, "store", None), interrupt_after="*"
-    )
-    reduced = {key for key, channel in graph.channels.items() if hasattr(channel, "operator")}
-    given = {key: api.Overwrite(part) if key in reduced else part for key, part in state.items()}
+    if START in state:  # An entrypoint is one node, and takes its input as it is.
+        alone, given = graph.copy({"checkpointer": saver}), state[START]
+    else:
+        builder = _with_only(graph.builder, tasks, api)
+        alone = builder.compile(saver, store=graph.store, interrupt_after="*")
+        reduced = {key for key, channel in graph.channels.items() if hasattr(channel, "operator")}
+        given = {
+            key: api.Overwrite(each) if key in reduced else each for key, each in state.items()
+        }
+        given = state.get(ROOT, given)
     run_config = {"configurable": {**(config or {}), "thread_id": "test"}}
 
     async def run() -> list[Write]:
@@ -91,7 +96,7 @@ def run_step(
             async for chunk in alone.astream(
                 each, run_config, context=context, stream_mode="updates"
             ):
-                writes += _writes(chunk)
+                writes += _writes(chunk, tasks, is_value=START in state or ROOT in graph.channels)
         if asked := (await alone.aget_state(run_config)).interrupts:
             raise AssertionError(f"The step asks a question that has no answer: {asked[0].value!r}")
         return writes
@@ -126,7 +131,11 @@ def _nothing(_state: Any) -> None:
     """Stands for a node that a Command of the step may go to."""
 
 
-def _writes(chunk: Mapping[str, Any]) -> list[Write]:
-    updates = (update for node, update in chunk.items() if not node.startswith("__"))
+def _writes(chunk: Mapping[str, Any], tasks: Sequence[Any], *, is_value: bool) -> list[Write]:
+    """`is_value` says that the state is one value, and has no keys."""
+    names = {task if isinstance(task, str) else task[0] for task in tasks}
+    updates = [update for node, update in chunk.items() if node in names]
+    if is_value:
+        return [(ROOT, update) for update in updates]
     each = (one for update in updates for one in (update if isinstance(update, list) else [update]))
     return [write for update in each if update for write in update.items()]

@@ -20,7 +20,7 @@ from pausepoint.console.review.views import State, ThreadView
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable, Write
 from pausepoint.engine.checkpoint.secrets import MASK
-from pausepoint.engine.constants import MISSING, START
+from pausepoint.engine.constants import END, MISSING, ROOT, START
 from pausepoint.storage.codec import encode
 
 _WIDTH: Final = 88
@@ -47,6 +47,11 @@ def make_test(backend: Backend, catalog: Catalog, thread_id: str, at: Place) -> 
         "answers": list(_answers(backend, view, before)),
         "context": dict.fromkeys(settings.context),
     }
+    if before.values.get("__previous__") is not None:
+        raise RequestError(
+            "This run of the entrypoint starts from what an earlier one saved, which a test cannot "
+            "give it. Choose the thread's first run with --checkpoint."
+        )
     name = re.sub(r"\W+", "_", "_".join(dict.fromkeys(nodes)), flags=re.ASCII).lower()
     about = f"Step {before.step + 1} of thread {thread_id!r}, on its recorded input."
     body = [
@@ -87,7 +92,10 @@ def _recorded_step(
             f"No node ran to reach this checkpoint of thread {thread_id!r}, or the one before it "
             "was pruned. Choose another with --checkpoint or --step."
         )
-    return before, backend.get_writes(thread_id, entry)
+    writes = backend.get_writes(thread_id, entry)
+    if START in before.values:  # What an entrypoint returned, under either engine's name for it.
+        writes = [(ROOT, value) for key, value in writes if key in (ROOT, END)]
+    return before, writes
 
 
 def _answers(backend: Backend, view: ThreadView, before: State) -> Iterator[Any]:

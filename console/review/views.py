@@ -13,7 +13,7 @@ from pausepoint.console.review.requests import ACTIONS, Action, Kind, Place, Req
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.threads import Breakpoints, Gate, Shape, Thread
-from pausepoint.engine.constants import MISSING, is_internal
+from pausepoint.engine.constants import MISSING, START, is_internal
 from pausepoint.engine.errors import PausepointError
 
 
@@ -117,7 +117,7 @@ class State:
         """The keys of the state that have a value, in their declared order."""
         held = self.channel_values
         order = {**dict.fromkeys(self.shape["channels"] if self.shape else ()), **held}
-        return {key: held[key] for key in order if key in held and not is_internal(key)}
+        return {key: held[key] for key in order if key in held and not self._is_internal(key)}
 
     @cached_property
     def channels(self) -> list[Channel]:
@@ -134,9 +134,17 @@ class State:
             saw = seen.get(name, {})
             default = defaults.get(name) if value is MISSING else None
             channels.append(
-                Channel(name, value, version, saw, kind, reducer, typ, is_internal(name), default)
+                Channel(
+                    name, value, version, saw, kind, reducer, typ, self._is_internal(name), default
+                )
             )
         return channels
+
+    def _is_internal(self, channel: str) -> bool:
+        """An entrypoint has no state but its input, which its node reads as it was given."""
+        if channel == START and START in self.channel_values:
+            return not self.tasks or any(task.node == START for task in self.tasks)
+        return is_internal(channel)
 
 
 class Notice(NamedTuple):

@@ -102,7 +102,7 @@ class Jobs:
             now = self._engine.reader.get_thread(view.thread_id)
             is_untouched = now is not None and now.revision == view.revision
             return why if is_untouched else None
-        self._report(f"{view.thread_id}: carried out {job.request.kind} by {job.call.reviewer}")
+        self._report(f"{view.thread_id}: carried out the request of {job.call.reviewer}")
         return None
 
 

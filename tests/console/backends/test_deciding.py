@@ -18,7 +18,16 @@ from pausepoint.console.review.errors import (
     RequestError,
 )
 from pausepoint.console.review.requests import Edit, Reject, Request, Resume, SetBreakpoints, Start
-from pausepoint.engine import START, MessagesState, StateGraph, ToolNode, get_config, interrupt
+from pausepoint.engine import (
+    START,
+    MessagesState,
+    StateGraph,
+    ToolNode,
+    entrypoint,
+    get_config,
+    interrupt,
+    task,
+)
 from pausepoint.engine.errors import ConflictError, PausepointError
 from pausepoint.engine.proposals.calls import Verdict
 from tests.console.office import BATCHED, INBOX, PER_CALL, REFUND, Article, config, decide
@@ -253,6 +262,24 @@ def test_an_edit_previews_the_route_that_it_changes(office):
     plan = backend.preview(backend.get_thread("claim").request(Edit(((("amount",), 10),))))
     assert (plan.pending, plan.next, plan.skipped) == (("pay",), ("audit",), ("pay",))
     assert office.values("claim")["amount"] == 1
+
+
+def test_a_thread_of_the_functional_api_shows_its_input_and_takes_an_answer(office):
+    @task
+    def price(count):
+        office.ran.append("price")
+        return count * 2
+
+    @entrypoint()
+    def order(given):
+        return interrupt({"pay": price(given["count"]).result()})
+
+    backend = office.backend(graphs={"order": order})
+    start(backend, {"count": 4}, "order", "t").wait()
+    view = backend.get_thread("t")
+    assert (view.head.values, view.open[0].value) == ({START: {"count": 4}}, {"pay": 8})
+    reply(backend, "t", "yes")
+    assert (office.status("t"), office.ran) == ("done", ["price"])
 
 
 def test_a_graph_runs_where_langchain_is_not_installed(tmp_path):
