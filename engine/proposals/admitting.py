@@ -10,12 +10,9 @@ from typing import Any
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import Approval, Thread
-from pausepoint.engine.errors import RuleError as RuleError
+from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.calls import calls_let_through, read_calls
-from pausepoint.engine.proposals.entries import RULE_PREFIX
-from pausepoint.engine.proposals.entries import Admission as Admission
-from pausepoint.engine.proposals.entries import is_rule as is_rule
-from pausepoint.engine.proposals.entries import reserved_name as reserved_name
+from pausepoint.engine.proposals.entries import RULE_PREFIX, Admission, is_rule, reserved_name
 from pausepoint.engine.proposals.judging import Ruling, judge_actions
 from pausepoint.engine.proposals.making import LiveAction, WaitingTask, live_actions
 from pausepoint.engine.proposals.plain import plain

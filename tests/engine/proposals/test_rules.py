@@ -5,7 +5,8 @@ import pytest
 
 from pausepoint.engine import Interrupt
 from pausepoint.engine.checkpoint.threads import Thread
-from pausepoint.engine.proposals.admitting import RuleError, admit, refuse_bypass
+from pausepoint.engine.errors import RuleError
+from pausepoint.engine.proposals.admitting import admit, refuse_bypass
 from pausepoint.engine.proposals.judging import judge
 from pausepoint.engine.proposals.making import WaitingTask, make_proposal
 from pausepoint.engine.proposals.rules import RulesError, parse_rules
