@@ -109,7 +109,8 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
         fields: dict[str, Any] = value.fields
         return fields
     if hasattr(kind, "__pydantic_validator__") and hasattr(value, "model_extra"):
-        return {**vars(value), **(value.model_extra or {})}
+        declared = {name: getattr(value, name, MISSING) for name in kind.model_fields}
+        return declared | (value.model_extra or {})
     if dataclasses.is_dataclass(kind):
         return {each.name: getattr(value, each.name, MISSING) for each in dataclasses.fields(kind)}
     if isinstance(value, BaseException):

@@ -36,7 +36,7 @@ def start_call(
     scope: TaskScope, function: TaskFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """On an event loop the future is asyncio's, and elsewhere a `concurrent.futures.Future`."""
-    is_on_loop = asyncio._get_running_loop() is not None
+    is_on_loop = _is_on_event_loop()
     if function.is_async and not is_on_loop:
         raise TypeError(f"The task {function.name}() is async, so call it from async code.")
     slot = claim_slot(scope, f"{function.name}:", [args, kwargs])
@@ -49,6 +49,14 @@ def start_call(
         future = _threads_of(scope).submit(partial(copy_context().run, sync.drive, steps))
     scope.calls.append(future)
     return asyncio.wrap_future(future) if is_on_loop else future
+
+
+def _is_on_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _once(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any
 
 from pausepoint.engine.checkpoint.format import MEMO_FAILURE, MEMO_RETURNED, Target
 from pausepoint.engine.checkpoint.records import Write
+from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.constants import END, MISSING, PARENT, START
 from pausepoint.engine.drivers.effects import (
     CallAsync,
@@ -25,6 +27,7 @@ from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, Start, TaskScope
 from pausepoint.engine.execution.runtime import injected
 from pausepoint.engine.persistence.untracked import UntrackedFilter
 from pausepoint.engine.primitives import Command
+from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.outputs import checked_targets, read_output
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.state import State
@@ -69,6 +72,22 @@ def _handling_errors(scope: TaskScope, handler: Node, driver: Driver) -> Steps[N
     except Exception:
         del task.track().memo[MEMO_FAILURE]  # A retry of the thread starts with the node.
         raise
+    except BaseException:
+        task.remember(MEMO_FAILURE, _storable(task.track().memo[MEMO_FAILURE], scope.run.context))
+        raise
+
+
+def _storable(error: Exception, context: RunContext) -> Exception:
+    """The same kind of error, with only plain arguments and no secret in them."""
+    arguments = [
+        each
+        if each is None or type(each) in (int, float, bool)
+        else redacted(str(each), context.config, context.options.context)
+        for each in error.args
+    ]
+    plain = type(error).__new__(type(error), *arguments)
+    plain.args = tuple(arguments)
+    return plain
 
 
 def _retrying(scope: TaskScope, node: Node, driver: Driver) -> Steps[None]:
@@ -117,27 +136,13 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
         except (Exception, GraphInterrupt):
             yield from _wait_for_calls(scope, driver)
             raise
-        except BaseException:
-            for future in scope.calls:
-                future.cancel()
-            raise
         if scope.calls:
             yield from _wait_for_calls(scope, driver)
         if scope.pauses:
             raise GraphInterrupt  # The node caught a pause, and must not go on without an answer.
         task.returned = output
-
-        plan = position.plan
-        if type(output) is dict and plan.named_keys.issuperset(output) and not plan.is_root:
-            done = Done(node, [*output.items()], (), ())
-        else:
-            writes, goto = read_output(plan, output, plan.channels, f"node {node.name!r}")
-            done = Done(node, writes, goto, ())
-            if _leaves_for_parent(run, writes):
-                return task.finish(done)
-        if run.handoff is not None and node.name != START:
-            done.writes = run.handoff.settled(done.writes)
-        if node.routers:
+        done = _read_result(run, node, output)
+        if node.routers and not (position.leaves_for_parent and PARENT in dict(done.writes)):
             # A lone task's preview becomes the next state, so its reducers run just once.
             is_shared = not alone or (recorder is not None and not recorder.stores_every_step)
             state = position.state_after((task,), done.writes, is_shared)
@@ -146,6 +151,10 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
         task.finish(done)
     except (GraphInterrupt, BaseExceptionGroup) as stopped:
         raise _as_one_pause(scope, stopped) from None
+    except BaseException:
+        for future in scope.calls:
+            future.cancel()
+        raise
     finally:
         if recorder is not None:
             task.seconds += perf_counter() - started
@@ -177,13 +186,20 @@ def _as_one_pause(scope: TaskScope, stopped: BaseException) -> BaseException:
     return GraphInterrupt([*asked.values()], [*gates])
 
 
-def _leaves_for_parent(run: Run, writes: list[Write]) -> bool:
-    if PARENT not in dict(writes):
-        return False
-    if run.parent is None:
-        raise parent_command(writes)
-    run.position.leaves_for_parent = True
-    return True
+def _read_result(run: Run, node: Node, output: Any) -> Done:
+    plan = run.position.plan
+    goto: Sequence[Target] = ()
+    if type(output) is dict and plan.named_keys.issuperset(output) and not plan.is_root:
+        writes = [*output.items()]
+    else:
+        writes, goto = read_output(plan, output, plan.channels, f"node {node.name!r}")
+        if PARENT in dict(writes):
+            if run.parent is None:
+                raise parent_command(writes)
+            run.position.leaves_for_parent = True
+    if run.handoff is not None and node.name != START:
+        writes = run.handoff.settled(writes)
+    return Done(node, writes, goto, ())
 
 
 def parent_command(writes: list[Write]) -> ParentCommand:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
-from pausepoint.engine.checkpoint.format import owner_of
+from pausepoint.engine.checkpoint.format import notes_of, owner_of
 from pausepoint.engine.checkpoint.records import CheckpointTuple, HistoryEntry, checkpoint_config
+from pausepoint.engine.checkpoint.tasks import pending_tasks
+from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.execution.run import Start, TaskScope
 from pausepoint.engine.execution.slots import require_same_input
-from pausepoint.engine.persistence.recorder import open_recorder, start_on_input
+from pausepoint.engine.persistence.recorder import Recorder, open_recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
+from pausepoint.engine.primitives import Overwrite
+from pausepoint.engine.proposals.conversations import closing_results, result_ids
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.position import Position
 
@@ -43,7 +47,12 @@ def start_subgraph(context: RunContext, parent: TaskScope, input: Any) -> Start:
             saved = writer.load(wanted.id)
     head_id = head.id if head else None
     if saved is None or owner_of(saved) != context.owner:
-        recorder = start_on_input(context, transaction, writer, saved, head_id, input)
+        recorder = open_recorder(
+            context, transaction, writer, saved, with_progress=False, head_id=head_id
+        )
+        if recorder.tasks:
+            _close_open_calls(recorder, input)
+        recorder.take_input(input)
         return Start(recorder.position, recorder)
     recorder = open_recorder(context, transaction, writer, saved, head_id=head_id)
     recorder.require_nodes()
@@ -52,6 +61,30 @@ def start_subgraph(context: RunContext, parent: TaskScope, input: Any) -> Start:
     if recorder.tasks:
         require_same_input(parent, context.owner or context.ns)
     return Start(recorder.position, recorder, is_resumed=True)
+
+
+def _close_open_calls(recorder: Recorder, input: Any) -> None:
+    """An earlier call was dropped halfway. The conversation that it leaves must be fit to go on."""
+    position = recorder.position
+    status: Status = "paused" if _was_left_waiting(recorder) else "failed"
+    values = position.state.values
+    writes = [
+        (key, results if key in position.plan.trusted else Overwrite(values[key] + results))
+        for key, results in closing_results(values, status, "", result_ids(input)).items()
+    ]
+    position.adopt(position.state.after(writes, tick=False))
+
+
+def _was_left_waiting(recorder: Recorder) -> bool:
+    """Whether that call's pending tasks are sure not to have run: it paused, and nobody resumed."""
+    saved, transaction = recorder.loaded, recorder.transaction
+    assert saved is not None
+    tasks = pending_tasks(saved.checkpoint, saved.pending_writes or ())
+    if "gate" not in notes_of(saved.checkpoint) and not any(t.progress.open for t in tasks):
+        return False
+    log = transaction.saver.list_decisions(transaction.thread_id, values=False)
+    resumed = (each for each in log if each.action in ("approve", "answer", "retry"))
+    return all(each.outcome in ("paused", "done") for each in islice(resumed, 1))
 
 
 def _remembered(

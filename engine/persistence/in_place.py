@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Any, Final
 
-from pausepoint.engine.checkpoint.comparing import ATOMS, parts_of
+from pausepoint.engine.checkpoint.comparing import ATOMS, differences, parts_of
 from pausepoint.engine.checkpoint.writer import NamespaceWriter
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.superstep.position import Position
@@ -179,6 +179,18 @@ def starts_again(task: Task) -> bool:
         return False  # It goes on from its own checkpoint, with its own copy of the values.
     is_cut_off = task.progress is None or not (task.progress.error or task.progress.open)
     return not (is_cut_off and task.returned is not MISSING)
+
+
+def is_altered(copy: Any, live: Any) -> bool:
+    """Whether a value differs from a private copy, in a way that would matter if it were repeated.
+
+    `add_messages` gives an id, once, to any message that it is handed without one.
+    """
+    if type(copy) is type(live) is list:
+        for old, new in zip(copy, live, strict=False):
+            if getattr(old, "id", MISSING) is None and hasattr(old, "content"):
+                old.id = getattr(new, "id", None)
+    return any(True for _ in differences(copy, live))
 
 
 def _shares_items(value: Any, write: Any) -> bool:

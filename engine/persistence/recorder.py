@@ -7,15 +7,24 @@ from contextlib import suppress
 from time import time
 from typing import Any
 
-from pausepoint.engine.checkpoint.comparing import differences
 from pausepoint.engine.checkpoint.format import Origin, Progress, memo_writes, origin_of
-from pausepoint.engine.checkpoint.records import CheckpointTuple, Source, TaskResult
+from pausepoint.engine.checkpoint.records import (
+    CheckpointTuple,
+    Source,
+    TaskResult,
+    checkpoint_config,
+)
 from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step
 from pausepoint.engine.constants import START
 from pausepoint.engine.errors import InPlaceChangeError, UnstorableValueError
-from pausepoint.engine.persistence.in_place import InPlaceChanges, SmallValues, starts_again
+from pausepoint.engine.persistence.in_place import (
+    InPlaceChanges,
+    SmallValues,
+    is_altered,
+    starts_again,
+)
 from pausepoint.engine.persistence.transaction import Head, ThreadTransaction
 from pausepoint.engine.persistence.untracked import UntrackedFilter
 from pausepoint.engine.superstep import checks
@@ -56,9 +65,7 @@ def start_on_input(
     recorder = open_recorder(
         context, transaction, writer, saved, with_progress=False, head_id=head_id
     )
-    recorder.require_classes()
-    recorder.position.take_input(input)
-    recorder.record_input()
+    recorder.take_input(input)
     return recorder
 
 
@@ -116,6 +123,11 @@ class Recorder:
             raise InPlaceChangeError(keys)
 
     # Checkpoints.
+
+    def take_input(self, input: Any) -> None:
+        self.require_classes()
+        self.position.take_input(input)
+        self.record_input()
 
     def record_input(self) -> None:
         self._record("input", [], self.position.plan.trusted, may_rest=False)
@@ -279,11 +291,18 @@ class Recorder:
         is_open = position.tasks and position.ref is self.ref
         if not is_open or not (changed := self._in_place.within_step()):
             return ()
-        unsettled = changed if any(map(starts_again, position.tasks)) else []
+        unsettled = self._really_changed(changed) if any(map(starts_again, position.tasks)) else []
         position.adopt(position.state.after((), tick=False))
         position.touch(changed)
         self.record_amendment("loop", [], unsettled=unsettled)
         return unsettled
+
+    def _really_changed(self, keys: list[str]) -> list[str]:
+        """An unchanged value may encode differently, as when its class has gained a field."""
+        where = checkpoint_config(self.transaction.thread_id, self.context.ns, self._id)
+        saved = self.transaction.saver.read_state(where)
+        stored, state = saved.checkpoint["channel_values"] if saved else {}, self.position.state
+        return [key for key in keys if is_altered(stored.get(key), state.checkpoint(key))]
 
 
 class ExitRecorder(Recorder):
@@ -348,7 +367,7 @@ class ExitRecorder(Recorder):
         return {
             key: old
             for key, old in self._copies.items()
-            if key not in carried and [*differences(old, position.state.checkpoint(key))]
+            if key not in carried and is_altered(old, position.state.checkpoint(key))
         }
 
 

@@ -154,6 +154,8 @@ class Duel:
     def snapshot(self, snapshot, answered=()):
         shown = plain(snapshot)
         del shown["created_at"]
+        # "A `DeltaChannel` is stored like any other key", so no snapshots are counted.
+        (shown["metadata"] or {}).pop("counters_since_delta_snapshot", None)
         for task in shown["tasks"]:
             task["result"] = self.without_handoff({task["name"]: task["result"]})
         for holder in (shown, *shown["tasks"]):

@@ -115,3 +115,17 @@ def test_the_wait_between_retries_does_not_overflow(run):
     policy = RetryPolicy(max_interval=0, max_attempts=2000, jitter=False)
     builder = OURS.StateGraph(Log).add_node(flaky, retry_policy=policy).add_edge(START, "flaky")
     assert run(builder.compile()).invoke({"text": "x"})["text"] == "x"
+
+
+def test_the_error_that_a_waiting_handler_holds_is_stored_without_secrets(run):
+    def connect(state, runtime):
+        raise ConnectionError(111, f"refused {runtime.context['key']}", object())
+
+    def handle(state, error):
+        return {"log": [OURS.interrupt("Go on?"), error.error.args[:2]]}
+
+    builder = OURS.StateGraph(Log).add_node(connect, error_handler=handle)
+    graph = run(builder.add_edge(START, "connect").compile(OURS.InMemorySaver()))
+    graph.invoke({}, THREAD, context={"key": "hunter-two"})
+    _, (code, text) = graph.invoke(OURS.Command(resume="yes"), THREAD)["log"]
+    assert code == 111 and text.startswith("refused") and "hunter" not in text

@@ -4,12 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import pytest
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from pausepoint import engine
 from pausepoint.engine import END
+from tests.engine.drivers import line
 from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 
@@ -303,3 +305,27 @@ def test_a_subgraph_pauses_and_resumes_when_only_exits_are_stored(lib, run):
     yield graph.get_state(THREAD, subgraphs=True)
     yield graph.invoke(lib.Command(resume="!"), THREAD, durability="exit")
     yield [(each.values, each.next) for each in graph.get_state_history(THREAD)]
+
+
+@pytest.mark.parametrize(
+    ("ending", "told"),
+    [("rejected", "was not made"), ("superseded", "was not made"), ("failed", "is unknown")],
+)
+def test_a_subgraph_that_remembers_gives_a_dropped_tool_call_a_result(job, ending, told):
+    def model(state):
+        calls = [{"name": "pay", "args": {}, "id": "1"}] if len(state["messages"]) == 1 else []
+        return {"messages": AIMessage(state["messages"][-2:][0].text, tool_calls=calls)}
+
+    def tools(state):
+        raise ConnectionError
+
+    inner = OURS.StateGraph(OURS.MessagesState).add_node(model).add_node(tools)
+    inner.set_entry_point("model").add_conditional_edges("model", OURS.tools_condition)
+    agent = inner.compile(checkpointer=True, interrupt_before=["tools"])
+    job = job(line(ask=lambda _: {"text": agent.invoke({"messages": "Pay."})["messages"][-1].text}))
+    job.start()
+    if ending == "failed":
+        refused(ConnectionError, job.resume)
+    if ending != "superseded":
+        job.reject()
+    assert told in job.start().state.values["text"]

@@ -1,9 +1,14 @@
 """A change made in place is kept if its node finished, and made once if its node starts again."""
 
-import pytest
+import dataclasses
+import sys
+from types import SimpleNamespace
 
-from pausepoint.engine import InPlaceChangeError, interrupt
-from tests.engine.drivers import line, side_by_side
+import pytest
+from langchain_core.messages import AIMessage
+
+from pausepoint.engine import InPlaceChangeError, MessagesState, interrupt
+from tests.engine.drivers import asks, line, side_by_side
 
 durabilities = pytest.mark.parametrize("durability", ["sync", "exit"])
 
@@ -77,3 +82,24 @@ def test_a_sibling_that_returns_what_it_changed_leaves_no_doubt(job):
     fee = lambda state: add_fee(state) or {"value": state["value"]}  # noqa: E731
     job = job(side_by_side(fee=fee, ask=lambda _: {"text": interrupt("?")})).start(order())
     assert job.answer("yes")["value"]["total"] == 110
+
+
+def test_a_value_whose_class_gained_a_field_does_not_count_as_changed(job, monkeypatch):
+    def deploy(*fields):
+        made = dataclasses.make_dataclass("Line", fields)
+        made.__module__ = "shop"
+        monkeypatch.setitem(sys.modules, "shop", SimpleNamespace(Line=made))
+        return made
+
+    old = deploy("n")
+    job = job(line(a=lambda _: None, ask=asks("?")), interrupt_before=["a"])
+    job.start({"value": [old(n) for n in range(300)]})
+    deploy("n", ("tax", int, 0))
+    assert job.resume()["__interrupt__"][0].value == "?"
+
+
+def test_ids_that_a_called_agent_gives_to_messages_do_not_count_as_a_change(job):
+    agent = line(MessagesState, ask=lambda _: {"messages": interrupt("?")}).compile()
+    call = lambda state: {"count": len(agent.invoke({"messages": state["log"]})["messages"])}  # noqa: E731
+    job = job(line(a=lambda _: None, call=call)).start({"log": [AIMessage("") for _ in range(99)]})
+    assert job.answer("yes")["count"] == 100
