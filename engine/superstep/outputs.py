@@ -7,7 +7,7 @@ from typing import Any
 
 from pausepoint.engine.checkpoint.format import Target
 from pausepoint.engine.checkpoint.records import Write
-from pausepoint.engine.constants import END, INTERRUPT, MISSING, PARENT, ROOT, plain_name
+from pausepoint.engine.constants import END, INTERRUPT, MISSING, PARENT, PREVIOUS, ROOT, plain_name
 from pausepoint.engine.errors import EmptyInputError, InvalidUpdateError, refuse_foreign, suggest
 from pausepoint.engine.primitives import Command, Send
 from pausepoint.engine.topology.plan import Plan
@@ -89,6 +89,10 @@ def read_update(plan: Plan, update: Any, author: str) -> list[Write]:
         return [*update.items()]
     for part in update[:1] if isinstance(update, list) else (update,):
         refuse_foreign(part)
+    if plan.is_entrypoint:
+        # An edit names the keys that it changes, or else stands for what the function returns.
+        is_keyed = type(update) is dict and update and plan.channels.keys() >= update.keys()
+        return [*update.items()] if is_keyed else [(ROOT, update), (PREVIOUS, update)]
     if plan.is_root:
         return [(ROOT, update)]
     is_runnable = hasattr(update, "invoke")

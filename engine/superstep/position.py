@@ -117,7 +117,7 @@ class Position:
     def input_of(self, task: Task) -> Any:
         if task.arg is not MISSING:
             return task.arg
-        if task.node is self.plan.start:
+        if task.node.name == START:
             return self.triggers.values[START]
         return task.node.read(
             self.with_managed(self.state) if self.plan.managed else self.state.values
@@ -178,12 +178,16 @@ class Position:
                 "Command(resume=...) needs a stored pause: compile the graph with a checkpointer, "
                 "and give the answer to the outermost graph."
             )
-        is_raw = plan.is_entrypoint and input is not None
-        writes, goto = ([], []) if is_raw else read_input(plan, input)
+        if plan.is_entrypoint and input is not None:
+            self.adopt(self.state.after([(INPUT, input)]))
+            given = None
+        else:
+            writes, goto = read_input(plan, input)
+            self.fill_defaults(writes)
+            given = _as_output(plan, writes, goto)
         triggers.drop(triggers.due())
         triggers.sends, triggers.causes, triggers.was_wide = [], {}, False
-        self.fill_defaults(writes)
-        triggers.arm(plan.start, input if is_raw else _as_output(plan, writes, goto))
+        triggers.arm(plan.start, given)
         self.move_on(self.ref.step + 1)
 
     def fill_defaults(self, writes: Sequence[Write]) -> None:

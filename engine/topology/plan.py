@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pausepoint.engine.channels.kinds import (
@@ -20,6 +21,7 @@ from pausepoint.engine.checkpoint.threads import Breakpoints, Shape
 from pausepoint.engine.constants import (
     EDGE_PREFIX,
     END,
+    INPUT,
     JOIN_PREFIX,
     PREVIOUS,
     ROOT,
@@ -318,7 +320,10 @@ class Plan:
 
 
 class EntrypointPlan(Plan):
-    """One node, which the input itself triggers. The state is its result, and `PREVIOUS`."""
+    """One node, which the input itself triggers. Its result is the state that callers see.
+
+    The input and `previous` are keys beside it, so that a reviewer sees them too.
+    """
 
     is_entrypoint = True
 
@@ -327,8 +332,9 @@ class EntrypointPlan(Plan):
         (self.start,) = self.nodes.values()
         self.start.trigger, self.start.triggers = START, [START]
         self.triggered = {START: self.start}
-        self.channels[PREVIOUS] = LastValue(Any, PREVIOUS)
-        self.plain |= {PREVIOUS}
+        self.start.read = itemgetter(INPUT)
+        self.channels |= {key: LastValue(Any, key) for key in (INPUT, PREVIOUS)}
+        self.plain |= {INPUT, PREVIOUS}
 
 
 def _pass_on(value: Any) -> Any:

@@ -180,6 +180,20 @@ def test_a_result_that_the_caller_changes_is_given_again_as_it_was(run):
     assert run(workflow).invoke(Command(resume="ok"), THREAD) == ["fetched", "added", "ok"]
 
 
+def test_a_reviewer_sees_the_input_of_an_entrypoint_that_waits():
+    workflow = entrypoint(checkpointer=InMemorySaver())(lambda order: interrupt("Pay?"))
+    workflow.invoke({"total": 90}, THREAD)
+    assert 90 in workflow.get_thread(THREAD).proposal.state_fields.values()
+
+
+def test_an_edit_of_an_entrypoints_input_has_its_question_asked_again(run):
+    graph = run(entrypoint(checkpointer=InMemorySaver())(lambda total: [total, interrupt(total)]))
+    graph.invoke(900, THREAD)
+    graph.update_state(THREAD, {"__input__": 90})
+    assert graph.invoke(Command(resume="yes"), THREAD)["__interrupt__"][0].value == 90
+    assert graph.invoke(Command(resume="yes"), THREAD) == [90, "yes"]
+
+
 def test_an_async_task_cannot_be_called_from_sync_code():
     @task
     async def wait():
