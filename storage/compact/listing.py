@@ -60,7 +60,7 @@ def _node_list(nodes: Iterable[str]) -> str:
     return plain_text("".join([f"\x1f{node}\x1f" for node in nodes]))
 
 
-def _sortable_number(number: float) -> str:
+def sortable_number(number: float) -> str:
     try:
         nearest = number + 0.0  # This also turns -0.0 into 0.0.
     except OverflowError:
@@ -79,7 +79,7 @@ def _typed(value: Scalar) -> str:
         return _TEXT + (value if value.isprintable() else plain_text(value))
     if isinstance(value, bool):
         return f"{_BOOL}{value:d}"
-    return _NUMBER + _sortable_number(value)
+    return _NUMBER + sortable_number(value)
 
 
 @lru_cache(1024)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Final
 from urllib.parse import urlsplit
 
@@ -104,6 +105,16 @@ class Client:
     def fields(self, key: str, names: Sequence[Any]) -> list[Any]:
         """Of one hash, as of one moment."""
         return list(self.send("HMGET", key, *names)) if names else []
+
+    @cached_property
+    def may_run_scripts(self) -> bool:
+        def try_one() -> bool:
+            try:
+                return bool(self._run("#!lua flags=no-writes\nreturn 1", ()))
+            except redis.exceptions.NoPermissionError:
+                return False
+
+        return bool(self._call(try_one))
 
     def run(self, script: str, *arguments: Any) -> Any:
         return self._call(self._run, script, arguments)

@@ -11,7 +11,7 @@ from pausepoint.storage.errors import held_by_old_release
 from pausepoint.storage.redis import scripts
 from pausepoint.storage.redis.client import Client
 from pausepoint.storage.redis.scripts import PREFIX
-from pausepoint.storage.redis.search import pack_listing
+from pausepoint.storage.redis.search import listing_words
 
 _BATCH: Final = 500
 """Threads for one script to index: the server does nothing else meanwhile."""
@@ -37,7 +37,7 @@ def migrate(client: Client, backend: Backend) -> None:
     paused = PausedThreads(backend)
     paused.read()
     threads = [
-        (name, listing.updated_at, pack_listing(listing), record)
+        (name, record, *listing_words(listing))
         for name, (record, _, listing) in paused.migrated.items()
     ]
     for first in range(0, len(threads), _BATCH):

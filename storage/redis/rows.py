@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Final, assert_never
 
 from pausepoint.storage.compact import backend as rows
-from pausepoint.storage.redis.search import pack_listing
+from pausepoint.storage.redis.search import listing_words
 
 LAST: Final = b"\xff"
 """Sorts after any UTF-8."""
@@ -33,8 +33,7 @@ def words(change: rows.Change) -> list[Any]:
         case rows.PutWrites(ns, name, task_id, transient, data):
             return ["set", row_name("w", ns, name, task_id), b"%d%b" % (transient, data)]
         case rows.PutThread(record, proposal, listing):
-            place = listing.status, listing.updated_at, pack_listing(listing)
-            return ["thread", *place, record, proposal or ""]
+            return ["thread", *listing_words(listing), record, proposal or ""]
         case rows.PutShape(digest, data):
             return ["shape", digest, data]
         case rows.AddLogEntry(outcome=outcome):

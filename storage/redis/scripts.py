@@ -1,14 +1,13 @@
 """The keys, and the scripts that change several of them at once.
 
-Reading runs no script, so that a user who may only read can browse.
+Reading needs no script, so that a user who may only read can browse.
 
 | Key, after `pausepoint:` | Holds |
 |---|---|
 | `format`, `commits`, `keys` | The format version, a count of changes, the last thread key given |
-| `thread:<id>` | A hash: key, token, commits, status, updated_at, record, proposal |
+| `thread:<id>` | A hash: key, token, commits, record, proposal, and the parts of its listing |
 | `status:<status>` | Thread ids, scored by their latest change |
-| `listings` | By thread id, what searches look at, in msgpack |
-| `terms:<status>`, `repeated:<status>` | Each term with its thread's id, in order |
+| `terms:<status>`, `repeated:<status>` | Each term with its thread's time and id, in order |
 | `data:<key>`, `index:<key>` | A thread's rows by name, and those names in order |
 | `lease:<token>` | Exists while the claim is alive |
 | `shapes`, `log`, `log:<id>` | Shapes; the log as a list; a thread's numbers in it |
@@ -36,27 +35,22 @@ local P, AT_ONCE, JOBS = '{PREFIX}', {AT_ONCE}, {{{_JOBS}}}
 _THREADS: Final = (
     _COMMON
     + """
--- A thread that was last stored in format 1 has its graph in its hash.
 local function graph_of(id)
-    local packed = redis.call('HGET', P .. 'listings', id)
-    if packed then return cmsgpack.unpack(packed)[1] end
-    return redis.call('HGET', P .. 'thread:' .. id, 'graph') or ''
+    return (redis.call('HGET', P .. 'thread:' .. id, 'graph') or ''):sub(2)
 end
 
 local function add_job(job, id, graph, at)
-    if graph == '' then return end
-    if job == 'run' or redis.call('HEXISTS', P .. 'team:graph', graph:sub(2)) == 1 then
-        redis.call('ZADD', P .. 'due:' .. job .. ':' .. graph:sub(2), at + AT_ONCE, id)
+    if job == 'run' or redis.call('HEXISTS', P .. 'team:graph', graph) == 1 then
+        redis.call('ZADD', P .. 'due:' .. job .. ':' .. graph, at + AT_ONCE, id)
         redis.call('XADD', P .. 'wake', 'MAXLEN', 1, '*', 'job', job)
     end
 end
 
-local function change_terms(id, status, listing, command)
-    for place, name in pairs({[4] = 'terms:', [5] = 'repeated:'}) do
-        for _, term in ipairs(listing[place]) do
-            local key, member = P .. name .. status, term .. '\\0' .. id
-            if command == 'ZADD' then redis.call(command, key, 0, member)
-            else redis.call(command, key, member) end
+local function each_member(id, status, packed, change)
+    local time, single, repeated = unpack(cmsgpack.unpack(packed))
+    for name, terms in pairs({terms = single, repeated = repeated}) do
+        for _, term in ipairs(terms) do
+            change(P .. name .. ':' .. status, term .. '\\0' .. time .. id)
         end
     end
 end
@@ -67,20 +61,22 @@ local function unlist(id)
     redis.call('ZREM', P .. 'status:' .. status, id)
     for job, statuses in pairs(JOBS) do
         if statuses[status] then
-            redis.call('ZREM', P .. 'due:' .. job .. ':' .. graph_of(id):sub(2), id)
+            redis.call('ZREM', P .. 'due:' .. job .. ':' .. graph_of(id), id)
         end
     end
-    local packed = redis.call('HGET', P .. 'listings', id)
-    if packed then change_terms(id, status, cmsgpack.unpack(packed), 'ZREM') end
+    local terms = redis.call('HGET', P .. 'thread:' .. id, 'terms')
+    if terms then
+        each_member(id, status, terms, function(key, member) redis.call('ZREM', key, member) end)
+    end
 end
 
-local function list(id, status, at, packed)
+local function list(id, status, at, graph, nodes, search, terms)
     redis.call('ZADD', P .. 'status:' .. status, at, id)
     redis.call('HSET', P .. 'thread:' .. id, 'status', status, 'updated_at', at)
-    if packed then
-        redis.call('HSET', P .. 'listings', id, packed)
-        redis.call('HDEL', P .. 'thread:' .. id, 'graph', 'nodes', 'search')
-        change_terms(id, status, cmsgpack.unpack(packed), 'ZADD')
+    if graph then
+        redis.call('HSET', P .. 'thread:' .. id,
+            'graph', graph, 'nodes', nodes, 'search', search, 'terms', terms)
+        each_member(id, status, terms, function(key, member) redis.call('ZADD', key, 0, member) end)
     end
     for job, statuses in pairs(JOBS) do
         if statuses[status] then add_job(job, id, graph_of(id), at) end
@@ -161,7 +157,7 @@ while at < #ARGV do
         end
     elseif kind == 'thread' then
         unlist(id)
-        list(id, arg(), arg(), arg())
+        list(id, arg(), arg(), arg(), arg(), arg(), arg())
         redis.call('HSET', thread, 'record', arg(), 'proposal', arg())
     elseif kind == 'shape' then
         redis.call('HSETNX', P .. 'shapes', arg(), arg())
@@ -188,7 +184,6 @@ while at < #ARGV do
         redis.call('UNLINK', data, index)
     elseif kind == 'drop_thread' then
         unlist(id)
-        redis.call('HDEL', P .. 'listings', id)
         redis.call('DEL', thread)
     end
 end
@@ -211,7 +206,7 @@ for _, job in ipairs(kind == 'rules' and {'judge'} or {'judge', 'notify'}) do
         local found = redis.call('ZRANGE', P .. 'status:' .. status, 0, -1, 'WITHSCORES')
         for place = 1, #found, 2 do
             local graph = graph_of(found[place])
-            if kind == 'rules' or graph == '=' .. name then
+            if kind == 'rules' or graph == name then
                 add_job(job, found[place], graph, found[place + 1])
             end
         end
@@ -226,7 +221,7 @@ RESCHEDULE: Final = (
     + """
 local id, record, job, due, due_by = unpack(ARGV)
 if redis.call('HGET', P .. 'thread:' .. id, 'record') ~= record then return 0 end
-local jobs = P .. 'due:' .. job .. ':' .. graph_of(id):sub(2)
+local jobs = P .. 'due:' .. job .. ':' .. graph_of(id)
 if due_by ~= '' then
     local old = redis.call('ZSCORE', jobs, id)
     if not old or tonumber(old) > tonumber(due_by) then return 0 end
@@ -244,15 +239,29 @@ MIGRATE_THREADS: Final = (
     _THREADS
     + """
 if redis.call('EXISTS', P .. 'migrating') == 0 then return end
-for place = 1, #ARGV, 4 do
-    local id, at, listing, record = unpack(ARGV, place, place + 3)
+for place = 1, #ARGV, 8 do
+    local id, record = ARGV[place], ARGV[place + 1]
     unlist(id)
-    list(id, 'paused', at, listing)
+    list(id, unpack(ARGV, place + 2, place + 7))
     redis.call('HSET', P .. 'thread:' .. id, 'record', record)
 end
 """
 )
-"""Id, time, listing and record, for each paused thread. No thread changes while migrating."""
+"""Id, record and listing, for each paused thread. No thread changes while migrating."""
+
+MATCHING: Final = f"""#!lua flags=no-writes
+local command, status, first, last, graph, node = unpack(ARGV)
+local ids, found = redis.call(command, '{PREFIX}status:' .. status, first, last), {{}}
+for _, id in ipairs(ids) do
+    local has = redis.call('HMGET', '{PREFIX}thread:' .. id, 'graph', 'nodes', 'search')
+    local matches = (graph == '' or graph == has[1]) and has[2]:find(node, 1, true)
+    for word = 7, #ARGV do matches = matches and has[3]:find(ARGV[word], 1, true) end
+    if matches then found[#found + 1] = id end
+end
+return {{#ids, found}}
+"""
+"""ZRANGE or its reverse, a status, two ranks, a graph, a node and words. It gives how many threads
+it looked at, and the ids of those that match."""
 
 PUT_ITEM: Final = (
     _COMMON

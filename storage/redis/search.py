@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from itertools import islice
+from itertools import chain, islice
 from typing import Final
 
 from ormsgpack import packb, unpackb
 
+from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.storage.compact.listing import (
     BARE,
     OF_STATE,
@@ -19,28 +20,43 @@ from pausepoint.storage.compact.listing import (
     Section,
     Selection,
     TermRange,
+    sortable_number,
 )
 from pausepoint.storage.redis.client import Client
-from pausepoint.storage.redis.scripts import PREFIX
+from pausepoint.storage.redis.scripts import MATCHING, PREFIX
 
-_FEW: Final = 4000
+_FEW: Final = 8000
 """Sorting this many matches is as quick as finding a page of them among 100,000 in order."""
-_COST_OF_A_LISTING: Final = 10
+_COST_OF_A_LISTING: Final = 20
 """Beside that of reading a thread's id."""
 _LARGEST_BATCH: Final = 4096
+_TIME_WIDTH: Final = 16
 _GRAPH: Final = "\x04"
-"""A waiting thread's graph is indexed as a term, since the server cannot look into a listing."""
+"""A waiting thread's graph is indexed as a term, so that counting needs no listing."""
 
 
-def pack_listing(listing: Listing) -> bytes:
-    """In the form that the scripts read. A term is there once for each flag, which leads it."""
-    graph = "" if listing.graph is None else f"={listing.graph}"
-    single = [f"{BARE}{_GRAPH}{listing.graph}"] if graph and listing.status in WAITING else []
+def _graph_text(graph: str | None) -> str:
+    return "" if graph is None else f"={graph}"
+
+
+def listing_words(listing: Listing) -> list[str | float | bytes]:
+    """As the scripts take it. A term is there once for each of its flags, which leads it."""
+    status, at, graph, nodes, search, terms = listing
+    single = [f"{BARE}{_GRAPH}{graph}"] if graph is not None and status in WAITING else []
     repeated: list[str] = []
-    for term, flags in listing.terms.items():
+    for term, flags in terms.items():
         flagged = [f"{flag}{term}" for flag in (BARE, OF_STATE) if flags & flag]
         (repeated if flags & REPEATED else single).extend(flagged)
-    return packb([graph, listing.nodes, listing.search, single, repeated, listing.updated_at])
+    packed = packb([sortable_number(at)[:_TIME_WIDTH], single, repeated])
+    return [status, at, _graph_text(graph), nodes, search, packed]
+
+
+def _listing_from(status: Status, stored: list[bytes], packed: bytes | None) -> Listing:
+    at, graph, nodes, search = (each.decode() for each in stored)
+    terms: dict[str, int] = {}
+    for flagged in chain(*unpackb(packed)[1:]) if packed else ():
+        terms[flagged[1:]] = terms.get(flagged[1:], 0) | int(flagged[0])
+    return Listing(status, float(at), graph[1:] if graph else None, nodes, search, terms)
 
 
 def _graph_term(graph: str) -> TermRange:
@@ -83,41 +99,63 @@ class Search:
         return [*islice(self._in_order(order), offset, None if limit is None else offset + limit)]
 
     def _in_order(self, order: Order) -> Iterator[bytes]:
+        if self._suits_a_script:
+            return self._matching(order.descending)
         size, narrowest = self._narrowest() if self._ranges else (0, None)
-        walked = order.by
-        if narrowest and order.by is None and size < _FEW:
-            names = self._by_their_times([*self._along_terms(narrowest)], order.descending)
-            walked = narrowest
-        elif narrowest and size < _FEW / _COST_OF_A_LISTING:
+        walked, descending = order.by, order.descending
+        if order.by and narrowest and size < _FEW / _COST_OF_A_LISTING:
             listings = self._listings([*self._along_terms(narrowest)])
             return map(str.encode, Section(self._selection, order).pick(listings))
-        elif order.by is None:
-            names = self._along_time(order.descending)
-        else:
+        if order.by:
             narrower = next(iter(order.narrowed_by(self._selection)), None)
-            names = self._along_terms(order.by, order.descending, narrower)
+            names = self._along_terms(order.by, descending, narrower)
+        elif narrowest and narrowest.high == narrowest.low + "\x01":
+            # The members of a single term are in order of time.
+            names, walked = self._along_terms(narrowest, descending), narrowest
+        elif narrowest and size < _FEW:
+            members = chain(*(self._members(key, narrowest, False) for key in self._by_term))
+            names = _threads(sorted(members, key=_time_and_id, reverse=descending))
+            walked = narrowest
+        else:
+            names = self._along_time(descending)
         return self._admitted(names) if self._needs_listings or self._ranges != [walked] else names
-
-    def _by_their_times(self, names: list[bytes], descending: bool) -> Iterator[bytes]:
-        times = self._client.send("ZMSCORE", self._by_time, *names) if names else []
-        timed = [(float(at), name) for at, name in zip(times, names, strict=True) if at]
-        return (name for _, name in sorted(timed, reverse=descending))
 
     def count(self) -> int:
         if self._needs_listings:
-            if self._ranges:
-                names = self._along_terms(self._narrowest()[1])
-            else:
-                names = self._along_time(descending=True)
-            return sum(1 for _ in self._admitted(names))
+            if self._suits_a_script or not self._ranges:
+                return sum(1 for _ in self._in_order(Order()))
+            return sum(1 for _ in self._admitted(self._along_terms(self._narrowest()[1])))
         if not self._ranges:
             return int(self._client.send("ZCOUNT", self._by_time, self._earliest, self._latest))
         first, *others = self._ranges
         if others:
-            found = (set(self._along_terms(terms)) for terms in self._ranges)
-            return len(set.intersection(*found))
+            return len(set.intersection(*(set(self._along_terms(each)) for each in self._ranges)))
         single, repeated = self._by_term
         return self._size(single, first) + len({*_threads(self._members(repeated, first, False))})
+
+    @property
+    def _suits_a_script(self) -> bool:
+        """Whether the server can test the listings, which is ten times as fast as fetching them."""
+        rest = self._selection._replace(graph=None, node=None, words=())
+        return (
+            self._needs_listings and rest == Selection(rest.status) and self._client.may_run_scripts
+        )
+
+    def _matching(self, descending: bool) -> Iterator[bytes]:
+        status, graph, node, words, *_ = self._selection
+        command, tests = (
+            "ZREVRANGE" if descending else "ZRANGE",
+            (_graph_text(graph), node or "", *words),
+        )
+        first, size = 0, 256
+        while True:
+            looked, names = self._client.run(
+                MATCHING, command, status, first, first + size - 1, *tests
+            )
+            yield from names
+            if looked < size:
+                return
+            first, size = first + size, min(size * 2, _LARGEST_BATCH)
 
     def _narrowest(self) -> tuple[int, TermRange]:
         sizes = [sum(self._size(key, terms) for key in self._by_term) for terms in self._ranges]
@@ -169,32 +207,18 @@ class Search:
                     yield name.encode()
 
     def _listings(self, names: list[bytes]) -> dict[str, Listing]:
-        packed = self._client.fields(f"{PREFIX}listings", names)
-        # A thread that was last stored in format 1 has these in its own hash.
-        columns = "graph", "nodes", "search", "updated_at"
-        old = [name for name, data in zip(names, packed, strict=True) if data is None]
-        commands = [("HMGET", f"{PREFIX}thread:".encode() + name, *columns) for name in old]
-        of_old = iter(self._client.send_each(commands))
-        with_terms = self._selection.has or self._selection.lacks
-        listings = {}
-        for name, data in zip(names, packed, strict=True):
-            terms: dict[str, int] = {}
-            if data is not None:
-                graph, nodes, search, single, repeated, at = unpackb(data)
-                for flagged in single + repeated if with_terms else ():
-                    terms[flagged[1:]] = terms.get(flagged[1:], 0) | int(flagged[0])
-            elif None not in (found := next(of_old)):
-                graph, nodes, search, at = (each.decode() for each in found)
-            else:
-                continue
-            graph = graph[1:] if graph else None
-            status = self._selection.status
-            listings[name.decode()] = Listing(status, float(at), graph, nodes, search, terms)
-        return listings
+        thread, status = f"{PREFIX}thread:".encode(), self._selection.status
+        fields = "updated_at", "graph", "nodes", "search", "terms"
+        found = self._client.send_each([("HMGET", thread + name, *fields) for name in names])
+        return {
+            name.decode(): _listing_from(status, stored, packed)
+            for name, (*stored, packed) in zip(names, found, strict=True)
+            if None not in stored
+        }
 
 
 def _bounds(terms: TermRange) -> list[tuple[bytes, bytes]]:
-    """A member is a flag, a term, NUL and a thread id, so it sorts as its term does."""
+    """A member is a flag, a term, NUL, a time and a thread id, so it sorts as its term does."""
     edges = [terms.low, terms.high]
     if terms.excluded:
         edges[1:1] = terms.excluded, terms.excluded + "\x01"
@@ -204,10 +228,14 @@ def _bounds(terms: TermRange) -> list[tuple[bytes, bytes]]:
     ]
 
 
+def _time_and_id(member: bytes) -> bytes:
+    return member.partition(b"\0")[2]
+
+
 def _threads(members: Iterable[bytes]) -> Iterator[bytes]:
     """Each once, at its first member."""
     seen = set()
     for member in members:
-        if (name := member.partition(b"\0")[2]) not in seen:
+        if (name := _time_and_id(member)[_TIME_WIDTH:]) not in seen:
             seen.add(name)
             yield name

@@ -63,6 +63,7 @@ def some_query(noise):
 def test_pages_and_counts_agree_with_a_scan_whichever_way_they_are_found(saver, monkeypatch, few):
     monkeypatch.setattr("pausepoint.storage.sql.tables._FEW", few)
     monkeypatch.setattr("pausepoint.storage.redis.search._FEW", few)
+    monkeypatch.setattr("pausepoint.storage.redis.client.Client.may_run_scripts", few > 1)
     noise = random.Random(few)
     threads = {each.thread_id: each for each in some_threads(saver, noise)}
 
