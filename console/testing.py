@@ -17,7 +17,7 @@ from pausepoint.console.project.loader import Loader
 from pausepoint.console.project.manifest import Sources, Target
 from pausepoint.console.review.values import comparable
 from pausepoint.engine.checkpoint.records import Write
-from pausepoint.engine.constants import MISSING, NS_SEPARATOR, ROOT, START
+from pausepoint.engine.constants import INPUT, MISSING, NS_SEPARATOR, ROOT, START
 from pausepoint.storage.codec import decode
 
 __all__ = ["decode", "instance", "load_graph", "run_step"]
@@ -78,8 +78,9 @@ def run_step(
     """
     graph = graph_at(graph, subgraph.replace("/", NS_SEPARATOR))
     api, saver = _engine_of(graph)
-    if START in state:  # An entrypoint is one node, and takes its input as it is.
-        alone, given = graph.copy({"checkpointer": saver}), state[START]
+    is_entrypoint = START in state or INPUT in state
+    if is_entrypoint:  # An entrypoint is one node, and takes its input as it is.
+        alone, given = graph.copy({"checkpointer": saver}), state.get(INPUT, state.get(START))
     else:
         builder = _with_only(graph.builder, tasks, api)
         alone = builder.compile(saver, store=graph.store, interrupt_after="*")
@@ -96,7 +97,7 @@ def run_step(
             async for chunk in alone.astream(
                 each, run_config, context=context, stream_mode="updates"
             ):
-                writes += _writes(chunk, tasks, is_value=START in state or ROOT in graph.channels)
+                writes += _writes(chunk, tasks, is_value=is_entrypoint or ROOT in graph.channels)
         if asked := (await alone.aget_state(run_config)).interrupts:
             raise AssertionError(f"The step asks a question that has no answer: {asked[0].value!r}")
         return writes

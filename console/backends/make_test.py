@@ -20,7 +20,7 @@ from pausepoint.console.review.views import State, ThreadView
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable, Write
 from pausepoint.engine.checkpoint.secrets import MASK
-from pausepoint.engine.constants import END, MISSING, ROOT, START
+from pausepoint.engine.constants import END, INPUT, MISSING, ROOT, START
 from pausepoint.storage.codec import encode
 
 _WIDTH: Final = 88
@@ -93,7 +93,10 @@ def _recorded_step(
             "was pruned. Choose another with --checkpoint or --step."
         )
     writes = backend.get_writes(thread_id, entry)
-    if START in before.values:  # What an entrypoint returned, under either engine's name for it.
+    if {
+        START,
+        INPUT,
+    } & before.values.keys():  # What an entrypoint returned, under either engine's name for it.
         writes = [(ROOT, value) for key, value in writes if key in (ROOT, END)]
     return before, writes
 

@@ -24,7 +24,7 @@ from pausepoint.console.backends.sources import NO_STORE, LoadedGraph, StoreChoi
 from pausepoint.console.review.errors import NoGraphError
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Shape, Thread
-from pausepoint.engine.constants import MISSING, ROOT, Config
+from pausepoint.engine.constants import INPUT, MISSING, ROOT, Config
 from pausepoint.engine.errors import StaleRevisionError
 from pausepoint.engine.primitives import Command, Overwrite
 
@@ -110,13 +110,19 @@ class NativeRunner(Runner):
         return tools
 
     def values(self, call: Call, ns: str, checkpoint_id: str) -> Mapping[str, Any]:
-        return self._by_key(self.graph.get_state(call.run_config(ns, checkpoint_id)).values, ns)
+        config = call.run_config(ns, checkpoint_id)
+        if INPUT in self.types(ns):  # An entrypoint's `get_state` has only its result.
+            stored = self.graph.checkpointer.read_state(config).checkpoint["channel_values"]
+            return {key: stored[key] for key in self.types(ns) if key in stored}
+        return self._by_key(self.graph.get_state(config).values, ns)
 
     def preview(self, call: Call, update: Update) -> Outcome:
         config = call.run_config(update.ns, update.checkpoint_id)
         after = self.graph.preview_update(
             config, _writes(update), update.as_node, context=call.context
         )
+        if INPUT in self.types(update.ns):
+            return Outcome({**update.replace, **update.output}, after.next)
         return Outcome(self._by_key(after.values, update.ns), after.next)
 
     def update(self, call: Call, update: Update) -> None:

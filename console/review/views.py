@@ -141,8 +141,8 @@ class State:
         return channels
 
     def _is_internal(self, channel: str) -> bool:
-        """An entrypoint has no state but its input, which its node reads as it was given."""
-        if channel == START and START in self.channel_values:
+        """LangGraph keeps an entrypoint's input in `START`, and has no other state to show."""
+        if channel == START and self.channel_values.get(START) is not None:
             return not self.tasks or any(task.node == START for task in self.tasks)
         return is_internal(channel)
 

@@ -17,7 +17,14 @@ from pausepoint.console.review.errors import (
     ReadOnlyError,
     RequestError,
 )
-from pausepoint.console.review.requests import Edit, Reject, Request, Resume, SetBreakpoints, Start
+from pausepoint.console.review.requests import (
+    Edit,
+    Reject,
+    Request,
+    Resume,
+    SetBreakpoints,
+    Start,
+)
 from pausepoint.engine import (
     START,
     MessagesState,
@@ -264,7 +271,7 @@ def test_an_edit_previews_the_route_that_it_changes(office):
     assert office.values("claim")["amount"] == 1
 
 
-def test_a_thread_of_the_functional_api_shows_its_input_and_takes_an_answer(office):
+def test_a_thread_of_the_functional_api_is_shown_answered_and_edited(office):
     @task
     def price(count):
         office.ran.append("price")
@@ -277,9 +284,12 @@ def test_a_thread_of_the_functional_api_shows_its_input_and_takes_an_answer(offi
     backend = office.backend(graphs={"order": order})
     start(backend, {"count": 4}, "order", "t").wait()
     view = backend.get_thread("t")
-    assert (view.head.values, view.open[0].value) == ({START: {"count": 4}}, {"pay": 8})
+    assert (view.head.values, view.open[0].value) == ({"__input__": {"count": 4}}, {"pay": 8})
     reply(backend, "t", "yes")
     assert (office.status("t"), office.ran) == ("done", ["price"])
+    start(backend, {"count": 4}, "order", "edited").wait()
+    decide(backend, "edited", Edit(((("__input__", "count"), 5),)))
+    assert office.values("edited")["__input__"] == {"count": 5}
 
 
 def test_a_graph_runs_where_langchain_is_not_installed(tmp_path):
