@@ -8,7 +8,7 @@ from contextlib import ExitStack, nullcontext, suppress
 from typing import Any, Final
 
 from pausepoint import storage
-from pausepoint.engine.errors import DamagedDataError, StorageError
+from pausepoint.engine.errors import DamagedDataError, StorageError, missing_extra
 from pausepoint.storage.langgraph.checkpointer import CheckpointerSource, checkpointer_errors
 from pausepoint.storage.langgraph.file import FileSource, is_langgraph_file
 from pausepoint.storage.langgraph.reader import LangGraphReader
@@ -79,13 +79,10 @@ def _open_file(path: str | os.PathLike[str], saver: Any, read_only: bool) -> Lan
 def _open_postgres(conninfo: str, saver: Any, read_only: bool) -> LangGraphReader:
     with ExitStack() as on_failure:
         try:
-            side_saver = storage.PostgresSaver(conninfo, read_only=read_only)
-        except ImportError as error:
-            raise StorageError(str(error)) from error
-        on_failure.callback(side_saver.close)
-        from pausepoint.storage.langgraph.postgres import PostgresSource
-
-        source = PostgresSource(conninfo, side_saver.location)
+            from pausepoint.storage.langgraph.postgres import PostgresSource
+        except ImportError:
+            raise StorageError(str(missing_extra("A PostgreSQL database", "postgres"))) from None
+        source = PostgresSource(conninfo)
         on_failure.callback(source.close)
         if source.holds_native_threads():
             raise NotLangGraphError(
@@ -95,7 +92,9 @@ def _open_postgres(conninfo: str, saver: Any, read_only: bool) -> LangGraphReade
             )
         if saver:
             source.use_serializer(saver.serde)
-        side = SideStore(side_saver, [_earlier_place(saver)] if saver else [source.dsn, conninfo])
+        side_saver = storage.PostgresSaver(conninfo, read_only=read_only)
+        on_failure.callback(side_saver.close)
+        side = SideStore(side_saver, [_earlier_place(saver)] if saver else source.names())
         on_failure.pop_all()
     return LangGraphReader(source, side, saver)
 

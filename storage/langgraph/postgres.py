@@ -9,17 +9,15 @@ from contextlib import contextmanager, suppress
 from typing import Any, Final, NamedTuple
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.errors import StorageError
-from pausepoint.storage.errors import disconnected
 from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint, StoredWrite
 from pausepoint.storage.langgraph.layout import SENDS
 from pausepoint.storage.langgraph.source import NotLangGraphError, Source
 from pausepoint.storage.langgraph.values import decode
+from pausepoint.storage.sql import connections
 
-_DEFAULTS: Final = {"connect_timeout": "5", "fallback_application_name": "pausepoint"}
 _PAGE: Final = 200
 _TAIL_BLOCKS: Final = 32
 _SCAN_SLICE: Final = 0.05
@@ -84,9 +82,10 @@ class PostgresSource(Source):
     deletions, are found by a slow scan that goes round all threads while anything changes.
     """
 
-    def __init__(self, conninfo: str, location: str) -> None:
-        self.conninfo = conninfo
-        self.location = location
+    def __init__(self, conninfo: str) -> None:
+        self.conninfo: str = conninfo
+        self._server = connections.Source(conninfo)
+        self.location = self._server.location
         self._lock = threading.RLock()
         self._connection: psycopg.Connection[Any] | None = None
         self._in_snapshot = False
@@ -107,13 +106,11 @@ class PostgresSource(Source):
             self.close()
             raise
 
-    @property
-    def dsn(self) -> str:
-        """What psycopg reports of an app's connection that was made from the same `conninfo`."""
-        with self._lock:
-            ours = _DEFAULTS.keys() - conninfo_to_dict(self.conninfo or "").keys()
-            parameters = self._connect().info.get_parameters()
-        return make_conninfo(**{name: parameters[name] for name in parameters if name not in ours})
+    def names(self) -> Iterator[str]:
+        """What an app's pool, or else its connection, reports if it was made from `conninfo`."""
+        yield self.conninfo
+        with suppress(psycopg.Error), psycopg.connect(self.conninfo) as connection:
+            yield connection.info.dsn
 
     def holds_native_threads(self) -> bool:
         """Whether Pausepoint's own engine has stored checkpoints beside LangGraph's."""
@@ -292,11 +289,11 @@ class PostgresSource(Source):
                 self._report(changed)
                 if time.monotonic() - started > _SCAN_SLICE:
                     self._scan = scan
-                    self._next_scan = started + (time.monotonic() - started) * _REST_FACTOR
-                    return
+                    break
         except StorageError:
             self._scan_began_at = "before a scan that failed"
             raise
+        self._next_scan = started + (time.monotonic() - started) * _REST_FACTOR
 
     def _differing_threads(self) -> Iterator[list[str]]:
         gone = set(self._marks)
@@ -326,21 +323,17 @@ class PostgresSource(Source):
             except psycopg.Error as error:
                 if isinstance(error, psycopg.DataError) and not error.sqlstate:
                     return []  # Nor a NUL.
-                lost = self._connection is None or self._connection.closed
                 self.close()
-                if lost and idle:  # The server may have restarted since the last query.
+                if idle and connections.is_lost(
+                    error
+                ):  # It may have restarted since the last query.
                     return self._query(sql, *parameters)
-                reason = str(error).partition("\n")[0].removeprefix("connection failed: ")
-                if lost:
-                    raise disconnected(self.location, reason) from None
-                raise StorageError(
-                    f"Cannot read {self.location}: {reason}. It was not changed."
-                ) from None
+                raise connections.explain(error, self.location) from None
 
     def _connect(self) -> psycopg.Connection[Any]:
         if self._connection is None:
-            given = conninfo_to_dict(self.conninfo or "")
-            self._connection = psycopg.connect(make_conninfo("", **_DEFAULTS | given))
+            self._connection = self._server.connect()
+            self._connection.autocommit, self._connection.cursor_factory = False, psycopg.Cursor
             self._connection.read_only = True
             self._connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         return self._connection

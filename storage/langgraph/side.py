@@ -27,7 +27,10 @@ class SideStore:
 
     def __init__(self, saver: CompactSaver, earlier_places: Iterable[str] = ()) -> None:
         self.saver = saver
-        path = next(filter(Path.exists, map(file_in_data_folder, earlier_places)), None)
+        # Finding a place may take a connection, and most users have no such file at all.
+        has_any = any(file_in_data_folder("").parent.glob("langgraph-*.pausepoint"))
+        paths = [file_in_data_folder(place) for place in earlier_places] if has_any else []
+        path = next(filter(Path.exists, paths), None)
         self._earlier = SqliteSaver(path, read_only=True) if path else None
         latest = self._earlier.list_decisions(limit=1, values=False) if self._earlier else []
         self._earlier_entries = latest[0].number if latest else 0

@@ -104,7 +104,8 @@ class Actor:
 
     def start(self, given: Any, assistant: str, added: Sides) -> Receipt:
         has_ended = self._view.thread.status in ("done", "rejected")
-        entry = None if has_ended else self._entry("supersede")
+        details = {"as_graph": self._request.as_graph} if self._request.as_graph else {}
+        entry = None if has_ended and not details else self._entry("supersede", details=details)
         settings = with_added(self._thread.settings, added)
         results = {} if has_ended else self._closing_results(result_ids(given))
         if results and isinstance(given, dict):

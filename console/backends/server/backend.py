@@ -47,7 +47,7 @@ from pausepoint.console.review.requests import (
     Start,
     Undo,
 )
-from pausepoint.console.review.runs import Run
+from pausepoint.console.review.runs import RecentRuns, Run
 from pausepoint.console.review.views import (
     GraphInfo,
     Poll,
@@ -74,7 +74,6 @@ LACKS: Final = (
     "A server's API gives no channel versions, no Send arguments and no tracebacks.",
     "Values cross as JSON, so an edited object comes back as a dict unless the state is a model.",
 )
-_KEPT_RUNS: Final = 50
 
 
 class ServerBackend:
@@ -94,7 +93,7 @@ class ServerBackend:
         self.source = SourceInfo(
             self._connection.url, reviewer or login_name(), read_only, LACKS, derives_statuses=True
         )
-        self.runs: dict[str, Run] = {}
+        self._runs = RecentRuns()
         self._graphs = Graphs(self._connection)
         self._threads = Threads(self._connection, self._graphs)
         self._inbox = Inbox(self._threads)
@@ -104,6 +103,10 @@ class ServerBackend:
             self._threads, self._log, run_config, context or {}, self._inbox.hurry
         )
         self._paced = False
+
+    @property
+    def runs(self) -> Mapping[str, Run]:
+        return self._runs.by_thread
 
     # Reading
 
@@ -202,8 +205,7 @@ class ServerBackend:
         finally:
             self._inbox.hurry()
         if receipt.run:
-            kept = [*self.runs.values()][-_KEPT_RUNS:]
-            self.runs = {run.thread_id: run for run in (*kept, receipt.run)}
+            self._runs.add(receipt.run)
         return receipt
 
     def _catch_up(self) -> None:

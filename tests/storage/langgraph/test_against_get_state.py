@@ -3,28 +3,48 @@
 import sqlite3
 import tempfile
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.errors import GraphRecursionError, InvalidUpdateError
 from langgraph.types import Command
 
-from pausepoint.engine.checkpoint.records import checkpoint_config
+from pausepoint.engine.checkpoint.records import StoredObject, checkpoint_config
 from pausepoint.engine.constants import is_internal
 from pausepoint.storage.langgraph import open_checkpointer
-from tests.differential.graphs import THEIRS, build, graphs
+from tests.differential.graphs import build, graphs
+from tests.engine.peers import THEIRS
 from tests.scale import scale
+from tests.servers import server
 
 THREAD = {"configurable": {"thread_id": "t"}, "recursion_limit": 12}
 ACTIONS = st.sampled_from(["go", "go", "go", "answer one", "edit", "replay", "input"])
 
 
+@cache
+def postgres_url():
+    url = server("postgres").new_url()
+    with PostgresSaver.from_conn_string(url) as saver:
+        saver.setup()
+    return url
+
+
+def appended(value):
+    """The reducer of these graphs' `DeltaChannel` appends."""
+    if not isinstance(value, StoredObject):
+        return value
+    return [*value.fields.get("last_snapshot", ()), *value.fields["writes"]]
+
+
 def filled(values):
     """`get_state` also gives a reducer's empty start for a key that was never written."""
-    return {key: value for key, value in values.items() if value != [] and not is_internal(key)}
+    whole = {key: appended(value) for key, value in values.items() if not is_internal(key)}
+    return {key: value for key, value in whole.items() if value != []}
 
 
 def innermost_questions(snapshot):
@@ -83,13 +103,16 @@ def act(graph, kind, number, asked):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("kept_in", ["file", "file without task paths", "memory"])
-@settings(max_examples=scale(30, 2000))
+@pytest.mark.parametrize("kept_in", ["file", "file without task paths", "memory", "postgres"])
+@settings(max_examples=scale(20, 2000))
 @given(spec=graphs(), actions=st.lists(st.tuples(ACTIONS, st.integers(0, 11)), max_size=6))
 def test_values_pending_nodes_and_open_questions_agree(kept_in, spec, actions):
     with ExitStack() as stack:
-        saver = THEIRS.Saver()
-        if kept_in != "memory":
+        saver = THEIRS.InMemorySaver()
+        if kept_in == "postgres":
+            saver = stack.enter_context(PostgresSaver.from_conn_string(postgres_url()))
+            saver.delete_thread("t")
+        elif kept_in != "memory":
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoints.db")
             connection = sqlite3.connect(path, check_same_thread=False)
             saver = SqliteSaver(stack.enter_context(closing(connection)))
