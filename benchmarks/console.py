@@ -83,14 +83,21 @@ def run_thread(saver: Any, thread_id: str, steps: int, size: int, talks: bool) -
 
     def work(state: State) -> dict[str, Any]:
         said = {"messages": [AIMessage("All work and no play. " * 22, id=str(state["steps"]))]}
-        return {"steps": state["steps"] + 1, **(said if talks or state["steps"] < 8 else {})}
+        update: dict[str, Any] = {
+            "steps": state["steps"] + 1,
+            **(said if talks or state["steps"] < 8 else {}),
+        }
+        # What is written last is what Review opens on.
+        if update["steps"] == steps and not talks:
+            update["draft"] = SECTION * (size // len(SECTION))
+        return update
 
     builder = StateGraph(State).add_node(work).add_node("send", lambda state: None)
     builder.add_edge(START, "work")
     builder.add_conditional_edges("work", lambda s: "work" if s["steps"] < steps else "send")
     graph = builder.compile(saver, interrupt_before=["send"], name="bench")
     config = {"configurable": {"thread_id": thread_id}, "recursion_limit": steps + 10}
-    graph.invoke({"steps": 0, "draft": SECTION * (size // len(SECTION))}, config)
+    graph.invoke({"steps": 0}, config)
 
 
 def write_database(

@@ -101,7 +101,7 @@ class Detail(Vertical):
         """Whether these calls are on the screen with all their arguments."""
         return isinstance(self.tab, ReviewTab) and self.tab.shows(calls)
 
-    async def add_tab_bar(self) -> None:
+    async def finish_first_screen(self) -> None:
         from textual.widgets import Tab, Tabs
 
         labels = (Tab(f"{number} {name.title()}", id=name) for number, name in enumerate(TABS, 1))
@@ -109,10 +109,13 @@ class Detail(Vertical):
         bar.can_focus = False
         await self._slot.mount(bar)
         self._bar = bar
+        self._tabs["review"].action_raw(False)
 
     def read_first(self, thread_id: str | None) -> None:
         """Fill the first screen, before there is a screen to keep responsive."""
         self.thread_id = thread_id
+        # Importing the Markdown parser takes longer than drawing the screen, so it comes after.
+        self.tab.action_raw(True)
         self._take(self._read(thread_id, None))
 
     def select(self, thread_id: str | None, filtered: bool) -> None:

@@ -127,7 +127,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         from textual.widgets import Footer
 
         self.detail.mark_drawn(self.detail.reading)
-        await self.detail.add_tab_bar()
+        await self.detail.finish_first_screen()
         self.styles.padding = 0
         await self.mount(Footer(show_command_palette=False))
         self.refresh_bindings()
