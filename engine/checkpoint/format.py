@@ -102,7 +102,7 @@ MEMO_FAILURE: Final = "__failure__"
 MEMO_CALL: Final = "__call__"
 """Followed by a slot: the digest of the input of a graph or `@task` that the node called."""
 MEMO_EDITED: Final = "__edited__"
-"""The state was edited after the node had called a graph."""
+"""The state was edited after the node had called a graph or a `@task`."""
 MEMO_RESULT: Final = "__result__"
 """Followed by a slot: what that `@task` returned."""
 

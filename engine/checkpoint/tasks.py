@@ -6,10 +6,8 @@ from _blake2 import blake2b  # What hashlib gives, without the 2 ms that it take
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from pausepoint.engine.checkpoint.format import Notes, notes_of, progress_by_task
-from pausepoint.engine.checkpoint.format import Progress as Progress
+from pausepoint.engine.checkpoint.format import Notes, Progress, Target, notes_of, progress_by_task
 from pausepoint.engine.checkpoint.format import Question as Question
-from pausepoint.engine.checkpoint.format import Target as Target
 from pausepoint.engine.checkpoint.records import Checkpoint, PendingWrite, TaskKey
 from pausepoint.engine.checkpoint.threads import Gate
 from pausepoint.engine.primitives import Send

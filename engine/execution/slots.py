@@ -12,13 +12,14 @@ from threading import Lock
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.comparing import value_digest
-from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_EDITED
+from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_EDITED, MEMO_RESULT
 from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
 from pausepoint.engine.errors import GraphMismatchError
 from pausepoint.engine.execution.run import TaskScope
 
 _EXACT_ONLY: Final = MEMO_CALL + "exact"
 _OTHER_INPUT: Final = "other input"
+_CONFIRMED: Final = "confirmed"
 _claiming = Lock()
 
 
@@ -44,6 +45,44 @@ def require_same_input(scope: TaskScope, call_ns: str) -> None:
         )
 
 
+def is_outdated(scope: TaskScope, slot: str, name: str) -> bool:
+    """Whether a finished `@task` is to run again, because an edit has changed its arguments.
+
+    Its old result would be wrong, and running it again may repeat a side effect. So the first start
+    after the edit fails, and a retry is taken as the reviewer's word.
+    """
+    edited = scope.task.track().memo.get(MEMO_EDITED)
+    if not edited or _place(scope, slot) not in scope.per_attempt:
+        return False
+    if edited != _CONFIRMED:
+        scope.task.remember(MEMO_EDITED, _CONFIRMED)
+        raise GraphMismatchError(
+            f"The edit changed the arguments of the task {name}(), which has already run. Retry "
+            "the thread to run it, and others like it, on the new arguments. Or undo the edit."
+        )
+    return True
+
+
+def keep_result(scope: TaskScope, slot: str, result: Any) -> None:
+    """Note what a `@task` returned and, if it took another input's slot, the input that it had."""
+    entries = {MEMO_RESULT + slot: result}
+    if digest := scope.per_attempt.get(_place(scope, slot)):
+        entries[MEMO_CALL + slot] = digest
+    for key, value in entries.items():
+        _keep(scope, key, value)
+
+
+def _keep(scope: TaskScope, key: str, value: Any) -> None:
+    if scope.run.recorder is not None:
+        scope.run.recorder.record_memo(scope.task, key, value)
+    scope.task.remember(key, value)
+
+
+def _place(scope: TaskScope, slot: str) -> tuple[str, str]:
+    """Where an attempt notes the digest of a call that took the slot of another input."""
+    return subgraph_namespace(scope.task.ns, slot, keeps_state=False)[0], _OTHER_INPUT
+
+
 class _Slots:
     def __init__(self, scope: TaskScope, prefix: str) -> None:
         self._scope, self._prefix = scope, prefix
@@ -66,18 +105,14 @@ class _Slots:
             del self._free[number]
         elif self._free and _EXACT_ONLY not in self._memo:
             del self._free[number := next(iter(self._free))]
-            ns, _ = subgraph_namespace(self._scope.task.ns, f"{self._prefix}{number}", False)
-            self._scope.per_attempt[ns, _OTHER_INPUT] = True
+            self._scope.per_attempt[_place(self._scope, f"{self._prefix}{number}")] = digest
         else:
             number = self._add(digest)
         return f"{self._prefix}{number}"
 
     def _add(self, digest: str) -> int:
         number, self._count = self._count, self._count + 1
-        task, recorder = self._scope.task, self._scope.run.recorder
-        task.remember(self._key(number), digest)
-        if recorder is not None:
-            recorder.record_memo(task, self._key(number), digest)
+        _keep(self._scope, self._key(number), digest)
         return number
 
     def _mixed_up(self) -> GraphMismatchError:

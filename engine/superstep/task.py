@@ -191,6 +191,7 @@ class Task:
         progress.questions = answered | asked
         progress.latest = [*asked] or progress.latest
         progress.gates, progress.ready = [*pause.gates], False
+        progress.memo.pop(MEMO_EDITED, None)  # Its calls have all met the edit by now.
         self.outcome = Waiting(pause)
 
     def forget_answers(self, ns: str) -> None:

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from pausepoint.engine import Command, RetryPolicy, entrypoint, interrupt, task
+from pausepoint.engine import Command, GraphMismatchError, RetryPolicy, entrypoint, interrupt, task
 from pausepoint.storage import InMemorySaver, SqliteSaver
 from tests.engine.peers import THREAD, Log, alike, refused
 
@@ -183,7 +183,8 @@ def test_a_result_that_the_caller_changes_is_given_again_as_it_was(run):
 def test_a_reviewer_sees_the_input_of_an_entrypoint_that_waits():
     workflow = entrypoint(checkpointer=InMemorySaver())(lambda order: interrupt("Pay?"))
     workflow.invoke({"total": 90}, THREAD)
-    assert 90 in workflow.get_thread(THREAD).proposal.state_fields.values()
+    shown = workflow.checkpointer.inspect(THREAD).checkpoint["channel_values"]
+    assert shown["__input__"] == {"total": 90}
 
 
 def test_an_edit_of_an_entrypoints_input_has_its_question_asked_again(run):
@@ -192,6 +193,25 @@ def test_an_edit_of_an_entrypoints_input_has_its_question_asked_again(run):
     graph.update_state(THREAD, {"__input__": 90})
     assert graph.invoke(Command(resume="yes"), THREAD)["__interrupt__"][0].value == 90
     assert graph.invoke(Command(resume="yes"), THREAD) == [90, "yes"]
+
+
+def test_a_finished_task_whose_arguments_were_edited_runs_again_only_on_a_retry(run):
+    ran = []
+    double = task(lambda number: ran.append(number) or number * 2)
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def workflow(count):
+        price = double(double(count).result()).result()
+        return [double(100).result(), interrupt(price)]
+
+    graph = run(workflow)
+    graph.invoke(1, THREAD)
+    graph.update_state(THREAD, {"__input__": 5})
+    with pytest.raises(GraphMismatchError, match="already run"):
+        graph.invoke(None, THREAD)
+    assert graph.invoke(None, THREAD)["__interrupt__"][0].value == 20
+    assert graph.invoke(Command(resume="yes"), THREAD) == [200, "yes"]
+    assert ran == [1, 2, 100, 5, 10]
 
 
 def test_an_async_task_cannot_be_called_from_sync_code():
