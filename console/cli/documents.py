@@ -13,6 +13,7 @@ from pausepoint.console.review.views import Preview, Requirement, State, ThreadV
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.proposal import Proposal, ProposedAction
 from pausepoint.engine.checkpoint.records import iso_time
+from pausepoint.engine.checkpoint.saver import as_one
 from pausepoint.engine.checkpoint.threads import Decision, Gate, ThreadRow
 from pausepoint.engine.constants import EDIT, MISSING
 
@@ -43,7 +44,8 @@ def row(found: ThreadRow) -> Document:
 def thread(view: ThreadView, state: State) -> Document:
     """The status, revision, pause, proposal and error are the thread's; the rest the state's."""
     record, at_head = view.thread, state is view.head
-    gate, failure, queued = record.gate, record.failure, record.queued
+    gate = as_one(view.gates) if view.gates else record.gate
+    failure, queued = record.failure, record.queued
     return {
         "thread_id": record.thread_id,
         "graph": record.graph,

@@ -69,9 +69,11 @@ class Invocation:
         self.terminal = Terminal()
         self.closing = ExitStack()
 
-    def open(self, *, create: bool = False) -> Backend:
+    def open(self, *, create: bool = False, code: bool = True) -> Backend:
         with self.terminal.working("Opening the database"):
-            self.backend = self.closing.enter_context(open_backend(self.options, create=create))
+            self.backend = self.closing.enter_context(
+                open_backend(self.options, create=create, code=code)
+            )
         return self.backend
 
     def to_read(self, *, create: bool = False) -> Backend:

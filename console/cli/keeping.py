@@ -14,6 +14,7 @@ from pausepoint.console.cli.arguments import COUNT, DURATION, FILE, NAME
 from pausepoint.console.cli.completion import thread_argument
 from pausepoint.console.cli.invocation import Invocation, command
 from pausepoint.console.cli.selection import checkpoint_options, chosen_place
+from pausepoint.console.project.settings import Settings
 from pausepoint.console.render.document import text
 from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.threads import Pruned
@@ -44,7 +45,8 @@ def import_(invocation: Invocation, file: Path, to: str | None) -> None:
     """Read an exported thread. It runs nothing, and replaces no thread."""
     if not file.is_file():  # Found out first, so that a slip makes no database.
         raise click.UsageError(f"There is no file {file}.")
-    backend = invocation.to_act(create=True)
+    # Graphs are loaded only where they decide which database is meant.
+    backend = invocation.open(create=True, code=Settings(invocation.options.db).db is None)
     with invocation.terminal.working(f"Reading {file}"):
         thread_id = backend.admin().import_thread(file, to)
     pages.report(invocation, backend.get_thread(thread_id))

@@ -32,13 +32,16 @@ class Layout:
             sizes = map(_needed, row)
             widest = list(map(max, widest, sizes))
         self._natural = [
-            max(size, len(column.title)) if size or column.kind == "fill" else 0
+            max(size, len(column.title)) if size else 0
             for size, column in zip(widest, columns, strict=True)
         ]
         self._by_width = {UNLIMITED: self._natural}
 
     def header(self, width: int) -> Line:
-        return self.line([[(each.title.upper(), "dim bold")] for each in self._columns], width)
+        titles = zip(self._columns, self._natural, strict=True)
+        return self.line(
+            [[(each.title.upper(), "dim bold")] * bool(size) for each, size in titles], width
+        )
 
     def line(self, row: Sequence[Line], width: int) -> Line:
         if width not in self._by_width:
@@ -74,7 +77,7 @@ class Layout:
             sizes = next((each for each in tries if spare(each) >= 0), cut_to(_NARROWEST))
         left = spare(sizes)
         return [
-            max(size + left, 1) if column.kind == "fill" else size
+            max(0, size + left - _GAP * (not size)) if column.kind == "fill" else size
             for size, column in zip(sizes, self._columns, strict=True)
         ]
 

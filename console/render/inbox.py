@@ -24,7 +24,7 @@ _NO_COLUMNS: Final[Columns] = MappingProxyType({})
 _SAMPLE: Final = 1_000
 _MOST_COLUMNS: Final = 4
 _ROOM: Final = 35
-"""The width that a pane needs for each column of fields after the first."""
+"""The width that a pane needs for each column of fields or details after the first."""
 _COMMON: Final = 0.9
 """The share of the rows that must have a field, for it to get a column."""
 _BROKEN: Final = ("failed", "crashed")
@@ -80,7 +80,8 @@ class Table:
             )
             for at, name in enumerate(self._names)
         ]
-        what = [Column("action", "cut"), *own, Column("details", "fill")]
+        details = Column("details", "fill", 0 if printed else _ROOM * len(own))
+        what = [Column("action", "cut"), *own, details]
         since = Column("age", "number")
         if printed:
             titles = [Column("thread"), Column("graph", "cut"), Column("status"), since, *what]

@@ -9,7 +9,8 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import ClassVar, Final
+from copy import copy
+from typing import ClassVar, Final, Self
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -71,13 +72,18 @@ class _Markdown(Markdown):
         "th_open": _Cell,
     }
 
-    def __init__(self, tokens: list[Token]) -> None:
-        super().__init__("", code_theme="ansi_dark")
-        self.parsed = tokens
+    def showing(self, tokens: list[Token]) -> Self:
+        """A copy for other tokens. Each new instance would build a parser, which is slow."""
         for token in tokens:
             for child in token.children or ():
                 if child.type == "softbreak":  # In a letter or a chat, a line's end is meant.
                     child.type = "hardbreak"
+        copied = copy(self)
+        copied.parsed = tokens
+        return copied
+
+
+_MARKDOWN: Final = _Markdown("", code_theme="ansi_dark")
 
 
 def code(source: str, language: str) -> Line:
@@ -122,7 +128,10 @@ def _rendered(tokens: list[Token], rows: list[str], width: int) -> list[Line]:
     if width < _NARROWEST or any(map(_NOT_EMPHASIS.search, rows)):
         return _as_written(rows, width)
     options = _CONSOLE.options.update_width(min(width, _WIDEST))
-    drawn = [_spans(each) for each in _CONSOLE.render_lines(_Markdown(tokens), options, pad=False)]
+    drawn = [
+        _spans(each)
+        for each in _CONSOLE.render_lines(_MARKDOWN.showing(tokens), options, pad=False)
+    ]
     filled = [number for number, line in enumerate(drawn) if plain(line).strip()]
     lines = drawn[filled[0] : filled[-1] + 1] if filled else []
     if not lines or _letters(rows) - _letters(map(plain, lines)):

@@ -124,7 +124,13 @@ def notices(view: ThreadView) -> Iterator[Block]:
     """What a reviewer should know before deciding."""
     thread, rules = view.thread, view.requirement
     if queued := thread.queued:
-        yield text((f"◔ {queued.reviewer} decided {_ago(queued.at)}.", "key"))
+        is_handed_over = queued.status == "running"
+        did = (
+            "A stopping worker handed the run on"
+            if is_handed_over
+            else f"{queued.reviewer} decided"
+        )
+        yield text((f"◔ {did} {_ago(queued.at)}.", "key"))
     for approval in thread.approvals:
         yield text((f"✓ Approved by {approval.reviewer} {_ago(approval.at)}.", "ok"))
     if rules.rules and thread.status == "paused":

@@ -9,10 +9,12 @@ def test_an_exported_thread_is_browsed_and_resumed_in_another_database(shop):
     shop.start("a")
     shop("edit", "a", "--set", "note=glass")
     assert shop("export", "a", "a.thread", "--json").json == {"thread_id": "a", "file": "a.thread"}
+    Path("pyproject.toml").rename("aside.toml")
     elsewhere = ("--db", "copy.db")
-    assert (
-        shop(*elsewhere, "import", "a.thread", "--json").json["values"] == shop.show("a")["values"]
-    )
+    assert shop(*elsewhere, "import", "a.thread", "--read-only").refused()
+    imported = shop(*elsewhere, "import", "a.thread", "--json").json
+    Path("aside.toml").rename("pyproject.toml")
+    assert imported["values"] == shop.show("a")["values"]
     assert [each["action"] for each in shop(*elsewhere, "log", "--json").json] == ["import", "edit"]
     assert shop(*elsewhere, "resume", "a").code == 3
     assert shop.show("a")["next"] == ["pack"]
