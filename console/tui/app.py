@@ -27,6 +27,9 @@ from pausepoint.console.tui.output import capturing_prints
 from pausepoint.console.tui.screen import MainScreen
 from pausepoint.engine.errors import PausepointError
 
+_SAVE_TITLE: Final = "\x1b[22;2t"
+_SET_TITLE: Final = "\x1b]2;{}\x07"
+_RESTORE_TITLE: Final = "\x1b[23;2t"
 _QUITTING: Final = ("ctrl+c", "ctrl+q")
 _PATIENCE: Final = 2.0
 """How long quitting waits for a cancelled run to store its status."""
@@ -36,6 +39,7 @@ class ConsoleApp(BaseApp):
     TITLE = "Pausepoint"
     CSS_PATH = "console.tcss"
     ALLOW_SELECT = False
+    _on_terminal = False
     BINDINGS: ClassVar[list[BindingType]] = [bind("ctrl+c,ctrl+q", "quit")]
 
     def __init__(self, backend: Backend, columns: Columns | None = None) -> None:
@@ -59,6 +63,9 @@ class ConsoleApp(BaseApp):
                 )
 
     def on_mount(self) -> None:
+        self._on_terminal = not self.is_headless
+        self._tell_terminal(_SAVE_TITLE)
+        self._cleanup.callback(self._tell_terminal, _RESTORE_TITLE)
         self._cleanup.enter_context(capturing_prints())
         self.call_after_refresh(gc.enable)
 
@@ -66,9 +73,9 @@ class ConsoleApp(BaseApp):
         self._cleanup.close()
 
     async def on_event(self, event: events.Event) -> None:
-        is_new_key = isinstance(event, events.Key) and not event.is_forwarded
-        if is_new_key and self.main.workspace.busy and self.screen is self.main:
-            assert isinstance(event, events.Key)
+        """Keys typed while a flow is under way were meant for its dialog, and are dropped."""
+        is_busy = self.main.workspace.busy and self.screen is self.main
+        if is_busy and isinstance(event, events.Key) and not event.is_forwarded:
             # Waiting for a graph that never loads must not be a trap.
             gives_up = event.key == "q" and event.time - self.keyboard.last.at > REPEAT_DELAY
             if not (gives_up or event.key in _QUITTING):
@@ -77,10 +84,7 @@ class ConsoleApp(BaseApp):
         await super().on_event(event)
 
     def watch_title(self, title: str) -> None:
-        if self.is_running and not self.is_headless and sys.__stderr__:
-            # Textual draws through the same stream, and has no call for the terminal's title.
-            sys.__stderr__.write(f"\x1b]2;{visible(title, one_line=True)}\x07")
-            sys.__stderr__.flush()
+        self._tell_terminal(_SET_TITLE.format(visible(title, one_line=True)))
 
     def action_toggle_theme(self) -> None:
         self.theme = LIGHT.name if self.current_theme.dark else DARK.name
@@ -120,6 +124,12 @@ class ConsoleApp(BaseApp):
         from pausepoint.console.tui.dialogs.dialog import Dialog
 
         return await self.push_screen_wait(Dialog("Quit?", about, "quit"))
+
+    def _tell_terminal(self, sequence: str) -> None:
+        """Textual draws through the same stream, and has no call for the terminal's title."""
+        if self._on_terminal and sys.__stderr__:
+            sys.__stderr__.write(sequence)
+            sys.__stderr__.flush()
 
     def _in_progress(self) -> list[Run]:
         """A cancelled run has ended, but its sync node may not have."""

@@ -93,7 +93,7 @@ class Workspace(Horizontal):
         super().__init__()
         self.inbox, self.detail = inbox, detail
         self.busy = False
-        """A flow is under way. Keys typed meanwhile were meant for its dialog, not for here."""
+        """A flow is under way."""
         self.code: CodeStatus = "unloaded"
         self._frame = InboxFrame(inbox)
         self._offered: set[str] = set()
@@ -116,6 +116,7 @@ class Workspace(Horizontal):
         self.update_offers()
 
     def update_offers(self) -> None:
+        """Cheap enough for every move of the cursor, which working out the footer is not."""
         offered = self._offers()
         offered |= {"filtered"} if self.inbox.search_text else set()
         offered |= {"running here"} if self.detail.running_here else set()
