@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Collection, Hashable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar, Final
 
@@ -99,7 +99,7 @@ class Detail(Vertical):
 
     def shows(self, calls: Collection[Hashable]) -> bool:
         """Whether these calls are on the screen with all their arguments."""
-        return isinstance(self.tab, ReviewTab) and self.tab.shows(calls)
+        return self.display and isinstance(self.tab, ReviewTab) and self.tab.shows(calls)
 
     async def finish_first_screen(self) -> None:
         from textual.widgets import Tab, Tabs
@@ -108,7 +108,7 @@ class Detail(Vertical):
         bar = Tabs(*labels, active=self.tab_name)
         bar.can_focus = False
         await self._slot.mount(bar)
-        self._bar = bar
+        self._bar, bar.active = bar, self.tab_name
         self._tabs["review"].action_raw(False)
 
     def read_first(self, thread_id: str | None) -> None:
@@ -147,12 +147,14 @@ class Detail(Vertical):
     async def own_change(self) -> AsyncIterator[None]:
         """What the block does to the thread is the reviewer's own doing, and so no news."""
         async with self._loading:
+            since = self.view
             try:
                 yield
-            except Exception:
-                await self._load(self.view)
-                raise
-            await self._load(None)
+                since = None
+            finally:
+                # Losing the source now must not make a stored decision look as if it had failed.
+                with suppress(DisconnectedError):
+                    await self._load(since)
         await self.tab.load()
 
     async def open(self, name: str, at: HistoryEntry | None = None, *, focus: bool = True) -> None:
@@ -210,7 +212,8 @@ class Detail(Vertical):
     def redraw_header(self) -> None:
         """The parts of the headline that the top border has no room for go to the bottom one."""
         view, room = self.view, (self.outer_size.width or self.app.size.width // 2) - 6
-        above, below = thread.headline(view) if view else [], []
+        above: Line = thread.headline(view) if view else []
+        below: Line = []
         while len(above) > 1 and width_of(above) > room:
             above, below = above[:-2], [above[-1], above[-2], *below]
         if view:
@@ -228,7 +231,7 @@ class Detail(Vertical):
 
     def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
         name = event.tab.id or ""
-        if self._tabs.get(name) is not self.tab:
+        if name == event.tabs.active != self.tab_name:
             in_background(self, lambda: self.open(name))
 
     async def _load(self, since: ThreadView | None) -> None:

@@ -22,8 +22,8 @@ from pausepoint.console.tui.offers import offers
 
 _WIDE: Final = 124
 """From this many columns on, the inbox gets the room for a table."""
-_RUN_AT_ONCE: Final = ("approve", "step", "ask_again")
-"""The flows that may set nodes going with no dialog first."""
+_RUN_AT_ONCE: Final = ("approve", "approve_with_note", "step", "ask_again")
+"""The flows that may set nodes going with no preview, unless runs are marked."""
 
 
 def _acting(key: str, flow: str, help: str, **labels: str) -> list[BindingType]:
@@ -144,7 +144,9 @@ class Workspace(Horizontal):
 
     def action_act(self, flow: str) -> None:
         press = self.app.keyboard.last
-        runs_at_once = flow in _RUN_AT_ONCE and not (flow == "approve" and self.inbox.marked)
+        runs_at_once = flow in _RUN_AT_ONCE and not (
+            flow.startswith("approve") and self.inbox.marked
+        )
         if runs_at_once and press.gap <= DOUBLED:
             return
         self._follow_selection()

@@ -54,7 +54,9 @@ class Person:
         for key in keys:
             last = self.app.keyboard.last
             if spelled(last.key) == key:
-                pause = {"a": DOUBLED, ".": DOUBLED, "enter": REPEAT_GAP}.get(key, -1)
+                pause = {"a": DOUBLED, "ctrl+s": REPEAT_GAP, ".": DOUBLED, "enter": REPEAT_GAP}.get(
+                    key, -1
+                )
                 await asyncio.sleep(max(0, last.at + pause + 0.02 - time.monotonic()))
             self.hit(key)
             await self.settle()

@@ -3,6 +3,8 @@
 from typing import TypedDict
 from uuid import UUID
 
+import pytest
+
 from pausepoint.engine import START, StateGraph
 from tests.console.office import config
 from tests.console.tui.person import console
@@ -48,13 +50,14 @@ async def test_a_field_is_compared_and_a_malformed_term_keeps_the_filter_open(of
         await person.sees("2 paused")
 
 
-async def test_without_the_detail_pane_the_inbox_is_a_table_and_a_approves_nothing_unseen(office):
+@pytest.mark.parametrize("key", ["a", "A", "."])
+async def test_without_the_detail_pane_the_inbox_is_a_table_and_nothing_runs_unseen(office, key):
     refunds(office, 20.0, 1800.0)
     async with console(office.backend()) as person:
         await person.press("Z")
         await person.sees("AMOUNT", "REASON", "charged twice")
         assert "Approving" not in person.screen
-        await person.press("a")
+        await person.press(key)
         await person.sees("Nothing ran", "Approving runs")
         assert office.ran == []
 
