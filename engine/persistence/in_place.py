@@ -21,7 +21,7 @@ from pausepoint.engine.superstep.task import Task, all_writes
 WATCHED_PARTS: Final = 256
 """How many items and fields of the state, in all, are compared after every step."""
 
-_PARTS_PER_CONTAINER: Final = 4
+_PARTS_PER_CONTAINER: Final = 8
 _BYTES_PER_PART: Final = 64
 
 
@@ -74,20 +74,20 @@ class SmallValues:
 
 def _size_of(value: Any, limit: int) -> int:
     """The number of parts in a value, counted only until it is over `limit`."""
-    size, found = _PARTS_PER_CONTAINER, [value]
+    size, found = 0, [value]
     for each in found:
-        if isinstance(each, (str, bytes, bytearray)):
-            size += len(each) // _BYTES_PER_PART
-        elif (items := _items_of(each)) is None or size + len(items) > limit:
+        items = _items_of(each)
+        if items is None or (size := size + len(items)) > limit:
             return limit + 1
-        else:
-            inner = [item for item in items if type(item) not in ATOMS]
-            texts = [len(item) for item in items if type(item) in (str, bytes)]
-            size += len(items) + len(inner) * _PARTS_PER_CONTAINER + sum(texts) // _BYTES_PER_PART
-            found += inner
-        if size > limit:
-            break
-    return size
+        for item in items:
+            if isinstance(item, (str, bytes)):
+                size += len(item) // _BYTES_PER_PART
+            elif type(item) not in ATOMS:
+                size += _PARTS_PER_CONTAINER
+                found.append(item)
+            if size > limit:
+                return size
+    return size + _PARTS_PER_CONTAINER
 
 
 def _items_of(value: Any) -> Collection[Any] | None:

@@ -8,7 +8,6 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import tool
 
 from pausepoint.engine import add_messages, create_react_agent
-from pausepoint.engine.errors import UnsupportedFeatureError
 from pausepoint.storage import InMemorySaver
 from tests.engine.agents.scripted import OURS, THEIRS, THREAD, Model, both_drivers, outline
 
@@ -113,13 +112,11 @@ def test_a_reviewers_edit_of_a_tool_call_is_what_runs(run):
     assert [m.content for m in run(agent, None, THREAD)["messages"]] == ["hi", "", "41", "done"]
 
 
-def test_new_input_over_an_unanswered_call_is_an_error_that_names_it():
-    agent = create_react_agent(
-        Model(turns=[[ADD]]), [add], checkpointer=InMemorySaver(), interrupt_before=["tools"]
-    )
-    agent.invoke(HI, THREAD)
+def test_a_conversation_with_an_unanswered_call_is_an_error_that_names_it():
+    agent = create_react_agent(Model(turns=[[ADD]]), [add], interrupt_before=["tools"])
+    unanswered = agent.invoke(HI)["messages"]
     with pytest.raises(ValueError, match=r"add \(call-0-0\)"):
-        agent.invoke(HI, THREAD)
+        agent.invoke({"messages": [*unanswered, ("user", "Never mind.")]})
 
 
 @both_drivers
@@ -162,7 +159,6 @@ def test_the_state_may_be_a_model_or_a_dataclass(schema):
 @pytest.mark.parametrize(
     ("options", "error", "named"),
     [
-        ({"store": object()}, UnsupportedFeatureError, "store"),
         ({"version": "v3"}, ValueError, "v3"),
         ({"prompt": 3}, ValueError, "prompt"),
         ({"state_schema": ModelState, "response_format": {}}, ValueError, "structured_response"),

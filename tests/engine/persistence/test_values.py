@@ -41,7 +41,9 @@ def test_secrets_and_context_are_stored_by_name_only(run, tmp_path, nesting, tra
         run(graph.as_runnable() if traced else graph.graph).invoke(
             {"log": []}, config, context=context
         )
-        graph.update_state(config, {"text": "x"}, context=context)
+        inside = graph.get_state(config).tasks[0].state["configurable"]
+        where = thread(model="small", checkpoint_ns=inside["checkpoint_ns"], **secrets)
+        graph.update_state(where if nesting == "called" else config, {"text": "x"}, context=context)
         graph.fork(config, "copy")
         graph.reject(config)
         settings = graph.get_thread(config).settings
