@@ -156,11 +156,6 @@ class BaseCheckpointSaver(Saver):
         saved = self.get_tuple(checkpoint_config(*address(config)))
         return saved and as_stored(saved, build=False)
 
-    def inspect_results(self, config: Config) -> builtins.list[TaskResult]:
-        """What the nodes wrote to reach a checkpoint, as `inspect` gives it."""
-        saved = self.inspect(config)
-        return saved.checkpoint.get("results", []) if saved else []
-
     def read_history(
         self,
         config: Config,

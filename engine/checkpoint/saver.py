@@ -47,7 +47,19 @@ class Reader(ABC):
 
     @abstractmethod
     def inspect(self, config: Config) -> CheckpointTuple | None:
-        """A checkpoint for display. It imports nothing: instances come as `StoredObject`."""
+        """A checkpoint for display. It imports nothing: instances come as `StoredObject`.
+
+        Those are read-only, with all that they hold: a later call may hand out the same ones.
+        """
+
+    def inspect_state(self, config: Config) -> CheckpointTuple | None:
+        """`inspect`, but it may leave out the `results`, which can be as large as the state."""
+        return self.inspect(config)
+
+    def inspect_results(self, config: Config) -> list[TaskResult]:
+        """What the nodes wrote to reach a checkpoint, as `inspect` gives it."""
+        saved = self.inspect(config)
+        return saved.checkpoint.get("results", []) if saved else []
 
     @abstractmethod
     def get_thread(self, thread_id: str) -> Thread | None: ...

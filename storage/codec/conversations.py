@@ -21,7 +21,9 @@ from typing import Any, Final, NamedTuple, TypeAlias
 import ormsgpack
 from ormsgpack import Ext, packb, unpackb
 
+from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.errors import UnstorableValueError
+from pausepoint.storage.codec import reader
 from pausepoint.storage.codec.limits import MAX_BYTES
 from pausepoint.storage.codec.writer import encode, has_short_form, list_body, list_header
 
@@ -186,6 +188,7 @@ class Conversations:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Conversation] = {}
+        self._inspected: dict[bytes, StoredObject] = {}
         self._size = 0
         self._lock = allocate_lock()
 
@@ -206,6 +209,17 @@ class Conversations:
                 items += chunk.build(decode)
                 done += len(chunk.body)
             return items + decode(list_header(length - len(items)) + memoryview(data)[done:])
+
+    def inspect(self, data: bytes) -> Any:
+        """Decode checked bytes without building. The last conversation lends its messages.
+
+        Someone who steps through a thread's history reads nearly the same list again and again.
+        """
+        value = reader.decode(data, build=False, checked=True, known=self._inspected)
+        if type(value) is list and len(value) >= SHORTEST and len(data) <= MAX_KEPT:
+            objects = (item for item in value if type(item) is StoredObject)
+            self._inspected = {item.origin.payload: item for item in objects} or self._inspected
+        return value
 
     def encode(self, key: Hashable, value: Any) -> bytes:
         """`encode(value)`."""

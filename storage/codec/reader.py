@@ -1,6 +1,7 @@
 """Bytes to a value. The bytes are not trusted: they choose among known kinds, and nothing more."""
 
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -21,15 +22,21 @@ _UNCHECKED_LEVELS: Final = 6
 
 
 def decode(
-    data: bytes, *, build: bool = True, unloaded: list[str] | None = None, checked: bool = False
+    data: bytes,
+    *,
+    build: bool = True,
+    unloaded: list[str] | None = None,
+    checked: bool = False,
+    known: Mapping[bytes, StoredObject] | None = None,
 ) -> Any:
     """The value that `encode` was given.
 
     An instance whose class is not available comes as a `StoredObject`, and the class's name is
     added to `unloaded`. With `build=False` every instance comes so, and no code of the user's or
     of another library is run. `checked` says that a checksum has shown where the bytes end.
+    `known` has messages that need not be read again, by the payload of their `origin`.
     """
-    reader = _Reader(build)
+    reader = _Reader(build, known)
     try:
         if checked:
             value = unpackb(data, ext_hook=reader.extension)
@@ -50,16 +57,19 @@ def decode(
 
 
 class _Reader:
-    __slots__ = ("build", "depth", "error", "found", "missing")
+    __slots__ = ("build", "depth", "error", "found", "known", "missing")
 
-    def __init__(self, build: bool) -> None:
+    def __init__(self, build: bool, known: Mapping[bytes, StoredObject] | None) -> None:
         self.build = build
+        self.known = known
         self.depth = 0
         self.error: BaseException | None = None
         self.found: dict[str, type | None] = {}
         self.missing: list[str] = []
 
     def extension(self, code: int, payload: bytes) -> Any:
+        if self.known and code == messages.MESSAGE and payload in self.known:
+            return self.known[payload]
         try:
             self.depth += 1
             if self.depth > _UNCHECKED_LEVELS:

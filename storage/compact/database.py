@@ -29,7 +29,7 @@ class Database:
         return self.backend.entry(thread_id, with_proposal) if is_thread_id(thread_id) else None
 
     def reader(self, entry: Entry, build: bool = True) -> ThreadReader:
-        return ThreadReader(self.backend, entry, self._conversations if build else None, build)
+        return ThreadReader(self.backend, entry, self._conversations, build)
 
     def claim(self, thread_id: str) -> ClaimedThread:
         if not is_thread_id(thread_id):

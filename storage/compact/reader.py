@@ -227,6 +227,8 @@ class ThreadReader:
 
     def _channel_value(self, channel: str, ref: Ref) -> Any:
         known, key = self._conversations, (self.key, channel)
+        if known is not None and not self._build:
+            return known.inspect(self.read_bytes(ref))
         if known is None or key not in known:
             return self.value(ref, channel)
         return known.decode(key, self.read_bytes(ref), partial(self.value, owner=channel))

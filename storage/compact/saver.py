@@ -138,6 +138,9 @@ class CompactSaver(BaseCheckpointSaver):
     def inspect(self, config: Config) -> CheckpointTuple | None:
         return self._read(config, build=False)
 
+    def inspect_state(self, config: Config) -> CheckpointTuple | None:
+        return self._read(config, build=False, with_results=False)
+
     def inspect_results(self, config: Config) -> builtins.list[TaskResult]:
         located = self._find(config, build=False)
         return located[0].results(located[1].row) if located else []

@@ -98,6 +98,14 @@ def test_other_bytes_under_the_same_key_are_read_as_they_are(other):
     assert known.encode("key", other) == encode(other)
 
 
+def test_inspecting_a_neighbouring_checkpoint_reads_only_the_messages_that_differ():
+    known, edited = Conversations(), chat(9)
+    edited[3].content = "edited"
+    first, second = known.inspect(encode(chat(8))), known.inspect(encode(edited))
+    assert second == decode(encode(edited), build=False)
+    assert [place for place, each in enumerate(first) if each is not second[place]] == [3]
+
+
 def test_a_refusal_names_the_place_in_the_whole_list():
     known, data = familiar_with(chat(12))
     loaded = known.decode("key", data, decode)
