@@ -28,13 +28,14 @@ _DEFAULTS: Final[dict[str, Any]] = {
     "tcp_user_timeout": 30_000,
     "fallback_application_name": "pausepoint",
 }
-# The server's keepalives free the claims of a machine that vanished. Older servers lack some names.
+# The server's keepalives free the claims of a machine that vanished. Compiling a query or
+# starting parallel workers takes longer than a page of the inbox. Older servers lack some names.
 _SETTINGS: Final = """
 SELECT set_config(name, value, false) FROM pg_settings JOIN (VALUES
     ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '3'), ('tcp_keepalives_count', '3'),
     ('lock_timeout', '30s'), ('idle_in_transaction_session_timeout', '30s'),
     ('idle_session_timeout', '0'), ('default_transaction_isolation', 'read committed'),
-    ('client_encoding', 'UTF8'), ('jit', 'off')
+    ('client_encoding', 'UTF8'), ('jit', 'off'), ('max_parallel_workers_per_gather', '0')
 ) AS wanted (name, value) USING (name)"""
 _SESSION: Final = b"""SELECT name, setting FROM pg_settings
     WHERE source = 'session' AND name !~ '^transaction_'

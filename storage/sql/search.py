@@ -31,7 +31,9 @@ def _in_range(table: str, terms: TermRange) -> Statement:
 
 def _has(terms: TermRange, also: str = "") -> Statement:
     sql, values = _in_range("x", terms)
-    return f"EXISTS (SELECT 1 FROM pausepoint_terms x WHERE thread = t.key AND {sql}{also})", values
+    # The offset keeps PostgreSQL from making this a join, for which it may read all terms.
+    own = f"SELECT 1 FROM pausepoint_terms x WHERE thread = t.key AND {sql}{also} LIMIT 1 OFFSET 0"
+    return f"EXISTS ({own})", values
 
 
 def _terms_in(selection: Selection, terms: TermRange) -> Statement:

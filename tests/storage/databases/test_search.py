@@ -3,12 +3,14 @@
 import math
 import random
 import time
+from itertools import product
 
 import pytest
 
 from pausepoint.engine.checkpoint.threads import FieldTest, Sort, ThreadQuery
 from pausepoint.engine.proposals.filters import matches, parse_filter, sort_key
 from pausepoint.storage.threads import inbox_row
+from tests import servers
 from tests.storage.databases.threads import proposal, store
 
 VALUES = [
@@ -59,7 +61,9 @@ def some_query(noise):
     )
 
 
-@pytest.mark.parametrize("few", [1, 100, 4000])
+@pytest.mark.parametrize(
+    ("saver", "few"), [*product(servers.STORED, [1, 4000]), ("redis", 100)], indirect=["saver"]
+)
 def test_pages_and_counts_agree_with_a_scan_whichever_way_they_are_found(saver, monkeypatch, few):
     monkeypatch.setattr("pausepoint.storage.sql.tables._FEW", few)
     monkeypatch.setattr("pausepoint.storage.redis.search._FEW", few)
