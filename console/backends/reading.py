@@ -58,13 +58,11 @@ def read_view(
 
 def read_writes(reader: Reader, thread_id: str, entry: HistoryEntry) -> list[Write]:
     config = checkpoint_config(thread_id, entry.ns, entry.id)
-    if inspect_results := getattr(reader, "inspect_results", None):
-        return [write for _, _, writes in inspect_results(config) for write in writes]
-    if (saved := reader.inspect(config)) is None:
-        return []
-    held = saved.checkpoint["channel_values"]
-    written = [write for _, _, writes in saved.checkpoint.get("results", ()) for write in writes]
-    return written or [(key, held.get(key)) for key in entry.keys]
+    written = [write for _, _, writes in reader.inspect_results(config) for write in writes]
+    if written or not entry.keys or (saved := reader.inspect_state(config)) is None:
+        return written
+    # LangGraph stores no writes for an edit, so the values that it left stand for them.
+    return [(key, saved.checkpoint["channel_values"].get(key)) for key in entry.keys]
 
 
 def in_pages(read: Callable[[T | None, int], list[T]], first: int = _FIRST_PAGE) -> Iterator[T]:
@@ -84,7 +82,7 @@ def _view(reader: Reader, thread: Thread) -> ThreadView:
     held = []
     for gate in subgraph_gates(thread, gates):
         # A subgraph that was compiled with `checkpointer=False` has no checkpoint.
-        if inner := reader.inspect(checkpoint_config(thread.thread_id, gate.ns)):
+        if inner := reader.inspect_state(checkpoint_config(thread.thread_id, gate.ns)):
             held.append(_state(gate.ns, inner, reader.get_tasks(inner), thread.shape))
     failure = thread.failure
     failure = failure and failure._replace(traceback=from_user_frame(failure.traceback))
@@ -101,7 +99,7 @@ def _view(reader: Reader, thread: Thread) -> ThreadView:
 
 def _checkpoint(reader: Reader, thread: Thread, at: Place) -> CheckpointTuple:
     wanted = at.checkpoint_id or (None if at.ns else thread.checkpoint_id)
-    if saved := reader.inspect(checkpoint_config(thread.thread_id, at.ns, wanted)):
+    if saved := reader.inspect_state(checkpoint_config(thread.thread_id, at.ns, wanted)):
         return saved
     raise UnknownCheckpointError(
         f"Thread {thread.thread_id!r} has no checkpoint {wanted or at.ns!r}."
