@@ -36,7 +36,8 @@ def row(
 ) -> list[Line]:
     """The action and its first field, above the other fields and the id."""
     name, rest = _action(thread)
-    first, *later = _details(thread, rest, columns.get(thread.graph or "", ())) or [[]]
+    details = _details(thread, rest, columns.get(thread.graph or "", ()))
+    first, *later = details or [[(thread.graph or "", "dim")]]
     lead = [_mark(thread, marked), (" ", ""), name, *_approvals(thread), ("  ", "")]
     if width_of([*lead, *first, _age(thread)]) >= width and not later:
         first, later = [], [first]

@@ -46,6 +46,8 @@ def sentence(decision: Decision) -> Line:
         (decision.reviewer, "bold"),
         (f" {describe(decision)}", _STYLES.get(decision.action, "")),
     ]
+    if "approval" in decision.details:
+        line.append((f" ({decision.details['approval']} of {decision.details.get('of')})", "human"))
     if decision.note:
         line += [(": ", ""), (decision.note, "italic")]
     if "unconfirmed" in decision.details:
@@ -109,7 +111,8 @@ def _details(decision: Decision, tree: Tree) -> Iterator[Block]:
     ]
     yield text(*joined((fact, "dim") for fact in facts if fact))
     for name, value in decision.details.items():
-        yield from tree.branch((name,), value)
+        if name not in ("approval", "of"):  # The entry's sentence has these.
+            yield from tree.branch((name,), value)
     for index, action in enumerate(decision.proposal.actions if decision.proposal else ()):
         if action.payload is None or (action.kind == "question" and decision.action == "answer"):
             yield text(*proposal.action_line(action))

@@ -113,6 +113,7 @@ def test_the_first_of_two_approvals_exits_3_and_the_next_reviewer_sees_it(ruled)
     assert ruled("threads", "--json").json[0]["approvals"] == 1
     assert ruled("resume", "a").code == 2
     assert ruled("resume", "a", "--reviewer", "kim", "--json").json["next"] == ["ship"]
+    assert "kim approved 'pack' (2 of 2)" in ruled("log").out
 
 
 def test_a_denied_approval_is_an_error_that_gives_the_rule(ruled):
