@@ -197,6 +197,12 @@ def _with_verdicts(view: ThreadView, interrupt: str | None, verdicts: Sequence[V
     """The verdicts go to the open calls in the order in which `show` lists them."""
     asked = [deciding.open_question(view, interrupt)] if interrupt else view.open
     calls = sum(len(question.calls) for question in asked)
+    if not view.open:
+        raise RequestError(
+            f"Thread {view.thread_id!r} asks no question, and --decide is for the tool calls in "
+            "one. Nothing was changed. `resume` alone runs all that is pending, `edit --set` "
+            "changes a call's arguments first, and `reject` runs none."
+        )
     if calls != len(verdicts):
         raise RequestError(
             f"Thread {view.thread_id!r} waits on {count(calls, 'tool call')}, and --decide is "

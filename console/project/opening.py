@@ -113,8 +113,8 @@ def _project(
     opener = Opener(
         graphs,
         opened,
-        # With no graph to run, a missing database is a mistyped path.
-        create=create and graphs is not None and not options.read_only,
+        # With no graph to run and nothing to import, a missing database is a mistyped path.
+        create=create and (graphs is not None or not code) and not options.read_only,
         read_only=options.read_only,
         store=_store_choice(settings, loader),
     )

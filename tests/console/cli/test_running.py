@@ -115,6 +115,7 @@ def test_parallel_questions_are_answered_one_by_one(shop):
 def test_an_answer_at_a_breakpoint_runs_nothing(shop):
     before = shop.start("a")
     assert "no open question" in shop("resume", "a", "--value", '"reject"').refused()
+    assert "`reject` runs none" in shop("resume", "a", "--decide", "reject").refused()
     assert shop.show("a") == before
 
 
