@@ -23,7 +23,9 @@ from pausepoint.engine.constants import (
 SENDS: Final = "__pregel_tasks"
 RESUME: Final = "__resume__"
 ERROR: Final = "__error__"
-CONTROL: Final = (INTERRUPT, RESUME, ERROR, "__error_source_node__", "__scheduled__")
+HANDLED: Final = "__error_source_node__"
+"""Stored beside the error of a node that has an `error_handler`."""
+CONTROL: Final = (INTERRUPT, RESUME, ERROR, HANDLED, "__scheduled__")
 """The channels of the writes that are not a task's output."""
 NO_TASK: Final = "00000000-0000-0000-0000-000000000000"
 """The task id of what a caller sent in a `Command`."""

@@ -13,6 +13,7 @@ from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint, StoredWrit
 from pausepoint.storage.langgraph.layout import (
     CONTROL,
     ERROR,
+    HANDLED,
     NO_TASK,
     RESUME,
     question_id,
@@ -41,6 +42,8 @@ class StoredTask:
     error: str | None = None
     error_last: bool = False
     """The error was stored after the output or the interrupt."""
+    handled: bool = False
+    """It raised, and its `error_handler` took over. `error` and `asked` are then the handler's."""
     void: bool = False
     """It stored output and then its router raised. The output has been taken out of `output`."""
 
@@ -51,7 +54,7 @@ class StoredTask:
 
     @property
     def started(self) -> bool:
-        return bool(self.output or self.asked or self.notices or self.error)
+        return bool(self.output or self.asked or self.notices or self.error or self.handled)
 
     @property
     def path(self) -> str:
@@ -78,6 +81,8 @@ class StoredTask:
                 self.error_last = True
                 hidden = isinstance(value, Unreadable)
                 self.error = f"The error is {value.kind}." if hidden else str(value)
+            elif channel == HANDLED:
+                self.handled = True
             elif channel not in CONTROL:
                 self.output.append((channel, value))
                 self.error_last = False
@@ -114,10 +119,22 @@ def tasks_of(
         else:
             silent.append(tasks[-1])
     sent = StoredTask(NO_TASK, INPUT, INPUT).take(recorded.pop(NO_TASK, []))
+    for task in tasks:
+        if task.handled:
+            _take_handler(task, recorded)
     # A question's id names its task, so placing those first leaves fewer to choose from.
     for writes in sorted(recorded.values(), key=_asks, reverse=True):
         _place(stored, writes, tasks, silent, guessed=guesses)
     return [sent, *tasks] if sent.output else tasks
+
+
+def _take_handler(task: StoredTask, recorded: dict[str, list[StoredWrite]]) -> None:
+    """The handler is a task of its own, whose path begins like that of the node that raised."""
+    prefix = f"{task.path}, node_error_handler"
+    ids = (name for name, writes in recorded.items() if writes[0].task_path.startswith(prefix))
+    handler = StoredTask("", task.key, task.node).take(recorded.pop(next(ids, ""), []))
+    if handler.started:
+        task.error, task.asked, task.answers = handler.error, handler.asked, handler.answers
 
 
 def _asks(writes: list[StoredWrite]) -> bool:

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Annotated, TypedDict
 
 import pytest
@@ -180,3 +180,22 @@ def test_a_file_from_langgraph_0_1_is_called_that(tmp_path):
         connection.execute("CREATE TABLE checkpoints (thread_id, thread_ts, parent_ts, checkpoint)")
     with pytest.raises(StorageError, match=r"written by LangGraph 0\.1"):
         open_database(str(tmp_path / "old.db"))
+
+
+@pytest.mark.parametrize(
+    ("handler", "status", "questions"),
+    [
+        (lambda state: {"log": ["handled"]}, "paused", ["q 0?"]),
+        (ask("handler"), "paused", ["handler 0?", "q 0?"]),
+        (lambda state: {}["key"], "failed", []),
+    ],
+    ids=["returns", "asks", "raises"],
+)
+def test_an_error_counts_only_if_its_handler_fails_too(app, handler, status, questions):
+    builder = build("q", q=ask("q")).add_node("pay", lambda state: 1 / 0, error_handler=handler)
+    with suppress(KeyError):
+        app.start(builder.set_entry_point("pay").compile())
+    thread = app.reader().get_thread("t")
+    asked = [each.payload for each in thread.proposal.actions if each.kind == "question"]
+    assert (thread.status, set(thread.next)) == (status, {"pay", "q"})
+    assert thread.failure.type == "KeyError" if status == "failed" else asked == questions
