@@ -6,14 +6,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from pausepoint.console.backends.engines import Engine
-from pausepoint.console.review.requests import Edit, Replay, Request, Resume, SetBreakpoints, Skip
+from pausepoint.console.backends.reading import read_state
+from pausepoint.console.review.requests import (
+    Action,
+    Edit,
+    Replay,
+    Request,
+    Resume,
+    SetBreakpoints,
+    Skip,
+)
 from pausepoint.console.review.views import Requirement, ThreadView
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Thread
-from pausepoint.engine.proposals.admitting import admit, refuse_bypass
-from pausepoint.engine.proposals.breakpoints import Sides, clears_any
+from pausepoint.engine.proposals.admitting import admit, refuse_bypass, refuse_clearing, refuse_skip
+from pausepoint.engine.proposals.breakpoints import Sides, removed
 from pausepoint.engine.proposals.entries import Admission
 from pausepoint.engine.proposals.judging import Ruling, judge
-from pausepoint.engine.proposals.reading import waiting_tasks
+from pausepoint.engine.proposals.making import WaitingTask
+from pausepoint.engine.proposals.reading import replayed_tasks, waiting_tasks
 from pausepoint.engine.proposals.rules import Rules, parse_rules
 
 
@@ -44,7 +55,9 @@ def admit_request(
     engine: Engine, view: ThreadView, request: Request, answers: Mapping[str, Any]
 ) -> Admission:
     """Count the request if it approves something, and raise if the rules do not permit it."""
-    if not (view.requirement.rules or answers or request.as_graph):
+    action = request.action
+    looks_ahead = isinstance(action, Skip | Replay | SetBreakpoints) or request.as_graph
+    if not (view.requirement.rules or answers or looks_ahead):
         return Admission()
     if not (rules := rules_in_force(engine)):
         return Admission()
@@ -52,31 +65,38 @@ def admit_request(
     if thread.queued:
         thread = thread._replace(status=thread.queued.status)
     tasks = waiting_tasks(engine.reader, thread)
-    if bypass := _bypass(view, request):
-        for graph in {thread.graph, request.as_graph or thread.graph}:
-            refuse_bypass(rules, thread._replace(graph=graph), tasks, bypass)
-    if not isinstance(request.action, Resume):
+    for graph in {thread.graph, request.as_graph or thread.graph}:
+        _refuse_bypass(engine, rules, view, thread._replace(graph=graph), tasks, action)
+        if request.as_graph not in (None, thread.graph):
+            refuse_bypass(rules, thread._replace(graph=graph), tasks, "--as-graph")
+    if not isinstance(action, Resume):
         return Admission(rule=", ".join(view.requirement.rules) or None)
     return admit(rules, thread, tasks, request.reviewer or "", answers=answers)
 
 
-def _bypass(view: ThreadView, request: Request) -> str | None:
-    """What to call a request that could get a run past its pause without an approval."""
-    match request.action:
-        case Skip():
-            return "A skip"
-        case Replay():
-            return "A replay"
+def _refuse_bypass(
+    engine: Engine,
+    rules: Rules,
+    view: ThreadView,
+    thread: Thread,
+    tasks: list[WaitingTask],
+    action: Action,
+) -> None:
+    """Refuse a request that could get a run past a pause without an approval."""
+    match action:
+        case Skip(node, at=at):
+            state = read_state(engine.reader, thread, at).values
+            refuse_skip(rules, thread, tasks, [WaitingTask((*node_path(at.ns), node), "", state)])
+        case Replay(at):
+            again = replayed_tasks(engine.reader, thread, at.ns, at.checkpoint_id)
+            refuse_bypass(rules, thread, tasks + again, "A replay")
         case Resume(accept_changes=True):
-            return "--accept-changes"
+            refuse_bypass(rules, thread, tasks, "--accept-changes")
         case Edit(at=at) if not at.ns and at.checkpoint_id not in (None, view.head.id):
-            return "A branch from an earlier checkpoint"
-        case SetBreakpoints(before, after) if _clears(view, before, after):
-            return "Clearing a breakpoint"
-    return "--as-graph" if request.as_graph not in (None, view.thread.graph) else None
-
-
-def _clears(view: ThreadView, before: tuple[str, ...], after: tuple[str, ...]) -> bool:
-    wanted: Sides = "*" if "*" in before else before, "*" if "*" in after else after
-    shape = view.thread.shape
-    return clears_any(view.breakpoints, wanted, shape["nodes"] if shape else view.nodes)
+            refuse_bypass(rules, thread, tasks, "A branch from an earlier checkpoint")
+        case SetBreakpoints(before, after):
+            wanted: Sides = "*" if "*" in before else before, "*" if "*" in after else after
+            nodes = thread.shape["nodes"] if thread.shape else view.nodes
+            if any(cleared := removed(view.breakpoints, wanted, nodes)):
+                refuse_bypass(rules, thread, tasks, "Clearing a breakpoint")
+                refuse_clearing(rules, thread, removed(cleared, thread.settings.added, nodes))

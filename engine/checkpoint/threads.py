@@ -68,6 +68,10 @@ class Settings(NamedTuple):
     """Whether the graph's name was given by its author, and so binds the thread to that graph."""
 
 
+TEXT_DEFAULT = "text, shown once the graph is loaded"
+"""What a stored shape has in place of a default that holds text."""
+
+
 class Shape(TypedDict):
     """A graph without its code, in plain JSON types. One graph always gives the same object."""
 

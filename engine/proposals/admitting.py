@@ -11,6 +11,7 @@ from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import Approval, Thread
 from pausepoint.engine.errors import RuleError
+from pausepoint.engine.proposals.breakpoints import Sides
 from pausepoint.engine.proposals.calls import calls_let_through, read_calls
 from pausepoint.engine.proposals.entries import RULE_PREFIX, Admission, is_rule, reserved_name
 from pausepoint.engine.proposals.judging import Ruling, judge_actions
@@ -52,13 +53,38 @@ def admit(
 
 
 def refuse_bypass(rules: Rules, thread: Thread, tasks: Sequence[WaitingTask], what: str) -> None:
-    """Raise if `what`, such as "A skip", could get around a rule that holds the thread."""
-    ruling = _judge(rules, thread, live_actions(tasks))
+    """Raise if `what`, such as "A replay", could get around a rule that holds these tasks."""
+    # A question from before an edit may no longer say what its node would do. The state does.
+    as_nodes = [LiveAction(task) for task in tasks if task.is_edited]
+    ruling = _judge(rules, thread, [*live_actions(tasks), *as_nodes])
     if ruling.restricts:
         raise RuleError(
             f"{what} is refused while {_named(ruling, 'rule')} holds thread {thread.thread_id!r}. "
             "Nothing was changed. Approve, edit or reject it."
         )
+
+
+def refuse_skip(
+    rules: Rules, thread: Thread, tasks: Sequence[WaitingTask], skipped: Sequence[WaitingTask]
+) -> None:
+    """A skip can also stand in for a node that is not pending, and so pass over its pause."""
+    pending = {task.path for task in tasks}
+    ahead = [task for task in skipped if task.path not in pending]
+    refuse_bypass(rules, thread, [*tasks, *ahead], "A skip")
+
+
+def refuse_clearing(rules: Rules, thread: Thread, cleared: Sides) -> None:
+    """Rules apply only at pauses, so a graph's breakpoint stays if one could ever hold it."""
+    before, after = cleared
+    nodes = {part for name in before for part in (name, *name.split("/"))}
+    for rule in rules:
+        is_about = bool(after) or (bool(before) and rule.when.node in (None, *nodes))
+        restricts = Ruling(rule.then, approvals=rule.approvals, reviewers=rule.reviewers).restricts
+        if is_about and restricts and rule.when.graph in (None, thread.graph):
+            raise RuleError(
+                f"Clearing a breakpoint is refused, since rule {rule.name!r} may need to hold "
+                f"thread {thread.thread_id!r} there. Nothing was changed."
+            )
 
 
 def check_reviewer(

@@ -72,11 +72,12 @@ def with_added(settings: Settings, more: Sides) -> Settings:
     return settings._replace(added=added, cleared=(before, after))
 
 
-def clears_any(now: Sides, wanted: Sides, nodes: Collection[str]) -> bool:
-    return any(
-        not {*_listed(old, nodes)} <= {*_listed(new, nodes)}
+def removed(now: Sides, wanted: Sides, nodes: Collection[str]) -> Sides:
+    before, after = (
+        tuple(name for name in _listed(old, nodes) if new != "*" and name not in new)
         for old, new in zip(now, wanted, strict=True)
     )
+    return before, after
 
 
 def joined(first: Breakpoints, second: Breakpoints) -> Breakpoints:

@@ -46,8 +46,13 @@ def conversation_key(state: Mapping[str, Any]) -> str | None:
 
 
 def unanswered_calls(state: Mapping[str, Any]) -> list[ToolCall]:
-    key = conversation_key(state)
-    return [] if key is None else calls_without_result(state[key])
+    """Those of every conversation in the state, since a ToolNode may read any key."""
+    calls: list[ToolCall] = []
+    for value in state.values():
+        if found := calls_without_result(value):
+            earlier = {call.id: call for call in calls}
+            calls += [call for call in found if repr(call) != repr(earlier.get(call.id))]
+    return calls
 
 
 def calls_without_result(messages: Any) -> list[ToolCall]:

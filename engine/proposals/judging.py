@@ -97,7 +97,14 @@ def _judged(rules: Rules, action: LiveAction, age: float) -> _Judged:
         approving = []
     if action.call and (action.call.error or "approve" not in action.call.allowed):
         approving = []
+    if action.call and not action.question and not _is_known_to_run_calls(action.task):
+        approving = [rule for rule in approving if rule.when.node]
     return _Judged(action, denying, [rule for rule, _ in asking], approving)
+
+
+def _is_known_to_run_calls(task: WaitingTask) -> bool:
+    """Any other node may do more than the calls, so a rule that approves must name the node."""
+    return task.runs_tools is not None or task.send is not MISSING or task.path[-1] == "tools"
 
 
 def _answers(judged: Sequence[_Judged]) -> dict[str, Any] | None:

@@ -28,6 +28,8 @@ class WaitingTask(NamedTuple):
     """Those that are open."""
     runs_tools: bool | None = None
     """Whether its node is a ToolNode. None if no node of its graph is known to be one."""
+    is_edited: bool = False
+    """The state was edited after its questions were asked, so their values may be out of date."""
 
 
 class LiveAction(NamedTuple):

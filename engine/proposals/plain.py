@@ -9,6 +9,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from enum import Enum
+from types import SimpleNamespace
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.proposal import Fields, Scalar
@@ -47,6 +48,8 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
         if len(held) > len(declared):  # A cached property is no part of the value.
             held = {name: held[name] for name in declared if name in held}
         return {**held, **(value.__pydantic_extra__ or {})}
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
     if isinstance(value, Mapping):
         return value
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -105,6 +108,8 @@ def _plain_leaf(value: Any, depth: int) -> Any:
         return bytes(value)
     if isinstance(value, int | float):
         return plain(int(value) if isinstance(value, int) else float(value))
+    if isinstance(value, BaseException):
+        return {"error": type(value).__name__, "args": plain(value.args, depth + 1)}
     if hasattr(value, "isoformat"):
         return value.isoformat()
     if hasattr(value, "tolist"):

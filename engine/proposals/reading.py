@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from pausepoint.engine.checkpoint.format import Question
 from pausepoint.engine.checkpoint.namespaces import is_within, join_ns, node_path
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config
@@ -13,7 +14,7 @@ from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.tasks import PendingTask, waiting_gates
 from pausepoint.engine.checkpoint.threads import Gate, Shape, Thread
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, is_internal
-from pausepoint.engine.primitives import Interrupt, Send
+from pausepoint.engine.primitives import Send
 from pausepoint.engine.proposals.making import WaitingTask, make_proposal
 
 
@@ -54,6 +55,22 @@ def waiting_tasks(
     return tasks_under(root, gate, thread.shape, read) if root else []
 
 
+def replayed_tasks(
+    reader: Reader, thread: Thread, ns: str, checkpoint_id: str | None
+) -> list[WaitingTask]:
+    """What a replay starts at once: a checkpoint's tasks, and the questions that they asked."""
+    saved = reader.inspect(checkpoint_config(thread.thread_id, ns, checkpoint_id))
+    if saved is None:
+        return []
+    step = PendingStep.of(saved, reader.get_tasks(saved))
+    tasks = [_waiting(step, ns, task, thread.shape) for task in step.tasks]
+    return tasks + [
+        WaitingTask(tuple(node_path(each.ns)), task.id, step.state, questions=[each.interrupt])
+        for task in step.tasks
+        for each in task.progress.questions.values()
+    ]
+
+
 def tasks_under(
     root: PendingStep,
     gate: Gate | None,
@@ -80,16 +97,22 @@ def tasks_under(
 def _asking(
     holder: PendingTask, step_at: Callable[[str], PendingStep | None]
 ) -> Iterator[WaitingTask]:
-    by_asker: dict[str, list[Interrupt]] = {}
+    by_asker: dict[str, list[Question]] = {}
     for question in holder.progress.open:
         asker = question.ns or f"{holder.node}:{holder.id}"
-        by_asker.setdefault(asker, []).append(question.interrupt)
+        by_asker.setdefault(asker, []).append(question)
     for asker, questions in by_asker.items():
         ns, _, task = asker.rpartition(NS_SEPARATOR)
         step = step_at(ns)
         task_id = task.partition(":")[2] or holder.id
         state = step.state if step else {}
-        yield WaitingTask(tuple(node_path(asker)), task_id, state, questions=questions)
+        yield WaitingTask(
+            tuple(node_path(asker)),
+            task_id,
+            state,
+            questions=[question.interrupt for question in questions],
+            is_edited=any(question.edited for question in questions),
+        )
 
 
 def _held(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from numbers import Number
 from typing import Any
 
 from pausepoint.engine.errors import InvalidAnswerError, InvalidUpdateError, suggest
@@ -61,11 +62,11 @@ def _edit_problem(old: ToolCall | None, new: ToolCall, tools: Mapping[str, Any])
         )
     is_edited = old is None or repr(old.args) != repr(new.args)
     tool = tools.get(new.name) if is_edited and not new.error else None
-    problem = tool and argument_problem(tool, new.args)
+    problem = tool and argument_problem(tool, new.args, old.args if old else None)
     return f"{problem} Nothing was changed." if problem else None
 
 
-def argument_problem(tool: Any, arguments: Any) -> str | None:
+def argument_problem(tool: Any, arguments: Any, unedited: Any = None) -> str | None:
     """Why a langchain tool would refuse these arguments, or would silently drop one of them."""
     unfit = f"These arguments do not fit the tool {tool.name!r}:"
     if not isinstance(arguments, dict):
@@ -82,15 +83,27 @@ def argument_problem(tool: Any, arguments: Any) -> str | None:
             return f"{unfit} it has no argument {name!r}. {suggest(name, known)}"
     if lacking := [name for name in schema.get("required", ()) if name not in arguments]:
         return f"{unfit} it needs {lacking[0]!r}."
-    return _model_problem(model, arguments, unfit) if is_model else None
+    return _model_problem(model, arguments, unedited, unfit) if is_model else None
 
 
-def _model_problem(model: Any, arguments: dict[str, Any], unfit: str) -> str | None:
+def _model_problem(model: Any, arguments: dict[str, Any], unedited: Any, unfit: str) -> str | None:
     from pydantic import ValidationError
 
     try:
-        model.model_validate(arguments)
+        validated = model.model_validate(arguments)
     except ValidationError as error:
         first = error.errors()[0]
         return f"{unfit} {'.'.join(map(str, first['loc']))}: {first['msg']}."
-    return None
+    name = next(_typed_as_text(arguments, validated, unedited), None)
+    return name and f"{unfit} {name} is not text. Write it without quotes."
+
+
+def _typed_as_text(given: Any, validated: Any, unedited: Any) -> Iterator[str]:
+    """A tool would take "5000" for a number, which a rule on that number would not."""
+    made, before = fields_of(validated) or {}, fields_of(unedited) or {}
+    for name, value in (fields_of(given) or {}).items():
+        is_edited_text = isinstance(value, str) and value != before.get(name)
+        if is_edited_text and isinstance(made.get(name), Number):
+            yield name
+        inner = _typed_as_text(value, made.get(name), before.get(name))
+        yield from (f"{name}.{each}" for each in inner)

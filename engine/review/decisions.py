@@ -11,10 +11,15 @@ from pausepoint.engine.errors import ConflictError, NotPausedError, UnknownCheck
 from pausepoint.engine.persistence.pauses import record_pause
 from pausepoint.engine.persistence.recorder import open_recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
-from pausepoint.engine.proposals.breakpoints import Sides, clears_any, in_force, with_breakpoints
+from pausepoint.engine.proposals.breakpoints import Sides, in_force, removed, with_breakpoints
 from pausepoint.engine.review import travel
 from pausepoint.engine.review.closing import end_pending
-from pausepoint.engine.review.guards import admit_rejection, claim, refuse_bypass, require_own_graph
+from pausepoint.engine.review.guards import claim, require_own_graph
+from pausepoint.engine.review.rules import (
+    admit_rejection,
+    refuse_bypass,
+    refuse_clearing,
+)
 from pausepoint.engine.superstep.context import RunContext
 
 _REJECTED = "A reviewer rejected it."
@@ -43,8 +48,9 @@ def set_breakpoints(context: RunContext, wanted: Sides) -> None:
         settings, nodes = transaction.require_thread().settings, context.plan.nodes
         compiled = context.options.before, context.options.after
         old = in_force(compiled, settings, nodes)
-        if clears_any(old, wanted, nodes):
+        if any(cleared := removed(old, wanted, nodes)):
             refuse_bypass(transaction, "Clearing a breakpoint")
+            refuse_clearing(transaction, removed(cleared, settings.added, nodes))
         transaction.change_settings(with_breakpoints(settings, compiled, wanted, nodes))
         before, after = ({"before": each[0], "after": each[1]} for each in (old, wanted))
         transaction.log("breakpoints", before=before, after=after)

@@ -26,6 +26,7 @@ from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.persistence.recorder import Recorder, open_recorder
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.calls import calls_without_result
+from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.tools import with_checked_calls
 from pausepoint.engine.review.revising import Edit, Revised, Revision
 from pausepoint.engine.review.values import state_after_edit
@@ -45,16 +46,19 @@ class Editor:
         self.context = recorder.context
         self.is_current = is_current
         """Whether the thread stands here. At an older checkpoint, tasks start afresh."""
-        self.has_skipped = False
-        """Whether an edit took the place of pending work."""
+        self.skipped: list[WaitingTask] = []
+        """The nodes that edits stood in for, with the state as it was, for rules to judge."""
         self._driver = driver
 
     def apply(self, edits: list[Edit], action: DecisionKind | None = None) -> Steps[None]:
         """Make one checkpoint of these edits."""
         position = self.position
         edits = [edit._replace(writes=self._with_checked_calls(edit.writes)) for edit in edits]
+        state, had_run = position.state.values, {*position.triggers.causes}
         revised = yield from Revision(position, edits, self._driver).apply()
-        self.has_skipped |= revised.skipped
+        for edit in edits:
+            if revised.skipped or edit.author in position.plan.nodes.keys() - had_run:
+                self._note_skip(edit.author, state)
         writes = [write for edit in edits for write in edit.writes]
         gate = noted_gate(position.ref.notes, self.context.ns)
         pending = [task.node.name for task in position.tasks if not task.is_done]
@@ -88,7 +92,7 @@ class Editor:
         yield from self._pass_down({task.key: task for task in position.tasks}, writes, False)
 
     def take_input(self, input: Any) -> None:
-        self.has_skipped = True
+        self._note_skip(INPUT, self.position.state.values)
         self.position.take_input(input)
         self._record("input", [], self._decision("edit"))
 
@@ -106,6 +110,9 @@ class Editor:
                 results = whole.checkpoint.get("results", [])
         position.move_on(position.ref.step + 1)
         self._record("fork", results, self._decision("fork"))
+
+    def _note_skip(self, node: str, state: Mapping[str, Any]) -> None:
+        self.skipped.append(WaitingTask((*node_path(self.context.ns), node), "", state))
 
     def _with_checked_calls(self, writes: list[Write]) -> list[Write]:
         """An edited tool call fits its tool, stays that tool, and is the same in all its copies."""

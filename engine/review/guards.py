@@ -1,19 +1,13 @@
-"""What a decision must pass before it is recorded: the graph's name, the proposal and the rules.
-
-Most databases have no rules, so the code for them is imported only where there are some.
-"""
+"""What a decision must pass before it is recorded: the graph's name and the proposal."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from pausepoint.engine.checkpoint.format import Question
-from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.threads import Thread
 from pausepoint.engine.config import thread_id_of
-from pausepoint.engine.errors import GraphMismatchError, ProposalChangedError, RuleError
+from pausepoint.engine.errors import GraphMismatchError, ProposalChangedError
 from pausepoint.engine.persistence.proposing import (
     code_fingerprint,
     propose,
@@ -23,13 +17,12 @@ from pausepoint.engine.persistence.proposing import (
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.proposals.defaults import changed_defaults, default_digests
-from pausepoint.engine.proposals.entries import ADMITTED, RULE_PREFIX, Admission, is_rule
 from pausepoint.engine.proposals.fingerprint import has_changed
 from pausepoint.engine.proposals.making import WaitingTask, live_actions
 from pausepoint.engine.proposals.plain import plain
-from pausepoint.engine.proposals.reading import PendingStep, tasks_under, waiting_tasks
-from pausepoint.engine.review.travel import Level
+from pausepoint.engine.review.rules import refuse_bypass
 from pausepoint.engine.superstep.context import RunContext
+from pausepoint.engine.topology.defaults import shortened
 from pausepoint.engine.topology.plan import Plan
 
 
@@ -67,9 +60,6 @@ def require_own_graph(context: RunContext, transaction: ThreadTransaction, threa
         )
 
 
-# The proposal
-
-
 def require_as_proposed(recorder: Recorder) -> None:
     """If what would run is not what was shown, store the new proposal and raise."""
     transaction, plan = recorder.transaction, recorder.position.plan
@@ -95,11 +85,12 @@ def require_as_proposed(recorder: Recorder) -> None:
 def _changed_since_shape(thread: Thread, plan: Plan, tasks: Sequence[WaitingTask]) -> str | None:
     """Where no run stored the proposal, what was shown are the defaults in the stored shape.
 
-    A shape in format 1 has their text, and a later one does not.
+    A shape in format 1 has the start of their text, and a later one has none of it.
     """
     digests = default_digests(unset_defaults(thread.shape or plan.shape, tasks))
     stored, whole = (unset_defaults(each, tasks) for each in (plan.shape, plan.shown_shape))
-    return changed_defaults(digests, stored) and changed_defaults(digests, whole)
+    begun = {key: shortened(words) for key, words in whole.items()}
+    return changed_defaults(digests, stored) and changed_defaults(digests, begun)
 
 
 def _changed_actions(shown: Proposal, tasks: Sequence[WaitingTask]) -> str | None:
@@ -114,88 +105,3 @@ def _changed_actions(shown: Proposal, tasks: Sequence[WaitingTask]) -> str | Non
         return None
     names = dict.fromkeys(repr(each[1]) for each in (*new, *old) if repr(each) in differing)
     return f"What {', '.join(names)} would be given changed after the run paused. Review it again."
-
-
-# The rules
-
-
-def admit(recorder: Recorder, answers: Mapping[str, Any], is_edited: bool) -> Admission:
-    """Count an approval or `answers`, on what would run after the decision's own edit."""
-    transaction, request = recorder.transaction, recorder.transaction.request
-    reviewer = transaction.reviewer
-    is_handed_over = request is not None and request.status == "running"
-    if is_handed_over or not (transaction.session.rules or is_rule(reviewer)):
-        return ADMITTED
-    from pausepoint.engine.proposals import admitting
-    from pausepoint.engine.proposals.rules import parse_rules
-
-    thread = _judged(recorder)
-    if is_edited:
-        thread = thread._replace(approvals=())
-    rules, tasks = parse_rules(transaction.session.rules), waiting_in(recorder)
-    admission = admitting.admit(rules, thread, tasks, reviewer, answers=answers)
-    if request is not None and not admission.complete:
-        raise RuleError(
-            f"The rules now ask for {admission.needed} approvals of thread "
-            f"{thread.thread_id!r}. Nothing was run."
-        )
-    transaction.note_rule(admission.rule)
-    if admission.needed > 1:
-        transaction.note_details(approval=admission.given, of=admission.needed)
-    return admission
-
-
-def admit_rejection(recorder: Recorder) -> None:
-    """Any person may reject. A rule may only if it denies the pause, or its deadline is past."""
-    transaction = recorder.transaction
-    if is_rule(reviewer := transaction.reviewer):
-        from pausepoint.engine.proposals.admitting import check_reviewer
-        from pausepoint.engine.proposals.rules import parse_rules
-
-        rules, tasks = parse_rules(transaction.session.rules), waiting_in(recorder)
-        check_reviewer(rules, _judged(recorder), tasks, reviewer, approving=False)
-        transaction.note_rule(reviewer.removeprefix(RULE_PREFIX))
-
-
-def refuse_bypass(transaction: ThreadTransaction, what: str, after: Recorder | None = None) -> None:
-    """Raise if a rule holds the thread as it is stored, or as `what` would leave it, at `after`."""
-    if not transaction.session.rules or (thread := transaction.found) is None:
-        return
-    if thread.status not in ("done", "rejected"):
-        _refuse_if_held(transaction, thread, waiting_tasks(transaction.saver, thread), what)
-    if after is not None:
-        _refuse_if_held(transaction, _judged(after), waiting_in(after), what)
-
-
-def refuse_replay(transaction: ThreadTransaction, level: Level, asked: Sequence[Question]) -> None:
-    """A replay runs its checkpoint's tasks at once, and may answer their questions in advance."""
-    if not transaction.session.rules:
-        return
-    thread, step = transaction.require_thread(), PendingStep.of(level.require(), level.tasks())
-    afresh = [task._replace(progress=type(task.progress)()) for task in step.tasks]
-    outer = tuple(node_path(level.ns))
-    tasks = [
-        task._replace(path=(*outer, *task.path))
-        for task in tasks_under(step._replace(tasks=afresh), None, None, lambda ns: None)
-    ]
-    tasks += [
-        WaitingTask(tuple(node_path(each.ns)), "", step.state, questions=[each.interrupt])
-        for each in asked
-    ]
-    _refuse_if_held(transaction, thread, tasks, "A replay")
-
-
-def _refuse_if_held(
-    transaction: ThreadTransaction, thread: Thread, tasks: Sequence[WaitingTask], what: str
-) -> None:
-    from pausepoint.engine.proposals import admitting
-    from pausepoint.engine.proposals.rules import parse_rules
-
-    admitting.refuse_bypass(parse_rules(transaction.session.rules), thread, tasks, what)
-
-
-def _judged(recorder: Recorder) -> Thread:
-    """The thread under the name of the graph that is about to run it, unless it has a given one."""
-    thread, graph = recorder.transaction.require_thread(), recorder.context.graph
-    takes_name = graph.given_name and (graph.is_named or not thread.graph)
-    return thread._replace(graph=graph.given_name) if takes_name else thread

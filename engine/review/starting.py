@@ -25,12 +25,11 @@ from pausepoint.engine.review import travel
 from pausepoint.engine.review.answers import answered, match_answers
 from pausepoint.engine.review.closing import end_open_calls
 from pausepoint.engine.review.editor import Editor
-from pausepoint.engine.review.guards import (
+from pausepoint.engine.review.guards import claim, require_as_proposed
+from pausepoint.engine.review.rules import (
     admit,
-    claim,
     refuse_bypass,
     refuse_replay,
-    require_as_proposed,
 )
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.outputs import read_input
@@ -98,7 +97,6 @@ def _resume(
     recorder.require_classes()
     if is_replay:
         recorder.position.spend_step()  # The branch's first checkpoint counts as a step.
-        refuse_bypass(transaction, "A replay", recorder)
     elif thread.status not in ("done", "rejected"):
         require_as_proposed(recorder)
     is_edited = command is not None and _edit(recorder, command, in_subgraph=len(levels) > 1)
@@ -134,7 +132,7 @@ def _rewind(
 ) -> list[tuple[Question, PendingTask]]:
     """Begin a replay, and return the questions that were first asked at its checkpoint."""
     target, asked = levels[-1].require(), travel.first_questions(levels[-1])
-    refuse_replay(transaction, levels[-1], [question for question, _ in asked])
+    refuse_replay(transaction, levels[-1].ns, target.id)
     travel.rewind(transaction, levels)
     transaction.log("replay", checkpoint_id=target.id)
     return asked

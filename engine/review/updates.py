@@ -18,8 +18,9 @@ from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.primitives import StateSnapshot, StateUpdate
 from pausepoint.engine.review import snapshots, travel
 from pausepoint.engine.review.editor import Editor, inner_context
-from pausepoint.engine.review.guards import claim, refuse_bypass
+from pausepoint.engine.review.guards import claim
 from pausepoint.engine.review.revising import Edit
+from pausepoint.engine.review.rules import refuse_bypass, refuse_skip
 from pausepoint.engine.superstep.context import Options, RunContext
 from pausepoint.engine.superstep.outputs import read_output
 
@@ -66,8 +67,8 @@ def _edit(
 
     def finish_and_release() -> T:
         with transaction:
-            if opened.editor.has_skipped:
-                refuse_bypass(transaction, "A skip")
+            if skipped := opened.editor.skipped:
+                refuse_skip(transaction, skipped)
             return finish(opened)
 
     try:

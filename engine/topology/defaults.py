@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.secrets import looks_secret
+from pausepoint.engine.checkpoint.threads import TEXT_DEFAULT
 from pausepoint.engine.topology.actions import name_of
 from pausepoint.engine.topology.schema import field_types, is_model
 
@@ -47,12 +48,16 @@ def _in_words(schema: Any, with_text: bool) -> dict[str, str]:
         elif not has_repr or looks_secret(name, value) or not _is_plain(value, 0):
             words[name] = f"{type(value).__name__}, not shown"
         elif not with_text and _has_text(value):
-            words[name] = "text, shown once the graph is loaded"
+            words[name] = TEXT_DEFAULT
         else:
             text = repr(value) if type(value) in (str, list, tuple, dict) else str(value)
-            is_whole = with_text or len(text) <= _LONGEST
-            words[name] = text if is_whole else text[: _LONGEST - 1] + "…"
+            words[name] = text if with_text else shortened(text)
     return words
+
+
+def shortened(words: str) -> str:
+    """As a stored shape has them."""
+    return words if len(words) <= _LONGEST else words[: _LONGEST - 1] + "…"
 
 
 def _declared(schema: Any) -> Iterator[tuple[str, Any, Any, bool]]:

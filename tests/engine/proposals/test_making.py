@@ -128,3 +128,10 @@ def test_a_fingerprint_follows_the_code_that_a_node_runs(old, new, changed):
 
     source = "# a\nunused = 1\ndef fee(n): return n * 2\ndef pay(state): return fee(state)"
     assert has_changed(of(source), of(source.replace(old, new))) is changed
+
+
+def test_the_calls_of_every_conversation_are_listed_once():
+    look, pay = (AIMessage("", tool_calls=[call(name, name)]) for name in ("look", "pay"))
+    state = {"messages": [look], "copy": [look], "work": [pay]}
+    assert proposed(WaitingTask(("tools",), "1", state)).tools == ("look", "pay")
+    assert len(proposed(WaitingTask(("tools",), "1", state)).actions) == 2

@@ -173,3 +173,18 @@ def test_only_the_listed_reviewers_approve_and_nobody_skips():
         admit(rules, THREAD, paying(1), "sam")
     with pytest.raises(RuleError, match="A skip is refused"):
         refuse_bypass(rules, THREAD, paying(1), "A skip")
+
+
+def test_a_rule_on_a_tool_does_not_allow_a_node_that_may_do_something_else():
+    state = {
+        "chat": [{"role": "assistant", "tool_calls": [{"name": "look", "id": "1", "args": {}}]}]
+    }
+    effects = [
+        ruling([WaitingTask((node,), "1", state)], rule(when=when, then="allow")).effect
+        for node, when in (
+            ("tools", "tool:look"),
+            ("wire", "tool:look"),
+            ("act", "tool:look node:act"),
+        )
+    ]
+    assert effects == ["allow", "ask", "allow"]

@@ -1,6 +1,7 @@
 """Every call from Python obeys the rules of its database, and the queue."""
 
 import pytest
+from pydantic import BaseModel
 
 from pausepoint.engine import Command, interrupt
 from pausepoint.engine.checkpoint.threads import QueuedRequest
@@ -160,3 +161,45 @@ def test_rules_judge_a_queued_decision_again(paused):
     queue(app, "ann")
     with pytest.raises(RuleError, match="now ask for 2 approvals"):
         approve("ann", queued=True)
+
+
+def ruled(builder, rules=RULES, **options):
+    app = stored(builder, **options)
+    app.checkpointer.team.set_rules(rules, reviewer="owner")
+    return app
+
+
+def test_a_breakpoint_that_a_rule_may_need_later_cannot_be_cleared():
+    app = ruled(line(check=says("a"), pay=says("paid")), interrupt_before=["check", "pay"])
+    app.invoke({"count": 50}, T)
+    with pytest.raises(RuleError, match="may need to hold"):
+        app.set_breakpoints(T, ["check"], [])
+    app.set_breakpoints(T, ["pay"], ["check"])
+    app.set_breakpoints(T, ["pay"], [])
+
+
+@pytest.mark.parametrize("way", ["reject", "edit"])
+def test_a_held_question_is_not_skipped_after_a_rejection_or_an_edit(way):
+    app = ruled(line(pay=ask_then_pay, send=says("sent")))
+    app.invoke({"count": 5000 if way == "reject" else 50}, T)
+    app.reject(T) if way == "reject" else app.update_state(T, {"count": 5000})
+    with pytest.raises(RuleError, match="A skip is refused"):
+        app.update_state(T, {"text": "approved"}, as_node="pay")
+
+
+def test_a_skip_that_no_rule_is_about_goes_ahead(paused):
+    app, _ = paused(50)
+    app.update_state(T, None, as_node="pay")
+    assert app.get_thread(T).status == "done"
+
+
+@pytest.mark.parametrize("given", [{"who": "ann"}, {"count": "1000000"}])
+def test_rules_judge_the_state_as_the_node_would_get_it(given):
+    class Payment(BaseModel):
+        who: str = ""
+        count: int = 10**6
+
+    app = ruled(line(Payment, pay=lambda state: None), interrupt_before=["pay"])
+    app.invoke(given, T)
+    with pytest.raises(RuleError, match="'huge' denies"):
+        app.invoke(None, T)

@@ -92,6 +92,7 @@ def test_calls_are_closed_whichever_node_waits_and_without_a_reducer():
         ({"name": "confirm", "args": {"amount": 1}}, "cannot turn the call of 'pay'"),
         ({"name": "pay", "args": {"amuont": 1}}, "Did you mean 'amount'"),
         ({"name": "pay", "args": {"amount": "lots"}}, "valid integer"),
+        ({"name": "pay", "args": {"amount": "5000"}}, "without quotes"),
     ],
 )
 def test_an_edited_call_must_fit_its_own_tool(run, edited, cause):
