@@ -173,7 +173,8 @@ class Editor:
         ]
         held = [gate for task in position.tasks if task.progress for gate in task.progress.gates]
         root.note_edit_inside(ns, going_on, [gate for gate in held if gate.ns == ns])
-        waits_at = [each.ns for each in (*root.open_questions, *root.track().gates)]
+        waits_at = [each.ns for each in root.open_questions]
+        waits_at += [gate.ns for gate in root.track().gates]
         if not any(is_within(place, ns) for place in waits_at):
             gate = Gate("before", position.unfinished_nodes() or (END,), ns, position.ref.id)
             position.stop_at(gate)

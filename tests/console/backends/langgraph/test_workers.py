@@ -8,7 +8,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from pausepoint.console.review import deciding
 from pausepoint.console.review.errors import RequestError
-from pausepoint.console.review.requests import Edit, Reject, Resume, Withdraw
+from pausepoint.console.review.requests import Edit, Place, Reject, Replay, Resume, Withdraw
 from pausepoint.console.worker import Worker
 from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.entries import log_entry
@@ -184,3 +184,15 @@ def test_the_queue_holds_no_value_of_an_app_that_encrypts(app):
     assert approve(backend).outcome == "queued"
     side = backend.engine.records
     assert "classified" not in str((side.get_thread("t"), side.list_decisions()))
+
+
+def test_one_person_does_not_replay_what_a_rule_would_hold(app):
+    app.start(editorial())
+    backend = app.backend()
+    at_pause = Place("", backend.get_thread("t").head.id)
+    decide(backend, Resume())
+    decide(backend, Reject(), note="Enough")
+    rule(app, 'when = "node:review"', 'then = "ask"', "approvals = 2")
+    with pytest.raises(RuleError, match="A replay is refused"):
+        decide(backend, Replay(at_pause))
+    assert ran.count("review") == 1
