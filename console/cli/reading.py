@@ -28,6 +28,7 @@ from pausepoint.console.review.requests import Place
 from pausepoint.console.review.steps import totals
 from pausepoint.console.review.values import Path, path_text, to_json, value_at
 from pausepoint.console.review.views import GraphInfo, State, ThreadView
+from pausepoint.engine.checkpoint.threads import TEXT_DEFAULT
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import suggest
 
@@ -47,6 +48,9 @@ def show(invocation: Invocation, thread_id: str, key: Path | None, channels: boo
     """Show what a thread waits to do, and its state."""
     invocation.to_read()
     view = invocation.view(thread_id)
+    if not key and _lacks_a_default(view):
+        invocation.try_graphs()
+        view = invocation.view(thread_id)
     shown = state_at(invocation, view, chosen_place(invocation, view))
     if key:
         _show_value(invocation, shown, resolve(key, shown))
@@ -109,6 +113,12 @@ def graph(invocation: Invocation, thread_id: str | None, name: str | None) -> No
         terminal.print(drawn(shape, view, history.route(steps, view.head), totals(steps)))
     else:
         terminal.print(drawn(shape))
+
+
+def _lacks_a_default(view: ThreadView) -> bool:
+    """Whether a node would get a default that is text, which only the graph's code can tell."""
+    defaults = (each.default for held in (view.head, *view.held) for each in held.channels)
+    return any(TEXT_DEFAULT in default for default in defaults if default)
 
 
 def _page(

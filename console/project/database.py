@@ -41,13 +41,15 @@ class Opener:
     def open(self, location: str) -> Database:
         if "://" in location or is_connection_string(location):
             return self._on_server(location)
-        if self.create and not os.path.exists(location):
+        if self.create and _is_blank(location):
             folder = os.getcwd()
             is_for_langgraph = _on_langgraph(self._loaded())
             if os.getcwd() != folder:  # Scripts often change to their own folder.
                 location = os.path.join(folder, location)
-            if is_for_langgraph and not os.path.exists(location):
-                return self._new_langgraph_file(location)
+            # Importing may have made the file: the app's saver connects before it has tables.
+            if is_for_langgraph:
+                made = None if _is_blank(location) else self._langgraph_at(location)
+                return made or self._new_langgraph_file(location)
         try:
             return self._native(location, create=self.create)
         except StorageError:
@@ -172,6 +174,10 @@ class Opener:
         ):
             return None
         return Database(NativeEngine(saver, self.store), location)
+
+
+def _is_blank(path: str) -> bool:
+    return not os.path.exists(path) or (os.path.isfile(path) and os.path.getsize(path) == 0)
 
 
 def _on_langgraph(graphs: Sequence[LoadedGraph]) -> bool:

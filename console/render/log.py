@@ -48,6 +48,8 @@ def sentence(decision: Decision) -> Line:
     ]
     if "approval" in decision.details:
         line.append((f" ({decision.details['approval']} of {decision.details.get('of')})", "human"))
+    if other := decision.details.get("as_graph"):
+        line.append((f" as graph {other!r}", "warn"))
     if decision.note:
         line += [(": ", ""), (decision.note, "italic")]
     if "unconfirmed" in decision.details:
@@ -111,7 +113,7 @@ def _details(decision: Decision, tree: Tree) -> Iterator[Block]:
     ]
     yield text(*joined((fact, "dim") for fact in facts if fact))
     for name, value in decision.details.items():
-        if name not in ("approval", "of"):  # The entry's sentence has these.
+        if name not in ("approval", "of", "as_graph"):  # The entry's sentence has these.
             yield from tree.branch((name,), value)
     for index, action in enumerate(decision.proposal.actions if decision.proposal else ()):
         if action.payload is None or (action.kind == "question" and decision.action == "answer"):

@@ -122,3 +122,11 @@ def test_a_server_is_used_like_a_file_and_its_password_is_never_shown(shop, tmp_
 def test_a_langgraph_project_with_no_database_says_how_to_reach_its_server(cli, app):
     for command in (["threads"], ["threads", "--json"], ["show", "a"]):
         assert "--db http://" in cli(*command).err
+
+
+def test_a_file_that_the_apps_own_import_makes_becomes_a_langgraph_file(cli, app):
+    write("eager.py", "import sqlite3\nfrom mailer import graph\nkept = sqlite3.connect('new.db')")
+    assert cli("--db=new.db", "--graph=eager.py:graph", "run", "--input={}").code == 3
+    with closing(sqlite3.connect("new.db")) as connection:
+        tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        assert {name for (name,) in tables} == {"checkpoints", "writes"}

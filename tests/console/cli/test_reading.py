@@ -196,3 +196,25 @@ def test_show_opens_with_the_number_of_actions_and_a_line_for_each(shop):
 def test_show_folds_the_empty_channels_into_one_line(shop):
     shop.start("a")
     assert "\nempty: count, extra\n" in shop("show", "a").out
+
+
+LETTER = """
+from dataclasses import dataclass
+from pausepoint.engine import START, StateGraph
+
+@dataclass
+class Letter:
+    to: str = ""
+    greeting: str = "Dear friend"
+
+builder = StateGraph(Letter).add_node("send", lambda state: None).add_edge(START, "send")
+letter = builder.compile(interrupt_before=["send"])
+"""
+
+
+def test_show_gives_a_default_that_is_text_if_a_graph_is_named(cli):
+    Path("letter.py").write_text(LETTER)
+    named = ("--db", "runs.db", "--graph", "letter.py:letter")
+    assert cli(*named, "run", "--thread", "a", "--input", '{"to": "jo"}').code == 3
+    assert "'Dear friend' (default)" in cli(*named, "show", "a").out
+    assert "once the graph is loaded" in cli("--db", "runs.db", "show", "a").out

@@ -290,6 +290,7 @@ def test_a_thread_runs_on_a_graph_of_another_name_only_when_told_so(shop):
     assert "--as-graph live" in shop("resume", "a", "--graph", "live.py:graph").refused()
     assert shop("resume", "a", "--graph", "live.py:graph", "--as-graph", "live").code == 0
     assert shop("log", "a", "--json").json[0]["details"]["as_graph"] == "live"
+    assert "approved 'pack' as graph 'live'" in shop("log").out
 
 
 def test_a_breakpoint_is_set_inside_a_subgraph(shop):
