@@ -25,7 +25,7 @@ oldest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
 		--editable . --requirement pyproject.toml --group oldest \
-		--extra agents --extra langgraph --extra notify --extra postgres --extra redis
+		--extra agents --extra langgraph --extra notify --extra postgres --extra redis --extra server
 	$(OLDEST)/bin/pytest -q -n auto $(SMOKE)
 
 # The race, kill and differential tests at full length.
