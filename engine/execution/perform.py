@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -141,7 +140,13 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
         if scope.pauses:
             raise GraphInterrupt  # The node caught a pause, and must not go on without an answer.
         task.returned = output
-        done = _read_result(run, node, output)
+        plan = position.plan
+        is_plain = type(output) is dict and not plan.is_root and plan.named_keys.issuperset(output)
+        done = (
+            Done(node, [*output.items()], (), ()) if is_plain else _read_result(run, node, output)
+        )
+        if run.handoff is not None and node.name != START:
+            done.writes = run.handoff.settled(done.writes)
         if node.routers and not (position.leaves_for_parent and PARENT in dict(done.writes)):
             # A lone task's preview becomes the next state, so its reducers run just once.
             is_shared = not alone or (recorder is not None and not recorder.stores_every_step)
@@ -188,17 +193,11 @@ def _as_one_pause(scope: TaskScope, stopped: BaseException) -> BaseException:
 
 def _read_result(run: Run, node: Node, output: Any) -> Done:
     plan = run.position.plan
-    goto: Sequence[Target] = ()
-    if type(output) is dict and plan.named_keys.issuperset(output) and not plan.is_root:
-        writes = [*output.items()]
-    else:
-        writes, goto = read_output(plan, output, plan.channels, f"node {node.name!r}")
-        if PARENT in dict(writes):
-            if run.parent is None:
-                raise parent_command(writes)
-            run.position.leaves_for_parent = True
-    if run.handoff is not None and node.name != START:
-        writes = run.handoff.settled(writes)
+    writes, goto = read_output(plan, output, plan.channels, f"node {node.name!r}")
+    if PARENT in dict(writes):
+        if run.parent is None:
+            raise parent_command(writes)
+        run.position.leaves_for_parent = True
     return Done(node, writes, goto, ())
 
 
