@@ -15,6 +15,8 @@ ATOMS: Final = frozenset({str, int, float, bool, bytes, type(None)})
 
 _SCHEMA: Final = "<schema>"
 _WORD: Final = "#"
+_GENERATED_ID: Final = "lc_"
+"""How the ids start that LangChain makes up for messages, which differ on every start."""
 _DEEPEST_DIGESTED: Final = 32
 
 
@@ -110,6 +112,8 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
         return fields
     if hasattr(kind, "__pydantic_validator__") and hasattr(value, "model_extra"):
         declared = {name: getattr(value, name, MISSING) for name in kind.model_fields}
+        if str(declared.get("id")).startswith(_GENERATED_ID):
+            declared["id"] = None
         return declared | (value.model_extra or {})
     if dataclasses.is_dataclass(kind):
         return {each.name: getattr(value, each.name, MISSING) for each in dataclasses.fields(kind)}

@@ -101,10 +101,10 @@ MEMO_FAILURE: Final = "__failure__"
 """The error that the node's error handler is dealing with."""
 MEMO_CALL: Final = "__call__"
 """Followed by a slot: the digest of the input of a graph or `@task` that the node called."""
-MEMO_EDITED: Final = "__edited__"
-"""The state was edited after the node had called a graph or a `@task`."""
+MEMO_REFUSED: Final = "__refused__"
+"""The node failed because a finished call came with other input, so a retry runs such calls."""
 MEMO_RESULT: Final = "__result__"
-"""Followed by a slot: what that `@task` returned."""
+"""Followed by a slot: what that `@task` returned. By a namespace: that graph has finished."""
 
 
 @dataclass(slots=True)

@@ -17,7 +17,7 @@ from pausepoint.engine.drivers.effects import Await, Cancelled, Driver, Io, Step
 from pausepoint.engine.drivers.pool import MAX_THREADS
 from pausepoint.engine.errors import GraphBubbleUp
 from pausepoint.engine.execution.run import TaskScope, numbered_apart
-from pausepoint.engine.execution.slots import claim_slot, is_outdated, keep_result
+from pausepoint.engine.execution.slots import claim_slot, keep
 from pausepoint.engine.execution.timeouts import limited
 from pausepoint.engine.superstep.state import detached
 from pausepoint.engine.topology.retry import RetryPolicy, retry_delay
@@ -63,14 +63,14 @@ def _once(
     scope: TaskScope, function: TaskFunction, slot: str, call: Callable[[], Any], driver: Driver
 ) -> Steps[Any]:
     run, memo, key = scope.run, scope.task.track().memo, MEMO_RESULT + slot
-    if key in memo and not is_outdated(scope, slot, function.name):
+    if key in memo:
         return detached(memo[key])
     if run.must_stop():
         raise Cancelled
     with numbered_apart(slot.removeprefix(scope.part)):
         result = yield from _retrying(scope, function, call, driver)
     # The caller may change the result, and must get it as it was when the node starts again.
-    keep_result(scope, slot, detached(result))
+    keep(scope, key, detached(result))
     if run.recorder is not None:
         yield Io(run.recorder.transaction.commit, run.recorder.transaction.try_commit)
     for observer in run.observers:

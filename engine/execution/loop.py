@@ -18,6 +18,7 @@ from pausepoint.engine.execution import stopping
 from pausepoint.engine.execution.parallel import ParallelStep
 from pausepoint.engine.execution.perform import parent_command, perform
 from pausepoint.engine.execution.run import Run, Start
+from pausepoint.engine.execution.slots import note_graph_finished
 from pausepoint.engine.superstep.task import Done, Failed, Task, Waiting, all_writes
 
 
@@ -45,6 +46,8 @@ def execute(
     yield from _last_events(run, stopped)
     if not isinstance(stopped, GraphInterrupt | None):
         raise stopped
+    if not stopped and run.parent is not None and run.recorder is not None:
+        note_graph_finished(run.parent, run.context.owner or run.context.ns)
     if stopped and run.parent is not None:
         raise run.parent.note_pause(stopped)
     if stopped and run.changed_question is not None:

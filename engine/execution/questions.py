@@ -66,7 +66,8 @@ def _new_question(scope: TaskScope, value: Any, schema: Any, ignore: Sequence[st
 
 def _answer_from(known: Question, asked: Question, scope: TaskScope) -> Any:
     """The answer, if `asked` is still the question that it was given to. Notes any change."""
-    asked.accepted = known.accepted
+    # What a reviewer let change does not cover what an edit makes of it, which nobody has seen.
+    asked.accepted = [] if known.edited else known.accepted
     if known.answer is MISSING:
         asked.previous, asked.changes = known.previous, known.changes
         return MISSING

@@ -1,8 +1,12 @@
 """Which earlier call of a graph or a `@task` a call continues, when its node starts again.
 
-Calls are numbered in the order in which they come. Calls made side by side may come in another
-order the next time, so each slot also remembers a digest of its input. A call takes the slot that
-had its input. Failing that it takes the first free one, since an input may hold a time or an id.
+Each call has a numbered slot, which remembers a digest of its input. A call continues the one that
+had the same input, in whatever order they come. A call with other input may be new work, or the
+old work with a time or an id in its input, and only a person can tell:
+
+- Beside a paused graph it starts afresh, and so asks again. It never gets that graph's answers.
+- Beside a finished call it fails once, since running it may repeat a side effect. A retry runs it.
+- After either, `accept_changes` lets it continue the earlier call.
 """
 
 from __future__ import annotations
@@ -12,80 +16,59 @@ from threading import Lock
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.comparing import value_digest
-from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_EDITED, MEMO_RESULT
+from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_REFUSED, MEMO_RESULT
 from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
-from pausepoint.engine.errors import GraphMismatchError
+from pausepoint.engine.errors import GraphMismatchError, QuestionChangedError
 from pausepoint.engine.execution.run import TaskScope
+from pausepoint.engine.topology.plan import Graph
 
-_EXACT_ONLY: Final = MEMO_CALL + "exact"
-_OTHER_INPUT: Final = "other input"
-_CONFIRMED: Final = "confirmed"
+# What became of a slot when a call came with other input.
+_REPLACED: Final = "replaced"
+_REPLACEMENT: Final = "replacement"
+_ACCEPTED: Final = "accepted"
+
+_REMEDY: Final = (
+    "If the input differs each time, as a time or an id does, resume with --accept-changes (in "
+    "Python, accept_changes=True) to go on with the earlier call, or compute it in a @task."
+)
 _claiming = Lock()
 
 
+def claim_graph_slot(scope: TaskScope, graph: Graph, input: Any) -> str:
+    """Of its input only what the graph stores counts, since a node often passes its whole state."""
+    plan = graph.plan
+    if isinstance(input, dict) and not plan.is_root:
+        counted = plan.input_keys.keys() - plan.untracked
+        input = {key: value for key, value in input.items() if key in counted}
+    return claim_slot(scope, "", [[*plan.nodes], input])
+
+
 def claim_slot(scope: TaskScope, prefix: str, call: Any) -> str:
-    """`call` is what tells this call from others. Slots that share a `prefix` are counted alike."""
-    key = scope.part, MEMO_CALL + prefix
-    digest = value_digest(call, scope.task.id)
+    """`call` is what tells this call from others. A `@task` has its name as `prefix`."""
+    key, digest = (scope.part, MEMO_CALL + prefix), value_digest(call, scope.task.id)
     with _claiming:
         if (slots := scope.per_attempt.get(key)) is None:
-            slots = scope.per_attempt[key] = _Slots(scope, scope.part + prefix)
+            slots = scope.per_attempt[key] = _Slots(scope, prefix)
         slot: str = slots.claim(digest)
     return slot
 
 
-def require_same_input(scope: TaskScope, call_ns: str) -> None:
-    """A paused graph goes on with the input that it had, and would leave an edit of that unseen."""
-    memo, node = scope.task.track().memo, scope.task.node.name
-    if (call_ns, _OTHER_INPUT) in scope.per_attempt and memo.pop(MEMO_EDITED, False):
-        raise GraphMismatchError(
-            f"The edit changed the input of the graph that node {node!r} calls, but that graph is "
-            "paused on the input it had. It was not run. Undo the edit, or edit that graph itself "
-            f"(pausepoint edit THREAD --subgraph {node}), then retry."
-        )
-
-
-def is_outdated(scope: TaskScope, slot: str, name: str) -> bool:
-    """Whether a finished `@task` is to run again, because an edit has changed its arguments.
-
-    Its old result would be wrong, and running it again may repeat a side effect. So the first start
-    after the edit fails, and a retry is taken as the reviewer's word.
-    """
-    edited = scope.task.track().memo.get(MEMO_EDITED)
-    if not edited or _place(scope, slot) not in scope.per_attempt:
-        return False
-    if edited != _CONFIRMED:
-        scope.task.remember(MEMO_EDITED, _CONFIRMED)
-        raise GraphMismatchError(
-            f"The edit changed the arguments of the task {name}(), which has already run. Retry "
-            "the thread to run it, and others like it, on the new arguments. Or undo the edit."
-        )
-    return True
-
-
-def keep_result(scope: TaskScope, slot: str, result: Any) -> None:
-    """Note what a `@task` returned and, if it took another input's slot, the input that it had."""
-    entries = {MEMO_RESULT + slot: result}
-    if digest := scope.per_attempt.get(_place(scope, slot)):
-        entries[MEMO_CALL + slot] = digest
-    for key, value in entries.items():
-        _keep(scope, key, value)
-
-
-def _keep(scope: TaskScope, key: str, value: Any) -> None:
+def keep(scope: TaskScope, key: str, value: Any) -> None:
+    """Note something for the node's next start, also after a kill."""
     if scope.run.recorder is not None:
         scope.run.recorder.record_memo(scope.task, key, value)
     scope.task.remember(key, value)
 
 
-def _place(scope: TaskScope, slot: str) -> tuple[str, str]:
-    """Where an attempt notes the digest of a call that took the slot of another input."""
-    return subgraph_namespace(scope.task.ns, slot, keeps_state=False)[0], _OTHER_INPUT
+def note_graph_finished(scope: TaskScope, call_ns: str) -> None:
+    if scope.task.node.graph is None:
+        scope.task.remember(MEMO_RESULT + call_ns, None)
 
 
 class _Slots:
     def __init__(self, scope: TaskScope, prefix: str) -> None:
-        self._scope, self._prefix = scope, prefix
+        self._scope, self._prefix = scope, scope.part + prefix
+        self._task_name = prefix.removesuffix(":")
         self._memo = scope.task.track().memo
         self._by_digest: defaultdict[str, deque[int]] = defaultdict(deque)
         self._count = 0
@@ -95,30 +78,69 @@ class _Slots:
         self._free = dict.fromkeys(range(self._count))
         """The slots of earlier starts that no call of this one has taken, in order."""
 
-    def _key(self, number: int) -> str:
-        return f"{MEMO_CALL}{self._prefix}{number}"
+    def _key(self, number: int, suffix: str = "") -> str:
+        return f"{MEMO_CALL}{self._prefix}{number}{suffix}"
+
+    def _fate(self, number: int) -> str | None:
+        return self._memo.get(self._key(number, "?"))
+
+    def _set_fate(self, number: int, fate: str) -> None:
+        keep(self._scope, self._key(number, "?"), fate)
 
     def claim(self, digest: str) -> str:
-        if matching := self._by_digest.get(digest):
-            if (number := matching.popleft()) not in self._free:
-                raise self._mixed_up()
-            del self._free[number]
-        elif self._free and _EXACT_ONLY not in self._memo:
-            del self._free[number := next(iter(self._free))]
-            self._scope.per_attempt[_place(self._scope, f"{self._prefix}{number}")] = digest
-        else:
+        matching = self._by_digest[digest]
+        while matching and matching[0] not in self._free:
+            matching.popleft()
+        if matching:
+            number = matching.popleft()
+        elif (earlier := self._first_free()) is None:
             number = self._add(digest)
+        else:
+            number = self._beside(earlier, digest)
+        self._free.pop(number, None)
         return f"{self._prefix}{number}"
+
+    def _first_free(self) -> int | None:
+        return next((number for number in self._free if self._fate(number) != _REPLACED), None)
 
     def _add(self, digest: str) -> int:
         number, self._count = self._count, self._count + 1
-        _keep(self._scope, self._key(number), digest)
+        keep(self._scope, self._key(number), digest)
         return number
 
-    def _mixed_up(self) -> GraphMismatchError:
-        self._scope.task.remember(_EXACT_ONLY, True)
-        return GraphMismatchError(
-            f"Node {self._scope.task.node.name!r} made a new call before one that it had made "
-            "earlier, and the new call was given that one's result. Retry the thread: calls will "
-            "then be matched by their input alone."
-        )
+    def _beside(self, earlier: int, digest: str) -> int:
+        """The slot of a call that comes where an earlier one had other input."""
+        scope, fate = self._scope, self._fate(earlier)
+        is_finished, was_refused = self._is_finished(earlier), MEMO_REFUSED in self._memo
+        if self._task_name and not is_finished:
+            # It runs on the new input, and its own questions and calls are compared one by one.
+            keep(scope, self._key(earlier), digest)
+            return earlier
+        was_shown = was_refused or fate == _REPLACEMENT
+        if fate == _ACCEPTED or (was_shown and scope.run.root.context.options.accept_changes):
+            self._set_fate(earlier, _ACCEPTED)
+            return earlier
+        if is_finished and not was_refused:
+            scope.task.remember(MEMO_REFUSED, True)
+            raise GraphMismatchError(
+                f"{self._caller()} with other input than when that call finished. Nothing was run. "
+                f"Retry the thread to run it again on the new input. {_REMEDY}"
+            )
+        if fate == _REPLACEMENT and not is_finished and scope.attempt == 1:
+            scope.run.root.changed_question = QuestionChangedError(
+                f"{self._caller()} with other input again, so the decision was not used and the "
+                f"thread waits anew. {_REMEDY}"
+            )
+        self._set_fate(earlier, _REPLACED)
+        self._set_fate(number := self._add(digest), _REPLACEMENT)
+        return number
+
+    def _is_finished(self, number: int) -> bool:
+        place = f"{self._prefix}{number}"
+        if not self._task_name:
+            place, _ = subgraph_namespace(self._scope.task.ns, place, keeps_state=False)
+        return MEMO_RESULT + place in self._memo
+
+    def _caller(self) -> str:
+        called = f"the task {self._task_name}()" if self._task_name else "a graph"
+        return f"Node {self._scope.task.node.name!r} called {called}"

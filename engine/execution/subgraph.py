@@ -11,7 +11,6 @@ from pausepoint.engine.checkpoint.records import CheckpointTuple, HistoryEntry, 
 from pausepoint.engine.checkpoint.tasks import pending_tasks
 from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.execution.run import Start, TaskScope
-from pausepoint.engine.execution.slots import require_same_input
 from pausepoint.engine.persistence.recorder import Recorder, open_recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.primitives import Overwrite
@@ -58,8 +57,6 @@ def start_subgraph(context: RunContext, parent: TaskScope, input: Any) -> Start:
     recorder.require_nodes()
     recorder.require_classes()
     recorder.require_settled()
-    if recorder.tasks:
-        require_same_input(parent, context.owner or context.ns)
     return Start(recorder.position, recorder, is_resumed=True)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final, NamedTuple, TypeAlias
 
-from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_EDITED, Progress, Question, Target
+from pausepoint.engine.checkpoint.format import MEMO_REFUSED, Progress, Question, Target
 from pausepoint.engine.checkpoint.namespaces import is_within, join_ns
 from pausepoint.engine.checkpoint.records import TaskKey, Write
 from pausepoint.engine.checkpoint.tasks import task_id
@@ -191,7 +191,7 @@ class Task:
         progress.questions = answered | asked
         progress.latest = [*asked] or progress.latest
         progress.gates, progress.ready = [*pause.gates], False
-        progress.memo.pop(MEMO_EDITED, None)  # Its calls have all met the edit by now.
+        progress.memo.pop(MEMO_REFUSED, None)  # The retry that it allowed is over.
         self.outcome = Waiting(pause)
 
     def forget_answers(self, ns: str) -> None:
@@ -236,8 +236,6 @@ class Task:
             self.progress.error = None
             for question in self.progress.questions.values():
                 question.edited = True
-            if any(key.startswith(MEMO_CALL) for key in self.progress.memo):
-                self.remember(MEMO_EDITED, True)
 
     def note_edit_inside(self, ns: str, going_on: Sequence[str], gates: Sequence[Gate]) -> None:
         """Its subgraph in `ns` was edited. Of that one's tasks, those in `going_on` are left."""

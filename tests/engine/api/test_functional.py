@@ -207,7 +207,7 @@ def test_a_finished_task_whose_arguments_were_edited_runs_again_only_on_a_retry(
     graph = run(workflow)
     graph.invoke(1, THREAD)
     graph.update_state(THREAD, {"__input__": 5})
-    with pytest.raises(GraphMismatchError, match="already run"):
+    with pytest.raises(GraphMismatchError, match="other input"):
         graph.invoke(None, THREAD)
     assert graph.invoke(None, THREAD)["__interrupt__"][0].value == 20
     assert graph.invoke(Command(resume="yes"), THREAD) == [200, "yes"]

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 import pytest
 
-from pausepoint.engine import GraphMismatchError, interrupt
+from pausepoint.engine import GraphMismatchError, QuestionChangedError, interrupt
 from tests.engine.drivers import line, stored, thread
 
 SQUARE = line(square=lambda state: {"count": state["count"] ** 2}).compile()
@@ -50,20 +50,48 @@ def test_calls_that_come_in_another_order_keep_their_results(anywhere, nodes, du
     assert nodes.ran == ["rate", "rate"]
 
 
-def test_a_call_whose_input_differs_each_time_goes_on_where_it_paused(job, nodes):
-    inner = line(a=nodes.does("a"), ask=nodes.asks("ask")).compile()
+def test_an_answer_given_in_one_call_does_not_reach_a_call_with_other_input(job):
+    live = ["A"]
+    confirm = line(ask=lambda state: {"value": interrupt(f"Delete {state['text']}?")}).compile()
+    job = job(
+        line(a=lambda _: {"log": [*live, confirm.invoke({"text": live[0]})["value"]]})
+    ).start()
+    live[0] = "B"
+    assert [each.value for each in job.answer("yes")["__interrupt__"]] == ["Delete B?"]
+    assert job.answer("no")["log"] == ["B", "no"]
+
+
+def test_a_call_whose_input_differs_each_time_goes_on_once_that_is_accepted(job, nodes):
+    inner = line(ask=nodes.asks("ask"), more=nodes.asks("more")).compile()
     job = job(line(call=lambda _: inner.invoke({"text": os.urandom(4).hex()}))).start()
-    assert job.answer(1)["log"] == ["a", "ask=1"]
-    assert nodes.ran == ["a", "ask", "ask"]
+    job.answer(1, accept_changes=True)  # Nobody has seen it differ yet.
+    with pytest.raises(QuestionChangedError, match="accept-changes"):
+        job.answer(2)
+    job.answer(3, accept_changes=True)
+    assert job.answer(4)["log"] == ["ask=3", "more=4"]
 
 
-def test_a_new_call_that_took_an_old_ones_place_fails_the_node_once(job, nodes):
+@pytest.mark.parametrize("accepts", [False, True])
+def test_a_finished_call_that_comes_with_other_input_fails_once(job, nodes, accepts):
     order = ["x"]
     job = job(calling(nodes, order, lambda _: interrupt("?"))).start()
-    order.insert(0, "y")
+    order[0] = "y"
     with pytest.raises(GraphMismatchError, match="Retry"):
         job.answer(1)
-    assert job.resume()["value"] == {"x": "of x", "y": "of y"}
+    assert nodes.ran == ["rate"]
+    assert job.resume(accept_changes=accepts)["value"] == {"y": "of x" if accepts else "of y"}
+
+
+def test_a_new_call_that_comes_before_a_paused_one_gets_its_own_result(job):
+    order = ["x"]
+    inner = line(
+        a=lambda state: {"value": interrupt("?") if state["text"] == "x" else "unasked"}
+    ).compile()
+    job = job(
+        line(a=lambda _: {"log": [inner.invoke({"text": t})["value"] for t in order]})
+    ).start()
+    order.insert(0, "y")
+    assert job.answer("yes")["log"] == ["unasked", "yes"]
 
 
 def test_what_is_stored_at_each_question_of_a_loop_in_a_subgraph_does_not_grow(job, nodes):
@@ -78,13 +106,12 @@ def test_what_is_stored_at_each_question_of_a_loop_in_a_subgraph_does_not_grow(j
     assert job.answer(8)["log"] == [f"ask={number}" for number in range(9)]
 
 
-def test_an_edit_that_changes_a_paused_graphs_input_does_not_go_unnoticed(job, nodes):
+def test_an_edit_that_changes_a_paused_graphs_input_has_it_wait_again(job, nodes):
     class Payment(TypedDict):
         amount: int
 
     inner = line(Payment, pay=nodes.does("pay", lambda _: None)).compile(interrupt_before=["pay"])
     job = job(line(call=lambda state: inner.invoke({"amount": state["count"]}))).start({"count": 9})
     job.edit({"count": 1}, at=job.config)
-    with pytest.raises(GraphMismatchError, match="edit that graph itself"):
-        job.resume()
-    assert nodes.ran == []
+    job.resume()
+    assert (nodes.ran, job.status) == ([], "paused")

@@ -5,6 +5,7 @@ import dataclasses
 from itertools import count
 
 import pytest
+from langchain_core.messages import AIMessage
 
 from pausepoint.engine import Command, Interrupt, QuestionChangedError, interrupt
 from pausepoint.engine.checkpoint.comparing import changed_parts
@@ -80,6 +81,20 @@ def test_accepting_changes_covers_the_parts_that_were_shown_for_all_later_reruns
     order["pay"] = 2
     assert job.answer("sure")["__interrupt__"][0].value == "Pay 2 at 3?"
     assert job.answer("again")["log"] == ["again", "sure"]
+
+
+def test_accepting_changes_does_not_cover_what_a_later_edit_makes_of_them(job):
+    job = job(line(ask=lambda state: {"log": [interrupt({"pay": state["count"]})]}))
+    job.start({"count": 100}).edit({"count": 200})
+    job.answer("yes")
+    job.edit({"count": 5000})
+    assert job.answer("yes", accept_changes=True)["__interrupt__"][0].value == {"pay": 5000}
+
+
+def test_an_id_that_langchain_made_up_is_no_change(job):
+    clock = count()
+    job = job(asking(lambda: {"draft": AIMessage("Dear Al", id=f"lc_{next(clock)}")})).start()
+    assert job.answer("yes")["log"] == ["yes"]
 
 
 def test_a_value_that_the_node_changes_after_its_answer_is_still_the_same_question(job):
