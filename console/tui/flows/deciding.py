@@ -10,7 +10,7 @@ from pausepoint.console.render.changes import changes
 from pausepoint.console.render.document import BLANK, Block, Display, heading, text
 from pausepoint.console.render.keys import Action, Asked, owner
 from pausepoint.console.render.leaves import is_short
-from pausepoint.console.render.status import tally
+from pausepoint.console.render.status import path_name, tally
 from pausepoint.console.render.tree import Tree
 from pausepoint.console.review import deciding
 from pausepoint.console.review.backend import Receipt
@@ -40,7 +40,16 @@ class Deciding(Flow):
             if picked is None:
                 return None
         gate, question = self.view.thread.gate, self._question()
-        if question is None or gate is None or gate.reason != "question":
+        if question and gate and gate.reason != "question":
+            # One key must not mean both, since passing the breakpoint runs nodes.
+            options = [
+                ("Answer", f"the question of {path_name(question.path)}"),
+                ("Approve", f"pass the breakpoint {gate.reason} {tally(gate.nodes)}"),
+            ]
+            if (picked := await self.pick(f"{self.name} waits for both", options)) is None:
+                return None
+            question = None if picked else question
+        if question is None:
             waited = self.view.thread.status in ("paused", "unfinished")
             return await self._pass(Resume(), "Approved" if waited else "Retrying")
         if not question.calls:
@@ -191,7 +200,7 @@ class Deciding(Flow):
             yield from Tree(None, Display(whole=True)).inside(path, draft, 0)
 
     def _title(self, verb: str, question: Question) -> str:
-        return f"{verb} {self.name} · {' › '.join(question.path)}"
+        return f"{verb} {self.name} · {path_name(question.path)}"
 
     def _question(self) -> Question | None:
         """The selected question, else the first that is open."""

@@ -95,14 +95,14 @@ class Person:
         deadline = time.monotonic() + PATIENCE
         while calm < 2 and self.app.is_running and not self.app._exit:
             assert time.monotonic() < deadline, f"The console stays busy:\n{self.screen}"
-            await self.pilot.pause(0.002)
+            await self.pilot.pause(0.01)
             calm = calm + 1 if self._is_ready() else 0
 
     async def until(self, condition):
         deadline = time.monotonic() + PATIENCE
         while not condition():
             assert time.monotonic() < deadline, f"It never happened:\n{self.screen}"
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.05)
         await self.settle()
 
     async def sees(self, *texts):

@@ -78,10 +78,17 @@ async def test_a_subgraph_with_nothing_pending_or_nothing_stored_is_approved(off
         await person.until(lambda: office.ran == ["pay"])
 
 
-def test_a_pause_at_a_question_lists_the_breakpoint_beside_it(office):
-    graph = start(office, ask=lambda _: interrupt("Go?"), money=gated(office, "wire"))
+async def test_beside_a_question_a_breakpoint_is_passed_only_by_choice(office):
+    graph = start(office, ask=lambda _: interrupt("Go?") and None, money=gated(office, "wire"))
     pause = graph.get_pause(config("both"))
-    assert (pause.reason, [gate.nodes for gate in pause.breakpoints]) == ("question", [("wire",)])
+    assert (pause.reason, [gate.nodes for gate in pause.breakpoints]) == ("before", [("wire",)])
+    async with console(office.backend(), (130, 40)) as person:
+        await person.sees("Go?", "▶ money › wire")
+        await person.press("a", "enter", "y", "enter")
+        await person.sees("Approving runs 1 node")
+        assert office.ran == []
+        await person.press("a")
+        await person.until(lambda: office.ran == ["wire"])
 
 
 class Payment(BaseModel):
