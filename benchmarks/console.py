@@ -35,7 +35,7 @@ from pausepoint.storage import SqliteSaver
 
 Figures = dict[str, float]
 
-QUIET = 0.1
+QUIET = 0.15
 """Seconds without output after which a key press counts as drawn."""
 BARE = """
 from textual.app import App
