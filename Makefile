@@ -12,6 +12,7 @@ demo: $(VENV)/.demo
 	$(BIN)/pausepoint demo
 
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q console demos engine storage
 	$(BIN)/pytest -q -n auto
 
 lint: $(VENV)/.dev .typeroot
@@ -23,7 +24,7 @@ lint: $(VENV)/.dev .typeroot
 # A smoke test on the lowest versions that pyproject.toml admits, LangGraph's among them.
 oldest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
-	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(OLDEST) --resolution lowest-direct \
 		--editable . --requirement pyproject.toml --group oldest \
 		--extra agents --extra langgraph --extra notify --extra postgres --extra redis --extra server
 	$(OLDEST)/bin/pytest -q -n auto $(SMOKE)

@@ -13,7 +13,7 @@ from pausepoint.console.review.views import Preview, Requirement, State, ThreadV
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.proposal import Proposal, ProposedAction
 from pausepoint.engine.checkpoint.records import iso_time
-from pausepoint.engine.checkpoint.saver import as_one
+from pausepoint.engine.checkpoint.tasks import as_one
 from pausepoint.engine.checkpoint.threads import Decision, Gate, ThreadRow
 from pausepoint.engine.constants import EDIT, MISSING
 

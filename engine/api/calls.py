@@ -20,7 +20,7 @@ from pausepoint.engine.execution import subgraph
 from pausepoint.engine.execution.loop import execute
 from pausepoint.engine.execution.observer import RunObserver
 from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, RunControl, TaskScope
-from pausepoint.engine.execution.slots import claim_slot
+from pausepoint.engine.execution.slots import claim_graph_slot
 from pausepoint.engine.primitives import Command, Durability, Interrupt, StreamMode
 from pausepoint.engine.proposals.breakpoints import Sides
 from pausepoint.engine.review.starting import record_start
@@ -91,7 +91,7 @@ def new_run(
     if parent.run.recorder is None:
         slot = parent.next_slot("subgraph")
     else:
-        slot = claim_slot(parent, "", [graph.name, [*graph.plan.nodes], input])
+        slot = claim_graph_slot(parent, graph, input)
     return _observed_run(_inner_context(graph, merged, options, parent, slot), parent, stream)
 
 

@@ -22,14 +22,13 @@ from pausepoint.engine.checkpoint.records import (
     checkpoint_config,
 )
 from pausepoint.engine.checkpoint.session import Session
-from pausepoint.engine.checkpoint.tasks import PendingTask, pending_tasks, waiting_gates
+from pausepoint.engine.checkpoint.tasks import PendingTask, as_one, pending_tasks, waiting_gates
 from pausepoint.engine.checkpoint.team import Team
 from pausepoint.engine.checkpoint.threads import (
     Decision,
     Gate,
     Pause,
     Pruned,
-    Reason,
     Status,
     Thread,
     ThreadQuery,
@@ -149,13 +148,6 @@ class Reader(ABC):
                     shown.reason, shown.nodes, asked, output, thread.revision, shown.ns, gates
                 )
         return None
-
-
-def as_one(gates: Sequence[Gate]) -> Gate:
-    """Names all that `invoke(None)` lets through."""
-    reason: Reason = "before" if any(gate.reason == "before" for gate in gates) else "after"
-    nodes = dict.fromkeys(node for gate in gates for node in gate.nodes)
-    return Gate(reason, tuple(nodes), gates[0].ns)
 
 
 def _output_at(gate: Gate, thread_id: str, head: CheckpointTuple | None, read: Read) -> Any:

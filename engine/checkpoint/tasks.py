@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from _blake2 import blake2b  # What hashlib gives, without the 2 ms that it takes to load OpenSSL.
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pausepoint.engine.checkpoint.format import Notes, Progress, Target, notes_of, progress_by_task
-from pausepoint.engine.checkpoint.format import Question as Question
 from pausepoint.engine.checkpoint.records import Checkpoint, PendingWrite, TaskKey
-from pausepoint.engine.checkpoint.threads import Gate
+from pausepoint.engine.checkpoint.threads import Gate, Reason
 from pausepoint.engine.primitives import Send
 
 
@@ -27,6 +26,13 @@ def waiting_gates(shown: Gate | None, tasks: Iterable[PendingTask]) -> tuple[Gat
     own = [shown] if shown and shown.reason != "question" else []
     held = (gate for task in tasks if not task.progress.is_done for gate in task.progress.gates)
     return tuple(dict.fromkeys(gate._replace(checkpoint_id="") for gate in (*own, *held)))
+
+
+def as_one(gates: Sequence[Gate]) -> Gate:
+    """Names all that `invoke(None)` lets through."""
+    reason: Reason = "before" if any(gate.reason == "before" for gate in gates) else "after"
+    nodes = dict.fromkeys(node for gate in gates for node in gate.nodes)
+    return Gate(reason, tuple(nodes), gates[0].ns)
 
 
 def node_of(target: Target) -> str:

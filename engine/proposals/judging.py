@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pausepoint.engine.checkpoint.proposal import STATE_PREFIX, Proposal
 from pausepoint.engine.checkpoint.threads import FieldTest
-from pausepoint.engine.constants import MISSING
+from pausepoint.engine.constants import INPUT, MISSING
 from pausepoint.engine.proposals.calls import Verdict, answer_from, read_calls
 from pausepoint.engine.proposals.filters import COMPARE, same_kind
 from pausepoint.engine.proposals.making import LiveAction, WaitingTask, live_actions
@@ -188,6 +188,8 @@ def _field(name: str, action: LiveAction, or_state: bool) -> Any:
 def _at(value: Any, name: str) -> Any:
     if (fields := fields_of(value)) is None:
         return MISSING
+    if INPUT in fields:  # An entrypoint's input stands where a graph has its state.
+        return _at(fields[INPUT], name)
     first, _, rest = name.partition(".")
     if rest and first in fields:
         return _at(fields[first], rest)

@@ -15,7 +15,7 @@ from typing import Any, Final
 from pausepoint.engine.checkpoint.proposal import Fields, Scalar
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable
 from pausepoint.engine.checkpoint.secrets import MASK, looks_secret
-from pausepoint.engine.constants import is_internal
+from pausepoint.engine.constants import INPUT, is_internal
 
 MAX_FIELDS: Final = 24
 FIELD_WIDTH: Final = 100
@@ -144,6 +144,8 @@ def short_fields(value: Any) -> Fields:
     size of the value. Past `MAX_FIELDS`, numbers are kept before text.
     """
     top = fields_of(value)
+    if top and INPUT in top:  # An entrypoint's input stands where a graph has its state.
+        return short_fields(top[INPUT])
     found: Fields = {}
     waiting = deque([("", {"value": value} if top is None else top, 1)])
     budget = _SCANNED

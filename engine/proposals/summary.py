@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from pausepoint.engine.checkpoint.tasks import Question
+from pausepoint.engine.checkpoint.format import Question
 from pausepoint.engine.checkpoint.threads import Gate
 from pausepoint.engine.constants import MISSING
 

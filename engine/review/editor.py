@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -207,6 +206,8 @@ class Editor:
             held = {*saved.checkpoint["channel_values"]} if saved else set()
             held.update(task.node.subgraph.plan.input_keys if task.node.subgraph else ())
             if key := next((key for key, _ in writes if key in held), None):
+                import shlex
+
                 raise InvalidUpdateError(
                     f"Node {task.node.name!r} calls a graph that is paused with its own copy of "
                     f"{key!r}, which this edit would not reach. Nothing was changed. Edit that "

@@ -1,10 +1,13 @@
-"""Holding each call of a graph to the rules of its database."""
+"""Holding each call of a graph to the rules of its database.
+
+Most databases have none, so the code that judges is imported only where there are some.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.checkpoint.threads import Thread
 from pausepoint.engine.errors import RuleError
@@ -13,14 +16,15 @@ from pausepoint.engine.persistence.proposing import (
 )
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
-from pausepoint.engine.proposals import admitting
 from pausepoint.engine.proposals.breakpoints import Sides
 from pausepoint.engine.proposals.entries import ADMITTED, RULE_PREFIX, Admission, is_rule
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.plain import fields_of
 from pausepoint.engine.proposals.reading import replayed_tasks, waiting_tasks
-from pausepoint.engine.proposals.rules import Rules, parse_rules
 from pausepoint.engine.topology.plan import Plan
+
+if TYPE_CHECKING:
+    from pausepoint.engine.proposals.rules import Rules
 
 
 def admit(recorder: Recorder, answers: Mapping[str, Any], is_edited: bool) -> Admission:
@@ -30,6 +34,8 @@ def admit(recorder: Recorder, answers: Mapping[str, Any], is_edited: bool) -> Ad
     is_handed_over = request is not None and request.status == "running"
     if is_handed_over or not (transaction.session.rules or is_rule(reviewer)):
         return ADMITTED
+    from pausepoint.engine.proposals import admitting
+
     thread = _judged(recorder)
     if is_edited:
         thread = thread._replace(approvals=())
@@ -52,6 +58,8 @@ def admit_rejection(recorder: Recorder) -> None:
     """Any person may reject. A rule may only if it denies the pause, or its deadline is past."""
     transaction = recorder.transaction
     if is_rule(reviewer := transaction.reviewer):
+        from pausepoint.engine.proposals import admitting
+
         rules, tasks = _rules(transaction), waiting_in(recorder)
         admitting.check_reviewer(rules, _judged(recorder), tasks, reviewer, approving=False)
         transaction.note_rule(reviewer.removeprefix(RULE_PREFIX))
@@ -60,6 +68,8 @@ def admit_rejection(recorder: Recorder) -> None:
 def refuse_bypass(transaction: ThreadTransaction, what: str, after: Recorder | None = None) -> None:
     """Raise if a rule holds the thread as it is stored, or as `what` would leave it, at `after`."""
     if (rules := _rules(transaction)) and (thread := transaction.found):
+        from pausepoint.engine.proposals import admitting
+
         admitting.refuse_bypass(rules, thread, _stored_tasks(transaction), what)
         if after is not None:
             admitting.refuse_bypass(rules, _judged(after), waiting_in(after), what)
@@ -67,17 +77,23 @@ def refuse_bypass(transaction: ThreadTransaction, what: str, after: Recorder | N
 
 def refuse_skip(transaction: ThreadTransaction, skipped: Sequence[WaitingTask]) -> None:
     if (rules := _rules(transaction)) and (thread := transaction.found):
+        from pausepoint.engine.proposals import admitting
+
         admitting.refuse_skip(rules, thread, _stored_tasks(transaction), skipped)
 
 
 def refuse_replay(transaction: ThreadTransaction, ns: str, checkpoint_id: str) -> None:
     if (rules := _rules(transaction)) and (thread := transaction.found):
+        from pausepoint.engine.proposals import admitting
+
         tasks = replayed_tasks(transaction.saver, thread, ns, checkpoint_id)
         admitting.refuse_bypass(rules, thread, tasks + _stored_tasks(transaction), "A replay")
 
 
 def refuse_clearing(transaction: ThreadTransaction, cleared: Sides) -> None:
     if rules := _rules(transaction):
+        from pausepoint.engine.proposals import admitting
+
         admitting.refuse_clearing(rules, transaction.require_thread(), cleared)
 
 
@@ -101,6 +117,10 @@ def _as_nodes_read_it(plan: Plan, tasks: list[WaitingTask]) -> list[WaitingTask]
 
 
 def _rules(transaction: ThreadTransaction) -> Rules:
+    if not transaction.session.rules:
+        return ()
+    from pausepoint.engine.proposals.rules import parse_rules
+
     return parse_rules(transaction.session.rules)
 
 

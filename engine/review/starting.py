@@ -101,6 +101,9 @@ def _resume(
         require_as_proposed(recorder)
     is_edited = command is not None and _edit(recorder, command, in_subgraph=len(levels) > 1)
     recorder.require_settled()
+    if context.options.accept_changes:
+        refuse_bypass(transaction, "Accepting changes")
+        transaction.note_details(accept_changes=True)
 
     answers: list[Answer] = []
     if command is not None and command.resume is not MISSING:
@@ -186,8 +189,6 @@ def _answers(recorder: Recorder, resume: Any, offered: travel.Offered | None) ->
     for question, given in pairs:
         asked = question.interrupt
         check_edited_calls(asked.value, asked.response_schema, given, context.plan.tools)
-    if context.options.accept_changes:
-        refuse_bypass(transaction, "Accepting changes")
     return [Answer(question, owners[question.interrupt.id], given) for question, given in pairs]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.secrets import stored_metadata
@@ -12,10 +12,12 @@ from pausepoint.engine.config import DEFAULT_RECURSION_LIMIT
 from pausepoint.engine.constants import Config
 from pausepoint.engine.primitives import Durability
 from pausepoint.engine.proposals.breakpoints import Sides, in_force, in_subgraph, with_added
-from pausepoint.engine.store.base import BaseStore
 from pausepoint.engine.superstep.task import Task, task_path
 from pausepoint.engine.topology.plan import Graph, Plan
 from pausepoint.engine.topology.schema import fields_of
+
+if TYPE_CHECKING:
+    from pausepoint.engine.store.base import BaseStore
 
 
 class Signature(NamedTuple):
