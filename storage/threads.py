@@ -44,6 +44,9 @@ def outcomes_of(awaiting: Status | None, statuses: Sequence[Status], logs: bool)
     earlier: Status | None = None
     if awaiting:
         earlier = "crashed" if awaiting == "crashed" else at_rest
+        if earlier and logs and awaiting == "queued":
+            # Carrying out a request logs nothing, so it was withdrawn or refused.
+            earlier = "cancelled"
         if earlier is None:
             return Outcomes(None, None, awaiting)
     if not logs or _UNDER_WAY.isdisjoint(statuses):

@@ -197,6 +197,8 @@ def _with_verdicts(view: ThreadView, interrupt: str | None, verdicts: Sequence[V
     """The verdicts go to the open calls in the order in which `show` lists them."""
     asked = [deciding.open_question(view, interrupt)] if interrupt else view.open
     calls = sum(len(question.calls) for question in asked)
+    if refusal := view.refusals.get("resume"):
+        raise refusal
     if not view.open:
         raise RequestError(
             f"Thread {view.thread_id!r} asks no question, and --decide is for the tool calls in "

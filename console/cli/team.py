@@ -66,7 +66,7 @@ def worker(
         invocation.to_act().admin().forget(forget)
         if invocation.flags.json:
             return terminal.json({"forgotten": forget})
-        return terminal.say(f"Decisions on {forget!r} run where they are made again.")
+        return terminal.say(f"Decisions on {forget!r} are no longer queued.")
     from pausepoint.console.worker import Worker
 
     def report(message: str) -> None:

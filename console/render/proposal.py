@@ -61,6 +61,8 @@ def opening(view: ThreadView) -> Item:
     counted = [count(number, _NOUNS[kind]) for kind, number in kinds.items()]
     if "question" in kinds and view.thread.status == "paused":
         verb = "Waiting on"
+    elif "question" in kinds and view.thread.status == "queued":
+        verb = "A worker will take the decision to"
     if len(kinds) == 1:
         return text((f"{verb} {counted[0]}", "bold"))
     return text(

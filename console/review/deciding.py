@@ -48,7 +48,7 @@ def approval(view: ThreadView, question: str | None = None) -> Resume:
     if not verdicts:
         raise AnswerNeededError(
             f"Thread {view.thread_id!r} asks a question that needs an answer, not an approval. "
-            "Nothing was changed."
+            "Nothing was changed. A command gives one with --value."
         )
     return Resume(verdicts=verdicts)
 

@@ -38,6 +38,8 @@ class Field:
     default: Any = MISSING
     blank: Any = MISSING
     """What leaving a required field blank stands for, if anything."""
+    words: tuple[tuple[str, Any], ...] = ()
+    """Texts that stand for another value, in any letter case."""
 
     def text_for(self, value: Any) -> str:
         if value is MISSING:
@@ -56,7 +58,7 @@ class Field:
         if self.kind == "choice":
             return self.choices[int(text)]
         if self.kind == "text":
-            return text
+            return dict(self.words).get(text.strip().lower(), text)
         try:
             value = parse_json(text)
         except RequestError as error:

@@ -29,7 +29,10 @@ class ProposedAction(NamedTuple):
     """For a question, and for a call that a question carries."""
     call_id: str | None = None
     payload: Any = None
-    """Whole, with objects as dicts: the question's value, the call's arguments or the Send's."""
+    """Whole, with objects as dicts: the question's value, the call's arguments or the Send's.
+
+    In a Send's, a long value that the state or an earlier Send has too is only named.
+    """
     fields: Fields = {}  # noqa: RUF012
     """Of the payload or, if `reads_state`, of the state."""
     reads_state: bool = False

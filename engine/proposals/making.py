@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from pausepoint.engine.checkpoint.proposal import Fields, Proposal, ProposedAction
@@ -12,6 +12,7 @@ from pausepoint.engine.primitives import Interrupt
 from pausepoint.engine.proposals.calls import ToolCall, read_calls, sent_calls, unanswered_calls
 from pausepoint.engine.proposals.plain import fields_of, one_line, plain, short_fields
 
+_LONG: Final = 200
 _WORDING_KEYS: Final = ("question", "title", "prompt", "message")
 
 
@@ -110,13 +111,60 @@ def make_proposal(
         if id(task.state) not in by_state:
             by_state[id(task.state)] = short_fields(task.state)
     live = live_actions(tasks)
-    actions = tuple(_recorded(action, by_state[id(action.task.state)]) for action in live)
+    actions = tuple(
+        _recorded(action, payload, by_state[id(action.task.state)])
+        for action, payload in zip(live, plain_payloads(live), strict=True)
+    )
     state_fields = next(iter(by_state.values()), {})
     title = _title(live[0]) if live else "end of the run"
     return Proposal(graph, title, actions, state_fields, since, fingerprint, defaults or {})
 
 
-def _recorded(action: LiveAction, state_fields: Fields) -> ProposedAction:
+def plain_payloads(actions: Sequence[LiveAction]) -> Iterator[Any]:
+    """Each action's payload as a proposal holds it."""
+    repeats = _Repeats()
+    for number, action in enumerate(actions, 1):
+        if action.reads_state:
+            yield None
+        elif action.call or action.question:
+            yield plain(action.payload)
+        else:
+            yield repeats.in_send(action.payload, action.task.state, number)
+
+
+class _Repeats:
+    """A long value that many Sends carry, often the state's own, is written once and then named."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, str] = {}
+        self._states: set[int] = set()
+        self._by_identity: dict[int, tuple[Any, str]] = {}
+
+    def in_send(self, argument: Any, state: Mapping[str, Any], number: int) -> Any:
+        fields = fields_of(argument)
+        if fields is None or not all(type(key) is str for key in fields):
+            return self._once(argument, state, f"action {number}")
+        return {
+            key: self._once(part, state, f"{key} of action {number}")
+            for key, part in fields.items()
+        }
+
+    def _once(self, value: Any, state: Mapping[str, Any], place: str) -> Any:
+        if known := self._by_identity.get(id(value)):
+            return known[1]
+        made = plain(value)
+        if len(text := repr(made)) <= _LONG:
+            return made
+        if id(state) not in self._states:
+            self._states.add(id(state))
+            for key in sorted(state):
+                self._places.setdefault(repr(plain(state[key])), f"the state's {key}")
+        first = self._places.setdefault(text, place)
+        self._by_identity[id(value)] = value, f"<the same as {first}>"
+        return made if first == place else self._by_identity[id(value)][1]
+
+
+def _recorded(action: LiveAction, payload: Any, state_fields: Fields) -> ProposedAction:
     task, question, call = action
     if action.reads_state:
         return ProposedAction(
@@ -132,7 +180,7 @@ def _recorded(action: LiveAction, state_fields: Fields) -> ProposedAction:
         task_id=task.task_id,
         question_id=question.id if question else None,
         call_id=call.id if call else None,
-        payload=plain(action.payload),
+        payload=payload,
         fields=fields,
         error=call.error if call else None,
     )

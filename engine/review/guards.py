@@ -18,8 +18,7 @@ from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.proposals.defaults import changed_defaults, default_digests
 from pausepoint.engine.proposals.fingerprint import has_changed
-from pausepoint.engine.proposals.making import WaitingTask, live_actions
-from pausepoint.engine.proposals.plain import plain
+from pausepoint.engine.proposals.making import WaitingTask, live_actions, plain_payloads
 from pausepoint.engine.review.rules import refuse_bypass
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.topology.defaults import shortened
@@ -96,9 +95,10 @@ def _changed_since_shape(thread: Thread, plan: Plan, tasks: Sequence[WaitingTask
 def _changed_actions(shown: Proposal, tasks: Sequence[WaitingTask]) -> str | None:
     """A deploy can change what a stored value loads as: a new field takes its default."""
     old = [(each.path, each.name, each.payload) for each in shown.actions]
+    live = live_actions(tasks)
     new = [
-        (each.task.path, each.name, None if each.reads_state else plain(each.payload))
-        for each in live_actions(tasks)
+        (each.task.path, each.name, payload)
+        for each, payload in zip(live, plain_payloads(live), strict=True)
     ]
     # NaN equals nothing, so values that differ are also compared as text.
     if old == new or not (differing := {*map(repr, old)} ^ {*map(repr, new)}):

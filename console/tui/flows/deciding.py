@@ -221,6 +221,8 @@ class Deciding(Flow):
 def answer_form(
     title: str, about: list[Block], question: Question, send: Callable[[Any], Awaitable[None]]
 ) -> Dialog:
-    plain = Form({}, (Field((), "text", True, hint="Your answer, sent as text"),))
+    # The text "false" would be a yes to a node that writes `if interrupt(...)`.
+    words = ("true", True), ("false", False)
+    plain = Form({}, (Field((), "text", True, hint="true, false or a text", words=words),))
     form = Form.of(question.schema) if question.schema else plain
     return FormDialog(title, about, "answer", send, form, subject=question.id, runs_nodes=True)

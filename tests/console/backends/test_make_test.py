@@ -74,7 +74,9 @@ def test_a_made_test_passes_while_the_node_does_as_recorded(engine, tmp_path):
         return subprocess.run([sys.executable, "-B", *command], **options)
 
     def results():
-        lines = run("-m", "pytest", "-qrA", "-p", "no:cacheprovider").stdout.splitlines()
+        lines = run(
+            "-m", "pytest", "-qrA", "--disable-plugin-autoload", "-p", "no:cacheprovider"
+        ).stdout.splitlines()
         found = (line.split()[:2] for line in lines if line.startswith(("PASSED", "FAILED")))
         return {name.rpartition("test_")[2]: outcome for outcome, name in found}
 

@@ -38,7 +38,7 @@ def test_the_test_of_a_failed_step_fails_until_the_node_is_fixed(shop):
     strike = write("strike", "")
     shop("resume", "a")
     write("test_ship.py", shop("make-test", "a").out)
-    command = [sys.executable, "-m", "pytest", "-q", "test_ship.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "test_ship.py"]
     assert "on strike" in subprocess.run(command, capture_output=True, text=True).stdout
     strike.unlink()
     assert "1 passed" in subprocess.run(command, capture_output=True, text=True).stdout

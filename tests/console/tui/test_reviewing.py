@@ -138,6 +138,17 @@ async def test_a_key_typed_before_a_run_is_drawn_does_not_approve_it(office):
     assert office.saver.list_decisions() == []
 
 
+async def test_false_typed_as_an_answer_is_no_yes(office):
+    office.ask("Pay?")
+    async with console(office.backend()) as person:
+        await person.sees("Pay?")
+        await person.press("a")
+        await person.type("False")
+        await person.press("ctrl+s")
+        await person.until(lambda: "answer" in office.values("ask-1"))
+    assert office.values("ask-1")["answer"] is False
+
+
 async def test_parallel_questions_are_answered_one_by_one_in_a_form(office):
     office.contract("rent", "pets")
     async with console(office.backend()) as person:

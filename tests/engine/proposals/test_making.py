@@ -135,3 +135,17 @@ def test_the_calls_of_every_conversation_are_listed_once():
     state = {"messages": [look], "copy": [look], "work": [pay]}
     assert proposed(WaitingTask(("tools",), "1", state)).tools == ("look", "pay")
     assert len(proposed(WaitingTask(("tools",), "1", state)).actions) == 2
+
+
+def test_a_long_value_that_sends_repeat_is_written_once():
+    state, page = {"text": "long " * 99}, "page " * 99
+    sends = [{"text": state["text"][:], "page": page, "n": n} for n in (1, 2)]
+    tasks = [WaitingTask(("read",), "1", state, send=send) for send in sends]
+    assert [each.payload for each in proposed(*tasks).actions] == [
+        {"text": "<the same as the state's text>", "page": page, "n": 1},
+        {
+            "text": "<the same as the state's text>",
+            "page": "<the same as page of action 1>",
+            "n": 2,
+        },
+    ]

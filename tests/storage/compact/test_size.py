@@ -82,7 +82,8 @@ def test_sends_that_each_carry_the_state_share_one_copy(size_after):
         ]
         assert sent[0]["value"] == text(0, 200_000)
 
-    assert size_after(run) < 1.6 * 200_000
+    # One copy, and the few hundred bytes that each Send and its line in the proposal take.
+    assert size_after(run) < 200_000 + 200 * 800
 
 
 def test_a_growing_dict_stores_only_its_growth(size_after):

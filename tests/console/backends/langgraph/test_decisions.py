@@ -482,7 +482,7 @@ def test_a_thread_that_a_node_interrupt_stopped_is_edited_and_goes_on(app):
     app.start(build("check b", check=check).compile())
     backend = app.backend()
     approve(backend)
-    assert (backend.get_thread("t").proposal.title, ran) == ("Too short", [])
+    assert (backend.get_thread("t").proposal.headline.fields["stopped"], ran) == ("Too short", [])
     edit(backend, text="longer")
     approve(backend)
     assert (ran, status(backend)) == (["b"], "done")

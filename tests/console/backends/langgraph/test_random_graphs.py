@@ -7,6 +7,7 @@ import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 from langgraph.errors import GraphRecursionError, InvalidUpdateError
+from langgraph.store.memory import InMemoryStore
 
 from pausepoint.console.backends.engines import Call, Update
 from pausepoint.console.review.errors import RequestError
@@ -19,7 +20,8 @@ from tests.console.backends.langgraph.apps import (
     App,
     decide,
 )
-from tests.differential.graphs import THEIRS, build, graphs
+from tests.differential.graphs import build, graphs
+from tests.engine.peers import THEIRS
 from tests.scale import scale
 
 _MOST_DECISIONS = 6
@@ -59,6 +61,7 @@ def write_back(backend, thread_id, number):
 def test_a_run_that_is_edited_and_copied_at_every_pause_goes_like_one_left_alone(spec, number):
     with tempfile.TemporaryDirectory() as folder, App(Path(folder, "checkpoints.db")) as app:
         app.graph = build(spec, THEIRS).with_config(recursion_limit=12)
+        app.graph.store = InMemoryStore()
         backend, edited = app.backend(), "edited"
         for turn in range(_MOST_DECISIONS):
             try:

@@ -66,6 +66,7 @@ def test_a_withdrawn_answer_is_not_given(app):
     decide(laptop, Withdraw())
     work(app)
     assert (status(laptop), ran) == ("paused", ["q"])
+    assert log(laptop, "t")[1].outcome == "cancelled"
 
 
 def test_a_workers_look_at_a_new_pause_leaves_its_revision_alone(app):
