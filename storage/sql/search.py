@@ -11,9 +11,8 @@ _HEAD: Final = (
     "FROM pausepoint_checkpoints WHERE thread = t.key AND ns = '' ORDER BY id DESC LIMIT 1"
 )
 HEAD_ID: Final = f"(SELECT id {_HEAD})"
-LISTED: Final = (
-    f"t.thread_id, t.token, t.status, t.updated_at, t.record, {HEAD_ID}, (SELECT data {_HEAD})"
-)
+HEAD_DATA: Final = f"(SELECT data {_HEAD})"
+LISTED: Final = f"t.thread_id, t.token, t.status, t.updated_at, t.record, {HEAD_ID}, {HEAD_DATA}"
 """The columns of a `Listed`, from the threads as `t`."""
 
 

@@ -33,12 +33,12 @@ from pausepoint.storage.sql.items import NO_LIMIT, SqlItems
 _FEW: Final = 1000
 """Sorting this many matches is as quick as finding a page of them among 100,000 in order."""
 
-_WITH_HEAD: Final = f"""SELECT key, thread_id, token, status, record, {{}}, c.id, c.data, EXISTS (
-        SELECT 1 FROM pausepoint_writes WHERE thread = t.key AND ns = '' AND checkpoint = c.id),
+# No join: PostgreSQL would keep a plan that it made for empty tables, and read every checkpoint.
+_WITH_HEAD: Final = f"""SELECT key, thread_id, token, status, record, {{}},
+        {search.HEAD_ID}, {search.HEAD_DATA}, EXISTS (SELECT 1 FROM pausepoint_writes
+            WHERE thread = t.key AND ns = '' AND checkpoint = {search.HEAD_ID} LIMIT 1 OFFSET 0),
         {{}}
-    FROM pausepoint_threads AS t LEFT JOIN pausepoint_checkpoints AS c
-        ON c.thread = t.key AND c.ns = '' AND c.id = {search.HEAD_ID}
-    WHERE thread_id = ?"""
+    FROM pausepoint_threads AS t WHERE thread_id = ?"""
 _HEAD: Final = _WITH_HEAD.format("NULL", "NULL")
 _HEAD_FOR_CLAIM: Final = _WITH_HEAD.format(
     "proposal", "(SELECT data FROM pausepoint_team WHERE kind = 'rules' AND name = '')"
