@@ -227,6 +227,8 @@ class Engine(ABC):
     lacks: tuple[str, ...] = ()
     """What this source cannot give, as sentences."""
     derives_statuses = False
+    applies_rules = False
+    """Whether a run itself holds an approval to the rules, under its claim."""
 
     @property
     def team(self) -> Team:

@@ -128,7 +128,10 @@ class LocalBackend:
         if not thread.queued and thread.graph not in self.engine.served_graphs():
             return self.get_thread(thread.thread_id)
         head = State("", thread.checkpoint_id, None, thread.step, {})
-        return self._with_permissions(ThreadView(thread, head), served=True)
+        view = ThreadView(thread, head, served=True)
+        if thread.queued and self.engine.applies_rules:
+            return replace(view, refusals=self._refusals(view))
+        return self._with_permissions(view, served=True)
 
     def get_state(self, thread_id: str, at: Place = HEAD) -> State:
         thread = read_thread(self._reader, thread_id)

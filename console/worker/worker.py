@@ -30,6 +30,8 @@ _IDLE_SECONDS: Final = 1.0
 _JOBS: Final[tuple[Job, ...]] = ("run", "judge")
 _BATCH: Final = 64
 _BUSY_PAUSE: Final = 0.02
+_LOOK_EVERY: Final = 0.02
+"""While jobs keep coming, one look finds several, and their commits share a flush to disk."""
 
 
 class Worker:
@@ -128,9 +130,10 @@ class Worker:
                 sender.start()
             while not self._stopping.is_set():
                 try:
-                    was_idle = not self._taken
+                    began, was_idle = time.monotonic(), not self._taken
                     self._backend.engine.find_pauses()
                     if sum(self._take_due(pool, job, graphs) for job in _JOBS):
+                        self._stopping.wait(max(0, began + _LOOK_EVERY - time.monotonic()))
                         continue
                     if once and was_idle:
                         break
