@@ -10,6 +10,7 @@ import argparse
 import multiprocessing
 import statistics
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from benchmarks.report import duration, row, table_head
 
-_SINGLE = 10
+_SINGLE = 30
 """How many decisions are made one at a time, to time the way to the node's start."""
 _IDLE_SECONDS = 3
 
@@ -95,12 +96,15 @@ def dbos_worker(location: str, threads: int, till: Till) -> None:
     settings: Any = {"name": "refunds", "system_database_url": _dbos_url(location)}
     DBOS(config={**settings, "log_level": "ERROR", "run_admin_server": False})
 
+    receiving = threading.Semaphore(0)
+
     @DBOS.step()
     def pay() -> None:
         till.pay()
 
     @DBOS.workflow()
     def refund(amount: int) -> None:
+        receiving.release()
         DBOS.recv(timeout_seconds=3600)
         pay()
 
@@ -108,7 +112,9 @@ def dbos_worker(location: str, threads: int, till: Till) -> None:
     for number in range(threads):
         with SetWorkflowID(f"r{number}"):
             DBOS.start_workflow(refund, number)
-    time.sleep(2)  # For the last workflows to reach `recv`.
+    for _ in range(threads):
+        receiving.acquire()
+    time.sleep(2)  # For the last workflows to store that they wait.
     till.serve()
 
 
