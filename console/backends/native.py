@@ -30,6 +30,8 @@ from pausepoint.engine.primitives import Command, Overwrite
 
 
 class NativeEngine(Engine):
+    applies_rules = True
+
     def __init__(self, saver: Saver, store: StoreChoice = None) -> None:
         self.reader = self.records = saver
         self._choice = store
@@ -62,7 +64,7 @@ class NativeEngine(Engine):
         return store_of(open_saver(self._choice, create=False) if self._choice else self.records)
 
     def record(self, thread: Thread, decision: Decision, **changes: Any) -> None:
-        session = self.records.claim(thread.thread_id)
+        session = self.records.claim_record(thread.thread_id)
         try:
             stored = session.thread
             if stored is None or stored.revision != thread.revision:

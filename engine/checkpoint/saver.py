@@ -231,6 +231,14 @@ class Saver(Reader):
         committed.
         """
 
+    def claim_record(self, thread_id: str) -> Session:
+        """`claim`, for one commit that changes only the thread's record and the log.
+
+        A saver may leave the thread free until that commit, which then raises `ThreadBusyError` if
+        the thread is held, or `StaleRevisionError` if it has changed. It need not read the rules.
+        """
+        return self.claim(thread_id)
+
     @abstractmethod
     def preview(self, thread_id: str) -> Session:
         """A session for trying a change out. It claims nothing, and its commits store nothing.

@@ -336,6 +336,10 @@ class Backend(ABC):
         A status of `running` becomes `crashed`.
         """
 
+    def claim_record(self, thread_id: str) -> Claim:
+        """For `Saver.claim_record`."""
+        return self.claim(thread_id)
+
     @abstractmethod
     def hold(self, token: int) -> None:
         """Make a new token alive, until `let_go` or the end of this process."""

@@ -31,10 +31,11 @@ class Database:
     def reader(self, entry: Entry, build: bool = True) -> ThreadReader:
         return ThreadReader(self.backend, entry, self._conversations, build)
 
-    def claim(self, thread_id: str) -> ClaimedThread:
+    def claim(self, thread_id: str, record_only: bool = False) -> ClaimedThread:
         if not is_thread_id(thread_id):
             raise StorageError(
                 f"A thread id is text of at most {MAX_THREAD_ID} characters, without NUL or lone "
                 f"surrogates. {thread_id[:40]!r} is not. Nothing was changed."
             )
-        return ClaimedThread(self.backend, self.backend.claim(thread_id), self._conversations)
+        claim = self.backend.claim_record if record_only else self.backend.claim
+        return ClaimedThread(self.backend, claim(thread_id), self._conversations)

@@ -278,10 +278,13 @@ class CompactSaver(BaseCheckpointSaver):
         dead = self._backend.dead(self._backend.running())
         return self._backend.version(), frozenset(dead), len(self._inbox.damaged)
 
-    def claim(self, thread_id: str) -> CompactSession:
+    def claim_record(self, thread_id: str) -> CompactSession:
+        return self.claim(thread_id, record_only=True)
+
+    def claim(self, thread_id: str, *, record_only: bool = False) -> CompactSession:
         from pausepoint.storage.compact.session import CompactSession
 
-        session = CompactSession(self._database, thread_id)
+        session = CompactSession(self._database, thread_id, record_only)
         try:
             session.read_record()
         except BaseException:

@@ -21,10 +21,10 @@ from pausepoint.storage.threads import awaiting_at_claim, outcomes_of
 
 
 class CompactSession(Session):
-    def __init__(self, database: Database, thread_id: str) -> None:
+    def __init__(self, database: Database, thread_id: str, record_only: bool = False) -> None:
         """Claim a thread. Its record is left unread, so that a damaged one can be deleted."""
         self._database = database
-        self._claimed = database.claim(thread_id)
+        self._claimed = database.claim(thread_id, record_only)
         self._claim = self._claimed.claim
         self._lock = allocate_lock()
         self._released = False

@@ -17,18 +17,19 @@ from weakref import WeakSet
 import psycopg
 from psycopg import errors
 
-from pausepoint.engine.errors import StorageError, refuse_unsupported
+from pausepoint.engine.errors import StaleRevisionError, StorageError, refuse_unsupported
 from pausepoint.storage.compact.backend import (
     FORMAT_VERSION,
     Change,
     Claim,
+    Head,
     PutThread,
     Taken,
     claim_on_server,
 )
 from pausepoint.storage.compact.listing import Listing
 from pausepoint.storage.compact.saver import CompactSaver
-from pausepoint.storage.errors import claim_lost, closed, newer_format, opened_read_only
+from pausepoint.storage.errors import busy, claim_lost, closed, newer_format, opened_read_only
 from pausepoint.storage.sql.changes import Statement, statements
 from pausepoint.storage.sql.connections import Connection, Pool, Source, explain, is_lost
 from pausepoint.storage.sql.postgres_schema import CHANNEL, CREATE, UPGRADE
@@ -43,6 +44,12 @@ _SETUP_LOCK: Final = -int.from_bytes(b"PsPt")
 """Tokens are never negative."""
 
 _CHECK: Final = "SELECT pausepoint_hold(?, ?, ?)"
+# For a commit without a claim: the function raises unless the thread is free and as it was read.
+# The row lock keeps claims out until the commit ends.
+_CHECK_UNCLAIMED: Final = """SELECT pausepoint_hold(0, 0, true) WHERE NOT EXISTS (
+    SELECT FROM pausepoint_threads WHERE key = ?
+    AND CASE WHEN record = ? THEN pg_try_advisory_xact_lock_shared(token) END FOR UPDATE)"""
+_NO_TOKEN: Final = -1
 _HELD: Final = """SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
     WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objsubid = 1"""
 _ADD_TERMS: Final = """INSERT INTO pausepoint_terms (thread, status, term, flags)
@@ -89,7 +96,7 @@ def _native(sql: str) -> bytes:
 
 
 @lru_cache(128)
-def _as_one(parts: tuple[str, ...]) -> bytes | None:
+def _as_one(parts: tuple[str, ...], check: str) -> bytes | None:
     """Statements and then the claim's check as one, which spares a transaction's round trips.
 
     The parts of a statement do not see each other's changes, so this is None if they need to.
@@ -102,7 +109,7 @@ def _as_one(parts: tuple[str, ...]) -> bytes | None:
         if verbs[1:] and not (only_adds or replaces_terms):
             return None
     named = ", ".join(f"part{number} AS ({sql})" for number, sql in enumerate(parts))
-    return _native(f"WITH {named} {_CHECK}")
+    return _native(f"WITH {named} {check}")
 
 
 def _terms_statement(key: int, listing: Listing) -> Statement:
@@ -310,7 +317,7 @@ class PostgresBackend(SqlBackend):
 
     def let_go(self, token: int) -> None:
         with self._claiming:
-            if self._claims:
+            if self._claims and token != _NO_TOKEN:
                 try:
                     self._claims.execute("SELECT pg_advisory_unlock($1)", [token])
                 except psycopg.Error:
@@ -318,6 +325,14 @@ class PostgresBackend(SqlBackend):
 
     def claim(self, thread_id: str) -> Claim:
         return claim_on_server(self, thread_id, self._take)
+
+    def claim_record(self, thread_id: str) -> Claim:
+        """The commit does the checking, which spares three of a claim's four round trips."""
+        self.setup()
+        entry = self.entry(thread_id, with_proposal=True)
+        if entry is None or entry.status in (None, "running"):
+            return self.claim(thread_id)
+        return Claim(thread_id, entry.key, _NO_TOKEN, Head(entry, None, None, True), is_new=False)
 
     def _take(self, thread_id: str, token: int) -> Taken | None:
         rows = self._use(_fetch, _TAKE, (thread_id, token), repeatable=True)
@@ -336,13 +351,25 @@ class PostgresBackend(SqlBackend):
             parts += statements(claim.key, change)
             if type(change) is PutThread and change.listing.terms:
                 parts.append(_terms_statement(claim.key, change.listing))
+        check: Statement = _CHECK, (claim.key, claim.token, durable)
+        if claim.token == _NO_TOKEN:
+            check = _CHECK_UNCLAIMED, (claim.key, claim.head.entry.record)
         try:
-            self._use(_apply, parts, (claim.key, claim.token, durable))
+            self._use(_apply, parts, check)
         except StorageError as error:
             if isinstance(error.__cause__, errors.RaiseException):
-                raise claim_lost(claim.thread_id) from None
+                raise self._conflict(claim) from None
             raise
         return True
+
+    def _conflict(self, claim: Claim) -> Exception:
+        """Why a commit failed its check."""
+        if claim.token != _NO_TOKEN:
+            return claim_lost(claim.thread_id)
+        now = self.entry(claim.thread_id)
+        if now and now.record == claim.head.entry.record:
+            return busy(claim.thread_id)
+        return StaleRevisionError(f"Thread {claim.thread_id!r} has changed.")
 
 
 def _fetch(
@@ -351,12 +378,12 @@ def _fetch(
     return connection.execute(_native(sql), parameters, binary=True, prepare=prepare).fetchall()
 
 
-def _apply(connection: Connection, parts: list[Statement], check: tuple[int, int, bool]) -> None:
-    if len(parts) <= _MOST_IN_ONE and (one := _as_one(tuple([sql for sql, _ in parts]))):
-        connection.execute(one, [*(value for _, values in parts for value in values), *check])
+def _apply(connection: Connection, parts: list[Statement], check: Statement) -> None:
+    if len(parts) <= _MOST_IN_ONE and (one := _as_one(tuple([sql for sql, _ in parts]), check[0])):
+        connection.execute(one, [value for _, values in (*parts, check) for value in values])
         return
     with connection.pipeline(), connection.transaction(), connection.cursor() as cursor:
-        cursor.execute(_native(_CHECK), check)
+        cursor.execute(_native(check[0]), check[1])
         for sql, alike in groupby(parts, key=lambda part: part[0]):
             cursor.executemany(_native(sql), [values for _, values in alike])
 
