@@ -131,7 +131,8 @@ class Search:
         if others:
             return len(set.intersection(*(set(self._along_terms(each)) for each in self._ranges)))
         single, repeated = self._by_term
-        return self._size(single, first) + len({*_threads(self._members(repeated, first, False))})
+        several = {*_threads(self._members(repeated, first, False))}
+        return self._size([single], first) + len(several)
 
     @property
     def _suits_a_script(self) -> bool:
@@ -158,11 +159,11 @@ class Search:
             first, size = first + size, min(size * 2, _LARGEST_BATCH)
 
     def _narrowest(self) -> tuple[int, TermRange]:
-        sizes = [sum(self._size(key, terms) for key in self._by_term) for terms in self._ranges]
+        sizes = [self._size(self._by_term, terms) for terms in self._ranges]
         return min(zip(sizes, self._ranges, strict=True))
 
-    def _size(self, key: str, terms: TermRange) -> int:
-        counts = [("ZLEXCOUNT", key, low, high) for low, high in _bounds(terms)]
+    def _size(self, keys: list[str], terms: TermRange) -> int:
+        counts = [("ZLEXCOUNT", key, *bounds) for key in keys for bounds in _bounds(terms)]
         return sum(self._client.send_each(counts))
 
     def _times(self, descending: bool, offset: int, limit: int) -> list[bytes]:
@@ -198,6 +199,8 @@ class Search:
             (start, stop), size = bounds[::step], 128
             while members := self._client.send(command, key, start, stop, "LIMIT", 0, size):
                 yield from members
+                if len(members) < size:
+                    break
                 start, size = b"(" + members[-1], min(size * 2, _LARGEST_BATCH)
 
     def _admitted(self, names: Iterator[bytes]) -> Iterator[bytes]:
