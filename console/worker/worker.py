@@ -130,10 +130,9 @@ class Worker:
                 sender.start()
             while not self._stopping.is_set():
                 try:
-                    began, was_idle = time.monotonic(), not self._taken
+                    was_idle = not self._taken
                     self._backend.engine.find_pauses()
                     if sum(self._take_due(pool, job, graphs) for job in _JOBS):
-                        self._stopping.wait(max(0, began + _LOOK_EVERY - time.monotonic()))
                         continue
                     if once and was_idle:
                         break
@@ -149,7 +148,7 @@ class Worker:
 
     def _take_due(self, pool: ThreadPoolExecutor, job: Job, graphs: list[str]) -> int:
         """Start the jobs of a kind that are due, each as a slot comes free, and count them."""
-        taken = set(self._taken)
+        taken, next_look = set(self._taken), time.monotonic() + _LOOK_EVERY
         rows = self._team.due(job, graphs, _BATCH + len(taken))
         due = [row for row in rows if row.thread_id not in taken]
         # Workers that went through one batch in the same order would collide on every thread.
@@ -161,6 +160,8 @@ class Worker:
                 break
             self._taken.add(row.thread_id)
             pool.submit(self._do, job, row)
+        if due:
+            self._stopping.wait(next_look - time.monotonic())
         return len(due)
 
     def _do(self, job: Job, row: ThreadRow) -> None:
