@@ -24,6 +24,10 @@ HAS_DESCRIPTION_LOCKS = sys.platform == "linux"
 
 Identity: TypeAlias = tuple[int, int]
 
+_OFD_GETLK: Final = 36
+_OFD_SETLK: Final = 37
+"""From Linux's `fcntl.h`. A Python built with old headers lacks these names."""
+
 _FLOCK: Final = Struct("hhqqi0q")
 """Linux's `struct flock`: type, whence, start, length and pid."""
 
@@ -110,7 +114,7 @@ class LockFile:
         """A call that takes or frees a lock, or raises `BlockingIOError`."""
         if HAS_DESCRIPTION_LOCKS:
             wanted = _FLOCK.pack(kind, 0, start, length, 0)
-            return partial(fcntl.fcntl, self.descriptor, fcntl.F_OFD_SETLK, wanted)
+            return partial(fcntl.fcntl, self.descriptor, _OFD_SETLK, wanted)
         return partial(self._set_posix, kind, start, length)
 
     def _set_posix(self, kind: int, start: int, length: int) -> None:
@@ -164,7 +168,7 @@ class LockFile:
         """By another process. With POSIX locks, the range must hold none of this one's."""
         if HAS_DESCRIPTION_LOCKS:
             wanted = _FLOCK.pack(fcntl.F_WRLCK, 0, start, length, 0)
-            found = _FLOCK.unpack(fcntl.fcntl(self.descriptor, fcntl.F_OFD_GETLK, wanted))
+            found = _FLOCK.unpack(fcntl.fcntl(self.descriptor, _OFD_GETLK, wanted))
             return bool(found[0] != fcntl.F_UNLCK)
         try:
             self._set(fcntl.F_RDLCK, start, length)
