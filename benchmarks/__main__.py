@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 
 from benchmarks import compare
-from benchmarks.chart import draw
 from benchmarks.workloads import PARTS
 
 FOLDER = Path(__file__).parent
@@ -30,7 +29,6 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--only", default="", help="a regular expression for workloads' names")
     parser.add_argument("--rounds", type=int, help="by default 3, or 1 for the slowest workloads")
     parser.add_argument("--growth", action="store_true", help="Pausepoint at 1x and 10x the size")
-    parser.add_argument("--chart", type=Path, help="draw the workloads that have targets, as SVG")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(known):
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(known)}")
@@ -42,7 +40,6 @@ def main() -> int:
     options = parse_options()
     for package in ("engine", "storage", "console"):
         compileall.compile_dir(FOLDER.parent / package, quiet=1)
-    ratios: list[compare.Ratio] = []
     failed = []
     for part in options.parts:
         names = [name for name in PARTS.get(part, ()) if re.search(options.only, name)]
@@ -56,10 +53,8 @@ def main() -> int:
         elif options.growth or part == "growth":
             compare.at_two_sizes(names, options.rounds)
         else:
-            ratios += compare.beside_peers(names, options.rounds)
+            compare.beside_peers(names, options.rounds)
         print(f"\nThis part took {time.monotonic() - started:.0f} s.\n", flush=True)
-    if options.chart:
-        options.chart.write_text(draw([each for each in ratios if each.target > 1]), "utf-8")
     if failed:
         print(f"These parts failed: {', '.join(failed)}", file=sys.stderr)
     return 1 if failed else 0

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 from benchmarks.report import duration, row, table_head
 from benchmarks.workloads import WORKLOADS, Workload
@@ -16,12 +15,6 @@ from tests import servers
 
 OURS = "Pausepoint"
 Sample = dict[str, float]
-
-
-class Ratio(NamedTuple):
-    name: str
-    times_as_fast: float
-    target: float
 
 
 def sample(name: str, peer: str, size: int) -> Sample:
@@ -55,10 +48,9 @@ def _take_turns(name: str, rounds: int) -> dict[str, list[Sample]]:
     return samples
 
 
-def beside_peers(names: list[str], rounds: int | None) -> list[Ratio]:
+def beside_peers(names: list[str], rounds: int | None) -> None:
     limits = ["The limit"] if any(WORKLOADS[name].limit for name in names) else []
     table_head("Workload", OURS, "Peer", "Peer's", "Ratio", "Target", *limits)
-    ratios = []
     for name in names:
         workload = WORKLOADS[name]
         samples = _take_turns(name, rounds or workload.rounds)
@@ -72,8 +64,6 @@ def beside_peers(names: list[str], rounds: int | None) -> list[Ratio]:
                 bare = samples[workload.limit]
                 cells.append(f"{_ratio(theirs, bare):.1f}x: {_cell(workload, bare)}")
             row(label, *cells)
-            ratios.append(Ratio(name if peer == "LangGraph" else f"{name} ({peer})", ratio, target))
-    return ratios
 
 
 def at_two_sizes(names: list[str], rounds: int | None) -> None:

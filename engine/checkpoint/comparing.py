@@ -94,6 +94,10 @@ def _is_equal(old: Any, new: Any) -> bool:
         return bool(old.equals(new))
     if hasattr(old, "tolist") and hasattr(old, "shape"):  # An array.
         return not any(True for _ in differences(old.tolist(), new.tolist()))
+    kind: Any = type(old)
+    if kind.__eq__ is object.__eq__ and getattr(old, "__dict__", None):
+        # A registered class need not define equality, and a loaded copy is another object.
+        return not any(True for _ in differences(vars(old), vars(new)))
     # NaN is the one value that differs from itself, and it is stored as it is.
     return bool(old == new or (old != old and new != new))
 

@@ -173,6 +173,7 @@ def test_a_replay_asks_first_and_keeps_the_old_branch(shop):
     shop.finish("a")
     assert "Run pack again" in shop("replay", "a", "--checkpoint", paused).refused()
     assert shop("replay", "a", "--checkpoint", paused, "--yes").code == 3
+    assert " replay " in shop("history", "a").out  # The History tab's word for it.
     rows = shop("history", "a", "--json").json
     assert [row["current"] for row in rows if row["nodes"] == ["pack"]] == [True, False]
 

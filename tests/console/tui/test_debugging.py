@@ -28,7 +28,7 @@ async def test_a_replay_says_what_runs_again_and_a_copy_runs_nothing(office):
         await person.press("3", "j", "f", "enter")
         await person.sees("Runs again: draft")
         await person.press("enter")
-        await person.sees("─╯", "paused before review")
+        await person.sees("─╯", "replay", "paused before review")
         await person.press("g", "f", "G", "enter")
         await person.type("copy")
         await person.press("enter")

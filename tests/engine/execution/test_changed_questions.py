@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage
 
 from pausepoint.engine import Command, Interrupt, QuestionChangedError, interrupt
 from pausepoint.engine.checkpoint.comparing import changed_parts
+from pausepoint.storage import register_type
 from tests.engine.drivers import line, stored, thread
 
 
@@ -165,3 +166,17 @@ def test_questions_asked_in_a_task_group_pause_together():
     asked = asyncio.run(graph.ainvoke({}, thread()))["__interrupt__"]
     answers = Command(resume={each.id: each.value * 2 for each in asked})
     assert asyncio.run(graph.ainvoke(answers, thread())) == {"log": ["aa", "bb"]}
+
+
+class Money:
+    def __init__(self, cents):
+        self.cents = cents
+
+
+def test_an_object_without_equality_is_compared_by_what_it_holds():
+    register_type(Money, lambda money: money.cents, Money)
+    prices = [100, 500, 500]
+    app = stored(line(pay=lambda state: {"log": [interrupt(Money(prices.pop(0)))]}))
+    app.invoke({}, thread())
+    assert app.invoke(Command(resume="yes"), thread())["log"] == []
+    assert app.invoke(Command(resume="yes"), thread())["log"] == ["yes"]
