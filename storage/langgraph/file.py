@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sqlite3
-import threading
 from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any, Final
 
 from pausepoint.engine.errors import DamagedDataError, StorageError
 from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint, StoredWrite
-from pausepoint.storage.langgraph.source import NotLangGraphError, Source
+from pausepoint.storage.langgraph.source import NotLangGraphError, SqlSource
 from pausepoint.storage.langgraph.values import decode
 
 _COLUMNS: Final = {
@@ -35,7 +34,7 @@ def is_langgraph_file(path: str | os.PathLike[str]) -> bool:
         return False
 
 
-class FileSource(Source):
+class FileSource(SqlSource):
     """Reads a file that its app may be writing.
 
     Even a read-only connection to a WAL database leaves `-wal` and `-shm` files behind, and fails
@@ -47,11 +46,10 @@ class FileSource(Source):
         self.path: Path = Path(os.path.realpath(path))
         self.location = os.fspath(path)
         self._journals = (f"{self.path}-wal", f"{self.path}-journal")
-        self._lock = threading.RLock()
+        super().__init__()
         self._connection: sqlite3.Connection | None = None
         self._opened_as: tuple[int, ...] = ()
         self._openings = 0
-        self._in_snapshot = False
         self._last_rows: dict[str, tuple[Any, ...]] = {}
         self._row_count: int | None = None
         self._checked: Hashable = None
@@ -152,17 +150,9 @@ class FileSource(Source):
             version = self._query("PRAGMA data_version")[0][0]
             return self._openings, version
 
-    @contextmanager
-    def unchanging(self) -> Iterator[None]:
-        with self._lock:
-            outermost, self._in_snapshot = not self._in_snapshot, True
-            try:
-                yield
-            finally:
-                if outermost:
-                    self._in_snapshot = False
-                    if self._connection:
-                        self._connection.rollback()
+    def _end_snapshot(self) -> None:
+        if self._connection:
+            self._connection.rollback()
 
     @contextmanager
     def released(self) -> Iterator[None]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
 import psycopg
@@ -14,7 +13,7 @@ from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.errors import StorageError
 from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint, StoredWrite
 from pausepoint.storage.langgraph.layout import SENDS
-from pausepoint.storage.langgraph.source import NotLangGraphError, Source
+from pausepoint.storage.langgraph.source import NotLangGraphError, SqlSource
 from pausepoint.storage.langgraph.values import decode
 from pausepoint.storage.sql import connections
 
@@ -75,7 +74,7 @@ class _Row(NamedTuple):
     has_subgraphs: bool
 
 
-class PostgresSource(Source):
+class PostgresSource(SqlSource):
     """The tables have no index by time, and we may add none. So changes are found in two ways.
 
     New rows mostly go to the last blocks of a table, which can be read at once. The rest, and
@@ -86,9 +85,8 @@ class PostgresSource(Source):
         self.conninfo: str = conninfo
         self._server = connections.Source(conninfo)
         self.location = self._server.location
-        self._lock = threading.RLock()
+        super().__init__()
         self._connection: psycopg.Connection[Any] | None = None
-        self._in_snapshot = False
         self._heads: dict[str, _Row] = {}
         self._heads_are_whole = False
         self._marks: dict[str, int] = {}
@@ -173,18 +171,11 @@ class PostgresSource(Source):
             self._look_for_changes()
             return self._changes
 
-    @contextmanager
-    def unchanging(self) -> Iterator[None]:
-        with self._lock:
-            outermost, self._in_snapshot = not self._in_snapshot, True
-            try:
-                yield
-            finally:
-                if outermost:
-                    self._in_snapshot, self._heads = False, {}
-                    if self._connection:
-                        with suppress(psycopg.Error):  # The next query finds the server gone.
-                            self._connection.commit()
+    def _end_snapshot(self) -> None:
+        self._heads = {}
+        if self._connection:
+            with suppress(psycopg.Error):  # The next query finds the server gone.
+                self._connection.commit()
 
     def close(self) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -106,3 +107,26 @@ class Source(ABC):
                 f"Checkpoint {checkpoint_id} of thread {thread_id!r} in {self.location} is "
                 f"damaged: {error}. Other threads are not affected."
             ) from None
+
+
+class SqlSource(Source):
+    """A source on one connection, whose snapshot is a transaction that its first query begins."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._in_snapshot = False
+
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        with self._lock:
+            outermost, self._in_snapshot = not self._in_snapshot, True
+            try:
+                yield
+            finally:
+                if outermost:
+                    self._in_snapshot = False
+                    self._end_snapshot()
+
+    @abstractmethod
+    def _end_snapshot(self) -> None:
+        """End the transaction, and forget what was read in it."""
