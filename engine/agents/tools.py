@@ -103,9 +103,10 @@ class ToolNode(RoutineNode):
         # One call's question or error makes this node start again. The others must not act twice.
         finished = scope.task.track().memo if scope else {}
         tools = list(self.tools_by_name.values())
+        keys = [f"tool:{place}:{call['id']}" for place, call in enumerate(calls)]
 
-        def once(key: str, call: ToolCall) -> Routine[Any]:
-            asked = [call["name"], call["args"]]
+        def once(place: int, call: ToolCall) -> Routine[Any]:
+            key, asked = keys[place], [call["name"], call["args"]]
             if key not in finished or finished[key][0] != asked:
                 runtime = ToolRuntime(
                     state=state,
@@ -120,11 +121,10 @@ class ToolNode(RoutineNode):
                 request = ToolCallRequest(
                     call, self.tools_by_name.get(call["name"]), state, runtime
                 )
-                with numbered_apart(key):
+                with numbered_apart(key, place):
                     finished[key] = [asked, (yield from self._run(request, config))]
 
-        keys = [f"tool:{place}:{call['id']}" for place, call in enumerate(calls)]
-        if errors := (yield from together(list(map(once, keys, calls)), config)):
+        if errors := (yield from together([once(*each) for each in enumerate(calls)], config)):
             raise _foremost(errors)
         return [result for key in keys for result in finished.pop(key)[1]]
 

@@ -40,12 +40,12 @@ def start_call(
     if function.is_async and not is_on_loop:
         raise TypeError(f"The task {function.name}() is async, so call it from async code.")
     slot = claim_slot(scope, f"{function.name}:", [args, kwargs])
-    call = partial(function.source, *args, **kwargs)
+    call, place = partial(function.source, *args, **kwargs), len(scope.calls)
     if function.is_async:
-        steps = _once(scope, function, slot, call, event_loop.AsyncioDriver())
+        steps = _once(scope, function, slot, place, call, event_loop.AsyncioDriver())
         future: Any = asyncio.ensure_future(event_loop.drive(steps))
     else:
-        steps = _once(scope, function, slot, call, sync.SYNC)
+        steps = _once(scope, function, slot, place, call, sync.SYNC)
         future = _threads_of(scope).submit(partial(copy_context().run, sync.drive, steps))
     scope.calls.append(future)
     return asyncio.wrap_future(future) if is_on_loop else future
@@ -60,14 +60,19 @@ def _is_on_event_loop() -> bool:
 
 
 def _once(
-    scope: TaskScope, function: TaskFunction, slot: str, call: Callable[[], Any], driver: Driver
+    scope: TaskScope,
+    function: TaskFunction,
+    slot: str,
+    place: int,
+    call: Callable[[], Any],
+    driver: Driver,
 ) -> Steps[Any]:
     run, memo, key = scope.run, scope.task.track().memo, MEMO_RESULT + slot
     if key in memo:
         return detached(memo[key])
     if run.must_stop():
         raise Cancelled
-    with numbered_apart(slot.removeprefix(scope.part)):
+    with numbered_apart(slot.removeprefix(scope.part), place):
         result = yield from _retrying(scope, function, call, driver)
     # The caller may change the result, and must get it as it was when the node starts again.
     keep(scope, key, detached(result))

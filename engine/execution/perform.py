@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
+from operator import itemgetter
 from time import perf_counter
 from typing import Any
 
@@ -179,7 +180,7 @@ def _wait_for_calls(scope: TaskScope, driver: Driver) -> Steps[None]:
 
 def _as_one_pause(scope: TaskScope, stopped: BaseException) -> BaseException:
     """All the pauses of an attempt, of which a node that works in parallel lets out only one."""
-    pauses = [*scope.pauses]
+    pauses = [pause for _, pause in sorted(scope.pauses, key=itemgetter(0))]
     if isinstance(stopped, GraphInterrupt):
         pauses.append(stopped)
     elif isinstance(stopped, BaseExceptionGroup):

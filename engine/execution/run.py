@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from itertools import count
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.threads import QueuedRequest
@@ -24,6 +24,9 @@ from pausepoint.engine.superstep.handoff import Handoff
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.state import State
 from pausepoint.engine.superstep.task import Task
+
+Place: TypeAlias = tuple[int, ...]
+"""Which of a node's calls something happened in, and which call inside that one."""
 
 
 class RunControl:
@@ -145,7 +148,7 @@ class TaskScope:
     def __init__(self, run: Run, task: Task) -> None:
         self.run = run
         self.task = task
-        self.pauses: list[GraphInterrupt] = []
+        self.pauses: list[tuple[Place, GraphInterrupt]] = []
         """All that were raised inside this attempt, whether or not the node let them out."""
         self.calls: list[Any] = []
         """The futures of the `@task` functions that this attempt has called."""
@@ -188,8 +191,11 @@ class TaskScope:
     @property
     def part(self) -> str:
         """The prefix that `numbered_apart` has given to slots, here."""
-        owner, prefix = _PART.get()
-        return prefix if owner is self else ""
+        return self._current_part().prefix
+
+    def _current_part(self) -> _Part:
+        part = _PART.get()
+        return part if part.scope is self else _WHOLE
 
     def start_again(self) -> None:
         self.attempt += 1
@@ -203,7 +209,7 @@ class TaskScope:
             del self.per_attempt[key]
 
     def note_pause(self, pause: GraphInterrupt) -> GraphInterrupt:
-        self.pauses.append(pause)
+        self.pauses.append((self._current_part().place, pause))
         return pause
 
     def write_custom(self, chunk: Any) -> None:
@@ -228,8 +234,17 @@ class TaskScope:
             scope = scope.run.parent
 
 
+class _Part(NamedTuple):
+    """One of the things that a node does side by side: a tool call or a `@task`."""
+
+    scope: TaskScope | None
+    prefix: str
+    place: Place
+
+
 CURRENT_SCOPE: ContextVar[TaskScope | None] = ContextVar("pausepoint_task", default=None)
-_PART: ContextVar[tuple[TaskScope | None, str]] = ContextVar("pausepoint_part", default=(None, ""))
+_WHOLE = _Part(None, "", ())
+_PART: ContextVar[_Part] = ContextVar("pausepoint_part", default=_WHOLE)
 
 
 def current_scope(caller: str) -> TaskScope:
@@ -242,10 +257,14 @@ def current_scope(caller: str) -> TaskScope:
 
 
 @contextmanager
-def numbered_apart(name: str) -> Iterator[None]:
-    """Number the questions and calls in this block apart from the node's others."""
+def numbered_apart(name: str, place: int) -> Iterator[None]:
+    """Number the questions and calls in this block apart from the node's others.
+
+    Its questions are listed by `place`, whichever block comes to ask first.
+    """
     scope = CURRENT_SCOPE.get()
-    token = _PART.set((scope, f"{scope.part if scope else ''}{name.encode().hex()}/"))
+    outer = scope._current_part() if scope else _WHOLE
+    token = _PART.set(_Part(scope, f"{outer.prefix}{name.encode().hex()}/", (*outer.place, place)))
     try:
         yield
     finally:

@@ -174,6 +174,23 @@ def test_parallel_calls_keep_their_answers_apart_and_each_acts_once(run):
     assert acted == ["cat", "bob", "ann"]
 
 
+@both_drivers
+def test_questions_are_listed_in_the_order_of_the_calls_whichever_asks_first(run):
+    bob_has_asked = threading.Event()
+
+    def pay(to: str):
+        """Pay, if a person agrees."""
+        assert to == "bob" or bob_has_asked.wait(30)
+        try:
+            return interrupt(to)
+        finally:
+            bob_has_asked.set()
+
+    message = calling(("pay", {"to": "ann"}), ("pay", {"to": "bob"}))
+    paused = run(app(OURS, [pay], InMemorySaver()), {"messages": [message]}, THREAD)
+    assert [question.value for question in paused["__interrupt__"]] == ["ann", "bob"]
+
+
 def test_a_retry_runs_only_the_call_that_failed():
     ran = []
 
