@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from pausepoint.console.backends.sources import LoadedGraph
@@ -62,6 +62,9 @@ class Call:
     @property
     def expect(self) -> str:
         return self.thread.revision if self.thread else ""
+
+    def _replace(self, **changes: Any) -> Call:
+        return replace(self, **changes)
 
     def run_config(self, ns: str = "", checkpoint_id: str | None = None) -> Config:
         """The thread's remembered settings, under what the reviewer supplied."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -244,6 +244,9 @@ class ThreadView:
                 last = path if state else (*path, ", ".join(gate.nodes))
                 named.append(f"whatever follows {' › '.join(last)}")
         return (*named, *self.head.due)
+
+    def _replace(self, **changes: Any) -> ThreadView:
+        return replace(self, **changes)
 
     def request(self, action: Action, note: str | None = None, **options: Any) -> Request:
         return Request(self.thread_id, action, self.revision, note, **options)
