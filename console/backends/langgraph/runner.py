@@ -149,7 +149,7 @@ class LangGraphRunner(Runner):
         if start is None:
             raise no_checkpoint(call.thread_id, checkpoint_id)
         source = found.thread()
-        with transaction(self.bound, replace(call, thread_id=new_thread_id, thread=None)) as change:
+        with transaction(self.bound, call._replace(thread_id=new_thread_id, thread=None)) as change:
             saver = FilteringSaver(change.saver.inner, call, found.void)
             self.bound.namespace(start, {}).state(saver, checkpoint_id)
             change.settings = source.settings._replace(interrupt_before=(), interrupt_after=())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pausepoint.console.backends.server.threads import ServerThread
 from pausepoint.console.review.deciding import status_refusals
@@ -28,7 +27,7 @@ def view_of(thread: ServerThread, *, read_only: bool) -> ThreadView:
         warnings=tuple(_warnings(thread)),
         caution=_caution(thread),
     )
-    return replace(view, refusals=status_refusals(view, read_only=read_only))
+    return view._replace(refusals=status_refusals(view, read_only=read_only))
 
 
 def _caution(thread: ServerThread) -> str | None:
