@@ -43,6 +43,8 @@ class _Missing:
 
 MISSING: Final[Any] = _Missing()
 """No value at all, where `None` is a value."""
+ATOMS: Final = frozenset({str, int, float, bool, bytes, type(None)})
+"""The plain types that have no parts, and cannot be changed in place."""
 
 
 def is_internal(channel: str) -> bool:

@@ -8,10 +8,8 @@ from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.checkpoint.tasks import digest_of
-from pausepoint.engine.constants import MISSING
+from pausepoint.engine.constants import ATOMS, MISSING
 from pausepoint.engine.primitives import Interrupt
-
-ATOMS: Final = frozenset({str, int, float, bool, bytes, type(None)})
 
 _SCHEMA: Final = "<schema>"
 _WORD: Final = "#"

@@ -9,8 +9,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
+from pausepoint.engine.checkpoint.baseline import Baseline
 from pausepoint.engine.checkpoint.records import CheckpointTuple, Source, TaskResult, Write
 from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.primitives import Send
@@ -63,6 +65,13 @@ class NamespaceWriter(ABC):
 
     unloaded: Mapping[str, str]
     """After `load`: the class of a `StoredObject`, by each channel, Send or write that has one."""
+
+    baselines: Mapping[str, Baseline] = MappingProxyType({})
+    """After `load`: those of the channels for which the writer has one at hand."""
+
+    @abstractmethod
+    def encode(self, value: Any) -> bytes:
+        """The bytes that a value is stored as, or raise `UnstorableValueError`."""
 
     @abstractmethod
     def load(self, checkpoint_id: str | None = None) -> CheckpointTuple | None:

@@ -48,7 +48,7 @@ class Jobs:
     """The threads working for a run and its subgraphs. They cannot be stopped, only outlasted."""
 
     def __init__(self, parent: Jobs | None) -> None:
-        self._chain: tuple[Jobs, ...] = (self, *parent._chain) if parent else (self,)
+        self._above: tuple[Jobs, ...] = (parent, *parent._above) if parent else ()
         self._lock: threading.Lock = parent._lock if parent else threading.Lock()
         self._when_idle: Callable[[], None] | None = None
         self.count = 0
@@ -60,13 +60,13 @@ class Jobs:
             try:
                 job()
             finally:
-                for jobs in self._chain:
+                for jobs in (self, *self._above):
                     jobs._leave()
                 if then is not None:
                     then()
 
         with self._lock:
-            for jobs in self._chain:
+            for jobs in (self, *self._above):
                 jobs.count += 1
         submit(counted)
 

@@ -39,6 +39,8 @@ def execute(
     except GeneratorExit:  # The driver is gone, so nothing more can be asked of it.
         stopping.abandon(run, Cancelled())
         raise
+    except GraphInterrupt as pause:
+        stopped = pause.with_traceback(None)  # Those frames would keep the run's state alive.
     except BaseException as error:
         stopped = error
     # The thread is free before the last events go out, so that whoever reads them can act on it.

@@ -43,6 +43,11 @@ def perform(run: Run, task: Task, driver: Driver, alone: bool) -> Steps[None]:
     """Finish the task, or raise. `alone` says that the step has no other task."""
     scope, node = TaskScope(run, task), task.node
     task.has_run = True
+    if (node.handler or node.retries) and alone and node.graph is None and run.recorder:
+        # Beside other tasks, there is no telling whose a change in place is. And a state that is
+        # not stored may hold live objects, such as a cache that other runs share.
+        scope.step_start = run.recorder.step_start
+        scope.step_start.note(run.position.state)
     if node.handler is not None:
         steps = _handling_errors(scope, node.handler, driver)
     elif node.retries:
@@ -162,6 +167,7 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
             future.cancel()
         raise
     finally:
+        scope.end_attempt()
         if recorder is not None:
             task.seconds += perf_counter() - started
 

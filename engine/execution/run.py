@@ -18,6 +18,7 @@ from pausepoint.engine.drivers.effects import Driver, Wakeup
 from pausepoint.engine.drivers.pool import Jobs
 from pausepoint.engine.errors import GraphInterrupt, QuestionChangedError
 from pausepoint.engine.execution.observer import Outbox, RunObserver
+from pausepoint.engine.persistence.in_place import StepStart
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.handoff import Handoff
@@ -143,6 +144,8 @@ class TaskScope:
     attempt = 1
     heartbeat_at = 0.0
     active_at = 0.0
+    step_start: StepStart | None = None
+    """For undoing a failed attempt's changes in place."""
     _config: Config | None = None
 
     def __init__(self, run: Run, task: Task) -> None:
@@ -197,9 +200,15 @@ class TaskScope:
         part = _PART.get()
         return part if part.scope is self else _WHOLE
 
+    def end_attempt(self) -> None:
+        """Drop what refers back to this scope, so that a run's state is freed when it ends."""
+        self._config, self.pauses = None, []
+
     def start_again(self) -> None:
+        if self.step_start is not None:
+            self.step_start.undo()
         self.attempt += 1
-        self.pauses, self.calls = [], []
+        self.calls = []
         self.task.returned = MISSING
         self.per_attempt.clear()
 

@@ -1,102 +1,22 @@
 """Finds values that nodes changed in place, and tells whose change it was.
 
-A finished node's change must be stored. A change by a node that pauses or fails must not be, since
-that node starts again and repeats it. The two can be told apart only if the value was compared
-between the steps. So small values are compared after every step. Large ones are compared where the
-run stops, because a step must not cost more as the state grows.
+A finished node's change must be stored with its step, or a kill would lose it. A change by a node
+that pauses or fails must not be, since that node starts again and repeats it. So after every step,
+each value that can change is compared with its baseline.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from typing import Any, Final
+from collections.abc import Iterable
+from typing import Any
 
-from pausepoint.engine.checkpoint.comparing import ATOMS, differences, parts_of
+from pausepoint.engine.checkpoint.baseline import Baseline
+from pausepoint.engine.checkpoint.comparing import differences
 from pausepoint.engine.checkpoint.writer import NamespaceWriter
-from pausepoint.engine.constants import MISSING
+from pausepoint.engine.constants import ATOMS, MISSING
 from pausepoint.engine.superstep.position import Position
-from pausepoint.engine.superstep.state import State, same
+from pausepoint.engine.superstep.state import State, detached, same
 from pausepoint.engine.superstep.task import Task, all_writes
-
-WATCHED_PARTS: Final = 256
-"""How many items and fields of the state, in all, are compared after every step."""
-
-_PARTS_PER_CONTAINER: Final = 8
-_BYTES_PER_PART: Final = 64
-
-
-class SmallValues:
-    """The keys whose values can be changed in place, and are small enough to watch."""
-
-    def __init__(self, position: Position) -> None:
-        self._trusted = position.plan.trusted
-        self._sizes: dict[str, int] = {}
-        self._unsized: list[str] = []
-        self._outgrown: set[str] = set()
-        self.is_empty = True
-        """Whether nothing is watched or still to be measured."""
-        self.note_written(position.state, position.state.values)
-
-    def note_written(self, state: State, keys: Iterable[str]) -> None:
-        for key in keys:
-            if key in self._sizes:
-                del self._sizes[key]
-            if type(state.values.get(key)) not in ATOMS and key not in self._outgrown:
-                self._unsized.append(key)
-                self.is_empty = False
-
-    def of(self, state: State, following: State | None = None) -> list[str]:
-        """The small keys of a state, without those that the `following` one replaces whole.
-
-        A trusted list is never replaced whole: of a write to it, only the new items are stored.
-        """
-        sizes, trusted, small = self._sizes, self._trusted, []
-        written = following.changed if following else ()
-        if self._unsized:
-            self._measure(state, [k for k in self._unsized if k in trusted or k not in written])
-        for key in sizes:
-            if key in trusted or key not in written:
-                small.append(key)
-        return small
-
-    def _measure(self, state: State, keys: list[str]) -> None:
-        sizes = self._sizes
-        for key in keys:
-            if (value := state.checkpoint(key)) is MISSING:
-                continue
-            room = WATCHED_PARTS - sum(sizes.values())
-            if (size := _size_of(value, room)) <= room:
-                sizes[key] = size
-            elif key in self._trusted:
-                self._outgrown.add(key)  # Such a list grows, so it need not be measured again.
-        self._unsized, self.is_empty = [], not sizes
-
-
-def _size_of(value: Any, limit: int) -> int:
-    """The number of parts in a value, counted only until it is over `limit`."""
-    size, found = 0, [value]
-    for each in found:
-        items = _items_of(each)
-        if items is None or (size := size + len(items)) > limit:
-            return limit + 1
-        for item in items:
-            if isinstance(item, (str, bytes)):
-                size += len(item) // _BYTES_PER_PART
-            elif type(item) not in ATOMS:
-                size += _PARTS_PER_CONTAINER
-                found.append(item)
-            if size > limit:
-                return size
-    return size + _PARTS_PER_CONTAINER
-
-
-def _items_of(value: Any) -> Collection[Any] | None:
-    """`None` for an array or a table, whose size its length does not tell."""
-    if isinstance(value, (list, tuple, set, frozenset)):
-        return value
-    if (parts := parts_of(value)) is not None:
-        return parts.values()
-    return None if hasattr(value, "__len__") else ()
 
 
 class InPlaceChanges:
@@ -105,39 +25,55 @@ class InPlaceChanges:
     def __init__(self, position: Position, writer: NamespaceWriter) -> None:
         self._position = position
         self._writer = writer
-        self._small = SmallValues(position)
         self._empty: dict[str, Any] = {}
-        # Between them, the keys that were stored as they were when the open step began.
-        self._watched: Collection[str] = position.plan.channels
-        self._rewritten: Collection[str] = ()
+        self._baselines: dict[str, Baseline | None] = {}
+        """For each key whose value can change. One is made only once the value outlasts a step."""
+        self.note_stored(position.state.values)
+        self._baselines |= writer.baselines
 
-    def after_step(self, before: State, ran: Task) -> list[str]:
-        """The small values that a step changed in place. `before` is the state it was given."""
-        state, small = self._position.state, self._small
-        changed: list[str] = []
+    def note_stored(self, keys: Iterable[str]) -> None:
+        """These keys are stored as they now are."""
+        values = self._position.state.values
+        for key in keys:
+            if type(values.get(key)) in ATOMS:
+                self._baselines.pop(key, None)
+            else:
+                self._baselines[key] = None
+
+    def after_step(self, before: State, ran: Task, is_last: bool) -> list[str]:
+        """The keys that a step changed in place. `before` is the state that it was given."""
+        state, baselines = self._position.state, self._baselines
+        if not baselines:
+            self.note_stored(state.changed)
+            return []
+        # Of a write to a trusted list only the new items are stored. Any other stores its value.
+        trusted = self._position.plan.trusted
+        grown = [key for key in state.changed if key in trusted and key in baselines]
+        changed = []
         if not ran.node.only_passes_input:
-            self._rewritten, self._watched = state.changed, ()
-            if not small.is_empty:
-                self._watched = small.of(before, state)
-                changed = self._compare(before, self._watched)
-                small.note_written(state, changed)
-        small.note_written(state, state.changed)
+            kept = [key for key in baselines if key not in state.changed]
+            changed = self._compare(before, kept + grown, is_last)
+        followed = [
+            key
+            for key in grown
+            if (baseline := baselines[key]) and baseline.follow(state.checkpoint(key))
+        ]
+        self.note_stored(key for key in state.changed if key not in followed)
         return changed
 
     def at_rest(self) -> list[str]:
-        """All the values that were changed in place and not written, between two steps."""
+        """The keys that were changed in place, and not written, since the last checkpoint."""
         position = self._position
-        self._watched = position.plan.channels
-        unwritten = [key for key in position.plan.channels if key not in position.triggers.changed]
-        return self._compare(position.state, unwritten)
+        unwritten = [key for key in self._baselines if key not in position.triggers.changed]
+        return self._compare(position.state, unwritten, is_last=True)
 
     def within_step(self) -> list[str]:
-        """The changed values for which a node that does not start again may be the cause."""
+        """The changed keys for which a node that does not start again may be the cause."""
         position = self._position
-        keys = position.plan.channels.keys() - self.carried_by_writes()
         if not any(task.has_run and not starts_again(task) for task in position.tasks):
-            keys.difference_update(self._watched, {*self._rewritten} - position.plan.trusted)
-        return self._compare(position.state, sorted(keys))
+            return []
+        keys = self._baselines.keys() - self.carried_by_writes()
+        return self._compare(position.state, sorted(keys), is_last=True)
 
     def carried_by_writes(self) -> set[str]:
         """Keys whose change is in the writes of the open step, or was made by reducing those."""
@@ -150,17 +86,25 @@ class InPlaceChanges:
                 carried.add(key)
         return carried
 
-    def _compare(self, state: State, keys: Iterable[str]) -> list[str]:
-        stored = self._position.triggers.values
-        live, filled = {}, []
+    def _compare(self, state: State, keys: Iterable[str], is_last: bool) -> list[str]:
+        """At a run's last step, putting an equal value in place of another counts as a change."""
+        stored, writer = self._position.triggers.values, self._writer
+        doubtful, filled = {}, []
         for key in keys:
-            if type(value := state.checkpoint(key)) in ATOMS or value is MISSING:
+            value, baseline = state.checkpoint(key), self._baselines[key]
+            if value is MISSING or (baseline and baseline.holds(value, exactly=is_last)):
                 continue
             if key in stored:
-                live[key] = value
+                doubtful[key] = value
             elif not same(value, self._empty_value(key)):
                 filled.append(key)
-        return filled + self._writer.mutated_in_place(live) if live else filled
+        if not doubtful:
+            return filled
+        changed = writer.mutated_in_place(doubtful)
+        for key, value in doubtful.items():
+            is_needed = not is_last and key not in changed
+            self._baselines[key] = Baseline(value, writer.encode) if is_needed else None
+        return filled + changed
 
     def _empty_value(self, key: str) -> Any:
         """What a key that was never written holds, such as the empty list of a reducer."""
@@ -168,6 +112,47 @@ class InPlaceChanges:
             template = self._position.plan.channels[key]
             self._empty[key] = template.from_checkpoint(MISSING).checkpoint()
         return self._empty[key]
+
+
+class StepStart:
+    """The state as the open step was given it, so that its changes in place can be undone."""
+
+    def __init__(self, writer: NamespaceWriter) -> None:
+        self._encode = writer.encode
+        self._baselines = {key: baseline.copy() for key, baseline in writer.baselines.items()}
+        self._values: dict[str, Any] = {}
+
+    def note(self, state: State) -> None:
+        values = {key: state.checkpoint(key) for key in state.values}
+        self._values = {
+            key: value
+            for key, value in values.items()
+            if type(value) not in ATOMS and value is not MISSING
+        }
+        old, self._baselines = self._baselines, {}
+        for key, value in self._values.items():
+            if (baseline := old.get(key)) is None or not (
+                baseline.follow(value) and baseline.holds(value)
+            ):
+                baseline = Baseline(value, self._encode)
+            self._baselines[key] = baseline
+
+    def undo(self) -> None:
+        for key, value in self._values.items():
+            if not self._baselines[key].holds(value):
+                self._baselines[key].restore(value)
+
+    def earlier_values(self, ignored: set[str]) -> dict[str, Any]:
+        """What each key that the open step changed held before, or `MISSING` if that is lost."""
+        earlier = {}
+        for key, value in self._values.items():
+            if key not in ignored and not (baseline := self._baselines[key]).holds(value):
+                changed = Baseline(value, self._encode)
+                old = detached(value) if baseline.restore(value) else MISSING
+                changed.restore(value)
+                if is_altered(old, value):
+                    earlier[key] = old
+        return earlier
 
 
 def starts_again(task: Task) -> bool:

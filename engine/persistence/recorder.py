@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from time import time
 from typing import Any
 
@@ -17,11 +18,11 @@ from pausepoint.engine.checkpoint.records import (
 from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step
-from pausepoint.engine.constants import START
+from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import InPlaceChangeError, UnstorableValueError
 from pausepoint.engine.persistence.in_place import (
     InPlaceChanges,
-    SmallValues,
+    StepStart,
     is_altered,
     starts_again,
 )
@@ -31,7 +32,7 @@ from pausepoint.engine.superstep import checks
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.ids import CheckpointRef
 from pausepoint.engine.superstep.position import Position
-from pausepoint.engine.superstep.state import State, detached
+from pausepoint.engine.superstep.state import State
 from pausepoint.engine.superstep.task import Done, Task
 
 
@@ -96,6 +97,10 @@ class Recorder:
         self._untracked = UntrackedFilter(position.plan)
         self._in_place = InPlaceChanges(position, writer)
 
+    @cached_property
+    def step_start(self) -> StepStart:
+        return StepStart(self._writer)
+
     @property
     def origin(self) -> Origin:
         return Origin(self._source, self._parent_id)
@@ -130,16 +135,14 @@ class Recorder:
         self.record_input()
 
     def record_input(self) -> None:
+        self._in_place.note_stored(self.position.triggers.changed)
         self._record("input", [], self.position.plan.trusted, may_rest=False)
 
     def record_step(self, ran: Sequence[Task], before: State, is_last: bool) -> None:
         """Record the step that the position has just left. It began with the state `before`."""
         position = self.position
         trusted: Collection[str] = position.plan.trusted
-        if is_last:
-            position.touch(self._in_place.at_rest())
-            trusted = ()
-        elif changed := self._in_place.after_step(before, ran[0]):
+        if changed := self._in_place.after_step(before, ran[0], is_last):
             position.touch(changed)
             trusted = position.plan.trusted.difference(changed)
         task, done = ran[0], ran[0].outcome
@@ -160,6 +163,7 @@ class Recorder:
         edited: Collection[str] = (),
     ) -> None:
         """`decision` is logged with the old and new values of the `edited` keys."""
+        self._in_place.note_stored(self.position.triggers.changed)
         self._record(source, results, decision=decision, edited=edited)
 
     def record_amendment(
@@ -182,6 +186,7 @@ class Recorder:
             notes["gate"] = old.notes["gate"]
         if unsettled:
             notes["unsettled"] = list(unsettled)
+        self._in_place.note_stored(position.triggers.changed)
         self._record(source, results, decision=decision, edited=edited, metadata=metadata)
         self._source, self._parent_id = origin
 
@@ -314,9 +319,6 @@ class ExitRecorder(Recorder):
 
     def __init__(self, position: Position, *rest: Any) -> None:
         super().__init__(position, *rest)
-        self._small = SmallValues(position)
-        self._copies: dict[str, Any] = {}
-        """The small values as they were when the open step began."""
         self._usage: dict[str, list[Any]] = {}
 
     def record_input(self) -> None:
@@ -332,10 +334,8 @@ class ExitRecorder(Recorder):
             self._results = []
         self._results += _results_of(ran)
         _add_usage(self._usage, ran)
-        state = self.position.state
-        self._small.note_written(state, state.changed)
-        small = () if is_last else self._small.of(state)
-        self._copies = {key: detached(state.checkpoint(key)) for key in small}
+        if not is_last:
+            self.step_start.note(self.position.state)
 
     def record_memo(self, task: Task, key: str, value: Any) -> None:
         """The task's checkpoint is not stored yet. Its memo goes with its progress."""
@@ -346,9 +346,10 @@ class ExitRecorder(Recorder):
             self._add = self.transaction.hold  # It is stored with the root's pause, or not at all.
         if self._results is None:
             return super()._record_open_step(is_paused)
-        undone, unsettled = self._changed_by_open_step(), []
-        if undone and any(task.has_run and not starts_again(task) for task in position.tasks):
-            undone, unsettled = {}, [*undone]
+        changed = self._changed_by_open_step()
+        is_in_doubt = any(task.has_run and not starts_again(task) for task in position.tasks)
+        undone = {key: old for key, old in changed.items() if not (is_in_doubt or old is MISSING)}
+        if unsettled := [key for key in changed if key not in undone]:
             position.ref.notes["unsettled"] = unsettled
         if self._usage:
             position.ref.notes["usage"] = [*self._usage.values()]
@@ -359,16 +360,11 @@ class ExitRecorder(Recorder):
         return unsettled
 
     def _changed_by_open_step(self) -> dict[str, Any]:
-        """The old value of each small key that a node which starts again may have changed."""
+        """The old value of each key that a node which starts again may have changed."""
         position = self.position
         if not any(map(starts_again, position.tasks)):
             return {}
-        carried = self._in_place.carried_by_writes()
-        return {
-            key: old
-            for key, old in self._copies.items()
-            if key not in carried and is_altered(old, position.state.checkpoint(key))
-        }
+        return self.step_start.earlier_values(self._in_place.carried_by_writes())
 
 
 def run_metadata(saved: CheckpointTuple) -> dict[str, Any]:

@@ -8,9 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from pausepoint.engine.channels.kinds import keeps_old_items, reducer_of
-from pausepoint.engine.checkpoint.comparing import ATOMS
 from pausepoint.engine.checkpoint.records import Write
-from pausepoint.engine.constants import MISSING, ROOT
+from pausepoint.engine.constants import ATOMS, MISSING, ROOT
 from pausepoint.engine.errors import ConcurrentWriteError, EmptyChannelError
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.topology.plan import Plan

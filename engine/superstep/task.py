@@ -192,7 +192,8 @@ class Task:
         progress.latest = [*asked] or progress.latest
         progress.gates, progress.ready = [*pause.gates], False
         progress.memo.pop(MEMO_REFUSED, None)  # The retry that it allowed is over.
-        self.outcome = Waiting(pause)
+        # A copy, since the traceback of the one that was raised leads back to this task.
+        self.outcome = Waiting(GraphInterrupt(pause.interrupts, pause.gates))
 
     def forget_answers(self, ns: str) -> None:
         """A subgraph's task has finished for good, so its answers need not be stored again."""

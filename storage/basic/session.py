@@ -101,6 +101,9 @@ class BasicWriter(NamespaceWriter):
         self._values: dict[str, Any] = {}
         """Copies that no node can reach, which checkpoints share until a channel changes."""
 
+    def encode(self, value: Any) -> bytes:
+        return encode(value)
+
     def load(self, checkpoint_id: str | None = None) -> CheckpointTuple | None:
         thread_id = self._session.thread_id
         saved = self._session.saver.get_tuple(checkpoint_config(thread_id, self._ns, checkpoint_id))

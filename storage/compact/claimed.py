@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.storage.codec.conversations import Conversations
 from pausepoint.storage.compact.backend import Backend, Claim
@@ -27,9 +25,6 @@ class ClaimedThread:
 
     def reader(self) -> ThreadReader:
         return ThreadReader(self.backend, self.claim.head.entry, self._conversations)
-
-    def encode(self, channel: str, value: Any) -> bytes:
-        return self._conversations.encode((self.claim.key, channel), value)
 
     def encode_proposal(self, proposal: Proposal) -> StoredProposal:
         """A decision logs the very proposal that was read with the claim, so that is kept."""

@@ -132,7 +132,7 @@ class LargeValues:
         known = self._lists.get(name) if is_trusted and step.source == "loop" else None
         if known and (growth := known.advance(self.stored[name], name, value, step.results)):
             return self._store_growth(name, growth)
-        data = self._thread.encode(name, value)
+        data = encode(value)
         ref = self.store(name, data)
         if is_trusted and name in self.new:
             self._lists[name] = KnownList(value, len(data))
@@ -161,7 +161,7 @@ class LargeValues:
         if gained and gained.items and has_items(value, gained.items):
             header, body = list_header(len(value)), gained.value
             return [header, *body.rope] if body.size > INLINE else header + body.data
-        if len(data := self._thread.encode(name, value)) <= INLINE:
+        if len(data := encode(value)) <= INLINE:
             return data
         if gained is None:
             return store_literals(LargeValue.of(data, [data]), self._append).rope

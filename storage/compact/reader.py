@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Final, NamedTuple, cast
 
+from pausepoint.engine.checkpoint.baseline import Baseline
 from pausepoint.engine.checkpoint.records import (
     CHECKPOINT_VERSION,
     CheckpointMetadata,
@@ -74,6 +75,7 @@ class ThreadReader:
         self._conversations = conversations
         self._build = build
         self.unloaded: dict[str, str] = {}
+        self.baselines: dict[str, Baseline] = {}
         self.has_transient = False
         self._without_writes: str | None = None
         self._rows: dict[tuple[str, str], bytes] = {}
@@ -225,13 +227,17 @@ class ThreadReader:
             self.unloaded[owner] = missing[0]
         return value
 
-    def _channel_value(self, channel: str, ref: Ref) -> Any:
-        known, key = self._conversations, (self.key, channel)
+    def _channel_value(self, channel: str, ref: Ref, for_run: bool) -> Any:
+        known = self._conversations
         if known is not None and not self._build:
             return known.inspect(self.read_bytes(ref))
-        if known is None or key not in known:
+        if known is None or not for_run:
             return self.value(ref, channel)
-        return known.decode(key, self.read_bytes(ref), partial(self.value, owner=channel))
+        read = partial(self.value, owner=channel)
+        value, baseline = known.load((self.key, channel), self.read_bytes(ref), read)
+        if baseline is not None:
+            self.baselines[channel] = baseline
+        return value
 
     def results(self, row: CheckpointRow) -> list[TaskResult]:
         return [
@@ -269,6 +275,7 @@ class ThreadReader:
         folded: Folded,
         writes: Sequence[StoredWrites] | None = None,
         with_results: bool = True,
+        for_run: bool = False,
     ) -> CheckpointTuple:
         ns, checkpoint_id, row = found
         channels = folded.channels.items()
@@ -279,7 +286,9 @@ class ThreadReader:
                 "id": checkpoint_id,
                 "ts": iso_time(row.ts),
                 "channel_values": {
-                    name: self._channel_value(name, ref) for name, (ref, _) in channels if ref
+                    name: self._channel_value(name, ref, for_run)
+                    for name, (ref, _) in channels
+                    if ref
                 },
                 "channel_versions": {name: at for name, (_, at) in channels if at is not None},
                 "versions_seen": {

@@ -76,6 +76,9 @@ class CompactWriter(NamespaceWriter):
         self._metadata_ref: Ref = b""
         self._has_transient = False
 
+    def encode(self, value: Any) -> bytes:
+        return encode(value)
+
     # Loading
 
     def load(self, checkpoint_id: str | None = None) -> CheckpointTuple | None:
@@ -85,9 +88,9 @@ class CompactWriter(NamespaceWriter):
             return None
         folded = reader.fold(found)
         whole = reader.with_bytes(folded)
-        saved = reader.checkpoint(found, whole, with_results=False)
+        saved = reader.checkpoint(found, whole, with_results=False, for_run=True)
         self._start(found.id, found.row.depth, folded.channels)
-        self.unloaded = reader.unloaded
+        self.unloaded, self.baselines = reader.unloaded, reader.baselines
         self._metadata_ref = folded.metadata
         self._has_transient = reader.has_transient
         for channel, (ref, _) in folded.channels.items():
@@ -125,7 +128,7 @@ class CompactWriter(NamespaceWriter):
         large = self._large.stored.get(channel)
         stored = large.data if large else self._channels.get(channel, _ABSENT)[0]
         try:
-            data = self._thread.encode(channel, value) if large else encode(value)
+            data = encode(value)
             if data == stored:
                 return True
             # A value whose class has gained a field, say, loads as something with other bytes.

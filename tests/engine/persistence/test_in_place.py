@@ -1,15 +1,28 @@
 """A change made in place is kept if its node finished, and made once if its node starts again."""
 
+import collections
 import dataclasses
 import sys
 from types import SimpleNamespace
 
+import numpy
+import pandas
+import pydantic
 import pytest
 from langchain_core.messages import AIMessage
 
-from pausepoint.engine import InPlaceChangeError, MessagesState, interrupt
+from pausepoint.engine import (
+    InPlaceChangeError,
+    MessagesState,
+    RetryPolicy,
+    interrupt,
+)
+from pausepoint.storage import InMemorySaver
+from pausepoint.storage.codec import encode
 from tests.engine.drivers import asks, line, side_by_side
 
+THREAD = {"configurable": {"thread_id": "t"}}
+sizes = pytest.mark.parametrize("size", [0, 500])
 durabilities = pytest.mark.parametrize("durability", ["sync", "exit"])
 
 
@@ -25,11 +38,12 @@ def ask(state):
     return {"log": [interrupt("?"), state["value"]["total"]]}
 
 
+@sizes
 @durabilities
 @pytest.mark.parametrize("earlier", [{}, {"first": lambda _: None}], ids=["first", "second"])
-def test_a_change_before_a_question_is_made_once(anywhere, durability, earlier):
+def test_a_change_before_a_question_is_made_once(anywhere, durability, earlier, size):
     job = anywhere(line(**earlier, charge=lambda state: add_fee(state) or ask(state)))
-    job.start(order(), durability=durability)
+    job.start(order(size), durability=durability)
     assert job.answer("yes", durability=durability)["log"] == ["yes", 110]
 
 
@@ -57,18 +71,122 @@ def test_a_failed_nodes_change_is_not_repeated_by_the_retry(job, nodes):
     assert job.resume()["value"]["total"] == 110
 
 
-def test_a_large_value_is_changed_once_where_only_one_node_can_have_done_it(job):
-    job = job(line(charge=lambda state: add_fee(state) or ask(state))).start(order(500))
+@durabilities
+def test_a_retry_policy_undoes_the_change_of_a_failed_attempt(job, nodes, durability):
+    charge = nodes.fails_once("charge", add_fee)
+    builder = line(first=lambda _: None).add_node("charge", charge, retry_policy=RetryPolicy(0))
+    job = job(builder.add_edge("first", "charge")).start(order(), durability=durability)
+    assert job.state.values["value"]["total"] == 110
+
+
+@sizes
+@durabilities
+def test_a_finished_nodes_change_is_kept_when_a_later_node_asks(job, durability, size):
+    job = job(line(fee=add_fee, ask=ask)).start(order(size), durability=durability)
     assert job.answer("yes")["log"] == ["yes", 110]
 
 
-@pytest.mark.parametrize(
-    ("builder", "size"),
-    [(line(fee=add_fee, ask=ask), 500), (side_by_side(fee=add_fee, ask=ask), 0)],
-    ids=["a large value", "parallel nodes"],
-)
-def test_a_change_that_either_node_may_have_made_waits_for_an_edit(job, builder, size):
-    job = job(builder)
+class Card(pydantic.BaseModel, extra="allow"):
+    number: str = "41"
+    _seen: int = 0
+
+
+class CheckedCard(pydantic.BaseModel, validate_assignment=True):
+    number: str = "41"
+
+
+@dataclasses.dataclass
+class Note:
+    number: str = "41"
+
+
+@dataclasses.dataclass(slots=True)
+class Slip:
+    number: str = "41"
+
+
+def blank(item):
+    item.number = "**"
+
+
+CHANGES = {
+    "message": (lambda: AIMessage("41", id="a"), lambda item: setattr(item, "content", "**")),
+    "empty part": (lambda: AIMessage("", id="a"), lambda item: item.additional_kwargs.update(a=1)),
+    "model": (Card, blank),
+    "extra field": (Card, lambda item: setattr(item, "owner", "ann")),
+    "private field": (Card, lambda item: setattr(item, "_seen", 1)),
+    "validated model": (CheckedCard, blank),
+    "dataclass": (Note, blank),
+    "slots": (Slip, blank),
+    "renamed key": (lambda: {"a": 1}, lambda item: item.update(b=item.pop("a"))),
+    "list in a tuple": (lambda: ([1], [2]), lambda item: item[1].insert(0, item[0].pop())),
+    "set": (lambda: {1}, lambda item: item.add(2)),
+    "deque": (collections.deque, lambda item: item.append(1)),
+    "array": (lambda: numpy.zeros(3), lambda item: item.fill(1)),
+    "array in place of a number": (lambda: [1], lambda item: item.__setitem__(0, numpy.ones(2))),
+    "table": (lambda: pandas.DataFrame({"a": [1]}), lambda item: item.insert(1, "b", [2])),
+}
+
+
+@pytest.mark.parametrize("key", ["value", "log"])
+@pytest.mark.parametrize("kind", CHANGES)
+def test_a_change_deep_in_a_large_value_is_stored_before_the_next_node_starts(kind, key):
+    """So a kill during that node loses nothing."""
+    make, change = CHANGES[kind]
+    stored = []
+    builder = line(
+        wait=lambda _: {"log": [{"n": -1}]},
+        change=lambda state: change(state[key][7]) or {"log": [{"n": -2}]},
+        look=lambda _: stored.append(graph.get_state(THREAD).values[key][7]),
+    )
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({key: [make() if n == 7 else {"n": n} for n in range(500)]}, THREAD)
+    change(expected := make())
+    assert encode(stored) == encode([expected]) != encode([make()])
+
+
+def test_an_equal_value_put_in_place_of_another_is_stored_by_the_end(job):
+    builder = line(
+        wait=lambda _: None, flag=lambda state: state["log"][0].update(n=False), end=lambda _: None
+    )
+    job = job(builder).start({"log": [{"n": n} for n in range(500)]})
+    assert job.state.values["log"][0]["n"] is False
+
+
+def test_a_message_that_replaced_an_equal_one_is_watched_in_its_place(job):
+    builder = line(
+        MessagesState,
+        wait=lambda _: None,
+        again=lambda state: {"messages": state["messages"][0].model_copy()},
+        redact=lambda state: setattr(state["messages"][0], "content", "**"),
+    )
+    job = job(builder).start({"messages": [AIMessage("41") for _ in range(30)]})
+    assert job.state.values["messages"][0].content == "**"
+
+
+def test_a_callers_change_to_an_earlier_result_reaches_no_later_turn():
+    def reply(state):
+        for result in results:
+            result["messages"][0].content = "changed during the turn"
+        return {"messages": AIMessage("ok")}
+
+    results, graph = [], line(MessagesState, reply=reply).compile(InMemorySaver())
+    graph.invoke({"messages": [AIMessage("first") for _ in range(30)]}, THREAD)
+    for _ in range(4):
+        results[:] = [graph.invoke({"messages": "again"}, THREAD)]
+        assert results[0]["messages"][0].content == "first"
+    assert graph.get_state(THREAD).values["messages"][0].content == "first"
+
+
+def test_a_change_that_cannot_be_undone_at_exit_waits_for_an_edit(job):
+    job = job(line(ask=lambda state: state["value"].fill(1) or interrupt("?")))
+    with pytest.raises(InPlaceChangeError, match="'value'"):
+        job.start({"value": numpy.zeros(3)}, durability="exit")
+
+
+@sizes
+def test_a_change_that_either_parallel_node_may_have_made_waits_for_an_edit(job, size):
+    job = job(side_by_side(fee=add_fee, ask=ask))
     with pytest.raises(InPlaceChangeError, match="'value'"):
         job.start(order(size))
     assert (job.status, job.state.values["value"]["total"]) == ("failed", 110)

@@ -1,14 +1,12 @@
-"""Templates only save time: the result is always that of `decode` and `encode` themselves."""
+"""Kept messages only save time: the result is always that of `decode`, and nobody else's."""
 
 import datetime
-import gc
-import threading
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from pausepoint.engine.errors import DamagedDataError, UnstorableValueError
-from pausepoint.storage.codec import conversations, decode, encode, writer
+from pausepoint.engine.errors import DamagedDataError
+from pausepoint.storage.codec import conversations, decode, encode
 from pausepoint.storage.codec.conversations import Conversations
 from tests.storage.codec.samples import SAMPLES, Box, Memo, picture
 
@@ -27,39 +25,68 @@ def chat(turns, artifact=None):
     return [message for n in range(turns) for message in turn(n, artifact)]
 
 
-def familiar_with(messages):
-    """As after a chat in which the messages came a few at a time."""
-    known = Conversations()
-    for count in (*range(0, len(messages), 7), len(messages)):
-        assert known.encode("key", messages[:count]) == encode(messages[:count])
-    return known, encode(messages)
+class Loader:
+    """Loads conversations as runs do, and notes which bytes had to be decoded."""
+
+    def __init__(self, *earlier):
+        self.known, self.decoded = Conversations(), []
+        for messages in earlier:
+            self(messages)
+
+    def __call__(self, messages, key="key"):
+        self.decoded = []
+        read = lambda data: self.decoded.append(data) or decode(data)  # noqa: E731
+        return self.known.load(key, encode(messages), read)[0]
 
 
 def test_only_the_new_end_of_a_conversation_is_decoded():
-    known, _ = familiar_with(chat(20))
-    decoded = []
-    loaded = known.decode(
-        "key", encode(chat(21)), lambda data: decoded.append(data) or decode(data)
-    )
-    assert picture(loaded) == picture(chat(21))
-    assert decoded == [encode(turn(20))]
+    load = Loader(chat(19), chat(20))
+    assert picture(load(chat(21))) == picture(chat(21))
+    assert load.decoded == [encode(turn(20))]
+
+
+def test_that_holds_too_while_the_caller_keeps_the_last_result():
+    load = Loader()
+    for turns in range(10, 15):
+        result = load(chat(turns))
+    assert load.decoded == [encode(turn(12) + turn(13))]
+    assert picture(result) == picture(chat(14))
+
+
+HELD = {
+    "a message": lambda m: m[1],
+    "its fields": lambda m: vars(m[1]),
+    "a list": lambda m: m[1].tool_calls[0]["args"]["tags"],
+    "an empty dict": lambda m: m[1].additional_kwargs,
+    "its extras": lambda m: m[1].model_extra,
+    "the names that were set": lambda m: m[1].model_fields_set,
+}
+
+
+@pytest.mark.parametrize("part", HELD)
+def test_nothing_that_a_caller_still_holds_is_handed_to_another(part):
+    load = Loader(chat(11))
+    held = HELD[part](load(chat(12)))
+    for turns in (12, 13, 14):
+        assert HELD[part](load(chat(turns))) is not held
 
 
 def test_every_kind_of_value_within_a_message_comes_back_exactly():
     for artifact in SAMPLES:
         messages = chat(4, artifact)
-        known, data = familiar_with(messages)
-        loaded = known.decode("key", data, decode)
-        assert picture(loaded) == picture(decode(data))
-        assert known.encode("key", loaded) == data
+        assert picture(Loader(messages)(messages)) == picture(decode(encode(messages)))
 
 
 @pytest.mark.parametrize("odd", [Memo("mine"), HumanMessage("a", mood="odd"), "text", {"a": 1}])
 def test_an_unusual_item_among_the_messages_comes_back_exactly(odd):
     messages = [*chat(5), odd, *chat(10)]
-    known, data = familiar_with(messages)
-    assert picture(known.decode("key", data, decode)) == picture(messages)
-    assert known.encode("key", messages) == data
+    assert picture(Loader(chat(5), messages)(messages)) == picture(messages)
+
+
+def test_instances_of_the_users_classes_are_always_made_afresh():
+    load = Loader(chat(12, Box(1)))
+    load(chat(12, Box(1)))
+    assert load.decoded == [encode(chat(12, Box(1)))]
 
 
 CHANGES = {
@@ -72,7 +99,7 @@ CHANGES = {
     "subclass": lambda m: vars(m[0]).update(content=m[0].text),
     "key": lambda m: m[0].additional_kwargs.update({1: datetime.date.min}),
     "extra": lambda m: setattr(m[0], "mood", "odd"),
-    "object": lambda m: setattr(m[2].artifact, "item", 2),
+    "renamed key": lambda m: m[2].artifact.update(b=m[2].artifact.pop("a")),
     "class": lambda m: setattr(m[0], "__class__", SystemMessage),
     "order": lambda m: m.reverse(),
     "fewer": lambda m: m.__delitem__(slice(17, None)),
@@ -81,21 +108,17 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_any_change_in_place_is_encoded_and_reaches_no_later_reader(change):
-    known, data = familiar_with(chat(12, Box(1)))
-    loaded = known.decode("key", data, decode)
-    CHANGES[change](loaded)
-    assert known.encode("key", loaded) == encode(loaded) != data
-    assert picture(known.decode("key", data, decode)) == picture(chat(12, Box(1)))
+def test_no_change_in_place_reaches_a_later_run(change):
+    load = Loader()
+    CHANGES[change](load(chat(12, {"a": 1})))
+    assert picture(load(chat(12, {"a": 1}))) == picture(chat(12, {"a": 1}))
 
 
 @pytest.mark.parametrize(
     "other", [chat(12)[1:], chat(5), [*chat(6), *chat(9)], chat(12, "x"), chat(1), "text", [1] * 20]
 )
 def test_other_bytes_under_the_same_key_are_read_as_they_are(other):
-    known, _ = familiar_with(chat(12))
-    assert picture(known.decode("key", encode(other), decode)) == picture(other)
-    assert known.encode("key", other) == encode(other)
+    assert picture(Loader(chat(12))(other)) == picture(other)
 
 
 def test_inspecting_a_neighbouring_checkpoint_reads_only_the_messages_that_differ():
@@ -106,38 +129,19 @@ def test_inspecting_a_neighbouring_checkpoint_reads_only_the_messages_that_diffe
     assert [place for place, each in enumerate(first) if each is not second[place]] == [3]
 
 
-def test_a_refusal_names_the_place_in_the_whole_list():
-    known, data = familiar_with(chat(12))
-    loaded = known.decode("key", data, decode)
-    loaded[20].additional_kwargs["raw"] = threading.Lock()
-    with pytest.raises(UnstorableValueError, match=r"\[20\].additional_kwargs\['raw'\]"):
-        known.encode("key", loaded)
-
-
 def test_the_oldest_conversations_are_forgotten(monkeypatch):
-    known, data = familiar_with(chat(8))
-    monkeypatch.setattr(conversations, "MAX_KEPT", 3 * len(data))
-    for key in range(3):
-        known.encode(key, chat(8))
-    decoded = []
-    known.decode("key", data, lambda part: decoded.append(part) or decode(part))
-    assert decoded == [data]
+    monkeypatch.setattr(conversations, "MAX_KEPT", 300_000)
+    load = Loader(chat(8))
+    for key in range(4):
+        load(chat(8), key)
+    load(chat(8), 3)
+    assert load.decoded == [encode([])]
+    load(chat(8))
+    assert load.decoded == [encode(chat(8))]
 
 
-@pytest.mark.parametrize("collects", [True, False])
-def test_the_garbage_collector_is_left_as_it_was_found(collects):
-    known, data = familiar_with(chat(9))
-    (gc.enable if collects else gc.disable)()
-    try:
-        with pytest.raises(DamagedDataError):
-            known.decode("key", data[:-1], decode)
-        assert gc.isenabled() == collects
-    finally:
-        gc.enable()
-
-
-def test_a_conversation_past_the_size_limit_is_refused(monkeypatch):
-    for module in (conversations, writer):
-        monkeypatch.setattr(module, "MAX_BYTES", 2**21)
-    with pytest.raises(UnstorableValueError, match="more than 2 MiB"):
-        Conversations().encode("key", [AIMessage("x" * 2**15)] * 1_000_000)
+def test_a_damaged_end_is_refused_and_spoils_no_later_load():
+    load = Loader(chat(8))
+    with pytest.raises(DamagedDataError):
+        load.known.load("key", encode(chat(9))[:-1], decode)
+    assert picture(load(chat(9))) == picture(chat(9))

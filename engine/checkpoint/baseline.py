@@ -1,0 +1,193 @@
+"""What a value held at one moment, in a form that is quick to compare with it later.
+
+Encoding a value again to see whether it has changed takes microseconds for each object in it. A
+baseline keeps a shallow copy of each container instead. Comparing those runs in C and stops at
+items that are the same object, so it takes a thirtieth of the time, however long the texts are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
+from functools import lru_cache
+from gc import get_referents
+from operator import is_
+from sys import getrefcount
+from typing import Any, Final, Literal
+
+from pausepoint.engine.checkpoint.records import StoredObject
+from pausepoint.engine.constants import ATOMS
+from pausepoint.engine.errors import UnstorableValueError
+
+_CONTAINERS: Final = frozenset({dict, list, set})
+_HOLDERS: Final = (tuple, frozenset, str, bytes, int, float)
+_CONSTANTS: Final = (type, Enum, StoredObject, complex, range)
+_MODULES_OF_CONSTANTS: Final = frozenset(
+    {"datetime", "decimal", "fractions", "ipaddress", "pathlib", "re", "uuid", "zoneinfo"}
+)
+
+
+@lru_cache(maxsize=1024)
+def _sort_of(kind: Any) -> Literal["constant", "model", "object", "opaque"]:
+    """An object holds nothing but references, while an array or a table is opaque.
+
+    A model is a pydantic object whose assignments all go into the dicts that it already has.
+    """
+    if issubclass(kind, _CONSTANTS) or kind.__module__.partition(".")[0] in _MODULES_OF_CONSTANTS:
+        return "constant"
+    if hasattr(kind, "__pydantic_fields_set__"):
+        return "object" if kind.model_config.get("validate_assignment") else "model"
+    is_object = hasattr(kind, "__dataclass_fields__") or issubclass(kind, _HOLDERS)
+    return "object" if is_object else "opaque"
+
+
+class Baseline:
+    """It may take an unchanged value for a changed one. `encode` settles that, and opaque parts."""
+
+    def __init__(self, value: Any, encode: Callable[[Any], bytes]) -> None:
+        self._encode = encode
+        self._is_list = type(value) is list
+        self._items: list[Any] = value.copy() if self._is_list else [value]
+        self._item_count = len(self._items)
+        """How many items are watched, with those that have left the list."""
+        self.kinds: set[type] = set()
+        """The classes of its parts, besides plain containers and `ATOMS`."""
+        # Each sort of part, with what it is compared with.
+        self._empty: list[Any] = []
+        self._containers: list[Any] = []
+        self._copies: list[Any] = []
+        self._objects: list[Any] = []
+        self._attributes: list[Any] = []
+        self._opaque: list[Any] = []
+        self._encoded: list[bytes | None] = []
+        self._fields: list[tuple[Any, Any]] = []
+        """Each model's dict with a copy, which only `restore` reads."""
+        # Every part that refers to others, and those others, for an exact comparison.
+        self._holders: list[Any] = []
+        self._referents: list[Any] = []
+        self._watch(self._items)
+
+    def copy(self) -> Baseline:
+        twin = object.__new__(Baseline)
+        for name, part in vars(self).items():
+            setattr(twin, name, part.copy() if type(part) in _CONTAINERS else part)
+        return twin
+
+    def _watch(self, level: list[Any]) -> None:
+        seen = set()
+        while level:
+            holders, below = [], []
+            for part in level:
+                if (kind := type(part)) in ATOMS:
+                    continue
+                if kind in _CONTAINERS and not part:
+                    self._empty.append(part)
+                elif id(part) not in seen:
+                    seen.add(id(part))
+                    if kind in _CONTAINERS:
+                        holders.append(part)
+                    else:
+                        below += self._watch_instance(part)
+            self._containers += holders
+            self._copies += [each.copy() for each in holders]
+            level = below + self._note_referents(holders)
+
+    def _watch_instance(self, part: Any) -> list[Any]:
+        """Return the parts inside it that are still to be watched."""
+        kind: type = type(part)
+        self.kinds.add(kind)
+        if (sort := _sort_of(kind)) == "model":
+            self._note_referents([part, part.__pydantic_fields_set__])
+            self._fields.append((part.__dict__, part.__dict__.copy()))
+            others = part.__pydantic_extra__, part.__pydantic_private__
+            return [*self._watch_attributes(part.__dict__), *others]
+        if sort == "object":
+            getattr(part, "__dict__", None)  # Python makes that only on first use.
+            return self._watch_attributes(part)
+        if sort == "opaque":
+            self._opaque.append(part)
+            self._encoded.append(self._bytes_of(part))
+        return []
+
+    def _watch_attributes(self, holder: Any) -> list[Any]:
+        """Their names are fixed, and comparing only their values takes half the time."""
+        self._objects.append(holder)
+        self._attributes += (attributes := self._note_referents([holder]))
+        return attributes
+
+    def _note_referents(self, holders: list[Any]) -> list[Any]:
+        self._holders += holders
+        self._referents += (referents := get_referents(*holders))
+        return referents
+
+    def _bytes_of(self, part: Any) -> bytes | None:
+        try:
+            return self._encode(part)
+        except UnstorableValueError:  # It is cached on an object, or inside a registered type.
+            return None
+
+    def holds(self, value: Any, exactly: bool = False) -> bool:
+        """Whether `value` is surely as it was. Unless `exactly`, equal parts count as the same."""
+        items = value if self._is_list else [value]
+        try:
+            if any(self._empty) or self._containers != self._copies:
+                return False
+            if exactly:
+                referents = get_referents(*self._holders)
+                is_same = _are_identical(items, self._items)
+                is_same = is_same and _are_identical(referents, self._referents)
+            else:
+                is_same = items == self._items and get_referents(*self._objects) == self._attributes
+        except Exception:  # A new part, such as an array, has no plain equality.
+            return False
+        return is_same and (
+            not self._opaque or (None not in self._encoded and self._encodes_same())
+        )
+
+    def _encodes_same(self) -> bool:
+        return [*map(self._bytes_of, self._opaque)] == self._encoded
+
+    def follow(self, value: Any) -> bool:
+        """Move to the next value of a key, if it is the same or a list that keeps old items.
+
+        Changes in place to what is kept still show. After False, make a new baseline.
+        """
+        if not self._is_list or type(value) is not list:
+            return not self._is_list and value is self._items[0]
+        old = self._items
+        if _starts_with(value, old):
+            new = value[len(old) :]
+            old += new
+        else:
+            known = set(map(id, old))
+            new = [item for item in value if id(item) not in known]
+            self._items = value.copy()
+        self._item_count += len(new)
+        self._watch(new)
+        return self._item_count <= 2 * len(value)
+
+    def restore(self, value: Any) -> bool:
+        """Undo the changes to its lists, dicts and sets, and return whether those were all."""
+        for container in self._empty:
+            container.clear()
+        pairs = [*zip(self._containers, self._copies, strict=True), *self._fields]
+        for container, copy in [*pairs, (value, self._items)] if self._is_list else pairs:
+            container.clear()
+            (container.extend if type(container) is list else container.update)(copy)
+        attributes = get_referents(*self._objects)
+        return _are_identical(attributes, self._attributes) and self._encodes_same()
+
+    def count_references(self) -> int:
+        """To all its parts. The count is higher while anything else holds one of them."""
+        return sum(map(getrefcount, self._holders)) + sum(map(getrefcount, self._empty))
+
+
+def _are_identical(one: list[Any], other: list[Any]) -> bool:
+    return len(one) == len(other) and all(map(is_, one, other))
+
+
+def _starts_with(items: list[Any], start: list[Any]) -> bool:
+    try:
+        return items[: len(start)] == start
+    except Exception:
+        return False
