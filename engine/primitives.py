@@ -1,7 +1,5 @@
 """The values with which nodes and callers steer a run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -108,7 +106,7 @@ class PregelTask(NamedTuple):
     path: tuple[Any, ...]
     error: str | None = None
     interrupts: tuple[Interrupt, ...] = ()
-    state: Config | StateSnapshot | None = None
+    state: "Config | StateSnapshot | None" = None
     result: Any = None
 
 

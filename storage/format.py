@@ -4,8 +4,6 @@ A record is a list of its fields in a fixed order. A field is only ever added at
 default, so what format 1 stored is a shorter list that still reads. Values are the codec's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, Final, Generic, NamedTuple, TypeAlias, TypeVar
@@ -81,7 +79,7 @@ class Conversion(NamedTuple):
 class Layout(Generic[R]):
     """The stored fields of one type of record, in their stored order."""
 
-    def __init__(self, record: Callable[..., R], /, **fields: Conversion | Layout[Any] | None):
+    def __init__(self, record: Callable[..., R], /, **fields: "Conversion | Layout[Any] | None"):
         self.names = tuple(fields)
         self._record = record
         self._get = attrgetter(*fields)
@@ -230,7 +228,7 @@ class StoredProposal(NamedTuple):
     """One for each action, or none if they are not wanted."""
 
     @classmethod
-    def of(cls, proposal: Proposal) -> StoredProposal:
+    def of(cls, proposal: Proposal) -> "StoredProposal":
         payloads = [encode(action.payload) for action in proposal.actions]
         return cls(encode_plain(PROPOSAL.dump(proposal)), payloads)
 
@@ -361,7 +359,7 @@ class CheckpointRow(NamedTuple):
         return seal(name, data)
 
     @classmethod
-    def read(cls, ns: str, checkpoint_id: str, sealed: object) -> CheckpointRow:
+    def read(cls, ns: str, checkpoint_id: str, sealed: object) -> "CheckpointRow":
         name = f"{ns}{checkpoint_id}"
         data: bytes | memoryview = unseal(name, sealed, f"Checkpoint {checkpoint_id}")
         if data[0] == _DEFLATED[0]:
@@ -426,7 +424,7 @@ class LogValues(NamedTuple):
         return pack("values", tuple(self))
 
     @classmethod
-    def read(cls, sealed: object, what: str) -> LogValues:
+    def read(cls, sealed: object, what: str) -> "LogValues":
         return cls(*unpack("values", sealed, what))
 
 
@@ -458,7 +456,7 @@ class BasicRecord(NamedTuple):
     payloads: Sequence[Any] = ()
 
     @classmethod
-    def of(cls, thread: Thread) -> BasicRecord:
+    def of(cls, thread: Thread) -> "BasicRecord":
         return cls(THREAD.dump(thread), thread.shape, *_proposal_lists(thread.proposal))
 
     def thread(self) -> Thread:
@@ -476,7 +474,7 @@ class BasicDecision(NamedTuple):
     """Empty while it awaits one, which then follows as a write of its own."""
 
     @classmethod
-    def of(cls, decision: Decision) -> BasicDecision:
+    def of(cls, decision: Decision) -> "BasicDecision":
         proposal, payloads = _proposal_lists(decision.proposal)
         fields = DECISION.dump(decision)
         return cls(fields, decision.before, decision.after, proposal, payloads, decision.outcome)
@@ -537,7 +535,7 @@ class Archive(NamedTuple):
         return pack("archive", tuple(self))
 
     @classmethod
-    def read(cls, sealed: bytes) -> Archive:
+    def read(cls, sealed: bytes) -> "Archive":
         try:
             return cls(*unpack("archive", sealed, "The archive"))
         except (ValueError, TypeError) as error:

@@ -1,7 +1,5 @@
 """From the arguments of `invoke` or `stream` to a run, and from a run to its result."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence

@@ -15,7 +15,7 @@ from pausepoint.engine.drivers.effects import Driver, Io, Steps
 from pausepoint.engine.drivers.sync import SYNC, drive
 from pausepoint.engine.persistence.proposing import code_fingerprint
 from pausepoint.engine.primitives import StateSnapshot, StateUpdate
-from pausepoint.engine.review import decisions, snapshots, updates
+from pausepoint.engine.review import snapshots
 from pausepoint.engine.superstep.context import Options, RunContext, Signature
 from pausepoint.engine.topology.plan import Graph
 
@@ -118,12 +118,16 @@ class ThreadCalls(Graph):
         self, config: AnyConfig, supersteps: Supersteps, **options: Unpack[EditOptions]
     ) -> Config:
         """Store several supersteps of edits, all or none, and return the last one's config."""
+        from pausepoint.engine.review import updates
+
         context = self._context(config, **options)
         return cast(Config, drive(updates.update(context, supersteps, SYNC)))
 
     async def abulk_update_state(
         self, config: AnyConfig, supersteps: Supersteps, **options: Unpack[EditOptions]
     ) -> Config:
+        from pausepoint.engine.review import updates
+
         context = self._context(config, **options)
         return await _on_loop(partial(updates.update, context, supersteps))
 
@@ -152,12 +156,16 @@ class ThreadCalls(Graph):
         self, config: AnyConfig, values: Any, as_node: str | None = None, *, context: Any = None
     ) -> StateSnapshot:
         """What `update_state` would lead to, with the same checks, and nothing stored."""
+        from pausepoint.engine.review import updates
+
         steps = updates.preview(self._context(config, context), [[(values, as_node)]], SYNC)
         return cast(StateSnapshot, drive(steps))
 
     async def apreview_update(
         self, config: AnyConfig, values: Any, as_node: str | None = None, *, context: Any = None
     ) -> StateSnapshot:
+        from pausepoint.engine.review import updates
+
         edits = [[(values, as_node)]]
         return await _on_loop(partial(updates.preview, self._context(config, context), edits))
 
@@ -177,6 +185,8 @@ class ThreadCalls(Graph):
         queued: bool = False,
     ) -> Config:
         """End the run without running what is pending."""
+        from pausepoint.engine.review import decisions
+
         signed = Signature(expect, reviewer, note, as_graph, queued)
         return decisions.reject(self._context(config, **signed._asdict()))
 
@@ -193,6 +203,8 @@ class ThreadCalls(Graph):
         as_graph: str | None = None,
     ) -> Config:
         """Copy a checkpoint and its past into a new thread, and return the copy's config."""
+        from pausepoint.engine.review import decisions
+
         context = self._context(config, reviewer=reviewer, note=note, as_graph=as_graph)
         return decisions.fork(context, str(thread_id))
 
@@ -207,6 +219,8 @@ class ThreadCalls(Graph):
         **signed: Unpack[SignedOptions],
     ) -> None:
         """Make these the breakpoints in force on the thread, however it is resumed."""
+        from pausepoint.engine.review import decisions
+
         wanted = reviewers_breakpoints(self.plan, before, after)
         decisions.set_breakpoints(self._context(config, **signed), wanted)
 

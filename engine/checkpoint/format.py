@@ -4,8 +4,6 @@ Savers keep both as they are given. Every layout here only ever grows at its end
 earlier release stored is read by the same code.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, TypeAlias, TypedDict, cast

@@ -3,8 +3,6 @@
 It is plain data, so it can be read without the graph's code. `engine.proposals` makes it.
 """
 
-from __future__ import annotations
-
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Scalar: TypeAlias = str | int | float | bool
@@ -92,6 +90,6 @@ class Proposal(NamedTuple):
         of_state = [(STATE_PREFIX + name, value) for name, value in self.state_fields.items()]
         return [(name, value) for name, _, value in found] + of_state
 
-    def without_payloads(self) -> Proposal:
+    def without_payloads(self) -> "Proposal":
         """What the log keeps once the thread's history is pruned."""
         return self._replace(actions=tuple(each._replace(payload=None) for each in self.actions))

@@ -1,7 +1,5 @@
 """A checkpoint, as a saver hands it out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict

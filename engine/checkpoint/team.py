@@ -1,7 +1,5 @@
 """What workers and rules ask of a database. The built-in savers have it as `saver.team`."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """What is stored about a thread as a whole: its status, its pause and the decisions on it."""
 
-from __future__ import annotations
-
 import zlib
 from dataclasses import dataclass, field
 from functools import cache
@@ -80,7 +78,7 @@ class Shape(TypedDict):
     """`[source, target, conditional, label or None]`; `START` and `END` appear here only."""
     channels: dict[str, list[str | None]]
     """Per key of the state: `[kind of channel, reducer's name or None, declared type]`."""
-    subgraphs: dict[str, Shape]
+    subgraphs: dict[str, "Shape"]
     defaults: NotRequired[dict[str, str]]
     """In words, what a node gets for a key that has no value. Those that are empty are left out."""
     tool_nodes: NotRequired[list[str]]

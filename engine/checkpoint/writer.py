@@ -21,7 +21,7 @@ Prepared: TypeAlias = Any
 """Encoded data on its way to `commit`. Only the session that made it looks inside."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Step:
     """A new checkpoint, with what changed since the writer's previous one, which is its parent.
 

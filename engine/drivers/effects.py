@@ -34,7 +34,7 @@ class Wakeup:
             self._wake()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Io:
     """Use the saver. `attempt` does the same if it can without waiting, and says whether it did."""
 
@@ -43,7 +43,7 @@ class Io:
     waits_for_nodes: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class CallAsync:
     """Await `function(argument, **keywords)` with these context variables."""
 
@@ -53,7 +53,7 @@ class CallAsync:
     variables: Context
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class CallOnThread:
     """Call the user's sync code without blocking the event loop."""
 
@@ -73,7 +73,7 @@ class Wait(NamedTuple):
     timeout: float | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Emit:
     """Hand an event to the caller of `stream`."""
 

@@ -15,7 +15,6 @@ from pausepoint.engine.errors import (
     GraphRecursionError,
 )
 from pausepoint.engine.execution import stopping
-from pausepoint.engine.execution.parallel import ParallelStep
 from pausepoint.engine.execution.perform import parent_command, perform
 from pausepoint.engine.execution.run import Run, Start
 from pausepoint.engine.execution.slots import note_graph_finished
@@ -111,6 +110,8 @@ def _supersteps(run: Run, driver: Driver) -> Steps[None]:
             for observer in observers:
                 observer.task_ended(ready[0])
         elif ready:
+            from pausepoint.engine.execution.parallel import ParallelStep
+
             yield from ParallelStep(run, ready, driver).finish()
         if not alone or type(task.outcome) is not Done or run.position.leaves_for_parent:
             _raise_unless_complete(run, tasks)

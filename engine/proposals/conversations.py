@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Mapping
 from typing import Any, Final
 
@@ -85,6 +84,8 @@ def _matching(block: Any, calls: Mapping[str, Any]) -> Any:
 
 
 def _with_arguments(copy: dict[str, Any], call: Any) -> dict[str, Any]:
+    import json
+
     changed = {**copy, "name": call.name}
     for key in copy.keys() & {"args", "input", "arguments", "partial_json"}:
         if not isinstance(copy[key], str):
@@ -95,6 +96,8 @@ def _with_arguments(copy: dict[str, Any], call: Any) -> dict[str, Any]:
 
 
 def _parsed(text: str) -> Any:
+    import json
+
     try:
         return json.loads(text or "{}")
     except (ValueError, RecursionError):

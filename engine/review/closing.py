@@ -15,8 +15,6 @@ from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.calls import calls_of, calls_without_result, conversation_key
 from pausepoint.engine.proposals.conversations import closing_results, result_ids
 from pausepoint.engine.proposals.plain import fields_of
-from pausepoint.engine.review.editor import Editor
-from pausepoint.engine.review.revising import Edit
 from pausepoint.engine.review.travel import Level
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.outputs import read_input
@@ -28,6 +26,9 @@ def end_pending(
     recorder: Recorder, action: DecisionKind, reason: str, answered: Collection[str] = ()
 ) -> None:
     """Drop what is pending and keep what had finished, as one logged checkpoint."""
+    from pausepoint.engine.review.editor import Editor
+    from pausepoint.engine.review.revising import Edit
+
     writes = _closing_writes(recorder, reason, answered)
     drive(Editor(recorder, SYNC, is_current=False).apply([Edit(END, writes)], action))
 

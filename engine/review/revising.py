@@ -7,8 +7,6 @@ An edit's author decides that:
 - any other node, or END: all pending work is dropped, and the run goes on after that node.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """`get_state` and `get_state_history`: stored checkpoints as a graph's user sees them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

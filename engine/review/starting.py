@@ -20,11 +20,8 @@ from pausepoint.engine.persistence.recorder import Recorder, open_recorder, star
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.primitives import Command
 from pausepoint.engine.proposals.entries import ADMITTED, Admission
-from pausepoint.engine.proposals.tools import check_edited_calls
 from pausepoint.engine.review import travel
-from pausepoint.engine.review.answers import answered, match_answers
 from pausepoint.engine.review.closing import end_open_calls
-from pausepoint.engine.review.editor import Editor
 from pausepoint.engine.review.guards import claim, require_as_proposed
 from pausepoint.engine.review.rules import (
     admit,
@@ -163,6 +160,8 @@ def _count_approval(
 
 def _edit(recorder: Recorder, command: Command[Any], in_subgraph: bool) -> bool:
     """Apply the Command's `update` and `goto`, and return whether it has any."""
+    from pausepoint.engine.review.editor import Editor
+
     writes, goto = read_input(recorder.context.plan, command)
     if not (writes or goto):
         return False
@@ -179,6 +178,9 @@ def _edit(recorder: Recorder, command: Command[Any], in_subgraph: bool) -> bool:
 
 def _answers(recorder: Recorder, resume: Any, offered: travel.Offered | None) -> list[Answer]:
     """Each answer in `resume`, checked, with its question and the task that keeps it."""
+    from pausepoint.engine.proposals.tools import check_edited_calls
+    from pausepoint.engine.review.answers import match_answers
+
     transaction, context = recorder.transaction, recorder.context
     if offered is None:
         tasks = recorder.position.tasks
@@ -193,6 +195,8 @@ def _answers(recorder: Recorder, resume: Any, offered: travel.Offered | None) ->
 
 
 def _answer(recorder: Recorder, answers: list[Answer]) -> DecisionKind:
+    from pausepoint.engine.review.answers import answered
+
     accepted = {}
     for question, task, given in answers:
         decided = answered(question, given, recorder.context.options.accept_changes)

@@ -27,7 +27,7 @@ Offered: TypeAlias = list[tuple[Question, Task]]
 """Questions that can be answered, each with the root task that keeps its answer."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Level:
     """One namespace on the way from the root graph to the checkpoint that was named."""
 

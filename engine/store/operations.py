@@ -1,7 +1,5 @@
 """What a store is asked, and what it gives back."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Mapping
 from dataclasses import dataclass, fields

@@ -1,7 +1,5 @@
 """What stays the same while one graph runs, or is edited, in one namespace."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -49,7 +47,7 @@ class Options(NamedTuple):
     """Breakpoints that the call adds to its thread, as a reviewer's."""
 
     @classmethod
-    def of(cls, graph: Graph, **given: Any) -> Options:
+    def of(cls, graph: Graph, **given: Any) -> "Options":
         """With the graph's own breakpoints."""
         before = graph.plan.breakpoints(graph.interrupt_before_nodes)
         return cls(
@@ -62,7 +60,7 @@ class RunContext(NamedTuple):
     plan: Plan
     config: Config
     options: Options
-    store: BaseStore | None
+    store: "BaseStore | None"
     thread_id: str | None
     is_stored: bool
     metadata: dict[str, Any]
@@ -76,7 +74,7 @@ class RunContext(NamedTuple):
     """The thread's, if a reviewer has added or cleared breakpoints on it."""
 
     @classmethod
-    def of_root(cls, graph: Graph, config: Config, options: Options) -> RunContext:
+    def of_root(cls, graph: Graph, config: Config, options: Options) -> "RunContext":
         thread_id = config["configurable"].get("thread_id")
         is_stored = graph.saver is not None
         return cls(
@@ -90,7 +88,7 @@ class RunContext(NamedTuple):
             metadata={**(stored_metadata(config) if is_stored else {}), "parents": {}},
         )
 
-    def on_thread(self, settings: Settings) -> RunContext:
+    def on_thread(self, settings: Settings) -> "RunContext":
         """With the breakpoints that are in force on a thread with these settings."""
         options = self.options
         if any(options.added):
@@ -105,7 +103,7 @@ class RunContext(NamedTuple):
 
     def of_subgraph(
         self, task: Task, graph: Graph, config: Config, options: Options, ns: str, owner: str | None
-    ) -> RunContext:
+    ) -> "RunContext":
         """For a graph that one of this graph's tasks runs."""
         if options.context is None and self.options.context is not None:
             options = options._replace(context=self.options.context)

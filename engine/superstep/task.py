@@ -35,7 +35,7 @@ class Failed(NamedTuple):
     error: BaseException
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Done:
     author: Node
     """Whose edges are followed: the task's node, or the error handler that ran in its place."""

@@ -1,7 +1,5 @@
 """When a node that raised is tried again."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias

@@ -1,7 +1,5 @@
 """A graph as its builder describes it."""
 
-from __future__ import annotations
-
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -21,7 +19,7 @@ class Timeout(NamedTuple):
     needs_heartbeat: bool
 
     @classmethod
-    def of(cls, given: float | timedelta | TimeoutPolicy | None) -> Timeout | None:
+    def of(cls, given: float | timedelta | TimeoutPolicy | None) -> "Timeout | None":
         policy = given if isinstance(given, TimeoutPolicy) else TimeoutPolicy(run_timeout=given)
         if policy.refresh_on not in ("auto", "heartbeat"):
             raise ValueError(f"refresh_on is 'auto' or 'heartbeat', not {policy.refresh_on!r}.")

@@ -205,7 +205,7 @@ Bound: TypeAlias = tuple[Literal["<", "<=", ">"], str]
 TeamKind: TypeAlias = Literal["rules", "graph", "worker"]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Claim:
     """A random token in a thread's row, which counts while its holder keeps it alive.
 

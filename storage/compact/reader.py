@@ -1,7 +1,5 @@
 """Reading one thread's checkpoints back from rows and pieces."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import partial

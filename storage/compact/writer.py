@@ -41,7 +41,7 @@ _NONE: Final = encode(None)
 _ABSENT: Final = (None, None)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Part:
     """Prepared changes, on their way to a commit."""
 
