@@ -1,98 +1,83 @@
 """Seeing to it that an answer reaches only the question that it was given to.
 
 LangGraph keeps a task's answers in a list, and `interrupt()` returns the next one whatever the node
-asks this time. It has no hook for that moment, so the list itself looks at what is being asked.
+asks this time. So it is never handed a reviewer's answer: that is added to the list here, as the
+node asks.
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
-from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.types import interrupt
-from pydantic import TypeAdapter
-
-from pausepoint.console.backends.langgraph.checkpointers import Proxy
-from pausepoint.console.backends.langgraph.staging import writes_by_task
 from pausepoint.console.review.values import to_json
 from pausepoint.engine.checkpoint.comparing import changed_parts
-from pausepoint.engine.constants import INTERRUPT
 from pausepoint.engine.primitives import Interrupt
 from pausepoint.storage.langgraph import layout
 
 
-class AnswerGuard(Proxy):
-    """Gives each task that is being answered a list of answers that checks the wording."""
+class Answered(NamedTuple):
+    """A question as it was when it was answered, in JSON's types."""
 
-    def __init__(
-        self, inner: Proxy, accepted: Mapping[str, Collection[str]], shown: Mapping[str, Any]
-    ) -> None:
-        """By id: for each answered question the parts that may differ, and the wording that was
-        answered if that is known from the log."""
-        super().__init__(inner)
-        self.changed: dict[str, list[str]] = {}
-        """By id, the parts that differed in each question that did not get its answer."""
-        self._accepted = accepted
-        self._shown = shown
+    id: str
+    ns: str
+    """Of the task that keeps it."""
+    value: Any
+    schema: Any = None
+    accepted: Sequence[str] = ()
+    """The parts that may differ."""
+    answer: Any = None
 
-    def get_tuple(self, config: Any) -> CheckpointTuple | None:
-        saved = super().get_tuple(config)
-        if saved is None or not self._accepted:
-            return saved
-        guarded = {}
-        for task, writes in writes_by_task(saved).items():
-            latest = dict(writes)
-            questions = latest.get(INTERRUPT)
-            # Questions that an early release stored come singly, and have no id to answer by.
-            for asked in questions if isinstance(questions, list | tuple) else ():
-                if getattr(asked, "id", None) in self._accepted:
-                    is_same = partial(self._is_same, asked)
-                    guarded[task] = _Answers(latest.get(layout.RESUME) or (), is_same)
-        others = [
-            write
-            for write in saved.pending_writes or ()
-            if write[1] != layout.RESUME or write[0] not in guarded
-        ]
-        lists = [(task, layout.RESUME, answers) for task, answers in guarded.items()]
-        return saved._replace(pending_writes=others + lists)
 
-    def _is_same(self, asked: Any, value: Any, schema: Any) -> bool:
-        stored_schema = getattr(asked, "response_schema", None)
-        if stored_schema is None:  # An older LangGraph may have asked, which stores none.
-            schema = None
-        elif not isinstance(schema, dict | None):
-            schema = TypeAdapter(schema).json_schema()
-        as_stored = self.serde.loads_typed(self.serde.dumps_typed(value))
-        old = Interrupt(to_json(self._shown.get(asked.id, asked.value)), "", to_json(stored_schema))
-        new = Interrupt(to_json(as_stored), "", to_json(schema))
-        if parts := changed_parts(old, new, self._accepted[asked.id]):
-            self.changed[asked.id] = parts
+class Changed(NamedTuple):
+    """A question that did not get its answer."""
+
+    earlier: Answered
+    parts: list[str]
+    ns: str
+
+
+@dataclass
+class Answers:
+    ANY: ClassVar[str] = ""
+    """In place of an id: the first question that is asked."""
+
+    given: dict[str, Answered] = field(default_factory=dict)
+    """By id, those that no task has been handed yet."""
+    delivered: dict[str, Answered] = field(default_factory=dict)
+    """By task and index, those that are in a task's list, without the answer. LangGraph keeps only
+    a task's latest question, and gives it the earlier answers again each time that it starts."""
+    as_stored: Callable[[Any], Any] = lambda value: value
+    changed: dict[str, Changed] = field(default_factory=dict)
+    """By the id that the question has now."""
+
+    def give(self, asked: Any, ns: str, home: str, index: int, answers: list[Any]) -> bool:
+        """Whether `answers[index]`, which this may add or remove, is the answer to `asked`."""
+        place, is_new = layout.question_id(ns, index), index >= len(answers)
+        if not is_new:
+            if (earlier := self.delivered.get(place)) is None:
+                return True  # The app gave this answer, and its question is on no record.
+        elif index > len(answers) or (earlier := self._take(asked.id, ns, home)) is None:
+            return False
+        # An older LangGraph may have asked, which stores no schema.
+        schema = earlier.schema and to_json(getattr(asked, "response_schema", None))
+        old = Interrupt(earlier.value, "", earlier.schema)
+        new = Interrupt(to_json(self.as_stored(asked.value)), "", schema)
+        if parts := changed_parts(old, new, earlier.accepted):
+            self.changed[asked.id] = Changed(earlier, parts, ns)
+            del answers[index:]
+        elif is_new:
+            answers.append(earlier.answer)
+            self.delivered[place] = earlier._replace(answer=None)
         return not parts
 
-
-class _Answers(list[Any]):
-    """A task's earlier answers, to which LangGraph appends the new one."""
-
-    def __init__(self, earlier: Any, is_same: Callable[[Any, Any], bool]) -> None:
-        super().__init__(earlier)
-        self._new = len(self)
-        self._is_same = is_same
-
-    def append(self, answer: Any) -> None:
-        """LangGraph appends it each time that it prepares the task."""
-        if len(self) == self._new:
-            super().append(answer)
-
-    def __getitem__(self, index: Any) -> Any:
-        caller = sys._getframe(1)
-        if index == self._new and caller.f_code is interrupt.__code__:
-            given = caller.f_locals
-            value, schema = given["value"], given.get("response_schema")
-            if not self._is_same(value, schema):
-                del self[index:]
-                # With the answer gone, this pauses on the question as it is now.
-                return interrupt(value, **({} if schema is None else {"response_schema": schema}))
-        return super().__getitem__(index)
+    def _take(self, question_id: str, ns: str, home: str) -> Answered | None:
+        # LangGraph 1.0 gave all the questions of a task the id of its first.
+        names = [question_id, layout.question_id(ns, 0), self.ANY]
+        if home != ns:  # In a graph that stores nothing, a question has a new id each time.
+            names += [name for name, each in [*self.given.items()] if each.ns == home]
+        for name in names:
+            if found := self.given.pop(name, None):
+                return found
+        return None

@@ -125,6 +125,10 @@ class Proxy(BaseCheckpointSaver[Any]):
         self.serde: Any = inner.serde
         self.inner = inner
 
+    def as_stored(self, value: Any) -> Any:
+        """A copy, as it would come back from the database."""
+        return self.serde.loads_typed(self.serde.dumps_typed(value))
+
     def get_tuple(self, config: Any) -> CheckpointTuple | None:
         with checkpointer_errors(self.inner):
             saved: CheckpointTuple | None = self.inner.get_tuple(config)

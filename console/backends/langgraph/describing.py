@@ -65,12 +65,12 @@ def _has_reducer(shape: Shape, key: str) -> bool:
 
 
 def state_channels(graph: Any) -> dict[str, Any]:
-    return {
-        key: channel
-        for key, channel in graph.channels.items()
-        if isinstance(channel, BaseChannel)
-        and (key == ROOT or not (key.startswith("__") or is_internal(key)))
-    }
+    return {key: channel for key, channel in graph.channels.items() if is_state(key, channel)}
+
+
+def is_state(key: str, channel: Any) -> bool:
+    is_own = key.startswith("__") or is_internal(key)
+    return isinstance(channel, BaseChannel) and (key == ROOT or not is_own)
 
 
 def _edges(graph: Any) -> list[list[Any]]:

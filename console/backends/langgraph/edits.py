@@ -74,11 +74,6 @@ class Editor:
         self.before: Mapping[str, Any] = {}
         """The state that the edit started from."""
 
-    @property
-    def question_ids(self) -> Mapping[str, str]:
-        """The new id of each question that has moved, by its old one."""
-        return self._rewriter.question_ids
-
     def edit(self, update: Update) -> Outcome:
         start = self._start(update.checkpoint_id)
         nodes = [node for node in self._place.graph.nodes if node != START]

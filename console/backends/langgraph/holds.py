@@ -1,4 +1,4 @@
-"""Keeps the tasks that nobody has decided on from running.
+"""Which tasks of a step nobody has decided on.
 
 Any resume makes LangGraph run every unfinished task of the step. One that waits for an answer
 would repeat all that it does before asking, and one that waits at a breakpoint would pass it.
@@ -6,12 +6,8 @@ would repeat all that it does before asking, and one that waits at a breakpoint 
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Collection, Iterator
 from typing import Any
-
-from langchain_core.callbacks import BaseCallbackHandler
-from langgraph.errors import GraphInterrupt
 
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
 from pausepoint.console.backends.langgraph.staging import load, writes_by_task
@@ -20,34 +16,28 @@ from pausepoint.engine.constants import INTERRUPT
 from pausepoint.storage.langgraph import Snapshot, StoredTask
 
 
-class HeldTasks(BaseCallbackHandler):
-    """As a held task starts, this raises the pause that it was in."""
+def held_tasks(root: Snapshot, decided: Collection[str], before: Breakpoints) -> set[str]:
+    """Their namespaces. `decided` has the ids of questions. With none, breakpoints are approved."""
+    held = {each.ns_of(task) for each in root.walk() for task in _undecided(each, decided)}
+    # An edit may have routed to a gated node beside the one that asks.
+    for task in root.unfinished if decided and root.checkpoint.source == "update" else ():
+        has_begun = task.asked or task.error or task.id in root.inner
+        if not has_begun and (before == "*" or task.node in before):
+            held.add(root.ns_of(task))
+    return held
 
-    raise_error = True
-    run_inline = True
 
-    def __init__(
-        self, saver: Proxy, root: Snapshot, decided: Collection[str], before: Breakpoints
-    ) -> None:
-        """`decided` has the ids of questions. With none, the breakpoints are approved."""
-        self.held: dict[str, list[Any]] = {}
-        for snapshot in root.walk():
-            if tasks := list(_undecided(snapshot, decided)):
-                recorded = writes_by_task(load(saver, snapshot))
-                for task in tasks:
-                    waiting = {each.interrupt.id for each in snapshot.progress[task.id].open}
-                    asked = dict(recorded.get(task.id, ())).get(INTERRUPT, ())
-                    self.held[snapshot.ns_of(task)] = [each for each in asked if each.id in waiting]
-        # An edit may have routed to a gated node beside the one that asks.
-        for task in root.unfinished if decided and root.checkpoint.source == "update" else ():
-            has_begun = task.asked or task.error or task.id in root.inner
-            if not has_begun and (before == "*" or task.node in before):
-                self.held[root.ns_of(task)] = []
-
-    def on_chain_start(self, *_: Any, metadata: Any = None, **__: Any) -> None:
-        ns = (metadata or {}).get("langgraph_checkpoint_ns")
-        if ns in self.held:
-            raise GraphInterrupt(self.held[ns])
+def open_interrupts(saver: Proxy, root: Snapshot, tasks: Collection[str]) -> dict[str, list[Any]]:
+    """By namespace, what each of these tasks raises to go on waiting as it does."""
+    found = {}
+    for snapshot in root.walk():
+        wanted = [task for task in snapshot.unfinished if snapshot.ns_of(task) in tasks]
+        recorded = writes_by_task(load(saver, snapshot)) if wanted else {}
+        for task in wanted:
+            waiting = {each.interrupt.id for each in snapshot.progress[task.id].open}
+            asked = dict(recorded.get(task.id, ())).get(INTERRUPT, ())
+            found[snapshot.ns_of(task)] = [each for each in asked if each.id in waiting]
+    return found
 
 
 def _undecided(snapshot: Snapshot, decided: Collection[str]) -> Iterator[StoredTask]:
@@ -66,9 +56,3 @@ def _undecided(snapshot: Snapshot, decided: Collection[str]) -> Iterator[StoredT
         is_approved = is_stopped and not decided
         if (progress.open or is_stopped) and not (is_answered or is_approved or progress.error):
             yield task
-
-
-# langchain logs every exception from a callback, also one that it is told to raise.
-logging.getLogger("langchain_core.callbacks.manager").addFilter(
-    lambda record: HeldTasks.__name__ not in record.getMessage()
-)

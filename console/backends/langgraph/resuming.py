@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Final
 
-from langgraph.types import Command
-
 from pausepoint.console.backends.engines import Launch
-from pausepoint.console.backends.langgraph.answers import AnswerGuard
-from pausepoint.console.backends.langgraph.checkpointers import Proxy
-from pausepoint.console.backends.langgraph.holds import HeldTasks
+from pausepoint.console.backends.langgraph.answers import Answered, Answers, Changed
+from pausepoint.console.backends.langgraph.calls import called_graphs
+from pausepoint.console.backends.langgraph.holds import held_tasks, open_interrupts
+from pausepoint.console.backends.langgraph.tasks import Supervisor
 from pausepoint.console.backends.langgraph.transaction import Transaction
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import to_json
@@ -22,6 +21,10 @@ from pausepoint.storage.langgraph import DerivedStatus
 
 _CUT_SHORT: Final = ("crashed", "cancelled")
 _MAX_RETRIES: Final = 100
+_DELIVERED: Final = "delivered"
+_CALLS: Final = "calls"
+"""Keys of a record's `reworded`, beside the ids of questions. The first holds `Answers.delivered`.
+The second says, by task that has called a graph with other input, whether that was accepted."""
 
 
 class Resumption:
@@ -41,11 +44,19 @@ class Resumption:
             # LangGraph stores an answer only when its node has finished.
             given = self._logged.after.items()
             self._answers = {name: answer for name, answer in given if name in self._open}
-        self.command = self._command()
-        decided = self._open if launch.ask_again else self._answers
-        holds = HeldTasks(transaction.saver, found.root, decided, before)
-        self.callbacks = [holds] if holds.held else []
-        self._changed: Mapping[str, list[str]] = {}
+        saver, root = transaction.saver, found.root
+        delivered = {place: Answered(*each) for place, each in self._history(_DELIVERED).items()}
+        self._other_input = {
+            ns: True for ns, was in self._history(_CALLS).items() if was or launch.accept_changes
+        }
+        calls = called_graphs(saver, root, transaction.bound.known, self._other_input)
+        held = held_tasks(root, self._open if launch.ask_again else self._answers, before)
+        self.supervisor = Supervisor(
+            Answers(self._given(), delivered, saver.as_stored),
+            calls,
+            open_interrupts(saver, root, {*held, *calls}),
+            held,
+        )
 
     def decision(self) -> Decision | None:
         asked = {name: self._open[name] for name in self._answers}
@@ -62,52 +73,50 @@ class Resumption:
             "answer", nodes, before=wordings, after=self._answers, details=details
         )
 
-    def guarding(self, saver: Proxy) -> Proxy:
-        shown = self._logged.before if self._logged else {}
-        accepted = {name: self._accepted(name) for name in self._answers}
-        guard = AnswerGuard(saver, accepted, shown)
-        self._changed = guard.changed
-        return guard
-
-    def rewordings(self, left: DerivedStatus) -> dict[str, Any]:
+    def rewordings(self, left: DerivedStatus) -> dict[str, dict[str, Any]]:
         """For the thread's record, since LangGraph keeps only a question's latest wording."""
-        still_open = {question.interrupt.id for question in left.open}
-        reworded = {
-            name: each for name, each in self._thread.reworded.items() if name in still_open
-        }
-        for name in self._answers:
-            reworded.pop(name, None)
-        for name, parts in self._changed.items():
-            entry = {"parts": parts, "times": self._times(name), "accepted": self._accepted(name)}
+        answers, calls = self.supervisor.answers, self.supervisor.calls
+        unanswered = {question.interrupt.id for question in left.open} - self._answers.keys()
+        reworded = {name: self._history(name) for name in unanswered}
+        for name, change in answers.changed.items():
+            earlier, times = change.earlier, self._times(change)
+            reworded[name] = {"parts": change.parts, "times": times, "accepted": earlier.accepted}
             if not self._transaction.secret:
-                entry["previous"] = to_json(self._open[name].interrupt.value)
-            reworded[name] = entry
-        return {"reworded": reworded}
+                reworded[name]["previous"] = earlier.value
+        if left.root.checkpoint.id == self._found.root.checkpoint.id:
+            refused = {ns: False for ns, each in calls.items() if each.changed}
+            reworded[_CALLS] = {**self._history(_CALLS), **self._other_input, **refused}
+            if not self._transaction.secret:
+                reworded[_DELIVERED] = {key: [*each] for key, each in answers.delivered.items()}
+        return {name: each for name, each in reworded.items() if each}
 
     def raise_if_unsteady(self) -> None:
         """A caller that answers in a loop would otherwise never end."""
-        for name, parts in self._changed.items():
-            if self._times(name) > 1:
-                node = node_path(self._open[name].ns)[-1]
+        waits = f"thread {self._thread.thread_id!r} still waits"
+        for ns, calls in self.supervisor.calls.items():
+            if calls.changed:
                 raise QuestionChangedError(
-                    f"The question of {node!r} has changed twice in a row, now in "
-                    f"{', '.join(map(describe_part, parts))}. The answer was not used, and thread "
-                    f"{self._thread.thread_id!r} still waits. If those parts may differ, answer "
-                    "with --accept-changes. Otherwise compute them in an earlier node."
+                    f"Node {node_path(ns)[-1]!r} now calls a graph with other input, in "
+                    f"{', '.join(calls.changed[:8])}. That graph did not run, and {waits}. To "
+                    "go on with the earlier input, decide with --accept-changes. To start on the "
+                    "new, replay from the checkpoint before."
+                )
+        for change in self.supervisor.answers.changed.values():
+            if self._times(change) > 1:
+                raise QuestionChangedError(
+                    f"The question of {node_path(change.ns)[-1]!r} has changed twice in a row, now "
+                    f"in {', '.join(map(describe_part, change.parts))}. The answer was not used, "
+                    f"and {waits}. If those parts may differ, answer with --accept-changes. "
+                    "Otherwise compute them in an earlier node."
                 )
 
-    def _history(self, name: str) -> Mapping[str, Any]:
+    def _history(self, name: str) -> dict[str, Any]:
         return self._thread.reworded.get(name, {})
 
-    def _accepted(self, name: str) -> list[str]:
-        history = self._history(name)
-        shown = history.get("parts", ()) if self._accepts_changes else ()
-        return [*history.get("accepted", ()), *shown]
-
-    def _times(self, name: str) -> int:
-        """How often in a row it has changed, if it did so now. A change by an edit is not one."""
-        history = self._history(name)
-        if self._open[name].edited and "times" not in history:
+    def _times(self, change: Changed) -> int:
+        """How often in a row it has changed. A change by an edit is not one."""
+        asked, history = self._open.get(change.earlier.id), self._history(change.earlier.id)
+        if asked and asked.edited and "times" not in history:
             return 0
         return int(history.get("times", 0)) + 1
 
@@ -121,21 +130,26 @@ class Resumption:
                 return decision if decision.action == "answer" else None
         return None
 
-    def _command(self) -> Command[Any] | None:
-        if not self._answers:
-            return None
+    def _given(self) -> dict[str, Answered]:
         root, thread = self._found.root, f"Thread {self._thread.thread_id!r}"
         if unknown := self._answers.keys() - self._open.keys():
             raise UnknownInterruptError(
                 f"{thread} has no open question {min(unknown)!r}. Nothing was changed."
             )
-        if root.checkpoint.format >= 2:
-            return Command(resume=dict(self._answers))
+        given = {name: self._answered(name, answer) for name, answer in self._answers.items()}
+        if root.checkpoint.format >= 2 or not given:
+            return given
         # These questions have no ids, so the answer goes to the first that is asked.
-        answer = next(iter(self._answers.values()))
-        if len(root.unfinished) > 1 or root.inner or answer in (None, {}):
+        if len(root.unfinished) > 1 or root.inner:
             raise RequestError(
                 f"{thread} was paused by a much older LangGraph, and this one cannot match the "
                 "answer to its question. Nothing was changed. Replay from the checkpoint before."
             )
-        return Command(resume=answer)
+        return {Answers.ANY: next(iter(given.values()))}
+
+    def _answered(self, name: str, answer: Any) -> Answered:
+        asked, ns, history = self._open[name].interrupt, self._open[name].ns, self._history(name)
+        shown: Mapping[str, Any] = self._logged.before if self._logged else {}
+        value, schema = to_json([shown.get(name, asked.value), asked.response_schema])
+        parts = history.get("parts", ()) if self._accepts_changes else ()
+        return Answered(name, ns, value, schema, [*history.get("accepted", ()), *parts], answer)

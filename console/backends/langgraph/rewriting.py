@@ -73,7 +73,7 @@ class Rewriter:
         self._staging = staging
         self._config = config
         self._thread_id: str = config["configurable"]["thread_id"]
-        self.question_ids: dict[str, str] = {}
+        self._question_ids: dict[str, str] = {}
         """The new id of each question, by its old one."""
 
     def rewrite(
@@ -144,7 +144,7 @@ class Rewriter:
                 self._carry_subgraph(task, inner, change, moved, parents)
             for answers in range(len(task.answers) + 1):
                 renamed = layout.question_id(new_ns, answers)
-                self.question_ids[layout.question_id(old_ns, answers)] = renamed
+                self._question_ids[layout.question_id(old_ns, answers)] = renamed
             progress = old.progress[task.id]
             writes = [
                 (name, self._renamed(value, progress.questions) if name == INTERRUPT else value)
@@ -193,7 +193,7 @@ class Rewriter:
         return triggers
 
     def _new_id(self, question: str) -> str:
-        return self.question_ids.get(question, question)
+        return self._question_ids.get(question, question)
 
     def _renamed(self, interrupts: Any, current: Collection[str]) -> list[Any]:
         return [

@@ -125,11 +125,8 @@ class LangGraphRunner(Runner):
                 after={key: after[key] for key in keys if key in after},
                 details={"ns": update.ns} if update.ns else {},
             )
-            accepted = {
-                editor.question_ids.get(name, name): {"accepted": history["accepted"]}
-                for name, history in change.existing[1].reworded.items()
-            }
-            change.commit(decision, staging, reworded=accepted)
+            # What a reviewer let change does not cover what an edit makes of it, so that lapses.
+            change.commit(decision, staging)
 
     def reject(self, call: Call) -> None:
         with transaction(self.bound, call) as change:
@@ -214,7 +211,7 @@ class LangGraphRunner(Runner):
             decision = change.decision(
                 "edit", nodes, before=taken_back, after=dict.fromkeys(taken_back)
             )
-            change.commit(decision, staging)
+            change.commit(decision, staging, reworded=change.existing[1].reworded)
 
     def _unclaimed(self, call: Call) -> DerivedStatus:
         record, known = self._reader.side_store.get_thread(call.thread_id), self.bound.known

@@ -17,6 +17,7 @@ from pausepoint.console.backends.langgraph.gates import gated, require_reachable
 from pausepoint.console.backends.langgraph.resuming import Resumption
 from pausepoint.console.backends.langgraph.staging import Staging
 from pausepoint.console.backends.langgraph.streams import Stream
+from pausepoint.console.backends.langgraph.tasks import Supervisor, require_supervision
 from pausepoint.console.backends.langgraph.transaction import Transaction
 from pausepoint.console.review.errors import RequestError
 from pausepoint.engine.checkpoint.secrets import redacted
@@ -61,17 +62,17 @@ class Run:
     def execute(self, context: Any, store: Any) -> None:
         """Block until the graph has stopped and that is on record."""
         transaction, launch = self._transaction, self._launch
+        require_supervision()
         self._remember_settings()
         graph, known = gated(self._bound.graph, self._bound.known, transaction.settings)
         closing = Staging(transaction.saver)
         transaction.begin(self._prepare(closing, known.before))
 
-        saver: Proxy = _Announcing(transaction.saver, self._before_checkpoint)
+        saver = _Announcing(transaction.saver, self._before_checkpoint)
         given = None if launch.input is MISSING else launch.input
-        options: dict[str, Any] = {"config": self._config, "context": context}
-        if resumption := self._resumption:
-            given, saver = resumption.command, resumption.guarding(saver)
-            self._config["callbacks"] = resumption.callbacks
+        resumption = self._resumption
+        supervisor = resumption.supervisor if resumption else Supervisor()
+        options: dict[str, Any] = {"config": supervisor.over(self._config), "context": context}
         if launch.single_step:
             options["interrupt_after"], known = "*", replace(known, after="*")
         error: BaseException | None = None
@@ -176,7 +177,7 @@ class Run:
             # A retry would pass a breakpoint that the run has reached.
             status = None if thread.gate and thread.gate.reason != "question" else "cancelled"
         if left and self._resumption:
-            changes |= self._resumption.rewordings(left)
+            changes["reworded"] = self._resumption.rewordings(left)
         changes["approvals"] = self._transaction.call.approvals if self._is_same_step(left) else ()
         is_same_wait = bool(left and found and left.mark == found.mark)
         self._transaction.rest(left, status, is_same_wait=is_same_wait, **changes)

@@ -42,7 +42,7 @@ class Staging(Proxy):
             if _place(target) == _place(saved.config):
                 replaced = {(task_id, name) for name, _ in writes if name in WRITES_IDX_MAP}
                 pending = [write for write in pending if write[:2] not in replaced]
-                pending += [(task_id, name, self._copy(value)) for name, value in writes]
+                pending += [(task_id, name, self.as_stored(value)) for name, value in writes]
         return cast(CheckpointTuple, saved._replace(pending_writes=pending))
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
@@ -54,7 +54,7 @@ class Staging(Proxy):
     def put_writes(
         self, config: Any, writes: Sequence[Write], task_id: str, task_path: str = ""
     ) -> None:
-        copies = [(channel, self._copy(value)) for channel, value in writes]
+        copies = [(channel, self.as_stored(value)) for channel, value in writes]
         self.writes.append((config, copies, task_id, task_path))
 
     def get_delta_channel_history(self, **options: Any) -> Any:
@@ -67,9 +67,6 @@ class Staging(Proxy):
         for place in sorted(self._checkpoints, key=lambda place: not place[1]):
             config, encoded, metadata, versions = self._checkpoints[place]
             self.inner.put(config, self.serde.loads_typed(encoded), metadata, versions)
-
-    def _copy(self, value: Any) -> Any:
-        return self.serde.loads_typed(self.serde.dumps_typed(value))
 
 
 def _place(config: Any) -> _Place:

@@ -73,7 +73,9 @@ class Transaction:
         """Store the decision first: if its action dies half done, it must still be on record."""
         found = self.claim.require(self.call.expect)
         running = {"status": "running", "gate": None, "failure": None, "proposal": None}
-        self.claim.store(self._record(found, **running), decision, secret=self.secret)
+        reworded = self.call.thread.reworded if self.call.thread else {}  # For after a crash.
+        record = self._record(found, **running, reworded=reworded)
+        self.claim.store(record, decision, secret=self.secret)
 
     def keep(self, decision: Decision | None, **changes: Any) -> None:
         """Store a record that leaves the thread waiting as it did."""

@@ -109,6 +109,33 @@ def test_a_later_question_that_changes_keeps_the_earlier_answer(app):
     assert ran == [("jo", "no")]
 
 
+def test_an_earlier_question_that_changes_loses_its_answer(app):
+    price = [100]
+
+    def pay(state):
+        ran.append((interrupt(f"Pay {price[0]}?"), interrupt("Sure?")))
+
+    app.start(build("pay", pay=pay).compile())
+    backend = app.backend()
+    answer(backend, "Pay 100?", "yes")
+    price[0] = 5000
+    answer(backend, "Sure?", "sure")
+    assert (ran, open_question(backend).previous) == ([], "Pay 100?")
+    answer(backend, "Pay 5000?", "no")
+    answer(backend, "Sure?", "quite")
+    assert ran == [("no", "quite")]
+
+
+def test_accepted_changes_do_not_cover_what_an_edit_makes_of_that_part(app):
+    clock = itertools.count()
+    app.start(paying(lambda state: {"to": f"{state['text']}{next(clock)}", "n": next(clock)}))
+    backend = app.backend()
+    say_yes(backend)
+    edit(backend, text="everyone")
+    say_yes(backend, accept_changes=True)
+    assert (ran, open_question(backend).value["to"]) == ([], "everyone4")
+
+
 def test_an_answer_does_not_let_through_a_gated_node_that_an_edit_routed_to(app):
     builder = build("a q", q=ask("q")).add_node("pay", step("pay"))
     builder.add_conditional_edges("a", lambda state: ["pay"] * (state["text"] == "v2"), ["pay"])

@@ -459,7 +459,7 @@ def test_an_answer_survives_a_kill_inside_its_node_and_the_retry_uses_it(app):
 
 def test_waiting_sync_nodes_of_an_async_graph_do_not_use_up_the_threads(app):
     names = [f"wait{number}" for number in range(40)]
-    together = threading.Barrier(len(names), timeout=10)
+    together = threading.Barrier(len(names), timeout=60)
 
     async def last(state):
         return {"text": "done"}

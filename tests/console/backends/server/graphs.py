@@ -3,7 +3,6 @@
 import asyncio
 import operator
 import os
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -93,10 +92,10 @@ def fragile(state):
     return step("parse")(state)
 
 
-def slow(state):
-    get_stream_writer()("working")
+async def slow(state):
     did("slow")
-    time.sleep(2)
+    get_stream_writer()("working")
+    await asyncio.sleep(600)
 
 
 def limit(state):

@@ -1,0 +1,271 @@
+"""Watching over each task of a run that Pausepoint drives, at any depth.
+
+LangGraph has no hook around a task, and the graphs that nodes call cannot be copied with one. So
+its constructor of tasks is wrapped, for the whole process. Only a run whose config names a
+`Supervisor` is affected. All that relies on how LangGraph runs a task is in this file.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import count
+from typing import Any, Final
+
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphInterrupt
+from langgraph.graph import StateGraph
+from langgraph.pregel import _algo
+from langgraph.types import PregelExecutableTask, interrupt
+from langsmith import tracing_context
+
+from pausepoint.console.backends.langgraph.answers import Answered, Answers
+from pausepoint.console.backends.langgraph.calls import CalledGraphs
+from pausepoint.console.review.errors import NoGraphError, cause_of
+from pausepoint.engine.constants import EDGE_PREFIX
+from pausepoint.engine.errors import suggest
+from pausepoint.storage.langgraph import layout
+
+_WATCHER: Final = "__pausepoint_watcher"
+"""In `configurable`: the task that a graph or a `@task` runs in or, at the top, the supervisor."""
+_HOME: Final = "__pausepoint_home"
+"""Within a graph that stores nothing: the namespace of the task that keeps its questions."""
+_SCRATCHPAD: Final = "__pregel_scratchpad"
+
+
+class Pause(BaseException):
+    """Carries a `GraphInterrupt` through a node's code, past any `except Exception`."""
+
+
+@dataclass
+class Supervisor:
+    """What the tasks of one run are held to. The mappings are by the namespace of a task."""
+
+    answers: Answers = field(default_factory=Answers)
+    calls: Mapping[str, CalledGraphs] = field(default_factory=dict)
+    waiting: Mapping[str, list[Any]] = field(default_factory=dict)
+    """The open questions of each task that had begun."""
+    held: Collection[str] = ()
+    """The tasks that nobody has decided on. Each pauses again as it starts."""
+
+    def over(self, config: Any) -> Any:
+        return _configured(config, {_WATCHER: self})
+
+
+class _Task:
+    """Stands in for the runnable of a task, and is called once for each attempt."""
+
+    def __init__(self, task: Any, nodes: Collection[str], above: Supervisor | _Task) -> None:
+        self._task = task
+        self._nodes = nodes
+        self._ns: str = task.config["configurable"]["checkpoint_ns"]
+        self._home: str = task.config["configurable"].get(_HOME, self._ns)
+        self._parent = above if isinstance(above, _Task) else None
+        self.supervisor: Supervisor = above.supervisor if isinstance(above, _Task) else above
+        self.pauses: list[GraphInterrupt] = []
+        """Those that were raised in this attempt, whether or not the node let them out."""
+        self._lock = threading.Lock()
+
+    def invoke(self, given: Any, config: Any) -> Any:
+        with self._attempt(config) as watched:
+            return self._task.proc.invoke(given, watched)
+
+    async def ainvoke(self, given: Any, config: Any) -> Any:
+        with self._attempt(config) as watched:
+            return await self._task.proc.ainvoke(given, watched)
+
+    async def astream(self, given: Any, config: Any) -> AsyncIterator[Any]:
+        with self._attempt(config) as watched:
+            async for chunk in self._task.proc.astream(given, watched):
+                yield chunk
+
+    def require_targets(self) -> None:
+        """LangGraph drops a route to no node, and the run would look done."""
+        writes = self._task.writes
+        for channel, value in writes:
+            if channel == layout.SENDS:
+                target = value.node
+            elif channel.startswith(EDGE_PREFIX):
+                target = channel.removeprefix(EDGE_PREFIX)
+            else:
+                continue
+            if target not in self._nodes:
+                self._drop_output()
+                # No retry policy takes a ValueError by default, so the node runs only once.
+                raise ValueError(
+                    f"There is no node {target!r}, which {self._task.name!r} goes to. "
+                    f"{suggest(target, self._nodes)}"
+                )
+
+    @contextmanager
+    def _attempt(self, config: Any) -> Iterator[Any]:
+        if self._ns in self.supervisor.held:
+            raise self._pause_as_before()
+        pad, self.pauses = config["configurable"][_SCRATCHPAD], []
+        hooks = {
+            "interrupt_counter": partial(self._on_question, config, count()),
+            "subgraph_counter": partial(self._on_graph, pad.subgraph_counter),
+        }
+        try:
+            yield _configured(config, {_SCRATCHPAD: replace(pad, **hooks)})
+        except* Pause as raised:
+            self.pauses.insert(0, _first(raised).args[0])
+        if self.pauses:
+            self._drop_output()
+            if self._parent:
+                self._parent.pauses.append(self.pauses[0])
+            raise self.pauses[0]
+        self.require_targets()
+
+    def _on_question(self, config: Any, counter: Iterator[int]) -> int:
+        """Called by `interrupt()` for the index of its answer. Returns only if it may have one."""
+        caller, named = sys._getframe(1), config["configurable"]
+        if caller.f_code is not interrupt.__code__:
+            raise RuntimeError("What a node asks cannot be read.")
+        pad = named[_SCRATCHPAD]
+        with self._lock:
+            index = next(counter)
+            if index == len(pad.resume) and pad.get_null_resume(False) is not None:
+                return index  # The node that called this graph has given it an answer.
+            pause = copy_context().run(_unanswered, config, index, caller.f_locals)
+            asked, answers = pause.args[0][0], self.supervisor.answers
+            if answers.give(asked, self._ns, self._home, index, pad.resume):
+                return index
+            # Answers to questions that have changed are gone from this list.
+            self._task.writes.append((layout.RESUME, list(pad.resume)))
+        raise self._carry(pause)
+
+    def _on_graph(self, counter: Callable[[], int]) -> int:
+        """Called as a graph starts in this task, for the number of its namespace."""
+        loop = sys._getframe(1).f_locals["self"]
+        # Without this hook a node that catches the pause still pauses, but only as it ends.
+        if on_exit := getattr(loop, "_suppress_interrupt", None):
+            loop._suppress_interrupt = partial(self._on_graph_exit, on_exit)
+        if loop.checkpointer is None:
+            loop._put_checkpoint_fut = _NothingToStore()
+            loop.config = _configured(loop.config, {_HOME: self._home})
+        if (earlier := self.supervisor.calls.get(self._ns)) is None:
+            return counter()
+        with self._lock:
+            number = earlier.number_of(loop.input, loop.nodes, loop.specs)
+        if number is None:
+            raise self._carry(self._pause_as_before())
+        return number
+
+    def _on_graph_exit(self, on_exit: Callable[..., Any], kind: Any, error: Any, trace: Any) -> Any:
+        suppressed = on_exit(kind, error, trace)
+        if isinstance(error, GraphInterrupt) and not suppressed:
+            raise self._carry(error)
+        return suppressed
+
+    def _carry(self, pause: GraphInterrupt) -> Pause:
+        self.pauses.append(pause)
+        return Pause(pause)
+
+    def _pause_as_before(self) -> GraphInterrupt:
+        return GraphInterrupt(self.supervisor.waiting.get(self._ns, []))
+
+    def _drop_output(self) -> None:
+        answers = [write for write in self._task.writes if write[0] == layout.RESUME]
+        self._task.writes.clear()
+        self._task.writes.extend(answers)
+
+
+@dataclass
+class _TargetCheck:
+    """The last of a task's writers, which LangGraph calls by itself for a subgraph's `Command`."""
+
+    task: _Task
+
+    def invoke(self, *_: Any) -> None:
+        self.task.require_targets()
+
+
+class _NothingToStore:
+    """With `durability="sync"` LangGraph waits for a checkpoint even of a graph that has none."""
+
+    def result(self) -> None:
+        pass
+
+    def __await__(self) -> Iterator[None]:
+        return iter(())
+
+
+def _new_task(*arguments: Any, **options: Any) -> PregelExecutableTask:
+    task = PregelExecutableTask(*arguments, **options)
+    if (above := task.config.get("configurable", {}).get(_WATCHER)) is None:
+        return task
+    # A `@task` is made without the graph's nodes, and goes to none.
+    watched: Any = _Task(task, sys._getframe(1).f_locals.get("processes", ()), above)
+    writers: Any = [*task.writers, _TargetCheck(watched)]
+    config = _configured(task.config, {_WATCHER: watched})
+    return replace(task, proc=watched, writers=writers, config=config)
+
+
+def _unanswered(config: Any, index: int, arguments: Mapping[str, Any]) -> GraphInterrupt:
+    """What that call of `interrupt()` raises without an answer: the question, with its id."""
+    pad = config["configurable"][_SCRATCHPAD]
+    blank = replace(
+        pad,
+        resume=pad.resume[:index],
+        interrupt_counter=lambda: index,
+        get_null_resume=lambda _: None,
+    )
+    var_child_runnable_config.set(_configured(config, {_SCRATCHPAD: blank}))
+    code = interrupt.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    try:
+        interrupt(**{name: arguments[name] for name in names})
+    except GraphInterrupt as pause:
+        return pause
+    raise RuntimeError("A question was answered that has no answer.")
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _configured(config: Any, values: Mapping[str, Any]) -> Any:
+    return {**config, "configurable": {**config.get("configurable", {}), **values}}
+
+
+def _leave_the_run() -> None:
+    """A graph that is called in a forked process is a run of its own."""
+    if _WATCHER in (var_child_runnable_config.get() or {}).get("configurable", {}):
+        var_child_runnable_config.set(None)
+
+
+@cache
+def require_supervision() -> None:
+    """Put the hooks in place, and refuse to run anything unless a trial shows that they work."""
+    vars(_algo)["PregelExecutableTask"] = _new_task
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_leave_the_run)
+
+    def node(state: Any) -> None:
+        with suppress(Exception):
+            interrupt("new")
+
+    answers = Answers(given={Answers.ANY: Answered("", "", "old", answer=True)})
+    try:
+        graph = StateGraph(list).add_node(node).set_entry_point("node").compile()  # type: ignore[type-var]
+        with tracing_context(enabled=False):
+            chunks = [*graph.stream([], Supervisor(answers).over({}), stream_mode="updates")]
+        works = answers.changed and chunks[-1]["__interrupt__"][0].value == "new"
+        problem = "" if works else "a changed question went unnoticed"
+    except Exception as error:
+        problem = cause_of(error)
+    if problem:
+        from importlib.metadata import version
+
+        raise NoGraphError(
+            f"With LangGraph {version('langgraph')}, Pausepoint cannot check that an answer "
+            f"reaches only its own question ({problem}). Nothing was run. Upgrade Pausepoint, or "
+            "install a LangGraph from 1.0 to 1.3."
+        )
