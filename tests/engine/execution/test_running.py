@@ -202,6 +202,14 @@ def test_a_run_continues_after_a_key_was_removed(job, nodes, shape, place):
     assert version(Smaller).answer(1)["log"] == ["ask=1"]
 
 
+def test_a_run_at_a_breakpoint_continues_after_a_key_was_removed(job):
+    def version(schema):
+        return job(line(schema, a=lambda _: {"text": "x"}, b=says("b")), interrupt_before=["b"])
+
+    version(State).start()
+    assert version(Smaller).resume() == {"log": ["b"]}
+
+
 class Totals(TypedDict, total=False):
     total: Annotated[int, operator.add]
     log: Annotated[list, operator.add]
@@ -220,6 +228,12 @@ def test_a_parent_gets_only_what_its_subgraphs_wrote(job, nodes, remembers, dura
     for question in ("x", "y", "yy", "xx"):
         result = job.answer_to(question, 0, durability=durability)
     assert result == {"total": 9, "log": ["in", "x=0", "xx=0", "y=0", "yy=0"], "text": "shared"}
+
+
+def test_a_reduced_key_that_a_subgraph_never_wrote_is_left_as_it_was(job):
+    inner = line(Totals, mark=lambda _: {"text": "paid"}).compile()
+    job = job(line(Totals, sub=inner)).start({"total": 7})
+    assert job.state.values == {"total": 7, "log": [], "text": "paid"}
 
 
 def test_a_key_that_only_one_graph_reduces_gets_the_final_value(job):
@@ -269,6 +283,12 @@ def test_every_command_for_the_parent_applies_also_across_a_pause(job, nodes, ne
     assert nodes.ran.count("x") == 1
 
 
+def test_several_commands_that_one_node_gives_the_parent_all_apply(job):
+    commands = [Command(graph=Command.PARENT, update={"log": [n]}, goto="b") for n in (1, 2)]
+    builder = as_node(line(a=lambda _: commands)).add_node("b", says("b"))
+    assert job(builder).start().state.values["log"] == [1, 2, "b"]
+
+
 class Model(pydantic.BaseModel):
     log: Annotated[list, operator.add, "what happened"] = ["default"]
 
@@ -282,6 +302,12 @@ class Record:
 def test_a_reducer_counts_anywhere_in_annotated_and_starts_from_the_default(job, schema):
     job = job(line(schema, a=says("a"), b=says("b")), interrupt_before=["b"]).start({})
     assert job.resume() == {"log": ["default", "a", "b"]}
+
+
+@pytest.mark.parametrize("schema", [Model, Record])
+def test_the_first_node_sees_the_default_of_a_key_with_a_reducer(job, schema):
+    job = job(line(schema, a=lambda state: {"log": [f"saw {state.log}"]})).start({})
+    assert job.state.values["log"] == ["default", "saw ['default']"]
 
 
 def test_a_first_overwrite_is_unwrapped(job):

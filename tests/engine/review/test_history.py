@@ -1,3 +1,7 @@
+from dataclasses import dataclass
+
+import pytest
+
 from pausepoint.engine import END, START
 from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
@@ -135,6 +139,42 @@ def test_a_fork_goes_on_alone_with_the_past_of_its_checkpoint(run):
     assert steps(graph.get_state_history(copy)) == steps(before[2:])
     assert graph.invoke(None, graph.update_state(fork, {"log": ["x"]})) == {"log": [*"axbc"]}
     assert graph.get_state_history(THREAD) == before
+
+
+def test_a_second_edit_of_a_thread_that_an_edit_began_needs_no_author(run):
+    graph = three(OURS, run)
+    graph.update_state(THREAD, {"log": [1]}, START)
+    graph.update_state(THREAD, {"log": [2]})
+    state = graph.get_state(THREAD)
+    assert (state.values, state.next) == ({"log": [1, 2]}, ("a",))
+
+
+def test_a_branch_of_a_conversation_has_none_of_the_later_messages(run):
+    def texts(config):
+        return [each.content for each in graph.get_state(config).values["messages"]]
+
+    reply = "reply", lambda state: {"messages": [("ai", "noon")]}
+    graph = run(OURS.chain(OURS.MessagesState, reply, saved=True))
+    graph.invoke({"messages": "Next ferry?"}, THREAD)
+    first, asked, _ = (each.config for each in graph.get_state_history(THREAD))
+    branch = graph.update_state(asked, {"messages": [("ai", "dusk")]}, "reply")
+    assert (texts(first), texts(branch)) == (["Next ferry?", "noon"], ["Next ferry?", "dusk"])
+
+
+def test_history_stays_readable_after_a_node_wrote_what_the_state_class_refuses(run):
+    @dataclass
+    class Tank:
+        litres: int
+
+        def __post_init__(self):
+            if self.litres < 0:
+                raise ValueError("below empty")
+
+    nodes = ("drain", lambda state: {"litres": -5}), ("report", lambda state: None)
+    graph = run(OURS.chain(Tank, *nodes, saved=True))
+    with pytest.raises(ValueError, match="below empty"):
+        graph.invoke({"litres": 20}, THREAD)
+    assert {"litres": 20} in [each.values for each in graph.get_state_history(THREAD)]
 
 
 def test_an_edit_as_input_drops_pending_work_as_new_input_does(run):

@@ -13,6 +13,7 @@ from pausepoint.engine import (
 )
 from tests.engine.drivers import State, line, side_by_side
 from tests.engine.jobs import NESTINGS
+from tests.engine.peers import Log
 
 
 @pytest.mark.parametrize("nesting", sorted(NESTINGS.keys() - {"called"}))
@@ -23,6 +24,13 @@ def test_an_edit_of_the_parent_does_not_restart_its_subgraph(job, nodes, nesting
     assert job.questions == asked
     assert job.answer(1) == {"count": 1, "log": ["a", "ask=1"]}
     assert nodes.ran.count("a") == 1
+
+
+def test_an_edit_of_a_key_that_a_subgraph_lacks_leaves_it_at_its_breakpoint(job, nodes):
+    inner = line(Log, **nodes.says("a", "b")).compile(interrupt_before=["b"])
+    job = job(line(sub=inner)).start({"count": 1})
+    job.edit({"count": 2}, at=job.config)
+    assert (job.resume(), nodes.ran) == ({"count": 2, "log": ["a", "b"]}, ["a", "b"])
 
 
 @pytest.mark.parametrize("nesting", ["node", "deep", "remembering", "sent"])

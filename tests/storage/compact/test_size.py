@@ -59,6 +59,18 @@ def test_a_conversation_of_many_runs_is_stored_about_once(size_after, schema):
     assert size_after(talk) < 1.5 * 400 * 1500
 
 
+def test_a_large_value_that_steps_leave_alone_is_stored_once(size_after):
+    def run(saver):
+        graph = loop(saver, 40, lambda state, n: {"log": [n]})
+        graph.invoke({"value": text(0, 1_000_000)}, thread())
+        assert graph.get_state(thread()).values == {
+            "value": text(0, 1_000_000),
+            "log": [*range(40)],
+        }
+
+    assert size_after(run) < 1_200_000
+
+
 def test_a_large_input_is_stored_once_even_through_a_subgraph(size_after):
     def run(saver):
         inner = line(None, read=lambda state: {"log": [len(state["value"])]})
