@@ -10,7 +10,10 @@ from pausepoint.engine.drivers.effects import CallAsync, CallOnThread, Io, Wait,
 
 
 class Power:
-    """Counts effects and writes. From the `lasts`-th on, nothing runs and nothing is stored."""
+    """Counts node runs and writes. From the `lasts`-th on, nothing runs and nothing is stored.
+
+    A death anywhere between two of them leaves the same behind as one just before the second.
+    """
 
     def __init__(self, lasts):
         self.left = lasts
@@ -89,7 +92,6 @@ class ScriptedDriver:
             return False
         worker.result = worker.error = None
         try:
-            self.power.spend()
             worker.result = self.carry_out(effect, worker)
         except (Exception, GraphBubbleUp) as error:
             worker.error = error

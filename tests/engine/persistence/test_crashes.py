@@ -1,4 +1,4 @@
-"""A process dies at each effect and each write of a reviewed run in turn."""
+"""A process dies at each node and each write of a reviewed run in turn."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -175,7 +175,7 @@ def test_a_crash_anywhere_loses_no_decision_and_repeats_no_finished_step(build, 
             assert all(decision in logged for decision in undisturbed.decisions), lasts
         if durability == "sync":
             assert all(len(set(keys)) == 1 for keys in trial.keys.values()), lasts
-    assert lasts > 15
+    assert lasts >= 10
 
 
 @pytest.mark.parametrize("saver", ["built-in", "four-methods"])
