@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated
 
 from hypothesis import strategies as st
@@ -55,26 +56,34 @@ class GraphSpec:
                 yield from node.subgraph.walk()
 
 
-def sometimes(strategy, one_in):
-    return st.integers(1, one_in).flatmap(lambda n: strategy if n == one_in else st.none())
+@st.composite
+def _sometimes(draw, strategy, one_in):
+    return draw(strategy) if draw(st.integers(1, one_in)) == one_in else None
 
 
+# Hypothesis takes longer to check a new strategy than to draw from it.
+sometimes = cache(_sometimes)
+
+
+@cache
 def choices(names):
     target = st.sampled_from(names) | st.tuples(st.sampled_from(names), st.integers(0, 2))
     option = st.lists(target, max_size=3, unique=True).map(tuple)
     return st.builds(Choice, st.lists(option, min_size=1, max_size=3).map(tuple), st.booleans())
 
 
+@cache
 def some_of(names, **sizes):
     if not names:
         return st.just(())
     return st.lists(st.sampled_from(names), unique=True, **sizes).map(tuple)
 
 
+@cache
 @st.composite
 def graphs(draw, depth=0, extras=("store", "steps")):
     count = draw(st.integers(1, 5 - 2 * min(depth, 1)))
-    names = [f"{letter}{depth}" for letter in draw(st.permutations("abcde"))[:count]]
+    names = tuple(f"{letter}{depth}" for letter in draw(st.permutations("abcde"))[:count])
     nodes = []
     # LangGraph cannot resume a step in which one task was handled and another asked.
     asks = "handler" not in extras
@@ -88,7 +97,7 @@ def graphs(draw, depth=0, extras=("store", "steps")):
                 questions=0
                 if subgraph or not asks
                 else draw(st.sampled_from([0, 0, 0, 0, 1, 1, 2])),
-                edges=draw(st.just(tuple(later[:1])) | some_of(later, max_size=2)),
+                edges=draw(st.just(later[:1]) | some_of(later, max_size=2)),
                 router=draw(sometimes(choices(names), 4)),
                 command=None if subgraph else draw(sometimes(choices(names), 6)),
                 subgraph=subgraph,

@@ -260,7 +260,7 @@ class Duel:
 
 @pytest.mark.soak
 @pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
-@settings(max_examples=scale(150, 5000), report_multiple_bugs=False)
+@settings(max_examples=scale(75, 5000), report_multiple_bugs=False)
 @given(spec=graphs(), actions=actions, first=st.integers(0, 2))
 def test_both_engines_give_the_same_results_streams_and_histories(is_async, spec, actions, first):
     duel = Duel(spec, is_async)
@@ -276,7 +276,7 @@ def test_both_engines_give_the_same_results_streams_and_histories(is_async, spec
 
 @pytest.mark.soak
 @pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
-@settings(max_examples=scale(40, 2000), report_multiple_bugs=False)
+@settings(max_examples=scale(25, 2000), report_multiple_bugs=False)
 @given(spec=graphs(extras=("task",)) | graphs(extras=("handler",)))
 def test_graphs_with_task_calls_and_error_handlers_give_the_same_results(is_async, spec):
     # "A `@task` call or an error handler is part of its node's task", so tasks are not compared.

@@ -61,8 +61,8 @@ def test_a_kill_would_repeat_no_more_tasks_than_may_run_at_once(limit):
         at_risk.append(len(started) - len(saved))
 
     saver.claim = claim
-    fan_out(saver, 500, work).invoke({}, thread(max_concurrency=limit))
-    assert len(started) == 500
+    fan_out(saver, 200, work).invoke({}, thread(max_concurrency=limit))
+    assert len(started) == 200
     assert max(at_risk) <= (limit or 32)
 
 

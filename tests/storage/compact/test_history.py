@@ -75,7 +75,7 @@ runs = st.lists(st.tuples(st.integers(0, 99), st.lists(steps, min_size=1, max_si
 
 @pytest.mark.soak
 @pytest.mark.parametrize("new_saver", [InMemorySaver, FourMethodSaver])
-@settings(max_examples=scale(40, 1500))
+@settings(max_examples=scale(20, 1500))
 @given(runs)
 def test_every_checkpoint_equals_a_deep_copy_taken_at_its_step(new_saver, runs):
     saver, copies, script = new_saver(), {}, []

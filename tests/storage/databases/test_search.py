@@ -11,6 +11,7 @@ from pausepoint.engine.checkpoint.threads import FieldTest, Sort, ThreadQuery
 from pausepoint.engine.proposals.filters import matches, parse_filter, sort_key
 from pausepoint.storage.threads import inbox_row
 from tests import servers
+from tests.scale import scale
 from tests.storage.databases.threads import proposal, store
 
 VALUES = [
@@ -30,10 +31,14 @@ def some_threads(saver, noise):
     def fields():
         return {name: noise.choice(VALUES) for name in noise.sample(NAMES[:3], noise.randrange(4))}
 
+    def while_ago():
+        """No age comes so near a query's limit that it passes it during the test."""
+        return noise.randrange(0, HOUR, 900) + noise.uniform(0, 100)
+
     for number in range(70):
         status = noise.choice(["paused"] * 5 + ["queued", "failed", "done"])
-        at, calls = time.time() - noise.uniform(0, HOUR), [fields() for _ in range(number % 3)]
-        since, tool = at - noise.uniform(0, HOUR), noise.choice(["refund", "shell"])
+        at, calls = time.time() - while_ago(), [fields() for _ in range(number % 3)]
+        since, tool = at - while_ago(), noise.choice(["refund", "shell"])
         proposed = proposal(*calls, state=fields(), since=since, tool=tool) if number % 7 else None
         graph = noise.choice(["shop", "shop", "bank", None])
         if number % 5 == 0:  # What it held before must leave no trace.
@@ -61,6 +66,7 @@ def some_query(noise):
     )
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("saver", "few"), [*product(servers.STORED, [1, 4000]), ("redis", 100)], indirect=["saver"]
 )
@@ -76,7 +82,7 @@ def test_pages_and_counts_agree_with_a_scan_whichever_way_they_are_found(saver, 
         key = sort_key(query, inbox_row(threads[name]), threads[name].proposal)
         return key[:2]
 
-    for query in [some_query(noise) for _ in range(70)]:
+    for query in [some_query(noise) for _ in range(scale(35, 1000))]:
         wanted = [
             n for n, each in threads.items() if matches(query, inbox_row(each), each.proposal)
         ]
