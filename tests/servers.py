@@ -13,6 +13,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -39,9 +40,14 @@ class Server:
         self.process = None
         self.numbers = itertools.count(1)
         atexit.register(self.remove)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        # While this is bound and not listening, Linux gives the port to nobody but the server,
+        # also across a restart. Other systems would keep it from the server too.
+        self.reservation = socket.socket()
+        self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.reservation.bind(("127.0.0.1", 0))
+        self.port = self.reservation.getsockname()[1]
+        if sys.platform != "linux":
+            self.reservation.close()
 
     def start(self):
         if self.process:
@@ -69,11 +75,14 @@ class Server:
 
     def remove(self):
         self.stop()
+        self.reservation.close()
         shutil.rmtree(self.folder)
 
 
 class Postgres(Server):
     crash = signal.SIGQUIT
+    fsync = "on"
+    """Benchmarks need it. Tests crash only the server, which loses nothing without it."""
 
     def __init__(self):
         initdb, self.program = program("initdb"), program("postgres")
@@ -93,7 +102,8 @@ class Postgres(Server):
         self.url = f"postgresql://reviewer:{PASSWORD}@127.0.0.1:{self.port}/postgres"
 
     def command(self):
-        return [self.program, "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        options = f"-D data -h 127.0.0.1 -p {self.port} -c fsync={self.fsync}"
+        return [self.program, *options.split(), "-k", ""]
 
     def sql(self, statement, url=None):
         import psycopg

@@ -4,7 +4,7 @@ import inspect
 import operator
 from typing import Annotated, Any, TypedDict
 
-from pausepoint.engine import END, START, StateGraph, interrupt
+from pausepoint.engine import END, START, StateGraph, ThreadBusyError, interrupt
 from pausepoint.storage import InMemorySaver
 
 
@@ -67,6 +67,14 @@ def side_by_side(schema=State, /, **nodes):
 def stored(builder, **options):
     """The graph, compiled with a saver of its own."""
     return builder.compile(checkpointer=InMemorySaver(), **options)
+
+
+def is_free(graph):
+    try:
+        graph.checkpointer.claim("t").release()
+    except ThreadBusyError:
+        return False
+    return True
 
 
 class EitherWay:

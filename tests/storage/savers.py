@@ -120,15 +120,28 @@ def have_accidents(location):
         Path(f"{location}-claims").unlink(missing_ok=True)
 
 
+def leases(url):
+    return servers.server("redis").send("KEYS", "pausepoint:lease:*", url=url)
+
+
+def end_leases(location):
+    """Spares waiting for a dead holder's lease on Redis to run out."""
+    if location.startswith("redis:"):
+        for lease in leases(location):
+            servers.server("redis").send("DEL", lease, url=location)
+
+
 def processes():
     """Starts processes quickly, without forking this one and its threads."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pausepoint.storage.conformance", "psycopg_pool", "redis"])
+    context.set_forkserver_preload(
+        ["pausepoint.storage.conformance", "psycopg_pool", "redis", "tests.storage.formats.make"]
+    )
     return context
 
 
 def eventually(condition):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)

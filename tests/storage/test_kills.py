@@ -11,7 +11,16 @@ from pausepoint.engine.errors import StorageError
 from pausepoint.storage import InMemorySaver, open_saver
 from tests import servers
 from tests.scale import scale
-from tests.storage.savers import State, eventually, have_accidents, line, processes, text, thread
+from tests.storage.savers import (
+    State,
+    end_leases,
+    eventually,
+    have_accidents,
+    line,
+    processes,
+    text,
+    thread,
+)
 
 ROUNDS = 3
 
@@ -92,10 +101,8 @@ def answers(saver, name):
     return sorted(a for each in log if each.action == "answer" for a in each.after.values())
 
 
-def is_free(saver, kind, location, name):
-    if kind == "redis":  # Spares waiting ten seconds for the dead process's lease.
-        for lease in servers.server(kind).send("KEYS", "pausepoint:lease:*", url=location):
-            servers.server(kind).send("DEL", lease, url=location)
+def is_free(saver, location, name):
+    end_leases(location)
     entry = saver._backend.entry(name)
     return entry is None or saver._backend.dead([entry.token])
 
@@ -130,7 +137,7 @@ def test_a_killed_run_loses_nothing_and_repeats_no_finished_task(kind, tmp_path)
                 process.join()
                 assert process.exitcode in (0, -9)
                 kills += process.exitcode == -9
-                eventually(lambda name=name: is_free(saver, kind, location, name))
+                eventually(lambda name=name: is_free(saver, location, name))
                 if kind == "sqlite":
                     refuses_another_name(location)
                 ran = effects.read_text().split()

@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import psycopg
 import pytest
@@ -19,7 +20,7 @@ from pausepoint.engine.errors import ClaimLostError, StorageError, ThreadBusyErr
 from pausepoint.storage import DisconnectedError, PostgresSaver, RedisSaver, SqliteSaver, open_saver
 from tests import servers
 from tests.servers import PASSWORD
-from tests.storage.savers import eventually, line, processes, text, thread
+from tests.storage.savers import end_leases, eventually, leases, line, processes, text, thread
 from tests.test_manual import ROOT, blocks, run
 
 
@@ -28,13 +29,13 @@ def server(request):
     return servers.server(request.param)
 
 
-def short_lease(url):
-    return RedisSaver(url, lease=0.5) if url.startswith("redis") else PostgresSaver(url)
+def connect(url):
+    return RedisSaver(url) if url.startswith("redis") else PostgresSaver(url)
 
 
 def test_viewing_sets_up_nothing(server):
     url = server.new_url()
-    with short_lease(url) as saver:
+    with connect(url) as saver:
         assert (saver.list_threads(), saver.get_tuple(thread())) == ([], None)
     with pytest.raises(StorageError, match="no Pausepoint database"):
         open_saver(url, create=False)
@@ -48,7 +49,7 @@ def test_a_server_that_goes_down_mid_run_stops_it_and_the_approval_survives(serv
         if len(ran) == 1:
             server.stop()
 
-    with short_lease(server.new_url()) as saver:
+    with connect(url := server.new_url()) as saver:
         graph = line(saver, ["pay"], pay=pay, ship=lambda state: ran.append("ship"))
         graph.invoke({"value": 1}, thread())
         with pytest.raises(DisconnectedError):
@@ -57,6 +58,7 @@ def test_a_server_that_goes_down_mid_run_stops_it_and_the_approval_survives(serv
             saver.list_threads()
         assert PASSWORD not in "".join(traceback.format_exception(caught.value))
         server.start()
+        end_leases(url)
         eventually(lambda: saver.get_thread("t").status == "crashed")
         assert (ran, [each.reviewer for each in saver.list_decisions("t")]) == (["pay"], ["sam"])
         graph.invoke(None, thread())
@@ -69,15 +71,14 @@ def test_a_run_whose_thread_was_taken_over_during_a_restart_does_no_more(server)
     def pay(state):
         ran.append("pay")
         if len(ran) == 1:
-            server.stop()
-            time.sleep(0.6)
-            server.start()
-            with short_lease(url) as other:
+            server.restart()
+            end_leases(url)
+            with connect(url) as other:
                 contextvars.Context().run(
                     graph.copy({"checkpointer": other}).invoke, None, thread()
                 )
 
-    with short_lease(url) as saver:
+    with connect(url) as saver:
         graph = line(saver, pay=pay, ship=lambda state: ran.append("ship"))
         graph.invoke({"value": 1}, thread(), interrupt_before=["pay"])
         with pytest.raises((ClaimLostError, DisconnectedError)):
@@ -101,23 +102,31 @@ def test_a_run_that_lost_only_its_claims_connection_stores_nothing_more():
 
 
 def hold(url, held):
-    RedisSaver(url, lease=0.6).claim("t")
+    RedisSaver(url, lease=4).claim("t")
     held.set()
     time.sleep(60)
 
 
 def test_a_lease_is_renewed_while_its_process_lives_and_no_longer():
-    url, held = servers.server("redis").new_url(), processes().Event()
+    redis = servers.server("redis")
+    url, held, left = redis.new_url(), processes().Event(), []
+
+    def was_renewed_twice():
+        left.append(redis.send("PTTL", lease, url=url))
+        return sum(later > earlier for earlier, later in pairwise(left)) >= 2
+
     holder = processes().Process(target=hold, args=(url, held), daemon=True)
     holder.start()
     assert held.wait(30)
+    (lease,) = leases(url)
     with RedisSaver(url) as saver:
-        time.sleep(0.9)
+        eventually(was_renewed_twice)
         with pytest.raises(ThreadBusyError):
             saver.claim("t")
         holder.kill()
         holder.join()
-        time.sleep(0.7)
+        eventually(lambda: not leases(url))
+        assert max(left) <= 4000
         saver.claim("t").release()
 
 
@@ -156,7 +165,7 @@ def test_a_password_reaches_no_error_or_log(server, password, caplog):
 def test_a_location_is_safe_to_show(server):
     as_option = server.url.replace(f":{PASSWORD}", "") + f"?password={PASSWORD}"
     for url in (server.url, as_option):
-        with short_lease(url) as saver:
+        with connect(url) as saver:
             assert f"127.0.0.1:{server.port}" in saver.location
             assert PASSWORD not in saver.location + repr(saver)
 
@@ -256,6 +265,7 @@ def test_a_full_lock_table_refuses_a_new_claim_and_leaves_the_others():
                 hog.execute(fill)
             with pytest.raises(StorageError, match="max_locks_per_transaction"):
                 saver.claim("other")
+            hog.execute("SELECT pg_advisory_unlock_all()")  # Closing does not wait for this.
         return {"value": 2}
 
     with PostgresSaver(url) as saver:

@@ -1,6 +1,7 @@
 """What a node's `error_handler` and `timeout` do."""
 
 import asyncio
+from itertools import count
 
 import pytest
 
@@ -85,13 +86,18 @@ def test_a_node_that_outlasts_its_timeout_is_cancelled_and_retried(lib, _run):
     ("sign", "refresh_on", "kind"),
     [("heartbeat", "heartbeat", "run"), ("write", "auto", "run"), ("write", "heartbeat", "idle")],
 )
-def test_progress_puts_off_the_idle_timeout(sign, refresh_on, kind):
+def test_progress_puts_off_the_idle_timeout(sign, refresh_on, kind, monkeypatch):
+    # This clock moves only when it is read, so a machine that stalls does not look idle.
+    clock = count(step=0.001).__next__
+    for module in ("run", "timeouts"):
+        monkeypatch.setattr(f"pausepoint.engine.execution.{module}.monotonic", clock)
+
     async def busy(state, runtime):
         while True:
             runtime.heartbeat() if sign == "heartbeat" else runtime.stream_writer(".")
             await asyncio.sleep(0)
 
-    timeout = OURS.TimeoutPolicy(run_timeout=0.6, idle_timeout=0.4, refresh_on=refresh_on)
+    timeout = OURS.TimeoutPolicy(run_timeout=0.06, idle_timeout=0.04, refresh_on=refresh_on)
     graph = OURS.StateGraph(Log).add_node(busy, timeout=timeout).add_edge(START, "busy").compile()
     with pytest.raises(OURS.NodeTimeoutError) as raised:
         asyncio.run(graph.ainvoke({}))

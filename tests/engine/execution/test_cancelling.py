@@ -7,7 +7,7 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from pausepoint.engine import START, Command, MessagesState, StateGraph, ThreadBusyError, ToolNode
-from tests.engine.drivers import State, asks, line, says, side_by_side, stored, thread
+from tests.engine.drivers import State, asks, is_free, line, says, side_by_side, stored, thread
 from tests.engine.jobs import NESTINGS
 from tests.storage.savers import eventually
 
@@ -87,14 +87,6 @@ def test_a_sync_node_that_outlasts_a_cancel_is_not_run_twice(shape, call, monkey
         return await graph.ainvoke(None, thread())
 
     assert (asyncio.run(main())["log"], pay.runs) == (["paid"], 1)
-
-
-def is_free(graph):
-    try:
-        graph.checkpointer.claim("t").release()
-    except ThreadBusyError:
-        return False
-    return True
 
 
 def test_a_sync_node_is_not_run_twice_because_an_async_sibling_failed():

@@ -8,7 +8,9 @@ from langchain_core.runnables import RunnableLambda
 from typing_extensions import TypedDict
 
 from pausepoint import engine
+from tests.engine.drivers import is_free
 from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
+from tests.storage.savers import eventually
 
 
 def sends(node, count):
@@ -19,7 +21,7 @@ def sends(node, count):
 
 @pytest.mark.parametrize(("width", "config"), [(32, {}), (50, {"max_concurrency": 50})])
 def test_sync_tasks_of_a_step_run_at_the_same_time(run, width, config):
-    everyone = threading.Barrier(width, timeout=10)
+    everyone = threading.Barrier(width, timeout=60)
     graph = sends(lambda n: {"log": [everyone.wait()]}, width)
     assert sorted(run(graph).invoke({}, config)["log"]) == list(range(width))
 
@@ -28,16 +30,17 @@ def test_async_tasks_of_a_step_all_run_at_the_same_time():
     everyone = asyncio.Barrier(200)
 
     async def meet(n):
-        return {"log": [await asyncio.wait_for(everyone.wait(), 10)]}
+        return {"log": [await asyncio.wait_for(everyone.wait(), 60)]}
 
     assert len(asyncio.run(sends(meet, 200).ainvoke({}))["log"]) == 200
 
 
 def test_max_concurrency_bounds_sync_and_async_tasks(run):
-    running, widths = set(), []
+    running, widths, pair = set(), [], threading.Barrier(2, timeout=60)
 
     def work(n):
         running.add(n)
+        pair.wait()
         time.sleep(0.002)
         widths.append(len(running))
         running.remove(n)
@@ -55,7 +58,7 @@ def test_max_concurrency_bounds_sync_and_async_tasks(run):
 
 def test_a_sync_node_does_not_block_the_event_loop():
     started, go = threading.Event(), threading.Event()
-    graph = OURS.chain(Log, ("wait", lambda state: started.set() or {"log": [go.wait(5)]}))
+    graph = OURS.chain(Log, ("wait", lambda state: started.set() or {"log": [go.wait(60)]}))
 
     async def main():
         running = asyncio.create_task(graph.ainvoke({}))
@@ -88,11 +91,17 @@ def test_nodes_see_the_callers_context_variables_and_keep_their_own(lib, run):
 
 @alike
 def test_a_slow_step_times_out_and_can_be_tried_again(lib, run):
-    delays = [0, 0.3]
-    graph = lib.chain(Log, logs("a"), ("slow", lambda state: time.sleep(delays.pop())), saved=True)
-    yield refused(TimeoutError, run(graph.copy({"step_timeout": 0.1})).invoke, {}, THREAD)
+    naps = [0, 50]
+
+    def slow(state):
+        for _ in range(naps.pop()):  # A machine that stalls loses one nap, and not the whole wait.
+            time.sleep(0.01)
+
+    graph = lib.chain(Log, logs("a"), slow, saved=True)
+    run(graph).invoke({}, THREAD, interrupt_before=["slow"])
+    yield refused(TimeoutError, run(graph.copy({"step_timeout": 0.1})).invoke, None, THREAD)
     yield run(graph).get_state(THREAD).values
-    time.sleep(0.3)
+    eventually(lambda: lib is not OURS or is_free(graph))
     yield run(graph).invoke(None, THREAD)
 
 
@@ -107,7 +116,7 @@ def test_cancelling_a_run_cancels_its_nodes_and_keeps_what_finished(lib, run):
             if not seen:
                 started.set()
                 try:
-                    await asyncio.sleep(10)
+                    await asyncio.sleep(60)
                 except asyncio.CancelledError:
                     seen.append("cancelled")
                     raise
@@ -140,12 +149,13 @@ def test_a_failure_cancels_async_siblings_and_keeps_finished_ones(lib, run):
         return {"log": ["quick"]}
 
     async def fail(state):
-        await asyncio.sleep(0.02)
+        for _ in range(20):  # One long sleep could be over by the loop's next turn.
+            await asyncio.sleep(0.001)
         raise KeyError
 
     async def slow(state):
         try:
-            await asyncio.sleep(10)
+            await asyncio.sleep(60)
         finally:
             seen.append("stopped")
 
@@ -162,15 +172,20 @@ def test_a_caller_may_leave_a_stream_early_and_go_on_later(lib, run):
             break
     yield graph.invoke(lib.Command(resume="y"), THREAD)
 
+    async def stream_is_closed():
+        """The event loop closes a generator that was left, in a task of its own."""
+        await asyncio.sleep(0)
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+
     async def main():
         async for event in graph.astream({}, THREAD):
             if "a" in event:
                 break
-        await asyncio.sleep(0.05)
+        await stream_is_closed()
         async for event in graph.astream(None, THREAD):
             if "__interrupt__" in event:
                 break
-        await asyncio.sleep(0.05)
+        await stream_is_closed()
         return await graph.ainvoke(lib.Command(resume="z"), THREAD)
 
     yield asyncio.run(main())

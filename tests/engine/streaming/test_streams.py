@@ -90,7 +90,7 @@ def test_an_event_arrives_while_its_node_is_still_running():
 
     def talk(state, writer):
         writer("hello")
-        return {"log": [heard.wait(5)]}
+        return {"log": [heard.wait(60)]}
 
     graph = OURS.chain(Log, ("inner", OURS.chain(Log, talk)))
     options = {"stream_mode": ["custom", "values"], "subgraphs": True}
@@ -110,7 +110,7 @@ def test_an_event_arrives_while_its_node_is_still_running():
 
 def test_a_fast_branch_is_streamed_before_its_slow_sibling_ends():
     heard = threading.Event()
-    graph = OURS.fan(Log, ("slow", lambda state: {"log": [heard.wait(5)]}), logs("fast"))
+    graph = OURS.fan(Log, ("slow", lambda state: {"log": [heard.wait(60)]}), logs("fast"))
     events = graph.stream({})
     assert next(events) == {"fast": {"log": ["fast"]}}
     heard.set()

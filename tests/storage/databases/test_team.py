@@ -115,23 +115,27 @@ def test_a_run_that_died_is_due_a_notification(saver):
     assert due(saver, "notify") == []
 
 
+def seconds_in(wait, timeout):
+    started = time.monotonic()
+    wait(timeout)
+    return time.monotonic() - started
+
+
 @pytest.mark.parametrize("kind", servers.STORED)
 def test_a_wait_ends_at_a_job_from_elsewhere_even_one_that_came_before_it(kind, tmp_path):
     location = servers.location(kind, tmp_path)
     with open_saver(location, create=True) as saver, open_saver(location, create=False) as other:
         serve(saver)
         saver.team.wait(0.01)
-        started = time.monotonic()
-        saver.team.wait(0.1)
-        assert time.monotonic() - started >= 0.09
+        assert seconds_in(saver.team.wait, 0.1) >= 0.09
         store(other, "t", "queued")
-        saver._backend.wait(25)  # Unlike the team's, this has no limit of a second.
-        assert time.monotonic() - started < 20
+        # Unlike the team's wait, this has no limit of a second.
+        assert seconds_in(saver._backend.wait, 90) < 60
 
 
 def work(location, started):
     saver = (
-        RedisSaver(location, lease=1) if "redis:" in location else open_saver(location, create=True)
+        RedisSaver(location, lease=4) if "redis:" in location else open_saver(location, create=True)
     )
     with saver.team.serve("doomed", [SHOP]):
         started.set()

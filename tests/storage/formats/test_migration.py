@@ -19,7 +19,7 @@ from pausepoint.storage.sql.sqlite import SqliteBackend
 from tests import servers
 from tests.storage.formats.dumps import contents, restore
 from tests.storage.formats.make import gated
-from tests.storage.savers import eventually, processes, thread
+from tests.storage.savers import end_leases, eventually, processes, thread
 
 OLD_TOKEN = 2**61 + 7
 FILTERS = ["", "log=A", "state.log=A node:b", "sort:log", "sort:-age", "age>1s", "log=none"]
@@ -176,11 +176,10 @@ def hold_as_the_old_release(kind, location, held):
     elif kind == "postgres":
         connection = psycopg.connect(location, autocommit=True)
         connection.execute(f"SELECT pg_advisory_lock({OLD_TOKEN})")
+    else:
+        Client(location).send("SET", f"pausepoint:lease:{OLD_TOKEN}", "", "EX", 600)
     held.set()
-    while True:
-        if kind == "redis":
-            Client(location).send("SET", f"pausepoint:lease:{OLD_TOKEN}", "", "PX", 1500)
-        time.sleep(0.1)
+    time.sleep(600)
 
 
 def test_nothing_is_migrated_or_run_while_the_old_release_holds_a_claim(kind, location):
@@ -190,13 +189,13 @@ def test_nothing_is_migrated_or_run_while_the_old_release_holds_a_claim(kind, lo
     holder.start()
     try:
         assert held.wait(60)
-        time.sleep(0.2)
         with open_saver(location, create=False) as saver:
             with pytest.raises(StorageError, match=r"0\.1\.0 process is running"):
                 gated(saver).invoke(None, thread("values"))
             assert (version(location), saver.get_thread("values").status) == (1, "paused")
     finally:
         holder.kill()
+        end_leases(location)
 
     def migrates():
         with contextlib.suppress(StorageError):

@@ -205,11 +205,10 @@ def test_closing_a_saver_leaves_the_locks_of_the_users_own_connection(path, else
 
 
 def test_closed_savers_leave_no_descriptor_and_no_side_file(tmp_path):
-    start(tmp_path / "first.db")
-    before = len(os.listdir("/proc/self/fd"))
     for number in range(5):
         start(tmp_path / f"{number}.db")
-    assert len(os.listdir("/proc/self/fd")) <= before
+    opened = (os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+    assert [name for name in opened if name.startswith(str(tmp_path))] == []
     assert {file.suffix for file in tmp_path.iterdir()} == {".db"}
 
 
