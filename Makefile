@@ -6,14 +6,18 @@ SMOKE := tests/storage/codec/test_damage.py tests/storage/test_conformance.py \
 	tests/console/cli/test_editing.py tests/console/tui/test_starting.py \
 	tests/console/backends/langgraph/test_contract.py
 
+PYTEST := $(BIN)/pytest -q -n auto --dist loadgroup
+
+# The tests start hundreds of processes, and without bytecode each would compile all it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint oldest soak bench screenshots
 
 demo: $(VENV)/.demo
 	$(BIN)/pausepoint demo
 
-test: $(VENV)/.dev
-	$(BIN)/python -m compileall -q console demos engine storage
-	$(BIN)/pytest -q -n auto
+test: $(VENV)/.compiled
+	$(PYTEST)
 
 lint: $(VENV)/.dev .typeroot
 	$(BIN)/ruff check .
@@ -24,16 +28,16 @@ lint: $(VENV)/.dev .typeroot
 # A smoke test on the lowest versions that pyproject.toml admits, LangGraph's among them.
 oldest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(OLDEST) --resolution lowest-direct \
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
 		--editable . --requirement pyproject.toml --group oldest \
 		--extra agents --extra langgraph --extra notify --extra postgres --extra redis --extra server
-	$(OLDEST)/bin/pytest -q -n auto $(SMOKE)
+	$(OLDEST)/bin/pytest -q $(SMOKE)
 
 # The race, kill and differential tests at full length.
-soak: $(VENV)/.dev
-	PAUSEPOINT_SOAK=1 $(BIN)/pytest -q -n auto -m soak
+soak: $(VENV)/.compiled
+	PAUSEPOINT_SOAK=1 $(PYTEST) -m soak -o faulthandler_timeout=0
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 screenshots: $(VENV)/.dev
@@ -46,9 +50,21 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[agents]'
 	touch $@
 
+# uv is quicker. pip takes over where only pip's configuration can reach an index.
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' || \
+		$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/.demo
+
+# Compiles what the tests import once, which every worker would otherwise do at the same time.
+$(VENV)/.compiled: $(VENV)/.dev
+	-$(BIN)/pytest --collect-only >/dev/null
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	touch $@
 
 # Type checkers do not follow the editable install, so they get the package's shape as links.
 .typeroot:
