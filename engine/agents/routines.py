@@ -63,25 +63,25 @@ def _settled(routine: Routine[Any]) -> Routine[BaseException | None]:
     return None
 
 
-def sync_only(key: str, blocking: Callable[[], Any]) -> Call:
+def sync_only(key_of: Callable[[], str], blocking: Callable[[], Any]) -> Call:
     """Work that has no awaitable form, and so cannot be cancelled.
 
     Its thread keeps the run's claim. If nobody is left to take the result, it stays in the task's
-    memo under `key`, and the node's next start takes it from there.
+    memo under that key, and the node's next start takes it from there.
     """
     scope = CURRENT_SCOPE.get()
     memo = scope.task.track().memo if scope else {}
 
-    def keep() -> None:
+    def keep(key: str) -> None:
         if key not in memo:
             memo[key] = blocking()
 
     def here() -> Any:
-        return memo.pop(key) if key in memo else blocking()
+        return memo.pop(key) if memo and (key := key_of()) in memo else blocking()
 
     async def on_thread() -> Any:
-        jobs = scope.run.jobs if scope else None
-        await event_loop.on_thread(partial(copy_context().run, keep), jobs)
+        key, jobs = key_of(), scope.run.jobs if scope else None
+        await event_loop.on_thread(partial(copy_context().run, keep, key), jobs)
         return memo.pop(key)
 
     return Call(here, on_thread)

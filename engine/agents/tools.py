@@ -1,6 +1,7 @@
 """The node that runs the tools that a model asked for."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, Final, Literal
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage, convert_to_messages
@@ -144,7 +145,7 @@ class ToolNode(RoutineNode):
             return self._wrap(request, lambda changed: follow(self._execute(changed, config)))
 
         if (awrap := self._awrap) is None:
-            return (yield sync_only(_memo_key(request.tool_call, "wrapped:"), blocking))
+            return (yield sync_only(partial(_memo_key, request.tool_call, "wrapped:"), blocking))
 
         def awaitable() -> Awaitable[Any]:
             return awrap(request, lambda changed: afollow(self._execute(changed, config)))
@@ -169,7 +170,11 @@ class ToolNode(RoutineNode):
         arguments = injection.arguments(request)
         work = invoking(tool, {**call, "args": arguments, "type": "tool_call"}, config)
         try:
-            return (yield work if _is_async(tool) else sync_only(_memo_key(call), work.blocking))
+            return (
+                yield work
+                if _is_async(tool)
+                else sync_only(partial(_memo_key, call), work.blocking)
+            )
         except ValidationError as error:
             raise tool_errors.misfit(call, error, injection.names) from error
 
