@@ -148,7 +148,12 @@ class BinaryOperatorAggregate(_Cell[Value]):
     def update(self, values: Sequence[Any]) -> bool:
         if not values:
             return False
-        if replacements := [new for value in values if (new := replacement(value)) is not MISSING]:
+        replacements = [
+            new
+            for value in values
+            if type(value) is not list and (new := replacement(value)) is not MISSING
+        ]
+        if replacements:
             if len(replacements) > 1:
                 raise ConcurrentWriteError(self.key, overwrites=True)
             self.value = replacements[0]

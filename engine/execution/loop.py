@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from pausepoint.engine.checkpoint.format import noted_gate
+from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.threads import Breakpoints, Gate, Reason
 from pausepoint.engine.constants import PARENT, START
 from pausepoint.engine.drivers.effects import Cancelled, Driver, Io, Steps
@@ -18,6 +19,7 @@ from pausepoint.engine.execution import stopping
 from pausepoint.engine.execution.perform import parent_command, perform
 from pausepoint.engine.execution.run import Run, Start
 from pausepoint.engine.execution.slots import note_graph_finished
+from pausepoint.engine.superstep.state import State
 from pausepoint.engine.superstep.task import Done, Failed, Task, Waiting, all_writes
 
 
@@ -172,9 +174,15 @@ def _raise_unless_complete(run: Run, tasks: Sequence[Task]) -> None:
 
 def _end_step(run: Run, ran: Sequence[Task], has_gates: bool) -> None:
     """Apply a complete step, record it, and raise if the run must not go on."""
-    position = run.position
-    before = position.state
-    _apply_writes(run, ran)
+    position, task = run.position, ran[0]
+    done = task.outcome
+    writes = done.writes if type(done) is Done and len(ran) == 1 else all_writes(ran)
+    before, state = position.state, task.preview or _state_after(run, ran, writes)
+    position.end_step(ran, state)
+    if run.handoff is not None and task.node.name != START:
+        run.handoff.writes += writes
+    if shown := writes or _subgraph_outputs(ran):
+        run.note_written(shown, state)
     position.move_on(position.ref.step + 1)
     gate = _gate_reached(run, ran) if has_gates else None
     is_out_of_steps = position.ref.step >= position.last_step
@@ -193,21 +201,13 @@ def _end_step(run: Run, ran: Sequence[Task], has_gates: bool) -> None:
         raise GraphInterrupt(gates=[gate])
 
 
-def _apply_writes(run: Run, ran: Sequence[Task]) -> None:
-    position, task = run.position, ran[0]
-    done = task.outcome
-    writes = done.writes if type(done) is Done and len(ran) == 1 else all_writes(ran)
+def _state_after(run: Run, ran: Sequence[Task], writes: list[Write]) -> State:
     try:
-        state = task.preview or position.state_after(ran, writes)
+        return run.position.state_after(ran, writes)
     except Exception as error:
         if len(ran) == 1:
-            run.stop_task(task, error)
+            run.stop_task(ran[0], error)
         raise
-    position.end_step(ran, state)
-    if run.handoff is not None and task.node.name != START:
-        run.handoff.writes += writes
-    if shown := writes or _subgraph_outputs(ran):
-        run.note_written(shown, state)
 
 
 def _subgraph_outputs(tasks: Sequence[Task]) -> list[tuple[str, object]]:

@@ -43,20 +43,25 @@ def perform(run: Run, task: Task, driver: Driver, alone: bool) -> Steps[None]:
     """Finish the task, or raise. `alone` says that the step has no other task."""
     scope, node = TaskScope(run, task), task.node
     task.has_run = True
-    if (node.handler or node.retries) and alone and node.graph is None and run.recorder:
-        # Beside other tasks, there is no telling whose a change in place is. And a state that is
-        # not stored may hold live objects, such as a cache that other runs share.
-        scope.step_start = run.recorder.step_start
-        scope.step_start.note(run.position.state)
-    if node.handler is not None:
-        steps = _handling_errors(scope, node.handler, driver)
-    elif node.retries:
-        steps = _retrying(scope, node, driver)
+    if node.retries or node.handler:
+        steps = _recovering(scope, driver, alone)
     else:
         steps = _attempt(scope, node, driver, alone)
     for observer in run.observers:
         steps = observer.around_task(task, steps)
     return steps
+
+
+def _recovering(scope: TaskScope, driver: Driver, alone: bool) -> Steps[None]:
+    run, node = scope.run, scope.task.node
+    # Beside other tasks, there is no telling whose a change in place is. And a state that is not
+    # stored may hold live objects, such as a cache that other runs share.
+    if alone and run.recorder is not None and node.graph is None:
+        scope.step_start = run.recorder.step_start
+        scope.step_start.note(run.position.state)
+    if node.handler is None:
+        return _retrying(scope, node, driver)
+    return _handling_errors(scope, node.handler, driver)
 
 
 def _handling_errors(scope: TaskScope, handler: Node, driver: Driver) -> Steps[None]:
@@ -127,11 +132,9 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
         try:
             if node.graph is not None:
                 output = yield from node.graph.run_as_node(scope, driver)
-            elif node.name == START:
-                output = position.input_of(task)
             elif task.progress is not None and MEMO_RETURNED in task.progress.memo:
                 output = task.progress.memo.pop(MEMO_RETURNED)
-            elif driver.is_async:
+            elif driver.is_async and node.name != START:
                 output = yield _node_call(scope, node, variables)
             else:
                 output = _call_here(scope, node.action, variables, position.input_of(task))
@@ -167,7 +170,7 @@ def _attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps
             future.cancel()
         raise
     finally:
-        scope.end_attempt()
+        scope.made_config = None
         if recorder is not None:
             task.seconds += perf_counter() - started
 
@@ -187,6 +190,7 @@ def _wait_for_calls(scope: TaskScope, driver: Driver) -> Steps[None]:
 def _as_one_pause(scope: TaskScope, stopped: BaseException) -> BaseException:
     """All the pauses of an attempt, of which a node that works in parallel lets out only one."""
     pauses = [pause for _, pause in sorted(scope.pauses, key=itemgetter(0))]
+    scope.pauses = []  # Their tracebacks lead back to the scope.
     if isinstance(stopped, GraphInterrupt):
         pauses.append(stopped)
     elif isinstance(stopped, BaseExceptionGroup):

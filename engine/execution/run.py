@@ -134,7 +134,7 @@ class Run:
 
 
 def touches(writes: Sequence[Write], keys: str | Collection[str]) -> bool:
-    return any(key == keys if isinstance(keys, str) else key in keys for key, _ in writes)
+    return not dict(writes).keys().isdisjoint((keys,) if isinstance(keys, str) else keys)
 
 
 class TaskScope:
@@ -146,7 +146,8 @@ class TaskScope:
     active_at = 0.0
     step_start: StepStart | None = None
     """For undoing a failed attempt's changes in place."""
-    _config: Config | None = None
+    made_config: Config | None = None
+    """It refers to this scope, so each attempt drops it. A run's state is then freed as it ends."""
 
     def __init__(self, run: Run, task: Task) -> None:
         self.run = run
@@ -171,13 +172,13 @@ class TaskScope:
 
     @property
     def config(self) -> Config:
-        if self._config is None:
+        if self.made_config is None:
             config = self.run.context.task_config(self.task)
             config["configurable"][TASK_KEY] = self
             traced = (observer.callbacks_for(self.task) for observer in self.run.observers)
             config["callbacks"] = next(filter(None, traced), config.get("callbacks"))
-            self._config = config
-        return self._config
+            self.made_config = config
+        return self.made_config
 
     def next_slot(self, kind: str) -> str:
         """Names this attempt's next question or call, the same way on every attempt."""
@@ -200,15 +201,11 @@ class TaskScope:
         part = _PART.get()
         return part if part.scope is self else _WHOLE
 
-    def end_attempt(self) -> None:
-        """Drop what refers back to this scope, so that a run's state is freed when it ends."""
-        self._config, self.pauses = None, []
-
     def start_again(self) -> None:
         if self.step_start is not None:
             self.step_start.undo()
         self.attempt += 1
-        self.calls = []
+        self.pauses, self.calls = [], []
         self.task.returned = MISSING
         self.per_attempt.clear()
 
@@ -231,16 +228,15 @@ class TaskScope:
 
     def note_activity(self) -> None:
         """Something happened that counts against an idle timeout, here or in a node above."""
-        now = monotonic()
-        for scope in self.enclosing():
-            scope.active_at = now
+        self.active_at = monotonic()
+        if self.run.parent is not None:
+            self.run.parent.note_activity()
 
-    def enclosing(self) -> Iterator[TaskScope]:
-        """This scope, and those of the tasks whose subgraphs it is in."""
-        scope: TaskScope | None = self
-        while scope is not None:
-            yield scope
-            scope = scope.run.parent
+    def count_tokens(self, input_tokens: int, output_tokens: int) -> None:
+        """For this task, and for those whose subgraphs it is in."""
+        self.task.count_tokens(input_tokens, output_tokens)
+        if self.run.parent is not None:
+            self.run.parent.count_tokens(input_tokens, output_tokens)
 
 
 class _Part(NamedTuple):

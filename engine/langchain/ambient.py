@@ -62,8 +62,7 @@ class _ModelCalls(BaseCallbackHandler):
         for choices in filter(None, response.generations):
             message = getattr(choices[0], "message", None)
             if used := getattr(message, "usage_metadata", None):
-                for each in scope.enclosing():
-                    each.task.count_tokens(used["input_tokens"], used["output_tokens"])
+                scope.count_tokens(used["input_tokens"], used["output_tokens"])
 
 
 _MODEL_CALLS = _ModelCalls()

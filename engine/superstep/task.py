@@ -59,16 +59,16 @@ class Task:
         self.outcome: Outcome = PENDING
         self.progress: Progress | None = None
         """What outlives a pause or a failure. A root graph's task holds its subgraphs' answers."""
-        self.is_saved = False
-        """Whether its outcome and progress are stored as they now are."""
-        self.has_run = False
-        """Whether this call started it, and so gave it the state's values."""
-        self.returned: Any = MISSING
-        """What the node returned, noted on the node's own thread in case nobody waits for it."""
-        self.preview: State | None = None
-        """The state that its routers saw, which a step of one task adopts."""
 
-    # Most tasks never need these, so they cost nothing until they are set.
+    # These start as the class's, so that making a task costs nothing for them.
+    is_saved = False
+    """Whether its outcome and progress are stored as they now are."""
+    has_run = False
+    """Whether this call started it, and so gave it the state's values."""
+    returned: Any = MISSING
+    """What the node returned, noted on the node's own thread in case nobody waits for it."""
+    preview: State | None = None
+    """The state that its routers saw, which a step of one task adopts."""
     seconds = 0.0
     tokens: tuple[int, int] | None = None
     subgraph_output: list[Write] | None = None
