@@ -38,16 +38,17 @@ class ConcurrentWriteError(InvalidUpdateError):
 class InPlaceChangeError(InvalidUpdateError):
     """A value was changed in place, and the node that did it may be one that starts again."""
 
-    def __init__(self, keys: Sequence[str]) -> None:
-        super().__init__(keys)
-        self.keys = keys
+    def __init__(self, keys: Sequence[str], is_stored: bool = True) -> None:
+        super().__init__(keys, is_stored)
+        self.keys, self.is_stored = keys, is_stored
 
     def __str__(self) -> str:
+        stored = "The changed value is stored" if self.is_stored else "A crash lost the change"
         return (
             f"Key {', '.join(map(repr, self.keys))} was changed in place, either by a node that "
-            "has finished or by one that would start again and repeat the change. The changed "
-            "value is stored. Check it and save it with an edit, then resume. In the code, return "
-            "the new value instead."
+            f"has finished or by one that would start again and repeat the change. {stored}. "
+            "Check the value and save it with an edit, then resume. In the code, return the new "
+            "value instead."
         )
 
 

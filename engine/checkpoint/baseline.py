@@ -128,24 +128,25 @@ class Baseline:
 
     def holds(self, value: Any, exactly: bool = False) -> bool:
         """Whether `value` is surely as it was. Unless `exactly`, equal parts count as the same."""
+        return not self.differs(value, exactly) and None not in self._encoded
+
+    def differs(self, value: Any, exactly: bool = False) -> bool:
+        """Whether a change can be seen. One in a part that cannot be encoded alone is missed."""
         items = value if self._is_list else [value]
         try:
-            if any(self._empty) or self._containers != self._copies:
-                return False
-            if exactly:
-                referents = get_referents(*self._holders)
-                is_same = _are_identical(items, self._items)
-                is_same = is_same and _are_identical(referents, self._referents)
-            else:
-                is_same = items == self._items and get_referents(*self._objects) == self._attributes
+            if any(self._empty) or self._containers != self._copies or not self._encodes_same():
+                return True
+            if not exactly:
+                return items != self._items or get_referents(*self._objects) != self._attributes
         except Exception:  # A new part, such as an array, has no plain equality.
-            return False
-        return is_same and (
-            not self._opaque or (None not in self._encoded and self._encodes_same())
+            return True
+        referents = get_referents(*self._holders)
+        return not (
+            _are_identical(items, self._items) and _are_identical(referents, self._referents)
         )
 
     def _encodes_same(self) -> bool:
-        return [*map(self._bytes_of, self._opaque)] == self._encoded
+        return not self._opaque or [*map(self._bytes_of, self._opaque)] == self._encoded
 
     def follow(self, value: Any) -> bool:
         """Move to the next value of a key, if it is the same or a list that keeps old items.

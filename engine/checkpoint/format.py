@@ -101,6 +101,8 @@ MEMO_CALL: Final = "__call__"
 """Followed by a slot: the digest of the input of a graph or `@task` that the node called."""
 MEMO_REFUSED: Final = "__refused__"
 """The node failed because a finished call came with other input, so a retry runs such calls."""
+MEMO_CHANGED: Final = "__changed__"
+"""The keys that had been changed in place when the task finished, before its step was stored."""
 MEMO_RESULT: Final = "__result__"
 """Followed by a slot: what that `@task` returned. By a namespace: that graph has finished."""
 

@@ -18,6 +18,7 @@ class SharedCommits:
         self, recorder: Recorder, report: Callable[[Task, BaseException | None], None]
     ) -> None:
         self._recorder = recorder
+        recorder.begin_parallel_step()
         self._report = report
         """Told of each task once it is stored, or with the reason why it is not."""
         self._lock = Lock()
@@ -57,7 +58,7 @@ class SharedCommits:
         transaction = self._recorder.transaction
         failure = None
         try:
-            self._recorder.record_progress(tasks)
+            self._recorder.record_finished(tasks)
             yield Io(transaction.commit, transaction.try_commit)
         except GeneratorExit:
             raise

@@ -61,6 +61,23 @@ class InPlaceChanges:
         self.note_stored(key for key in state.changed if key not in followed)
         return changed
 
+    def watch_all(self) -> None:
+        """Make every baseline now, while no node runs, so that `changed_so_far` can be asked."""
+        state = self._position.state
+        for key, baseline in self._baselines.items():
+            if baseline is None and (value := state.checkpoint(key)) is not MISSING:
+                self._baselines[key] = Baseline(value, self._writer.encode)
+
+    def changed_so_far(self) -> list[str]:
+        """While a step's nodes still run: the keys that they have changed, and not returned."""
+        state = self._position.state
+        changed = [
+            key
+            for key, baseline in self._baselines.items()
+            if baseline and baseline.differs(state.checkpoint(key))
+        ]
+        return sorted({*changed} - self.carried_by_writes()) if changed else []
+
     def at_rest(self) -> list[str]:
         """The keys that were changed in place, and not written, since the last checkpoint."""
         position = self._position
@@ -131,22 +148,21 @@ class StepStart:
         }
         old, self._baselines = self._baselines, {}
         for key, value in self._values.items():
-            if (baseline := old.get(key)) is None or not (
-                baseline.follow(value) and baseline.holds(value)
-            ):
+            baseline = old.get(key)
+            if baseline is None or not baseline.follow(value) or baseline.differs(value):
                 baseline = Baseline(value, self._encode)
             self._baselines[key] = baseline
 
     def undo(self) -> None:
         for key, value in self._values.items():
-            if not self._baselines[key].holds(value):
+            if self._baselines[key].differs(value):
                 self._baselines[key].restore(value)
 
     def earlier_values(self, ignored: set[str]) -> dict[str, Any]:
         """What each key that the open step changed held before, or `MISSING` if that is lost."""
         earlier = {}
         for key, value in self._values.items():
-            if key not in ignored and not (baseline := self._baselines[key]).holds(value):
+            if key not in ignored and (baseline := self._baselines[key]).differs(value):
                 changed = Baseline(value, self._encode)
                 old = detached(value) if baseline.restore(value) else MISSING
                 changed.restore(value)

@@ -8,7 +8,13 @@ from functools import cached_property
 from time import time
 from typing import Any
 
-from pausepoint.engine.checkpoint.format import Origin, Progress, memo_writes, origin_of
+from pausepoint.engine.checkpoint.format import (
+    MEMO_CHANGED,
+    Origin,
+    Progress,
+    memo_writes,
+    origin_of,
+)
 from pausepoint.engine.checkpoint.records import (
     CheckpointTuple,
     Source,
@@ -96,6 +102,8 @@ class Recorder:
         self._add = transaction.add
         self._untracked = UntrackedFilter(position.plan)
         self._in_place = InPlaceChanges(position, writer)
+        self._with_changes: list[Task] = []
+        """The tasks that `MEMO_CHANGED` was recorded for."""
 
     @cached_property
     def step_start(self) -> StepStart:
@@ -126,6 +134,9 @@ class Recorder:
     def require_settled(self) -> None:
         if keys := self.position.ref.notes.get("unsettled"):
             raise InPlaceChangeError(keys)
+        for task in self.tasks:
+            if task.progress and (keys := task.progress.memo.get(MEMO_CHANGED)):
+                raise InPlaceChangeError(keys, is_stored=False)
 
     # Checkpoints.
 
@@ -238,6 +249,18 @@ class Recorder:
 
     # The progress of an open step.
 
+    def begin_parallel_step(self) -> None:
+        if any(task.arg is MISSING for task in self.tasks):
+            self._in_place.watch_all()
+
+    def record_finished(self, tasks: Sequence[Task]) -> None:
+        """Record tasks of a step that goes on. A kill would lose their changes in place."""
+        self.record_progress(tasks)
+        reader = next((task for task in tasks if task.arg is MISSING), None)
+        if reader and (changed := self._in_place.changed_so_far()):
+            self.record_memo(reader, MEMO_CHANGED, changed)
+            self._with_changes.append(reader)
+
     def record_progress(self, tasks: Iterable[Task] | None = None) -> None:
         """Record each task that has something new to store."""
         fresh = [
@@ -294,6 +317,9 @@ class Recorder:
         """Record changes made in place, and return the keys whose change may be repeated."""
         position = self.position
         is_open = position.tasks and position.ref is self.ref
+        for task in self._with_changes:
+            if task.ref is self.ref:  # There was no kill, so the changes are dealt with here.
+                self.record_memo(task, MEMO_CHANGED, [])
         if not is_open or not (changed := self._in_place.within_step()):
             return ()
         unsettled = self._really_changed(changed) if any(map(starts_again, position.tasks)) else []

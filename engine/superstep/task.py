@@ -7,7 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final, NamedTuple, TypeAlias
 
-from pausepoint.engine.checkpoint.format import MEMO_REFUSED, Progress, Question, Target
+from pausepoint.engine.checkpoint.format import (
+    MEMO_CHANGED,
+    MEMO_REFUSED,
+    Progress,
+    Question,
+    Target,
+)
 from pausepoint.engine.checkpoint.namespaces import is_within, join_ns
 from pausepoint.engine.checkpoint.records import TaskKey, Write
 from pausepoint.engine.checkpoint.tasks import task_id
@@ -143,6 +149,8 @@ class Task:
         """Continue a task of the checkpoint that this one's stands in for."""
         self.outcome, self.progress = old.outcome, old.progress
         self.seconds, self.tokens = old.seconds, old.tokens
+        if self.progress is not None:
+            self.progress.memo.pop(MEMO_CHANGED, None)
 
     def restart(self) -> None:
         self.outcome, self.is_saved = PENDING, False

@@ -2,7 +2,11 @@
 
 import collections
 import dataclasses
+import sqlite3
 import sys
+import threading
+import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy
@@ -12,14 +16,15 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from pausepoint.engine import (
+    Command,
     InPlaceChangeError,
     MessagesState,
     RetryPolicy,
     interrupt,
 )
-from pausepoint.storage import InMemorySaver
+from pausepoint.storage import InMemorySaver, SqliteSaver
 from pausepoint.storage.codec import encode
-from tests.engine.drivers import asks, line, side_by_side
+from tests.engine.drivers import asks, line, side_by_side, stored
 
 THREAD = {"configurable": {"thread_id": "t"}}
 sizes = pytest.mark.parametrize("size", [0, 500])
@@ -133,16 +138,16 @@ CHANGES = {
 def test_a_change_deep_in_a_large_value_is_stored_before_the_next_node_starts(kind, key):
     """So a kill during that node loses nothing."""
     make, change = CHANGES[kind]
-    stored = []
+    found = []
     builder = line(
         wait=lambda _: {"log": [{"n": -1}]},
         change=lambda state: change(state[key][7]) or {"log": [{"n": -2}]},
-        look=lambda _: stored.append(graph.get_state(THREAD).values[key][7]),
+        look=lambda _: found.append(graph.get_state(THREAD).values[key][7]),
     )
     graph = builder.compile(InMemorySaver())
     graph.invoke({key: [make() if n == 7 else {"n": n} for n in range(500)]}, THREAD)
     change(expected := make())
-    assert encode(stored) == encode([expected]) != encode([make()])
+    assert encode(found) == encode([expected]) != encode([make()])
 
 
 def test_an_equal_value_put_in_place_of_another_is_stored_by_the_end(job):
@@ -194,6 +199,50 @@ def test_a_change_that_either_parallel_node_may_have_made_waits_for_an_edit(job,
         job.answer("yes")
     job.edit({"value": job.state.values["value"]})
     assert job.answer("yes")["log"] == ["yes", 110]
+
+
+def wait_for_a_stored_sibling(graph):
+    while not any(task.result for task in graph.get_state(THREAD).tasks):
+        time.sleep(0.001)
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+def test_a_finished_siblings_change_that_a_kill_lost_waits_for_an_edit(tmp_path, by_command):
+    path, copy = tmp_path / "live.sqlite", tmp_path / "killed.sqlite"
+
+    def copy_as_a_kill_would_leave_it(_):
+        wait_for_a_stored_sibling(graph)
+        with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(copy)) as dead:
+            live.backup(dead)
+
+    fee = lambda state: add_fee(state) or {"log": ["fee"]}  # noqa: E731
+    with SqliteSaver(path) as saver:
+        graph = side_by_side(fee=fee, slow=copy_as_a_kill_would_leave_it).compile(saver)
+        assert graph.invoke(order(), THREAD)["value"]["total"] == 110
+    with SqliteSaver(copy) as saver:
+        graph = side_by_side(fee=fee, slow=lambda _: None).compile(saver)
+        with pytest.raises(InPlaceChangeError, match=r"'value'.*crash lost"):
+            graph.invoke(None, THREAD)
+        mended = {"value": {"total": 110}}
+        if not by_command:
+            graph.update_state(THREAD, mended)
+        result = graph.invoke(Command(update=mended) if by_command else None, THREAD)
+        assert result == {**mended, "log": ["fee"]}
+
+
+def test_a_change_that_its_node_returns_after_a_sibling_was_stored_leaves_no_doubt():
+    changed = threading.Event()
+
+    def fee(state):
+        add_fee(state)
+        changed.set()
+        wait_for_a_stored_sibling(graph)
+        return {"value": state["value"]}
+
+    note = lambda _: changed.wait(30) and {"log": ["noted"]}  # noqa: E731
+    graph = stored(side_by_side(fee=fee, note=note, ask=lambda _: {"text": interrupt("?")}))
+    graph.invoke(order(), THREAD)
+    assert graph.invoke(Command(resume="yes"), THREAD)["value"]["total"] == 110
 
 
 def test_a_sibling_that_returns_what_it_changed_leaves_no_doubt(job):
