@@ -42,10 +42,10 @@ def _sort_of(kind: Any) -> Literal["constant", "model", "object", "opaque"]:
 
 
 class Baseline:
-    """It may take an unchanged value for a changed one. `encode` settles that, and opaque parts."""
+    """It may take an unchanged value for a changed one. `fingerprint` is for opaque parts."""
 
-    def __init__(self, value: Any, encode: Callable[[Any], bytes]) -> None:
-        self._encode = encode
+    def __init__(self, value: Any, fingerprint: Callable[[Any], bytes]) -> None:
+        self._fingerprint = fingerprint
         self._is_list = type(value) is list
         self._items: list[Any] = value.copy() if self._is_list else [value]
         self._item_count = len(self._items)
@@ -59,7 +59,7 @@ class Baseline:
         self._objects: list[Any] = []
         self._attributes: list[Any] = []
         self._opaque: list[Any] = []
-        self._encoded: list[bytes | None] = []
+        self._fingerprints: list[bytes | None] = []
         self._fields: list[tuple[Any, Any]] = []
         """Each model's dict with a copy, which only `restore` reads."""
         # Every part that refers to others, and those others, for an exact comparison.
@@ -106,7 +106,7 @@ class Baseline:
             return self._watch_attributes(part)
         if sort == "opaque":
             self._opaque.append(part)
-            self._encoded.append(self._bytes_of(part))
+            self._fingerprints.append(self._fingerprint_of(part))
         return []
 
     def _watch_attributes(self, holder: Any) -> list[Any]:
@@ -120,21 +120,25 @@ class Baseline:
         self._referents += (referents := get_referents(*holders))
         return referents
 
-    def _bytes_of(self, part: Any) -> bytes | None:
+    def _fingerprint_of(self, part: Any) -> bytes | None:
         try:
-            return self._encode(part)
+            return self._fingerprint(part)
         except UnstorableValueError:  # It is cached on an object, or inside a registered type.
             return None
 
     def holds(self, value: Any, exactly: bool = False) -> bool:
         """Whether `value` is surely as it was. Unless `exactly`, equal parts count as the same."""
-        return not self.differs(value, exactly) and None not in self._encoded
+        return not self.differs(value, exactly) and None not in self._fingerprints
 
     def differs(self, value: Any, exactly: bool = False) -> bool:
-        """Whether a change can be seen. One in a part that cannot be encoded alone is missed."""
+        """Whether a change can be seen. One in a part that has no fingerprint is missed."""
         items = value if self._is_list else [value]
         try:
-            if any(self._empty) or self._containers != self._copies or not self._encodes_same():
+            if (
+                any(self._empty)
+                or self._containers != self._copies
+                or not self._has_same_fingerprints()
+            ):
                 return True
             if not exactly:
                 return items != self._items or get_referents(*self._objects) != self._attributes
@@ -145,8 +149,8 @@ class Baseline:
             _are_identical(items, self._items) and _are_identical(referents, self._referents)
         )
 
-    def _encodes_same(self) -> bool:
-        return not self._opaque or [*map(self._bytes_of, self._opaque)] == self._encoded
+    def _has_same_fingerprints(self) -> bool:
+        return not self._opaque or [*map(self._fingerprint_of, self._opaque)] == self._fingerprints
 
     def follow(self, value: Any) -> bool:
         """Move to the next value of a key, if it is the same or a list that keeps old items.
@@ -176,7 +180,7 @@ class Baseline:
             container.clear()
             (container.extend if type(container) is list else container.update)(copy)
         attributes = get_referents(*self._objects)
-        return _are_identical(attributes, self._attributes) and self._encodes_same()
+        return _are_identical(attributes, self._attributes) and self._has_same_fingerprints()
 
     def count_references(self) -> int:
         """To all its parts. The count is higher while anything else holds one of them."""

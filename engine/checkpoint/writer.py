@@ -70,8 +70,8 @@ class NamespaceWriter(ABC):
     """After `load`: those of the channels for which the writer has one at hand."""
 
     @abstractmethod
-    def encode(self, value: Any) -> bytes:
-        """The bytes that a value is stored as, or raise `UnstorableValueError`."""
+    def fingerprint(self, value: Any) -> bytes:
+        """What differs whenever the value's stored form does, or raise `UnstorableValueError`."""
 
     @abstractmethod
     def load(self, checkpoint_id: str | None = None) -> CheckpointTuple | None:

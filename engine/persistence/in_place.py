@@ -66,7 +66,7 @@ class InPlaceChanges:
         state = self._position.state
         for key, baseline in self._baselines.items():
             if baseline is None and (value := state.checkpoint(key)) is not MISSING:
-                self._baselines[key] = Baseline(value, self._writer.encode)
+                self._baselines[key] = Baseline(value, self._writer.fingerprint)
 
     def changed_so_far(self) -> list[str]:
         """While a step's nodes still run: the keys that they have changed, and not returned."""
@@ -120,7 +120,7 @@ class InPlaceChanges:
         changed = writer.mutated_in_place(doubtful)
         for key, value in doubtful.items():
             is_needed = not is_last and key not in changed
-            self._baselines[key] = Baseline(value, writer.encode) if is_needed else None
+            self._baselines[key] = Baseline(value, writer.fingerprint) if is_needed else None
         return filled + changed
 
     def _empty_value(self, key: str) -> Any:
@@ -135,7 +135,7 @@ class StepStart:
     """The state as the open step was given it, so that its changes in place can be undone."""
 
     def __init__(self, writer: NamespaceWriter) -> None:
-        self._encode = writer.encode
+        self._fingerprint = writer.fingerprint
         self._baselines = {key: baseline.copy() for key, baseline in writer.baselines.items()}
         self._values: dict[str, Any] = {}
 
@@ -150,7 +150,7 @@ class StepStart:
         for key, value in self._values.items():
             baseline = old.get(key)
             if baseline is None or not baseline.follow(value) or baseline.differs(value):
-                baseline = Baseline(value, self._encode)
+                baseline = Baseline(value, self._fingerprint)
             self._baselines[key] = baseline
 
     def undo(self) -> None:
@@ -163,7 +163,7 @@ class StepStart:
         earlier = {}
         for key, value in self._values.items():
             if key not in ignored and (baseline := self._baselines[key]).differs(value):
-                changed = Baseline(value, self._encode)
+                changed = Baseline(value, self._fingerprint)
                 old = detached(value) if baseline.restore(value) else MISSING
                 changed.restore(value)
                 if is_altered(old, value):

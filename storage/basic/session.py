@@ -34,6 +34,7 @@ from pausepoint.storage.basic.bookkeeping import (
     records,
 )
 from pausepoint.storage.codec import decode, encode
+from pausepoint.storage.codec.fingerprints import fingerprint
 from pausepoint.storage.errors import claim_lost, no_checkpoint, unstorable, unstorable_key
 from pausepoint.storage.format import BasicDecision, BasicRecord
 from pausepoint.storage.lineage import Link, past_of
@@ -101,8 +102,8 @@ class BasicWriter(NamespaceWriter):
         self._values: dict[str, Any] = {}
         """Copies that no node can reach, which checkpoints share until a channel changes."""
 
-    def encode(self, value: Any) -> bytes:
-        return encode(value)
+    def fingerprint(self, value: Any) -> bytes:
+        return fingerprint(value)
 
     def load(self, checkpoint_id: str | None = None) -> CheckpointTuple | None:
         thread_id = self._session.thread_id

@@ -15,7 +15,8 @@ from typing import Any, Final, TypeAlias
 from pausepoint.engine.checkpoint.baseline import Baseline
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.storage.codec import reader
-from pausepoint.storage.codec.writer import encode, has_short_form, list_header
+from pausepoint.storage.codec.fingerprints import fingerprint
+from pausepoint.storage.codec.writer import has_short_form, list_header
 
 Decode: TypeAlias = Callable[[bytes], Any]
 
@@ -35,7 +36,7 @@ class _Decoded:
 
     def __init__(self) -> None:
         self.messages: list[Any] = []
-        self.baseline = Baseline(self.messages, encode)
+        self.baseline = Baseline(self.messages, fingerprint)
         self.body = memoryview(b"")
         self.references = 0
         """The baseline's count while nothing else refers to the messages."""

@@ -13,6 +13,7 @@ from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import UnstorableValueError
 from pausepoint.engine.primitives import Send
 from pausepoint.storage.codec import decode, encode
+from pausepoint.storage.codec.fingerprints import fingerprint
 from pausepoint.storage.compact.backend import (
     AddLogEntry,
     Change,
@@ -76,8 +77,8 @@ class CompactWriter(NamespaceWriter):
         self._metadata_ref: Ref = b""
         self._has_transient = False
 
-    def encode(self, value: Any) -> bytes:
-        return encode(value)
+    def fingerprint(self, value: Any) -> bytes:
+        return fingerprint(value)
 
     # Loading
 

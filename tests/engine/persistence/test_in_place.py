@@ -128,6 +128,7 @@ CHANGES = {
     "set": (lambda: {1}, lambda item: item.add(2)),
     "deque": (collections.deque, lambda item: item.append(1)),
     "array": (lambda: numpy.zeros(3), lambda item: item.fill(1)),
+    "slice of times": (lambda: numpy.zeros((3, 4), "M8[s]")[:, ::2], lambda item: item.fill(1)),
     "array in place of a number": (lambda: [1], lambda item: item.__setitem__(0, numpy.ones(2))),
     "table": (lambda: pandas.DataFrame({"a": [1]}), lambda item: item.insert(1, "b", [2])),
 }
