@@ -18,8 +18,8 @@ from pausepoint.engine.drivers.effects import Driver, Wakeup
 from pausepoint.engine.drivers.pool import Jobs
 from pausepoint.engine.errors import GraphInterrupt, QuestionChangedError
 from pausepoint.engine.execution.observer import Outbox, RunObserver
-from pausepoint.engine.persistence.in_place import StepStart
 from pausepoint.engine.persistence.recorder import Recorder
+from pausepoint.engine.persistence.undo import StepStart
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.handoff import Handoff
 from pausepoint.engine.superstep.position import Position

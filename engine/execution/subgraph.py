@@ -11,7 +11,8 @@ from pausepoint.engine.checkpoint.records import CheckpointTuple, HistoryEntry, 
 from pausepoint.engine.checkpoint.tasks import pending_tasks
 from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.execution.run import Start, TaskScope
-from pausepoint.engine.persistence.recorder import Recorder, open_recorder
+from pausepoint.engine.persistence.opening import open_recorder
+from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.conversations import closing_results, result_ids

@@ -1,4 +1,4 @@
-"""What is stored of a position, and when: nothing, every step, or only where the run stops."""
+"""Turns a position into checkpoints, and its tasks' progress into pending writes."""
 
 from __future__ import annotations
 
@@ -28,52 +28,18 @@ from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import InPlaceChangeError, UnstorableValueError
 from pausepoint.engine.persistence.in_place import (
     InPlaceChanges,
-    StepStart,
     is_altered,
     starts_again,
 )
 from pausepoint.engine.persistence.transaction import Head, ThreadTransaction
+from pausepoint.engine.persistence.undo import StepStart
 from pausepoint.engine.persistence.untracked import UntrackedFilter
+from pausepoint.engine.persistence.usage import usage_of
 from pausepoint.engine.superstep import checks
-from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.ids import CheckpointRef
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.state import State
 from pausepoint.engine.superstep.task import Done, Task
-
-
-def open_recorder(
-    context: RunContext,
-    transaction: ThreadTransaction,
-    writer: NamespaceWriter,
-    saved: CheckpointTuple | None,
-    *,
-    with_progress: bool = True,
-    head_id: str | None = None,
-) -> Recorder:
-    """Stand at the checkpoint that `writer` has loaded, or at the beginning."""
-    if saved is not None and context.plan.untracked:
-        sends = saved.checkpoint.get("pending_sends", ())
-        UntrackedFilter(context.plan).restore(sends, context.context_values())
-    position = Position(context, saved, with_progress=with_progress, head_id=head_id)
-    kind = ExitRecorder if context.saves_at_exit else Recorder
-    return kind(position, transaction, writer, saved)
-
-
-def start_on_input(
-    context: RunContext,
-    transaction: ThreadTransaction,
-    writer: NamespaceWriter,
-    saved: CheckpointTuple | None,
-    head_id: str | None,
-    input: Any,
-) -> Recorder:
-    """Record new input on top of a checkpoint's values, in place of its pending work."""
-    recorder = open_recorder(
-        context, transaction, writer, saved, with_progress=False, head_id=head_id
-    )
-    recorder.take_input(input)
-    return recorder
 
 
 class Recorder:
@@ -158,7 +124,7 @@ class Recorder:
             trusted = position.plan.trusted.difference(changed)
         task, done = ran[0], ran[0].outcome
         if len(ran) > 1 or task.tokens or type(done) is not Done:
-            results, usage = _results_of(ran), _usage_of(ran)
+            results, usage = results_of(ran), usage_of(ran)
         else:  # The same, for the usual step.
             name = task.node.name
             results, usage = [(task.key, done.author.name, done.writes)], [[name, task.seconds]]
@@ -336,89 +302,15 @@ class Recorder:
         return [key for key in keys if is_altered(stored.get(key), state.checkpoint(key))]
 
 
-class ExitRecorder(Recorder):
-    """For `durability="exit"`: one checkpoint stands for all the steps of a run."""
-
-    stores_every_step = False
-    _results: list[TaskResult] | None = None
-    """The results that are still to be recorded, once there is anything."""
-
-    def __init__(self, position: Position, *rest: Any) -> None:
-        super().__init__(position, *rest)
-        self._usage: dict[str, list[Any]] = {}
-
-    def record_input(self) -> None:
-        if self.tasks:
-            # A retry after a crash must not take up the work that this input drops.
-            super().record_input()
-        else:
-            self._results = []
-
-    def record_step(self, ran: Sequence[Task], before: State, is_last: bool) -> None:
-        # A subgraph's parent is handed the writes of all its steps, also after a pause.
-        if self._results is None or not self.context.ns:
-            self._results = []
-        self._results += _results_of(ran)
-        _add_usage(self._usage, ran)
-        if not is_last:
-            self.step_start.note(self.position.state)
-
-    def record_memo(self, task: Task, key: str, value: Any) -> None:
-        """The task's checkpoint is not stored yet. Its memo goes with its progress."""
-
-    def _record_open_step(self, is_paused: bool) -> Sequence[str]:
-        position = self.position
-        if is_paused and self.context.root_task is not None:
-            self._add = self.transaction.hold  # It is stored with the root's pause, or not at all.
-        if self._results is None:
-            return super()._record_open_step(is_paused)
-        changed = self._changed_by_open_step()
-        is_in_doubt = any(task.has_run and not starts_again(task) for task in position.tasks)
-        undone = {key: old for key, old in changed.items() if not (is_in_doubt or old is MISSING)}
-        if unsettled := [key for key in changed if key not in undone]:
-            position.ref.notes["unsettled"] = unsettled
-        if self._usage:
-            position.ref.notes["usage"] = [*self._usage.values()]
-        position.touch(self._in_place.at_rest())
-        awaits_input = position.tasks and position.tasks[0].node.name == START
-        values = position.channel_values() | undone
-        self._record("input" if awaits_input else "loop", self._results, values=values)
-        return unsettled
-
-    def _changed_by_open_step(self) -> dict[str, Any]:
-        """The old value of each key that a node which starts again may have changed."""
-        position = self.position
-        if not any(map(starts_again, position.tasks)):
-            return {}
-        return self.step_start.earlier_values(self._in_place.carried_by_writes())
-
-
 def run_metadata(saved: CheckpointTuple) -> dict[str, Any]:
     """The part of a checkpoint's metadata that is the same for a whole run."""
     return {key: value for key, value in saved.metadata.items() if key not in ("source", "step")}
 
 
-def _results_of(ran: Sequence[Task]) -> list[TaskResult]:
+def results_of(ran: Sequence[Task]) -> list[TaskResult]:
     results = []
     for task in ran:
         done = task.outcome
         assert type(done) is Done
         results.append((task.key, done.author.name, done.writes))
     return results
-
-
-def _usage_of(ran: Sequence[Task]) -> list[list[Any]]:
-    by_node: dict[str, list[Any]] = {}
-    _add_usage(by_node, ran)
-    return [*by_node.values()]
-
-
-def _add_usage(by_node: dict[str, list[Any]], ran: Sequence[Task]) -> None:
-    """Add to rows of `NodeUsage`, which leave out the tokens of a node that called no model."""
-    for task in ran:
-        if (name := task.node.name) != START:
-            row = by_node.setdefault(name, [name, 0.0])
-            row[1] += task.seconds
-            if task.tokens:
-                used = row[2:] or (0, 0)
-                row[2:] = used[0] + task.tokens[0], used[1] + task.tokens[1]

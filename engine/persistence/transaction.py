@@ -37,7 +37,7 @@ from pausepoint.engine.proposals.summary import one_line
 from pausepoint.engine.superstep.context import RunContext, Signature
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.topology.plan import Graph
-from pausepoint.engine.topology.schema import fields_of
+from pausepoint.engine.topology.schema import attributes_of
 
 _NO_SETTINGS: Final = Settings()
 _OF_ONE_STATUS: Final[dict[str, Any]] = {
@@ -182,7 +182,9 @@ class ThreadTransaction:
             recursion_limit=context.config.get("recursion_limit", earlier.recursion_limit),
             configurable=tuple({**dict(earlier.configurable), **storable}.items()),
             withheld=tuple(dict.fromkeys((*earlier.withheld, *withheld))),
-            context=tuple(dict.fromkeys((*earlier.context, *map(str, fields_of(options.context))))),
+            context=tuple(
+                dict.fromkeys((*earlier.context, *map(str, attributes_of(options.context))))
+            ),
             added=reviewed.added,
             cleared=reviewed.cleared,
             replaced=options.replaced,

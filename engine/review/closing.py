@@ -9,7 +9,8 @@ from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.threads import DecisionKind
 from pausepoint.engine.constants import END
 from pausepoint.engine.drivers.sync import SYNC, drive
-from pausepoint.engine.persistence.recorder import Recorder, open_recorder
+from pausepoint.engine.persistence.opening import open_recorder
+from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.calls import calls_of, calls_without_result, conversation_key

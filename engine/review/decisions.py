@@ -8,8 +8,8 @@ from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.config import thread_id_of
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import ConflictError, NotPausedError, UnknownCheckpointError
+from pausepoint.engine.persistence.opening import open_recorder
 from pausepoint.engine.persistence.pauses import record_pause
-from pausepoint.engine.persistence.recorder import open_recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.proposals.breakpoints import Sides, in_force, removed, with_breakpoints
 from pausepoint.engine.review import travel

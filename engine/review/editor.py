@@ -22,7 +22,8 @@ from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Gate
 from pausepoint.engine.constants import EDIT, END, INPUT, MISSING, NS_SEPARATOR, PARENT
 from pausepoint.engine.drivers.effects import Driver, Io, Steps
 from pausepoint.engine.errors import InvalidUpdateError
-from pausepoint.engine.persistence.recorder import Recorder, open_recorder
+from pausepoint.engine.persistence.opening import open_recorder
+from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.calls import calls_without_result
 from pausepoint.engine.proposals.making import WaitingTask
@@ -33,7 +34,7 @@ from pausepoint.engine.superstep.context import Options, RunContext
 from pausepoint.engine.superstep.state import same
 from pausepoint.engine.superstep.task import Task
 from pausepoint.engine.topology.plan import Graph
-from pausepoint.engine.topology.schema import fields_of
+from pausepoint.engine.topology.schema import attributes_of
 
 
 class Editor:
@@ -219,7 +220,7 @@ class Editor:
     def _shared_writes(
         self, graph: Graph, task: Task, was: Task, writes: list[Write]
     ) -> list[Write]:
-        sent, sent_before = fields_of(task.arg), fields_of(was.arg)
+        sent, sent_before = attributes_of(task.arg), attributes_of(was.arg)
         shared: list[Write] = []
         for key, value in writes:
             if key not in graph.plan.input_keys:

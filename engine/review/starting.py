@@ -15,8 +15,9 @@ from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.drivers.sync import SYNC, drive
 from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.execution.run import Start
+from pausepoint.engine.persistence.opening import open_recorder, start_on_input
 from pausepoint.engine.persistence.pauses import record_pause
-from pausepoint.engine.persistence.recorder import Recorder, open_recorder, start_on_input
+from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.primitives import Command
 from pausepoint.engine.proposals.entries import ADMITTED, Admission

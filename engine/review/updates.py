@@ -12,8 +12,9 @@ from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.constants import COPY, EDIT, END, INPUT, START, Config, plain_name
 from pausepoint.engine.drivers.effects import Driver, Io, Steps
 from pausepoint.engine.errors import InvalidUpdateError, NotPausedError, suggest
+from pausepoint.engine.persistence.opening import open_recorder
 from pausepoint.engine.persistence.pauses import record_pause
-from pausepoint.engine.persistence.recorder import Recorder, open_recorder, run_metadata
+from pausepoint.engine.persistence.recorder import Recorder, run_metadata
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.primitives import StateSnapshot, StateUpdate
 from pausepoint.engine.review import snapshots, travel

@@ -12,7 +12,7 @@ from pausepoint.engine.primitives import Send
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.state import State, same
 from pausepoint.engine.superstep.task import Task
-from pausepoint.engine.topology.schema import fields_of, is_model
+from pausepoint.engine.topology.schema import attributes_of, is_model
 
 
 def state_after_edit(
@@ -93,7 +93,7 @@ def match_sends(
     """
 
     def passes_along(task: Task, send: Send) -> bool:
-        was, now = fields_of(task.arg), fields_of(send.arg)
+        was, now = attributes_of(task.arg), attributes_of(send.arg)
         return (
             bool(now)
             and was.keys() <= now.keys()

@@ -12,7 +12,7 @@ from pausepoint.engine.primitives import Durability
 from pausepoint.engine.proposals.breakpoints import Sides, in_force, in_subgraph, with_added
 from pausepoint.engine.superstep.task import Task, task_path
 from pausepoint.engine.topology.plan import Graph, Plan
-from pausepoint.engine.topology.schema import fields_of
+from pausepoint.engine.topology.schema import attributes_of
 
 if TYPE_CHECKING:
     from pausepoint.engine.store.base import BaseStore
@@ -151,7 +151,7 @@ class RunContext(NamedTuple):
 
     def context_values(self) -> dict[str, Any]:
         """The values of the state's `Context` keys."""
-        given = fields_of(self.options.context) if self.plan.context_keys else {}
+        given = attributes_of(self.options.context) if self.plan.context_keys else {}
         return {key: given[key] for key in self.plan.context_keys if key in given}
 
     def task_metadata(self, task: Task) -> dict[str, Any]:

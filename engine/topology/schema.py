@@ -175,7 +175,7 @@ def values_of(instance: Any) -> Values | None:
     return found if names else None
 
 
-def fields_of(value: Any) -> Mapping[str, Any]:
+def attributes_of(value: Any) -> Mapping[str, Any]:
     """The named parts of a mapping or an object; none for anything else."""
     if value is None:
         return {}
