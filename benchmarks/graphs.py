@@ -58,6 +58,14 @@ def loop(lib: Peer, steps: int, is_async: bool = False, idle: int = 0, keys: int
     return builder
 
 
+def async_loop(lib: Peer, steps: int) -> Any:
+    """The router is async too, so nothing leaves the event loop."""
+    builder = lib.StateGraph(Count).add_edge(START, "step")
+    builder.add_node("step", as_async(lambda state: {"count": state["count"] + 1}))
+    router = as_async(lambda state: "step" if state["count"] < steps else END)
+    return builder.add_conditional_edges("step", router)
+
+
 def typed_loop(lib: Peer, steps: int, kind: str) -> Any:
     fields = {"count": (int, 0), "title": (str, "draft"), "score": (float, 0.5)}
     if kind == "pydantic":

@@ -297,6 +297,7 @@ def importing(lib: Peer, _size: int, watch: Watch) -> Any:
 
 ZERO = {"count": 0}
 KEYS = ZERO | {f"key{number}": "x" * 40 for number in range(100)}
+RECORDS = ZERO | {"key0": [{"id": n, "text": f"{n:0200}", "tags": ["a"]} for n in range(1000)]}
 _async_loop = partial(graphs.loop, is_async=True)
 _sends = partial(graphs.fan_out, worker=graphs.double)
 _async_sends = partial(graphs.fan_out, worker=graphs.as_async(graphs.double))
@@ -336,11 +337,18 @@ AGENTS = {
 
 ENGINE = {
     "loop": _steps(whole_run(graphs.loop, ZERO), 25, Burr=2),
-    "loop, async": _steps(whole_run(_async_loop, ZERO, is_async=True), 25),
+    "loop, async": _steps(whole_run(graphs.async_loop, ZERO, is_async=True), 25),
+    "loop, async, sync router": _steps(whole_run(_async_loop, ZERO, is_async=True), 25),
     "loop, 300 idle nodes": _steps(whole_run(partial(graphs.loop, idle=300), ZERO), 25),
     "loop, 100 untouched keys": _steps(whole_run(partial(graphs.loop, keys=100), KEYS), 25),
     "loop, SQLite": _steps(whole_run(graphs.loop, ZERO, "sqlite"), 8, Burr=2),
-    "loop, SQLite, async": _steps(whole_run(_async_loop, ZERO, "sqlite", is_async=True), 8),
+    "loop, SQLite, async": _steps(whole_run(graphs.async_loop, ZERO, "sqlite", is_async=True), 8),
+    "loop, SQLite, async, sync router": _steps(
+        whole_run(_async_loop, ZERO, "sqlite", is_async=True), 8
+    ),
+    "loop, SQLite, 1,000 untouched records": Workload(
+        whole_run(partial(graphs.loop, keys=1), RECORDS, "sqlite"), 500, "step", {"LangGraph": 8}
+    ),
     "loop, SQLite, 300 idle nodes": _steps(
         whole_run(partial(graphs.loop, idle=300), ZERO, "sqlite"), 8
     ),
