@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 # Controls, bidi marks, characters of no width, lone surrogates and Unicode tags. The two joiners
 # stay, since emoji and several scripts are spelled with them.
@@ -40,6 +41,14 @@ def age(seconds: float) -> str:
         if seconds >= size:
             return f"{int(seconds // size)}{unit}"
     return f"{max(0, int(seconds))}s"
+
+
+def ago(at: float) -> str:
+    return f"{age(time.time() - at)} ago"
+
+
+def local_time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 
 
 def duration(seconds: float) -> str:

@@ -14,6 +14,7 @@ from pausepoint.console.backends.rules import requirement_of, ruling_on
 from pausepoint.console.review.backend import Backend, Trial
 from pausepoint.console.review.deciding import opened_read_only
 from pausepoint.console.review.errors import ReadOnlyError, RequestError, UnavailableError
+from pausepoint.console.review.log import awaits_another
 from pausepoint.console.review.requests import HEAD, Place
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.checkpoint.saver import Reader, Saver
@@ -102,7 +103,7 @@ class LocalAdmin:
         """None unless a person decided a pause here, and its checkpoint is still stored."""
         if entry.action not in ("approve", "answer", "reject") or is_rule(entry.reviewer):
             return None
-        if entry.erased or entry.details.get("approval", 1) < entry.details.get("of", 1):
+        if entry.erased or awaits_another(entry):
             return None
         reader = self._engine.reader
         thread = reader.get_thread(entry.thread_id)

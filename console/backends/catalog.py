@@ -1,7 +1,5 @@
 """The user's graphs: imported on first need, and matched to the threads that they wrote."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager

@@ -7,7 +7,6 @@ import types
 import typing
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from difflib import get_close_matches
 from typing import Any
 
 from pausepoint.console.review.errors import RequestError
@@ -58,6 +57,8 @@ def _refuse_near_misses(given: Mapping[str, Any], types: Mapping[str, Any]) -> N
         if is_internal(key) or (key.startswith("__") and key not in types):
             raise RequestError(f"{key!r} is reserved, and no key of the input. Nothing was run.")
     for key in given.keys() - types.keys():
+        from difflib import get_close_matches
+
         for close in get_close_matches(key.casefold(), absent, n=1, cutoff=0.75):
             raise RequestError(
                 f"The input has no key {key!r}. Did you mean {absent[close]!r}? Nothing was run."

@@ -5,14 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any, Final
+from typing import Any
 
 from pausepoint.console.backends.catalog import Catalog, Graph, same_name
 from pausepoint.console.backends.engines import Call, Engine
 from pausepoint.console.backends.entries import entry_for, return_to_waiting
 from pausepoint.console.backends.execution import Job, execute, preview
-from pausepoint.console.backends.rules import admit_request
 from pausepoint.console.review.backend import Backend, Receipt
 from pausepoint.console.review.deciding import (
     answers_of,
@@ -23,6 +21,7 @@ from pausepoint.console.review.deciding import (
 )
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import (
+    NEVER_QUEUED,
     RUNS_NODES,
     Request,
     Resume,
@@ -36,10 +35,8 @@ from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.checkpoint.threads import QueuedRequest, Thread
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import PausepointError, RuleError, StaleRevisionError
-from pausepoint.engine.proposals.entries import is_rule, reserved_name
+from pausepoint.engine.proposals.entries import Admission, is_rule, reserved_name
 from pausepoint.storage.errors import no_thread
-
-_NEVER_QUEUED: Final = ("start", "fork", "repair")
 
 
 class Dispatcher:
@@ -67,7 +64,9 @@ class Dispatcher:
         job = self._checked(request)
         try:
             if job.view and request.kind == "withdraw":
-                return self._withdraw(job.view, job.request)
+                reviewer, note = job.call.reviewer, request.note
+                return_to_waiting(self._engine, job.view.thread, "withdraw", reviewer, note)
+                return Receipt(job.view.thread_id, "stored")
             if job.view and not job.admission.complete:
                 return self._count(job.view, job)
             if job.view and job.graph is None:
@@ -89,7 +88,7 @@ class Dispatcher:
                 f"The rules now ask for {job.admission.needed} approvals of thread "
                 f"{view.thread_id!r}. Nothing was run."
             )
-        return replace(job, graph=self._graph(view, job.call))
+        return job._replace(graph=self._graph(view, job.call))
 
     def redacted(self, text: str) -> str:
         """Text that may be stored: without the values of `--config` and `--context`."""
@@ -117,24 +116,34 @@ class Dispatcher:
         job = self._admitted(view, request)
         if request.kind == "withdraw" or not job.admission.complete:
             return job
-        return replace(job, graph=self._graph_unless_queued(view, job))
+        return job._replace(graph=self._graph_unless_queued(view, job))
 
     def _load_for_status(self, request: Request) -> None:
         """The thread's status depends on its graph. A failure to load is raised if it matters."""
         with suppress(PausepointError):
             self._catalog.load()
         if self._catalog.failures and (thread := self._engine.reader.get_thread(request.thread_id)):
-            config = replace(self._call(None, request), thread=thread).run_config()
+            config = self._call(None, request)._replace(thread=thread).run_config()
             with suppress(PausepointError):
                 self._catalog.owner(thread, thread.next, config)
 
     def _admitted(self, view: ThreadView, request: Request) -> Job:
         answers = answers_of(view, request.action) if isinstance(request.action, Resume) else {}
-        admission = admit_request(self._engine, view, request, answers)
-        call = replace(
-            self._call(view, request), rule=admission.rule, approvals=admission.approvals
+        admission = self._admission(view, request, answers)
+        call = self._call(view, request)._replace(
+            rule=admission.rule, approvals=admission.approvals
         )
         return Job(request, view, call, answers=answers, admission=admission)
+
+    def _admission(self, view: ThreadView, request: Request, answers: dict[str, Any]) -> Admission:
+        looks_ahead = request.kind in ("skip", "replay", "breakpoints") or request.as_graph
+        may_apply = view.requirement.rules or answers or looks_ahead
+        if not (may_apply and (text := self._engine.rules_text())):
+            return Admission()
+        from pausepoint.console.backends.rules import admit_request
+        from pausepoint.engine.proposals.rules import parse_rules
+
+        return admit_request(self._engine, parse_rules(text), view, request, answers)
 
     def _call(self, view: ThreadView | None, request: Request) -> Call:
         return Call(
@@ -158,7 +167,7 @@ class Dispatcher:
 
     def _graph_unless_queued(self, view: ThreadView, job: Job) -> Graph | None:
         request = job.request
-        if not view.served or request.here or request.kind in _NEVER_QUEUED:
+        if not view.served or request.here or request.kind in NEVER_QUEUED:
             return self._graph(view, job.call, getattr(request.action, "graph", None))
         if request.kind not in RUNS_NODES:
             with suppress(PausepointError):
@@ -196,12 +205,6 @@ class Dispatcher:
         queued = QueuedRequest(job.request.to_json(), entry.reviewer, time.time(), thread.status)
         self._engine.record(thread, entry, status="queued", queued=queued, refusal=None)
         return Receipt(view.thread_id, "queued")
-
-    def _withdraw(self, view: ThreadView, request: Request) -> Receipt:
-        return_to_waiting(
-            self._engine, view.thread, "withdraw", request.reviewer or "", request.note
-        )
-        return Receipt(view.thread_id, "stored")
 
 
 def _check_against_schemas(view: ThreadView, answers: Mapping[str, Any]) -> None:

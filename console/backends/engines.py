@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
-from dataclasses import dataclass, field, is_dataclass, replace
+from dataclasses import is_dataclass
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from pausepoint.console.backends.sources import LoadedGraph
@@ -36,8 +36,7 @@ Chunk: TypeAlias = tuple[tuple[str, ...], str, Any]
 """An item of `astream(stream_mode=list(STREAM_MODES), subgraphs=True)`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(NamedTuple):
     """Who calls the graph, on which revision of which thread, and with what settings."""
 
     thread_id: str
@@ -50,7 +49,7 @@ class Call:
     """
     reviewer: str
     note: str | None = None
-    config: Config = field(default_factory=dict)
+    config: Config = {}  # noqa: RUF012
     """What the reviewer or the worker supplied, in the shape of a run's config."""
     context: Mapping[str, Any] | None = None
     as_graph: str | None = None
@@ -62,9 +61,6 @@ class Call:
     @property
     def expect(self) -> str:
         return self.thread.revision if self.thread else ""
-
-    def _replace(self, **changes: Any) -> Call:
-        return replace(self, **changes)
 
     def run_config(self, ns: str = "", checkpoint_id: str | None = None) -> Config:
         """The thread's remembered settings, under what the reviewer supplied."""
@@ -241,6 +237,9 @@ class Engine(ABC):
                 "has no workers and no rules. Use SQLite, PostgreSQL or Redis for those."
             )
         return self.records.team
+
+    def rules_text(self) -> str | None:
+        return self.records.team.get_rules() if self.records.team else None
 
     def served_graphs(self) -> dict[str, ServedGraph]:
         return self.records.team.served_graphs() if self.records.team else {}

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pausepoint.console.backends.catalog import Catalog, Graph
 from pausepoint.console.backends.declared import typed_input
 from pausepoint.console.backends.engines import Call, Launch, Runner
 from pausepoint.console.backends.event_loop import LocalRun
-from pausepoint.console.backends.updates import plan_update, preview_without_graph
 from pausepoint.console.review.backend import Backend, Receipt
 from pausepoint.console.review.deciding import checked_breakpoints
 from pausepoint.console.review.errors import RequestError
@@ -40,8 +38,7 @@ if TYPE_CHECKING:
     from pausepoint.engine import RunControl
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(NamedTuple):
     """A request, with all that checking it has found."""
 
     request: Request
@@ -50,8 +47,8 @@ class Job:
     call: Call
     graph: Graph | None = None
     """None if it is not to be carried out in this process."""
-    answers: Mapping[str, Any] = field(default_factory=dict)
-    admission: Admission = field(default_factory=Admission)
+    answers: Mapping[str, Any] = {}
+    admission: Admission = Admission()
     control: RunControl | None = None
 
 
@@ -62,6 +59,8 @@ def preview(backend: Backend, catalog: Catalog, job: Job) -> Preview:
     if view is None or not isinstance(action, Edit | Skip | Undo):
         pending = view.head.next if view else ()
         return Preview([], pending, pending)
+    from pausepoint.console.backends.updates import plan_update, preview_without_graph
+
     if job.graph is None:
         return preview_without_graph(backend, view, action)
     with catalog.runner_for(job.graph, job.call) as runner:
@@ -141,6 +140,8 @@ def _change(backend: Backend, runner: Runner, job: Job) -> Receipt:
         case Reject():
             runner.reject(call)
         case Edit() | Skip() | Undo() as action:
+            from pausepoint.console.backends.updates import plan_update
+
             update, effect = plan_update(backend, runner, call, view, action)
             if effect.empty:
                 return Receipt(view.thread_id, "unchanged")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,15 @@ from pausepoint.console.backends.sources import GraphSource
 from pausepoint.console.review.backend import Admin, Receipt
 from pausepoint.console.review.deciding import status_refusals
 from pausepoint.console.review.errors import OtherGraphError
-from pausepoint.console.review.requests import ACTIONS, HEAD, Kind, Place, Request, Resume
+from pausepoint.console.review.requests import (
+    ACTIONS,
+    HEAD,
+    NEVER_QUEUED,
+    Kind,
+    Place,
+    Request,
+    Resume,
+)
 from pausepoint.console.review.runs import RecentRuns, Run
 from pausepoint.console.review.views import (
     GraphInfo,
@@ -108,8 +117,7 @@ class LocalBackend:
         thread = view.thread
         served = self.engine.served_graphs().get(thread.graph or "")
         graph, why_not = self._loaded_owner(view)
-        view = replace(
-            view,
+        view = view._replace(
             breakpoints=_breakpoints(thread, graph, served),
             warnings=tuple(self._warnings(thread, graph, why_not)),
         )
@@ -130,7 +138,7 @@ class LocalBackend:
         head = State("", thread.checkpoint_id, None, thread.step, {})
         view = ThreadView(thread, head, served=True)
         if thread.queued and self.engine.applies_rules:
-            return replace(view, refusals=self._refusals(view))
+            return view._replace(refusals=self._refusals(view))
         return self._with_permissions(view, served=True)
 
     def get_state(self, thread_id: str, at: Place = HEAD) -> State:
@@ -195,18 +203,16 @@ class LocalBackend:
 
     def _with_permissions(self, view: ThreadView, *, served: bool) -> ThreadView:
         thread = view.thread
-        view = replace(
-            view,
+        view = view._replace(
             requirement=self._requirement(thread),
             served=served,
             caution=self.engine.caution(thread),
             fault=self.engine.diagnose(thread),
         )
-        return replace(view, refusals=self._refusals(view))
+        return view._replace(refusals=self._refusals(view))
 
     def _requirement(self, thread: Thread) -> Requirement:
-        team = self.engine.records.team
-        if not (thread.proposal and team and (text := team.get_rules())):
+        if not (thread.proposal and (text := self.engine.rules_text())):
             return Requirement()
         from pausepoint.console.backends.rules import requirement_of, ruling_on
         from pausepoint.engine.proposals.rules import parse_rules
@@ -233,7 +239,7 @@ class LocalBackend:
     def _refusals(self, view: ThreadView) -> dict[Kind, PausepointError]:
         refusals = status_refusals(view, read_only=self.source.read_only)
         if self.catalog.is_empty:
-            needing_code: Any = ("start", "fork", "repair") if view.served else ACTIONS
+            needing_code = NEVER_QUEUED if view.served else ACTIONS
             of_code = {kind: no_graph() for kind in needing_code if kind != "withdraw"}
             return of_code | refusals
         return refusals
@@ -252,9 +258,11 @@ class LocalBackend:
         if graph and at_pause and has_changed(at_pause, graph.runner.fingerprint(thread)):
             yield Notice("code changed", "The code that is pending has changed since the pause.")
         if thread.queued and not any(thread.graph in each.graphs for each in self.workers()):
+            label = self.source.label  # That of an app's own kind of saver is only its class.
+            database = ["--db", label] if "://" in label or os.path.exists(label) else []
+            start = shlex.join(["pausepoint", "worker", *database, "--graph", "TARGET"])
             yield Notice(
-                "no worker",
-                f"No worker that serves {thread.graph!r} is alive. Start one: pausepoint worker",
+                "no worker", f"No worker that serves {thread.graph!r} is alive. Start one: {start}"
             )
 
 

@@ -14,6 +14,7 @@ from pausepoint.console.backends.catalog import Catalog
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.history import ancestry, parent_state
+from pausepoint.console.review.log import awaits_another
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.values import comparable, is_secret
 from pausepoint.console.review.views import State, ThreadView
@@ -93,10 +94,8 @@ def _recorded_step(
             "was pruned. Choose another with --checkpoint or --step."
         )
     writes = backend.get_writes(thread_id, entry)
-    if {
-        START,
-        INPUT,
-    } & before.values.keys():  # What an entrypoint returned, under either engine's name for it.
+    if START in before.values or INPUT in before.values:
+        # What an entrypoint returned, under either engine's name for it.
         writes = [(ROOT, value) for key, value in writes if key in (ROOT, END)]
     return before, writes
 
@@ -105,8 +104,7 @@ def _answers(backend: Backend, view: ThreadView, before: State) -> Iterator[Any]
     """Those that the step's questions were given, in order."""
     entries = backend.decisions(view.thread_id, values=True)
     for entry in reversed([each for each in entries if each.checkpoint_id == before.id]):
-        is_last_approval = entry.details.get("approval", 1) >= entry.details.get("of", 1)
-        if entry.action == "answer" and is_last_approval:
+        if entry.action == "answer" and not awaits_another(entry):
             yield from entry.after.values()
 
 

@@ -25,12 +25,7 @@ from pausepoint.engine.proposals.entries import Admission
 from pausepoint.engine.proposals.judging import Ruling, judge
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.reading import replayed_tasks, waiting_tasks
-from pausepoint.engine.proposals.rules import Rules, parse_rules
-
-
-def rules_in_force(engine: Engine) -> Rules:
-    team = engine.records.team
-    return parse_rules(team.get_rules() if team else None)
+from pausepoint.engine.proposals.rules import Rules
 
 
 def ruling_on(engine: Engine, rules: Rules, thread: Thread) -> Ruling:
@@ -52,16 +47,12 @@ def requirement_of(ruling: Ruling) -> Requirement:
 
 
 def admit_request(
-    engine: Engine, view: ThreadView, request: Request, answers: Mapping[str, Any]
+    engine: Engine, rules: Rules, view: ThreadView, request: Request, answers: Mapping[str, Any]
 ) -> Admission:
     """Count the request if it approves something, and raise if the rules do not permit it."""
-    action = request.action
-    looks_ahead = isinstance(action, Skip | Replay | SetBreakpoints) or request.as_graph
-    if not (view.requirement.rules or answers or looks_ahead):
+    if not rules:
         return Admission()
-    if not (rules := rules_in_force(engine)):
-        return Admission()
-    thread = view.thread
+    thread, action = view.thread, request.action
     if thread.queued:
         thread = thread._replace(status=thread.queued.status)
     tasks = waiting_tasks(engine.reader, thread)

@@ -1,7 +1,5 @@
 """How a backend that runs the user's code is handed their graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias
@@ -54,6 +52,22 @@ class GraphSource(Protocol):
 
     def reload(self) -> LoadedGraphs:
         """Import the user's modules afresh. A run that is under way keeps the old code."""
+
+
+class FixedGraphs:
+    """A `GraphSource` whose code does not change. `get` gives the same graphs each time."""
+
+    def __init__(self, get: Callable[[], LoadedGraphs]) -> None:
+        self._get = get
+
+    def load(self, config: Config | None = None) -> LoadedGraphs:
+        return self._get()
+
+    def changed_files(self) -> list[str]:
+        return []
+
+    def reload(self) -> LoadedGraphs:
+        return self._get()
 
 
 def is_langgraph(graph: object) -> bool:

@@ -2,12 +2,12 @@
 
 import gc
 
-# Importing makes many objects and no garbage, and looking for some would take a tenth of the time.
-gc.disable()
-try:
+from pausepoint.console.cli.startup import lasting_imports
+
+with lasting_imports():
     from pausepoint.console.cli.program import main
-finally:
-    gc.freeze()
-    gc.enable()
+
+# The graphs and their libraries are imported later. By default, every 700 new objects are searched.
+gc.set_threshold(20_000)
 
 __all__ = ["main"]

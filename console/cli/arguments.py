@@ -1,7 +1,5 @@
 """What people type after a command."""
 
-from __future__ import annotations
-
 import re
 import sys
 import time
@@ -18,8 +16,8 @@ from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import Path
 from pausepoint.engine.proposals.calls import Verdict
 
-_STEP: Final = re.compile(r'\.([^.\[\]=]+)|\[(-?\d{1,18}|"(?:[^"\\]|\\.)*")\]')
-_DURATION: Final = re.compile(r"(\d{1,6})\s*(s|m|h|d|w|(?:second|minute|hour|day|week)s?)")
+_STEP: Final = r'\.([^.\[\]=]+)|\[(-?\d{1,18}|"(?:[^"\\]|\\.)*")\]'
+_DURATION: Final = r"(\d{1,6})\s*(s|m|h|d|w|(?:second|minute|hour|day|week)s?)"
 _SECONDS: Final = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
 
@@ -49,7 +47,7 @@ def split_path(text: str) -> tuple[Path, str]:
     """The path that `text` starts with, as in `messages[-1].content`, and what follows it."""
     rest = text if text.startswith("[") else f".{text}"
     steps = []
-    while found := _STEP.match(rest):
+    while found := re.match(_STEP, rest):
         steps.append(read_json(found[2], found[2]) if found[2] else found[1].strip())
         rest = rest[found.end() :]
     return tuple(steps), rest
@@ -116,14 +114,14 @@ def _verdict(text: str, option: str) -> Verdict:
 
 
 def _duration(text: str, option: str) -> timedelta:
-    if not (found := _DURATION.fullmatch(text.strip().lower())):
+    if not (found := re.fullmatch(_DURATION, text.strip().lower())):
         raise RequestError(f"{option} should be like 90m, 12h, 30d or 2w, not {text!r}.")
     return timedelta(seconds=int(found[1]) * _SECONDS[found[2][0]])
 
 
 def _moment(text: str, option: str, *, end_of_day: bool = False) -> float:
     """A Unix time, from an age or from a date, which is local unless it names its zone."""
-    if _DURATION.fullmatch(text.strip().lower()):
+    if re.fullmatch(_DURATION, text.strip().lower()):
         return time.time() - _duration(text, option).total_seconds()
     try:
         moment = datetime.fromisoformat(text.strip().upper())

@@ -1,7 +1,5 @@
 """One decision on several threads: a preview, a yes, and a result for each."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Final, NamedTuple, TypeAlias
@@ -11,7 +9,7 @@ import click
 from pausepoint.console.cli.invocation import Exit, Invocation
 from pausepoint.console.cli.outcomes import Outcome, conclude, settle
 from pausepoint.console.render import status, thread
-from pausepoint.console.render.columns import Column, table
+from pausepoint.console.render.columns import Column, Table
 from pausepoint.console.render.document import Block
 from pausepoint.console.render.lines import UNLIMITED
 from pausepoint.console.review.backend import Receipt
@@ -20,7 +18,6 @@ from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.errors import ConflictError, PausepointError
-from pausepoint.engine.proposals.filters import parse_filter
 
 _GRAVEST_FIRST: Final = (Exit.CONFLICT, Exit.BAD_INPUT, Exit.FAILED, Exit.PAUSED, Exit.OK)
 
@@ -65,6 +62,8 @@ def _choose(invocation: Invocation, names: Sequence[str], where: str | None) -> 
     """The present revision of each thread. A filter without `status:` means paused ones."""
     if where is None:
         return {view.thread_id: view.revision for view in map(invocation.view, names)}
+    from pausepoint.engine.proposals.filters import parse_filter
+
     query = parse_filter(where)
     invocation.index()
     rows = invocation.backend.list_threads(query._replace(statuses=query.statuses or ("paused",)))
@@ -130,6 +129,6 @@ def _report(invocation: Invocation, results: list[Result]) -> None:
             )
             for each in results
         ]
-        terminal.lines(table([Column("thread"), Column("now"), Column("")], rows, UNLIMITED))
+        terminal.lines(Table([Column("thread"), Column("now"), Column("")], rows).lines(UNLIMITED))
     else:
         terminal.remark("No thread was decided.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Final
 
@@ -11,9 +10,9 @@ import click
 
 from pausepoint.console.cli.invocation import COMPLETION_VARIABLE, Invocation, command
 from pausepoint.console.project import open_backend
+from pausepoint.console.review import inbox
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.deciding import node_names
-from pausepoint.console.review.inbox import field_names, find_thread
 from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import visible
 from pausepoint.engine.checkpoint.threads import INBOX_ORDER, ThreadQuery
@@ -33,7 +32,7 @@ def _from_backend(offer: Callable[[Backend, click.Context, str], Offers]) -> Com
     def complete(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
         from click.shell_completion import CompletionItem
 
-        options = replace(context.find_root().ensure_object(Invocation).options, read_only=True)
+        options = context.find_root().ensure_object(Invocation).options._replace(read_only=True)
         try:
             with open_backend(options, code=False) as backend:
                 fitting = (
@@ -54,7 +53,9 @@ def _from_thread(offer: Callable[[Backend, ThreadView], Offers]) -> Completer:
         named = [context.params.get("thread_id"), *(context.params.get("thread_ids") or ())]
         thread_id = next(filter(None, (*named, *context.args)), None)
         return (
-            offer(backend, backend.get_thread(find_thread(backend, thread_id))) if thread_id else ()
+            offer(backend, backend.get_thread(inbox.find_thread(backend, thread_id)))
+            if thread_id
+            else ()
         )
 
     return _from_backend(offers)
@@ -96,13 +97,7 @@ def keys(_: Backend, view: ThreadView) -> Offers:
 
 @_from_backend
 def filter_terms(backend: Backend, _: click.Context, typed: str) -> Offers:
-    rows = backend.list_threads(ThreadQuery(("paused",)), limit=_MOST)
-    names = field_names(backend)
-    terms = [f"status:{each}" for each in INBOX_ORDER]
-    terms += (f"graph:{row.graph}" for row in rows if row.graph)
-    terms += (f"node:{node}" for row in rows for node in row.next)
-    terms += (f"sort:{sign}{name}" for name in ("age", *names) for sign in ("", "-"))
-    return ((term, "") for term in dict.fromkeys((*terms, *names)))
+    return ((term, "") for term in inbox.filter_terms(backend))
 
 
 def statuses(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
@@ -115,7 +110,7 @@ thread_argument = click.argument("thread_id", metavar="THREAD", shell_complete=t
 @command("completion bash")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
 def completion(invocation: Invocation, shell: str) -> None:
-    """Print the script that makes a shell complete commands and ids.
+    """Print the script that completes commands and ids in a shell.
 
     For bash, add this to ~/.bashrc: eval "$(pausepoint completion bash)"
     """

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from pausepoint.console.review.diff import Change, Difference
-from pausepoint.console.review.history import HistoryRow
 from pausepoint.console.review.questions import Question
-from pausepoint.console.review.steps import StepSummary
 from pausepoint.console.review.values import path_text, to_json
 from pausepoint.console.review.views import Preview, Requirement, State, ThreadView
 from pausepoint.engine.checkpoint.namespaces import node_path
@@ -16,6 +14,10 @@ from pausepoint.engine.checkpoint.records import iso_time
 from pausepoint.engine.checkpoint.tasks import as_one
 from pausepoint.engine.checkpoint.threads import Decision, Gate, ThreadRow
 from pausepoint.engine.constants import EDIT, MISSING
+
+if TYPE_CHECKING:
+    from pausepoint.console.review.history import HistoryRow
+    from pausepoint.console.review.steps import StepSummary
 
 Document: TypeAlias = dict[str, Any]
 

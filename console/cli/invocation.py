@@ -27,6 +27,7 @@ from pausepoint.console.review.views import ThreadView
 from pausepoint.engine.errors import PausepointError, UnknownThreadError
 
 COMPLETION_VARIABLE: Final = "_PAUSEPOINT_COMPLETE"
+_SCREENFUL: Final = 100
 
 
 class Exit(IntEnum):
@@ -68,6 +69,12 @@ class Invocation:
         self.flags = Flags()
         self.terminal = Terminal()
         self.closing = ExitStack()
+
+    @property
+    def limit(self) -> int | None:
+        """Without --limit, a terminal gets a screenful of text, and a pipe or JSON gets all."""
+        gets_all = self.flags.json or self.terminal.is_piped
+        return self.flags.limit or (None if gets_all else _SCREENFUL)
 
     def open(self, *, create: bool = False, code: bool = True) -> Backend:
         with self.terminal.working("Opening the database"):
@@ -160,6 +167,12 @@ class Invocation:
             self.confirm((), str(question))
             return self.backend.submit(request._replace(confirmed=True))
 
+    def result(self, document: Any, sentence: str) -> None:
+        if self.flags.json:
+            self.terminal.json(document)
+        else:
+            self.terminal.say(sentence)
+
     def confirm(self, preview: Iterable[Block], question: str) -> None:
         """Return only on --yes, or once a person has seen the preview and agreed."""
         if self.flags.yes:
@@ -201,11 +214,14 @@ class Invocation:
 def _keep(context: click.Context, option: click.Parameter, value: Any) -> None:
     """An option goes to the invocation, so it counts the same before and after a command's name."""
     invocation, name = context.find_root().ensure_object(Invocation), str(option.name)
+    if value is None or value is False:
+        return
     if name == "graphs":
-        invocation.options.graphs += value or ()
-    elif value is not None and value is not False:
-        holder = invocation.flags if hasattr(invocation.flags, name) else invocation.options
-        setattr(holder, name, value)
+        value = (*invocation.options.graphs, *value)
+    if name in Options._fields:
+        invocation.options = invocation.options._replace(**{name: value})
+    else:
+        setattr(invocation.flags, name, value)
 
 
 def flag(*names: str, **settings: Any) -> Callable[[Any], Any]:

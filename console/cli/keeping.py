@@ -32,10 +32,9 @@ def export(invocation: Invocation, thread_id: str, file: Path) -> None:
     thread_id = invocation.thread_id(thread_id)
     with invocation.terminal.working(f"Writing {file}"):
         admin.export_thread(thread_id, file)
-    if invocation.flags.json:
-        invocation.terminal.json({"thread_id": thread_id, "file": str(file)})
-    else:
-        invocation.terminal.say(f"Wrote thread {thread_id!r} to {file}.")
+    invocation.result(
+        {"thread_id": thread_id, "file": str(file)}, f"Wrote thread {thread_id!r} to {file}."
+    )
 
 
 @command("import article-1.pausepoint --db local.db", "json", name="import")
@@ -96,10 +95,7 @@ def prune(invocation: Invocation, older_than: timedelta | None, keep_last: int |
         # A thread that finished while the person was reading was not in the preview.
         older_than = (older_than or timedelta()) + timedelta(seconds=time.monotonic() - previewed)
         found = pruned(dry=False)
-    if flags.json:
-        terminal.json(found._asdict())
-    else:
-        terminal.say(_said(found, done=not flags.dry_run))
+    invocation.result(found._asdict(), _said(found, done=not flags.dry_run))
 
 
 @command("delete article-1", "expect", "yes", "json")
@@ -118,10 +114,7 @@ def delete(invocation: Invocation, thread_id: str) -> None:
             about = text((str(error), ""))
         invocation.confirm([about], f"Delete thread {thread_id!r} and all its checkpoints?")
     admin.delete(thread_id, revision)
-    if flags.json:
-        invocation.terminal.json({"deleted": [thread_id]})
-    else:
-        invocation.terminal.say(f"Deleted thread {thread_id!r}.")
+    invocation.result({"deleted": [thread_id]}, f"Deleted thread {thread_id!r}.")
 
 
 def _said(found: Pruned, *, done: bool) -> str:

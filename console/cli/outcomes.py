@@ -1,19 +1,16 @@
 """Waiting for what a request set going, and telling how it came out."""
 
-from __future__ import annotations
-
 from itertools import chain, takewhile
 from typing import Final, NamedTuple
 
 from pausepoint.console.cli import pages
 from pausepoint.console.cli.invocation import Exit, Invocation
 from pausepoint.console.cli.terminal import Terminal
-from pausepoint.console.render import history, log
 from pausepoint.console.review.backend import Receipt
 from pausepoint.console.review.errors import RequestError, explain
 from pausepoint.console.review.inbox import follow
 from pausepoint.console.review.runs import Event, Run
-from pausepoint.console.review.views import ThreadView
+from pausepoint.console.review.views import ENDED, ThreadView
 from pausepoint.engine.errors import ConflictError
 
 _POLL: Final = 0.05
@@ -47,7 +44,7 @@ def settle(
         failure = thread.failure
         return Outcome(view, Exit.FAILED, failure and f"{failure.type}: {failure.message}")
     has_run = run or is_awaited or receipt.outcome == "counted"
-    is_paused = has_run and thread.status not in ("done", "rejected")
+    is_paused = has_run and thread.status not in ENDED
     return Outcome(view, Exit.PAUSED if is_paused else Exit.OK)
 
 
@@ -82,6 +79,8 @@ def _watch(invocation: Invocation, run: Run, label: str) -> None:
 
 
 def _await_worker(invocation: Invocation, thread_id: str, label: str) -> None:
+    from pausepoint.console.render.history import happened
+
     backend, terminal = invocation.backend, invocation.terminal
     view = backend.get_thread(thread_id)
     for notice in view.warnings:
@@ -91,7 +90,7 @@ def _await_worker(invocation: Invocation, thread_id: str, label: str) -> None:
     try:
         with terminal.working(f"{label}: waiting for a worker"):
             for entry in follow(backend, thread_id, decided_on):
-                done, _ = history.happened(entry)
+                done, _ = happened(entry)
                 terminal.progress(f"{label}: {done} has run")
                 if invocation.flags.verbose:
                     terminal.tell([("✓ ", "ok"), (done, "ok")])
@@ -110,7 +109,9 @@ def _since(events: list[Event], last: Event | None) -> list[tuple[Event, int]]:
 
 
 def _tell(terminal: Terminal, event: Event, told: int) -> None:
+    from pausepoint.console.render.log import event_title
+
     if event.kind == "token":
         terminal.relay(event.text[told:])
     elif event.kind in ("start", "finish", "custom"):
-        terminal.tell([log.event_title(event), (f" {event.text}", "")])
+        terminal.tell([event_title(event), (f" {event.text}", "")])

@@ -12,6 +12,7 @@ from pausepoint.console.cli.terminal import without_passwords
 from pausepoint.console.render import state, thread
 from pausepoint.console.render.document import BLANK, PRINTED, Block, Item, heading, text
 from pausepoint.console.render.lines import Line
+from pausepoint.console.render.status import subgraph_name
 from pausepoint.console.review.views import State, ThreadView
 from pausepoint.console.text import visible_json
 
@@ -23,7 +24,8 @@ def title(view: ThreadView) -> Item:
 
 def state_heading(shown: State) -> list[Block]:
     about = f"  checkpoint {shown.id} · step {shown.step}"
-    return [BLANK, heading(thread.state_title(shown), (about, "dim"))]
+    title = f"State of {subgraph_name(shown.ns)}" if shown.ns else "State"
+    return [BLANK, heading(title, (about, "dim"))]
 
 
 def state_page(shown: State) -> Iterator[Block]:

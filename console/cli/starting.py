@@ -17,8 +17,7 @@ def demo(invocation: Invocation, fresh: bool, team: bool) -> None:
 
     Decisions are kept for next time. Other commands reach these threads with --demo.
     """
-    options = invocation.options
-    options.demo, options.fresh, options.team = True, fresh, team
+    invocation.options = invocation.options._replace(demo=True, fresh=fresh, team=team)
     open_console(invocation)
 
 

@@ -64,9 +64,8 @@ def worker(
     terminal = invocation.terminal
     if forget:
         invocation.to_act().admin().forget(forget)
-        if invocation.flags.json:
-            return terminal.json({"forgotten": forget})
-        return terminal.say(f"Decisions on {forget!r} are no longer queued.")
+        invocation.result({"forgotten": forget}, f"Decisions on {forget!r} are no longer queued.")
+        return
     from pausepoint.console.worker import Worker
 
     def report(message: str) -> None:
@@ -91,7 +90,6 @@ def worker(
     for each in (signal.SIGTERM, signal.SIGINT):
         invocation.closing.callback(signal.signal, each, signal.signal(each, stop))
     running.run(once=once)
-    return None
 
 
 @command("withdraw refund-17", "expect", "note", "json")
@@ -109,10 +107,7 @@ def set_rules(invocation: Invocation, file: Path) -> None:
     """Check a rules file, and put it in force for every process."""
     source, parsed = _read_rules(file)
     invocation.to_act(create=True).admin().set_rules(source, invocation.flags.note)
-    if invocation.flags.json:
-        invocation.terminal.json(_rules_document(source))
-    else:
-        invocation.terminal.say(f"{count(len(parsed), 'rule')} in force.")
+    invocation.result(_rules_document(source), f"{count(len(parsed), 'rule')} in force.")
 
 
 @command("rules show > rules.toml", "json", name="show")

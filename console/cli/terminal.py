@@ -29,13 +29,11 @@ _WITHOUT_COLOUR: Final = {"removed": ("[-", "-]"), "added": ("{+", "+}")}
 """Changed words are marked as `git diff --word-diff` marks them."""
 _SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _PATIENCE: Final = 0.4
-_PASSWORD: Final = re.compile(
-    r"(://[^\s:/@]*:)\S*(?=@)|(password\s*=\s*)(?:'[^']*'|[^\s&]+)", re.IGNORECASE
-)
+_PASSWORD: Final = r"(?i)(://[^\s:/@]*:)\S*(?=@)|(password\s*=\s*)(?:'[^']*'|[^\s&]+)"
 
 
 def without_passwords(text: str) -> str:
-    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+    return re.sub(_PASSWORD, lambda found: f"{found[1] or found[2]}***", text)
 
 
 class Terminal:

@@ -9,23 +9,20 @@ import os
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
+from typing import Final
 
-
-@cache
-def _library_folders() -> tuple[str, ...]:
-    import sysconfig
-
-    ours = Path(__file__).parents[2]
-    parts = (ours / part for part in ("console", "demos", "engine", "storage"))
-    return tuple(f"{folder}{os.sep}" for folder in (sysconfig.get_path("stdlib"), *parts))
+STANDARD_LIBRARY: Final = os.path.dirname(os.__file__)
+_OURS: Final = [
+    Path(__file__).parents[2] / part for part in ("console", "demos", "engine", "storage")
+]
+_LIBRARIES: Final = tuple(f"{folder}{os.sep}" for folder in (STANDARD_LIBRARY, *_OURS))
 
 
 def is_own_code(file: str) -> bool:
     """Whether a file is the user's, and not Python's, an installed package's or ours."""
     installed = {"site-packages", "dist-packages"}.intersection(file.split(os.sep))
-    return file.endswith(".py") and not installed and not file.startswith(_library_folders())
+    return file.endswith(".py") and not installed and not file.startswith(_LIBRARIES)
 
 
 class OwnModules:

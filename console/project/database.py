@@ -1,12 +1,9 @@
 """Which database a project means, and the engine for the threads in it."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +12,10 @@ from pausepoint.console.backends.engines import Engine
 from pausepoint.console.backends.native import NativeEngine
 from pausepoint.console.backends.sources import GraphSource, LoadedGraph, StoreChoice, is_langgraph
 from pausepoint.console.project.errors import GraphLoadError, SettingsError
-from pausepoint.console.project.settings import data_folder
+from pausepoint.console.project.settings import data_folder, is_server
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.errors import StorageError
 from pausepoint.storage import SqliteSaver, open_saver
-from pausepoint.storage.location import is_connection_string
 
 
 class Database(NamedTuple):
@@ -28,8 +24,7 @@ class Database(NamedTuple):
     """Where it is, without a password."""
 
 
-@dataclass
-class Opener:
+class Opener(NamedTuple):
     """The graphs are imported only if they decide where the database is, or what kind to create."""
 
     graphs: GraphSource | None
@@ -39,7 +34,7 @@ class Opener:
     store: StoreChoice = None
 
     def open(self, location: str) -> Database:
-        if "://" in location or is_connection_string(location):
+        if is_server(location):
             return self._on_server(location)
         if self.create and _is_blank(location):
             folder = os.getcwd()

@@ -9,29 +9,14 @@ from types import ModuleType
 
 from pausepoint.console.backends.sources import LoadedGraph, LoadedGraphs
 from pausepoint.console.project.errors import SettingsError
-from pausepoint.console.project.settings import data_folder
+from pausepoint.console.project.settings import data_folder, is_server
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.threads import ThreadQuery
-from pausepoint.engine.constants import Config
 from pausepoint.storage import SqliteSaver
-from pausepoint.storage.location import is_connection_string
-
-
-class DemoGraphs:
-    """A `GraphSource` whose code does not change."""
-
-    def load(self, config: Config | None = None) -> LoadedGraphs:
-        return _loaded()
-
-    def changed_files(self) -> list[str]:
-        return []
-
-    def reload(self) -> LoadedGraphs:
-        return _loaded()
 
 
 @cache
-def _loaded() -> LoadedGraphs:
+def demo_graphs() -> LoadedGraphs:
     from pausepoint import demos
     from pausepoint.demos import catalog
 
@@ -51,7 +36,7 @@ def _loaded() -> LoadedGraphs:
 
 def demo_location(db: str | None, *, fresh: bool, team: bool) -> str:
     """The path of a seeded database. One that exists is never seeded, and only ours is replaced."""
-    if db is not None and ("://" in db or is_connection_string(db)):
+    if db is not None and is_server(db):
         raise SettingsError("The demo keeps its threads in a file. Leave --db out, or give a path.")
     path = Path(db) if db else data_folder() / ("demo-team.db" if team else "demo.db")
     if db and fresh and path.exists():
@@ -77,7 +62,7 @@ def require_demo(reader: Reader, label: str) -> None:
     def threads(graph: str | None) -> int:
         return sum(reader.count_threads(ThreadQuery(graph=graph)).values())
 
-    if not 0 < threads(None) == sum(threads(each.name) for each in _loaded().graphs):
+    if not 0 < threads(None) == sum(threads(each.name) for each in demo_graphs().graphs):
         raise SettingsError(
             f"{label} is not a demo database, and was left as it is. Leave --db out, or give a "
             "path that does not exist yet."

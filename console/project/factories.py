@@ -13,8 +13,8 @@ from pausepoint.console.project.errors import GraphLoadError
 from pausepoint.console.project.manifest import Target
 from pausepoint.engine.constants import Config
 
-_RUNTIME: Final = re.compile(r"\b(Server|_Execution|_Read)Runtime\b")
-_CONFIG: Final = re.compile("conf|cfg|^_$")
+_RUNTIME: Final = r"\b(Server|_Execution|_Read)Runtime\b"
+_CONFIG: Final = "conf|cfg|^_$"
 
 
 class Factory:
@@ -66,11 +66,11 @@ class Factory:
 
 def _is_runtime(parameter: inspect.Parameter) -> bool:
     """By the annotation's text, since it may be postponed or imported only for type checkers."""
-    return bool(_RUNTIME.search(str(parameter.annotation)))
+    return bool(re.search(_RUNTIME, str(parameter.annotation)))
 
 
 def _is_config(parameter: inspect.Parameter) -> bool:
-    return bool(_CONFIG.search(str(parameter).lower().partition("=")[0]))
+    return bool(re.search(_CONFIG, str(parameter).lower().partition("=")[0]))
 
 
 def _server_runtime(context: Any, store: Any, to_run: bool) -> Any:

@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
+from pausepoint.console.project.changes import STANDARD_LIBRARY
 from pausepoint.console.project.errors import GraphLoadError
 from pausepoint.console.project.manifest import Target
 from pausepoint.engine.errors import suggest
@@ -26,10 +27,7 @@ def extend_path(folders: Iterable[Path]) -> None:
 
     They come after the standard library, which a user's `email.py` must not hide from the console.
     """
-    import sysconfig
-
-    library = sysconfig.get_path("stdlib")
-    place = sys.path.index(library) + 1 if library in sys.path else 0
+    place = sys.path.index(STANDARD_LIBRARY) + 1 if STANDARD_LIBRARY in sys.path else 0
     for folder in folders:
         for entry in (os.path.realpath(folder / "src"), os.path.realpath(folder)):
             if entry not in sys.path and os.path.isdir(entry):

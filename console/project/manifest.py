@@ -1,11 +1,9 @@
 """Where graphs are, as an option or a `langgraph.json` names them."""
 
-from __future__ import annotations
-
 import io
 import os
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, Self
 
 from pausepoint.console.project.errors import SettingsError
 from pausepoint.console.project.files import read_file, read_json
@@ -23,7 +21,7 @@ class Target(NamedTuple):
     """Its key in `langgraph.json`."""
 
     @classmethod
-    def parse(cls, text: str, folder: Path, name: str | None = None) -> Target:
+    def parse(cls, text: str, folder: Path, name: str | None = None) -> Self:
         source, _, variable = (part.strip() for part in text.rpartition(":"))
         target = cls(source, variable, folder, name)
         is_name = all(part.isidentifier() for part in variable.split("."))

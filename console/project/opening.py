@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pausepoint.console.backends.config import as_config
 from pausepoint.console.backends.local import LocalBackend
-from pausepoint.console.backends.sources import NO_STORE, GraphSource, LoadedGraphs, StoreChoice
+from pausepoint.console.backends.sources import (
+    NO_STORE,
+    FixedGraphs,
+    GraphSource,
+    LoadedGraphs,
+    StoreChoice,
+)
 from pausepoint.console.project.database import Database, Opener
 from pausepoint.console.project.errors import SettingsError
 from pausepoint.console.project.manifest import Sources, Target
-from pausepoint.console.project.settings import Settings
+from pausepoint.console.project.settings import Settings, is_server
 from pausepoint.console.review.backend import Backend
 from pausepoint.engine.constants import Config
-from pausepoint.storage.location import is_connection_string
 
 if TYPE_CHECKING:
     from pausepoint.console.project.loader import Loader
 
 
-@dataclass
-class Options:
+class Options(NamedTuple):
     """What every command takes."""
 
     db: str | None = None
-    graphs: list[str] = field(default_factory=list)
+    graphs: Sequence[str] = ()
     demo: bool = False
     fresh: bool = False
     """Seed the demo again."""
@@ -47,25 +50,25 @@ class Options:
 def open_backend(options: Options, *, create: bool = False, code: bool = True) -> Iterator[Backend]:
     """Only with `create` is a missing database made. Without `code`, no graph is ever imported."""
     settings = Settings(options.db, options.graphs, options.store)
+    reviewing: dict[str, Any] = {
+        "reviewer": options.reviewer,
+        "read_only": options.read_only,
+        "config": options.config,
+        "context": options.context,
+    }
     with ExitStack() as opened:
         if not options.demo and (settings.db or "").lower().startswith(("http://", "https://")):
-            yield opened.enter_context(closing(_server(str(settings.db), options)))
+            # A server runs its own code, so no graph is loaded.
+            from pausepoint.console.backends.server import ServerBackend
+
+            yield opened.enter_context(closing(ServerBackend(str(settings.db), **reviewing)))
             return
         graphs: GraphSource | None
         if options.demo:
             graphs, database = _demo(options, settings, opened)
         else:
             graphs, database = _project(options, settings, opened, create=create, code=code)
-        backend = LocalBackend(
-            database.engine,
-            graphs,
-            reviewer=options.reviewer,
-            read_only=options.read_only,
-            config=options.config,
-            context=options.context,
-            label=database.label,
-        )
-        yield opened.enter_context(closing(backend))
+        yield LocalBackend(database.engine, graphs, label=database.label, **reviewing)
 
 
 class _OnFirstUse:
@@ -91,19 +94,6 @@ class _OnFirstUse:
         return self.loader.reload()
 
 
-def _server(url: str, options: Options) -> Backend:
-    """A server runs its own code, so no graph is loaded."""
-    from pausepoint.console.backends.server import ServerBackend
-
-    return ServerBackend(
-        url,
-        reviewer=options.reviewer,
-        read_only=options.read_only,
-        config=options.config,
-        context=options.context,
-    )
-
-
 def _project(
     options: Options, settings: Settings, opened: ExitStack, *, create: bool, code: bool
 ) -> tuple[GraphSource | None, Database]:
@@ -124,7 +114,7 @@ def _project(
 
 
 def _demo(options: Options, settings: Settings, opened: ExitStack) -> tuple[GraphSource, Database]:
-    from pausepoint.console.project.demo import DemoGraphs, demo_location, require_demo
+    from pausepoint.console.project.demo import demo_graphs, demo_location, require_demo
 
     if options.graphs:
         raise SettingsError("The demo brings its own graphs. Leave --graph out.")
@@ -134,12 +124,12 @@ def _demo(options: Options, settings: Settings, opened: ExitStack) -> tuple[Grap
     database = opener.open(location)
     if given is not None:
         require_demo(database.engine.reader, database.label)
-    return DemoGraphs(), database
+    return FixedGraphs(demo_graphs), database
 
 
 def _store_choice(settings: Settings, loader: _OnFirstUse) -> StoreChoice:
     text = settings.store
-    if text is None or "://" in text or is_connection_string(text):
+    if text is None or is_server(text):
         return text
     if os.path.isfile(text):
         return os.path.abspath(text)

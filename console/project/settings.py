@@ -129,12 +129,15 @@ def data_folder() -> Path:
     return platformdirs.user_data_path("pausepoint", appauthor=False)
 
 
+def is_server(location: str) -> bool:
+    return "://" in location or is_connection_string(location)
+
+
 def _location(given: object, origin: str, folder: Path) -> str:
     # An empty option is usually an unset shell variable: falling back would open another database.
     if not isinstance(given, str) or not (text := given.strip()):
         raise SettingsError(f"{origin} should be the path or URL of a database.")
-    names_a_server = "://" in text or is_connection_string(text)
-    return text if names_a_server else str(folder / os.path.expanduser(text))
+    return text if is_server(text) else str(folder / os.path.expanduser(text))
 
 
 def _is_list_of_text(value: object) -> bool:

@@ -1,8 +1,6 @@
 """Rows of cells, in line with each other."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final, Literal, NamedTuple
 
 from pausepoint.console.render.lines import UNLIMITED, Line, cells, fit, plain
@@ -22,11 +20,11 @@ class Column(NamedTuple):
     """A table that is narrower than this, and too tight, leaves the column out."""
 
 
-class Layout:
+class Table:
     """The widths that fit some rows. A column that is empty in all of them is left out."""
 
-    def __init__(self, columns: Sequence[Column], rows: Iterable[Sequence[Line]]) -> None:
-        self._columns = columns
+    def __init__(self, columns: Sequence[Column], rows: Sequence[Sequence[Line]]) -> None:
+        self._columns, self._rows = columns, rows
         widest = [0] * len(columns)
         for row in rows:
             sizes = map(_needed, row)
@@ -36,6 +34,11 @@ class Layout:
             for size, column in zip(widest, columns, strict=True)
         ]
         self._by_width = {UNLIMITED: self._natural}
+
+    def lines(self, width: int) -> Iterator[Line]:
+        """The header, and the rows that it was made for."""
+        yield self.header(width)
+        yield from (self.line(each, width) for each in self._rows)
 
     def header(self, width: int) -> Line:
         titles = zip(self._columns, self._natural, strict=True)
@@ -88,10 +91,3 @@ def _needed(cell: Line) -> int:
 
 def _spelled(cell: Line) -> Line:
     return cell if plain(cell).isprintable() else fit(cell, UNLIMITED)
-
-
-def table(columns: Sequence[Column], rows: Sequence[Sequence[Line]], width: int) -> Iterator[Line]:
-    layout = Layout(columns, rows)
-    yield layout.header(width)
-    for row in rows:
-        yield layout.line(row, width)

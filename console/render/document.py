@@ -1,7 +1,5 @@
 """A page as a sequence of items, each made and drawn only when it comes into view."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from functools import partial

@@ -55,9 +55,9 @@ class _Level(NamedTuple):
             yield from _Level(inner, path, self.view, _untravelled(), {}).blocks()
 
     def _pending(self) -> set[str]:
-        waiting = self.view.proposal if self.view and self.view.head.next else None
         depth = len(self.path)
-        paths = (action.path for action in waiting.actions) if waiting else ()
+        waiting = self.view.actions if self.view and self.view.head.next else ()
+        paths = (action.path for action in waiting)
         inside = {path[depth] for path in paths if len(path) > depth and path[:depth] == self.path}
         return self.route.pending | inside
 

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
 from pausepoint.console.render import changes, status
-from pausepoint.console.render.columns import Column, Layout
+from pausepoint.console.render.columns import Column, Table
 from pausepoint.console.render.document import Block, heading, long_text, row, text
 from pausepoint.console.render.lines import Line, Span, fit, joined, restyled
 from pausepoint.console.review.diff import Change
 from pausepoint.console.review.history import HistoryRow
-from pausepoint.console.review.steps import StepSummary
+from pausepoint.console.review.steps import StepSummary, recorded
 from pausepoint.console.text import age, duration, rounded
-from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.constants import EDIT, END
@@ -27,7 +26,7 @@ _COSTLY: Final = 1_000
 _OUTSTANDING: Final = 0.75
 
 
-class Table:
+class HistoryTable(Table):
     """Columns that suit some rows. `summaries` is by checkpoint id, and may grow later.
 
     `head` is the id of the head. `printed` adds each checkpoint's id.
@@ -44,7 +43,7 @@ class Table:
         self._summaries, self._head, self._printed = summaries, head, printed
         used = [self._summary(each.entry) for each in rows]
         self._slowest = max([_SLOW, *(each.seconds or 0.0 for each in used)])
-        self._costliest = max([_COSTLY, *map(_tokens, used)])
+        self._costliest = max([_COSTLY, *(each.tokens for each in used)])
         columns = [
             Column(""),
             Column("checkpoint"),
@@ -55,19 +54,10 @@ class Table:
             Column("tokens", "number"),
             Column("age", "number", needs=120 if printed else 80),
         ]
-        self._rows = [self._cells(each, False) for each in rows]
-        self._layout = Layout(columns, self._rows)
-
-    def lines(self, width: int) -> Iterator[Line]:
-        """The header, and the rows that it was made for."""
-        yield self.header(width)
-        yield from (self._layout.line(each, width) for each in self._rows)
-
-    def header(self, width: int) -> Line:
-        return self._layout.header(width)
+        super().__init__(columns, [self._cells(each, False) for each in rows])
 
     def row(self, step: HistoryRow, width: int, *, marked: bool = False) -> Line:
-        return fit(self._layout.line(self._cells(step, marked), width), width)
+        return fit(self.line(self._cells(step, marked), width), width)
 
     def _summary(self, entry: HistoryEntry) -> StepSummary:
         return self._summaries.get(entry.id) or recorded(entry)
@@ -75,7 +65,7 @@ class Table:
     def _cells(self, step: HistoryRow, marked: bool) -> list[Line]:
         entry, used = step.entry, self._summary(step.entry)
         ran = [(_inside(entry.ns), "dim"), happened(entry)]
-        tokens, seconds = _tokens(used), used.seconds
+        tokens, seconds = used.tokens, used.seconds
         spent = _measure(rounded(tokens), tokens / self._costliest) if tokens else []
         taken = [] if seconds is None else _measure(duration(seconds), seconds / self._slowest)
         return [
@@ -95,14 +85,6 @@ class Table:
             return lanes.replace("●", "☑").replace("○", "☑"), "human"
         is_head = step.entry.id == self._head
         return lanes.replace("●", "◉") if is_head else lanes, "key" if step.current else "dim"
-
-
-def recorded(entry: HistoryEntry) -> StepSummary:
-    """What an entry tells before its step's writes have been read."""
-    seconds = max((each.seconds for each in entry.usage), default=None)
-    read = sum(each.input_tokens for each in entry.usage)
-    written = sum(each.output_tokens for each in entry.usage)
-    return StepSummary("", None, seconds, read, written)
 
 
 def happened(entry: HistoryEntry) -> Span:
@@ -127,7 +109,7 @@ def step_details(
     facts = [f"next: {status.tally(entry.next) or 'END'}"]
     if summary and summary.seconds is not None:
         facts.append(duration(summary.seconds))
-    if summary and _tokens(summary):
+    if summary and summary.tokens:
         facts.append(f"{summary.input_tokens:,} → {summary.output_tokens:,} tokens")
     yield heading(f"Step {entry.step}", ("  ", ""), *joined((each, "dim") for each in facts))
     if summary and summary.error:
@@ -150,14 +132,10 @@ def _measure(figure: str, share: float) -> Line:
     ]
 
 
-def _tokens(used: StepSummary) -> int:
-    return used.input_tokens + used.output_tokens
-
-
 def _inside(ns: str) -> str:
     """The start of the task's id tells parallel runs of one subgraph apart."""
     task = f"#{ns.rpartition(':')[2][:3]}" if ":" in ns else ""
-    return f"{status.path_name(node_path(ns))}{task} › " if ns else ""
+    return f"{status.subgraph_name(ns)}{task} › " if ns else ""
 
 
 def _wrote(step: HistoryRow, used: StepSummary) -> Line:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Final, TypeAlias
 
 from pausepoint.console.render import fields, status
-from pausepoint.console.render.columns import Column, Layout
+from pausepoint.console.render.columns import Column, Table
 from pausepoint.console.render.lines import Line, Span, fit, joined, restyled, spread, width_of
 from pausepoint.console.review.inbox import short_id
+from pausepoint.console.review.views import ENDED
 from pausepoint.console.text import age
 from pausepoint.engine.checkpoint.proposal import Fields
 from pausepoint.engine.checkpoint.threads import INBOX_ORDER, Status, ThreadRow
@@ -28,7 +29,6 @@ _ROOM: Final = 35
 _COMMON: Final = 0.9
 """The share of the rows that must have a field, for it to get a column."""
 _BROKEN: Final = ("failed", "crashed")
-_ENDED: Final = ("done", "rejected")
 
 
 def row(
@@ -52,7 +52,7 @@ def summary(thread: ThreadRow) -> Line:
     return [name, ("  ", ""), *fields.listed(_details(thread, rest, ()))]
 
 
-class Table:
+class InboxTable(Table):
     """Columns that suit some rows: the project's own, or else the fields that most of them have.
 
     `sort` names a field that gets a column in any case. `printed` starts a row with its id and
@@ -68,7 +68,7 @@ class Table:
         printed: bool = False,
         short_ids: bool = True,
     ) -> None:
-        self._columns, self._printed = columns, printed
+        self._first, self._printed = columns, printed
         self._short = short_ids and len({short_id(each.thread_id) for each in rows}) == len(rows)
         self._names = _field_columns(rows[:_SAMPLE], columns, sort)
         sums = (_leading_sum(self._details(each)) for each in rows[:_SAMPLE])
@@ -88,22 +88,13 @@ class Table:
             titles = [Column("thread"), Column("graph", "cut"), Column("status"), since, *what]
         else:
             titles = [Column(""), *what, Column("graph", "cut", 75), since, Column("thread", "cut")]
-        self._rows = [self._cells(each, False) for each in rows]
-        self._layout = Layout(titles, self._rows)
-
-    def lines(self, width: int) -> Iterator[Line]:
-        """The header, and the rows that it was made for."""
-        yield self.header(width)
-        yield from (self._layout.line(each, width) for each in self._rows)
-
-    def header(self, width: int) -> Line:
-        return self._layout.header(width)
+        super().__init__(titles, [self._cells(each, False) for each in rows])
 
     def row(self, thread: ThreadRow, width: int, *, marked: bool = False) -> Line:
-        return fit(self._layout.line(self._cells(thread, marked), width), width)
+        return fit(self.line(self._cells(thread, marked), width), width)
 
     def _details(self, thread: ThreadRow) -> list[Line]:
-        first = self._columns.get(thread.graph or "", ())
+        first = self._first.get(thread.graph or "", ())
         return _details(thread, _action(thread)[1], first, self._names)
 
     def _cells(self, thread: ThreadRow, marked: bool) -> list[Line]:
@@ -139,14 +130,14 @@ def counts(numbers: Mapping[Status, int], width: int) -> Line:
 
 
 def _fields(thread: ThreadRow) -> Fields:
-    return thread.headline.fields if thread.headline and thread.status not in _ENDED else {}
+    return thread.headline.fields if thread.headline and thread.status not in ENDED else {}
 
 
 def _action(thread: ThreadRow) -> tuple[Span, str]:
     """The name of what the thread waits to do, and what else there is to say about it."""
     if thread.damaged:
         return ("damaged", "bad bold"), ""
-    if thread.status in _ENDED:
+    if thread.status in ENDED:
         return (thread.status, "dim"), thread.summary.removeprefix(thread.status).lstrip(" :·")
     if thread.headline is None or thread.status in (*_BROKEN, "running"):
         return (status.tally(thread.next) or thread.status, "bold"), thread.summary
@@ -162,7 +153,7 @@ def _details(
 ) -> list[Line]:
     held = _fields(thread)
     repeated = [name for name, value in held.items() if value == said]
-    style = "dim" if thread.status in _ENDED else "bad" if thread.status in _BROKEN else ""
+    style = "dim" if thread.status in ENDED else "bad" if thread.status in _BROKEN else ""
     told = fields.glance(held, first, [*without, *repeated])
     return [[(said, style)], *told] if said else told
 

@@ -1,9 +1,6 @@
 """What an item stands for, so that a screen can select it, fold it and act on it."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from pausepoint.console.review.values import Path
@@ -25,11 +22,10 @@ class Asked(NamedTuple):
     call: int = 0
 
 
-@dataclass(frozen=True)
-class Action:
+class Action(NamedTuple):
     """A tool call or a Send that waits at a breakpoint, by its index in the proposal."""
 
-    index: int
+    number: int
 
 
 class Step(NamedTuple):

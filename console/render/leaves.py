@@ -8,10 +8,10 @@ from typing import Any, Final
 
 from pausepoint.console.render.lines import Line, Span, fit, wrap
 from pausepoint.console.review.values import (
+    as_message,
     brief,
     fields_of,
     items_of,
-    size_of,
     to_json,
     type_name,
 )
@@ -22,8 +22,8 @@ PREVIEW_CHARACTERS: Final = 600
 _PREVIEW_LINES: Final = 8
 _SHORT: Final = 60
 _SMALLEST_ATTACHMENT: Final = 256
-_DATA_URL: Final = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]{1,40}){0,3};base64,")
-_BASE64: Final = re.compile(r"[A-Za-z0-9+/_-]*={0,2}")
+_DATA_URL: Final = r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]{1,40}){0,3};base64,"
+_BASE64: Final = r"[A-Za-z0-9+/_-]*={0,2}"
 _BASE64_NAMES: Final = ("base64", "data", "file_data")
 _TYPE_NAMES: Final = ("mime_type", "media_type", "mimeType", "format")
 _OTHER_SCALAR: Final = re.compile(r"-?\d+(\.\d+)?|true|false|null")
@@ -38,11 +38,11 @@ def attachment(value: Any, name: Any = None, holder: Mapping[Any, Any] | None = 
     if not isinstance(value, str):
         return f"{kind or 'binary'}, {byte_size(len(value))}"
     start = 0
-    if url := _DATA_URL.match(value):
+    if url := re.match(_DATA_URL, value):
         kind, start = url[1], url.end()
     elif kind is None or name not in _BASE64_NAMES:
         return None
-    if not _BASE64.fullmatch(value, start):
+    if not re.compile(_BASE64).fullmatch(value, start):
         return None
     return f"{kind}, {byte_size((len(value) - start) * 3 // 4)}"
 
@@ -115,9 +115,12 @@ def about(value: Any) -> str:
     """As in "2,000 characters" and "Order, 3 fields"."""
     if isinstance(value, str):
         return count(len(value), "character")
-    if items_of(value) is not None or isinstance(value, Mapping):
-        return size_of(value)
-    return f"{type_name(value)}, {size_of(value)}" if has_parts(value) else type_name(value)
+    if (items := items_of(value)) is not None:
+        return count(len(items), "message" if items and as_message(items[0]) else "item")
+    if isinstance(value, Mapping):
+        return count(len(value), "key")
+    fields = fields_of(value)
+    return f"{type_name(value)}, {count(len(fields), 'field')}" if fields else type_name(value)
 
 
 def _is_small_number(value: Any) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
+from itertools import islice
 from typing import Any, Final
 
 from pausepoint.console.render import changes, fields, status
@@ -26,6 +27,7 @@ from pausepoint.console.render.leaves import is_short, shown
 from pausepoint.console.render.lines import Line, Span
 from pausepoint.console.render.tree import Tree
 from pausepoint.console.review.questions import Question
+from pausepoint.console.review.requests import Reject, Resume
 from pausepoint.console.review.values import path_text
 from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count, visible_json
@@ -51,7 +53,7 @@ _INDENT: Final = ("  ", "")
 def opening(view: ThreadView) -> Item:
     """The number of actions, as in "Approving runs 2 tool calls"."""
     verb = _VERBS.get(view.thread.status, "Resuming runs")
-    actions = _actions(view)
+    actions = view.actions
     if not actions:
         finished = status.tally(task.node for task in view.head.tasks)
         following = f"whatever follows {finished}" if finished else "nothing; the run ends"
@@ -79,20 +81,38 @@ def action_line(action: ProposedAction) -> Line:
 
 
 def in_brief(view: ThreadView) -> Iterator[Block]:
-    """For a preview of many runs: each action's short fields, and each call's arguments."""
+    """For a preview of many runs: each action's short fields, and each call's arguments.
+
+    Only the first line of each call has a key.
+    """
     yield opening(view)
-    for index, action in enumerate(_actions(view)):
-        is_told = action.kind == "node" or action.payload == action.fields
-        if is_told or is_short(action.payload):
-            yield text(*action_line(action))
+    for index, action in enumerate(view.actions):
+        key = (view.thread_id, index) if action.kind == "call" else None
+        if action.kind == "node" or action.payload == action.fields or is_short(action.payload):
+            yield text(*action_line(action), key=key)
         else:
-            yield from unselectable(waiting_action(action, index))
+            yield text(*_title(action), key=key)
+            yield from unselectable(islice(waiting_action(action, index), 1, None))
+
+
+def rejecting(view: ThreadView, rejection: Resume | Reject) -> Line:
+    """What a rejection would do."""
+    if isinstance(rejection, Reject):
+        pending = status.tally(view.runs) or "anything more"
+        return [("Ends the run without running ", ""), (pending, "key bold"), (".", "")]
+    asked = [each for each in view.open if each.id in rejection.verdicts]
+    refused = ", ".join(each.name for question in asked for each in question.calls)
+    line = [("Refuses ", ""), (refused, "data bold"), (". The run goes on.", "")]
+    for question in asked:
+        for each in view.unasked_calls(question).values():
+            line += [("\nRuns all the same: ", "warn bold"), *action_line(each)]
+    return line
 
 
 def actions(view: ThreadView, display: Display = DEFAULT) -> Iterator[Block]:
     """The number of actions, and a line for each."""
     yield opening(view)
-    every = _actions(view)
+    every = view.actions
     if len(every) == 1 and (every[0].kind != "node" or not every[0].reads_state):
         return  # Its line heads its arguments, just below.
     is_whole = display.whole or "actions" in display.toggled
@@ -104,13 +124,14 @@ def actions(view: ThreadView, display: Display = DEFAULT) -> Iterator[Block]:
 
 def arguments(view: ThreadView, display: Display = DEFAULT) -> Iterator[Block]:
     """The calls that wait at a breakpoint, with nothing folded, and the arguments of Sends."""
-    every = _actions(view)
+    every = view.actions
     own = [(at, each) for at, each in enumerate(every) if each.question_id is None]
     sends = [(at, each) for at, each in own if each.kind == "node" and not each.reads_state]
     calls = [(at, each) for at, each in own if each.kind == "call"]
     listed = sends if display.whole or "sends" in display.toggled else sends[:_MOST_SENDS]
     if len(every) > 1 and (calls or sends):
-        yield from (BLANK, heading("Arguments"))
+        is_unasked = any(map(view.unasked_calls, view.open)) and not view.gates
+        yield from (BLANK, heading("Also runs, whatever the answer" if is_unasked else "Arguments"))
     for index, action in (*calls, *listed):
         yield from waiting_action(action, index, display)
     if len(listed) < len(sends):
@@ -133,7 +154,7 @@ def questions(view: ThreadView, display: Display = DEFAULT) -> Iterator[Block]:
     every = view.questions if view.open else ()
     for number, each in sorted(enumerate(every, 1), key=lambda pair: pair[1].answer is not MISSING):
         place = f" {number} of {len(every)}" if len(every) > 1 else ""
-        if len(_actions(view)) > 1 or len(every) > 1:
+        if len(view.actions) > 1 or len(every) > 1:
             yield BLANK
         if each.answer is not MISSING:
             key = ("answered", each.id)
@@ -171,10 +192,6 @@ def call(waiting: ToolCall, key: Hashable, display: Display = DEFAULT) -> Iterat
     if waiting.description:
         yield long_text(waiting.description, "italic", _INDENT, key)
     yield from Tree(key, display._replace(whole=True)).inside((), waiting.args, 1)
-
-
-def _actions(view: ThreadView) -> Sequence[ProposedAction]:
-    return view.proposal.actions if view.proposal else ()
 
 
 def _without_prose(action: ProposedAction) -> ProposedAction:

@@ -57,6 +57,10 @@ def path_name(path: Iterable[str]) -> str:
     return " › ".join(path)
 
 
+def subgraph_name(ns: str) -> str:
+    return path_name(node_path(ns))
+
+
 def tally(nodes: Iterable[str]) -> str:
     """As in "search ×3, rank"."""
     counts = Counter(nodes)

@@ -25,11 +25,10 @@ from pausepoint.console.render.tree import Tree
 from pausepoint.console.review.background import Background
 from pausepoint.console.review.diff import diff_states
 from pausepoint.console.review.inbox import short_id
-from pausepoint.console.review.log import describe
+from pausepoint.console.review.log import decided, describe
 from pausepoint.console.review.values import fields_of, same
-from pausepoint.console.review.views import State, ThreadView
-from pausepoint.console.text import age, count
-from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.console.review.views import ENDED, ThreadView
+from pausepoint.console.text import age, ago, count
 from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.constants import MISSING
 
@@ -41,7 +40,6 @@ _CAUSES: Final = {
     "cancelled": "It was cancelled.",
     "unfinished": "It waits at a breakpoint, runs elsewhere, or was killed.",
 }
-_ENDED: Final = ("done", "rejected")
 
 
 def headline(view: ThreadView) -> Line:
@@ -77,7 +75,7 @@ def review(
     """The situation, the state of each graph that a decision sets going, and recent changes."""
     yield from situation(view, background, display)
     for held in view.held:
-        yield from (BLANK, heading(f"In {status.path_name(node_path(held.ns))}"))
+        yield from (BLANK, heading(f"In {status.subgraph_name(held.ns)}"))
         yield from state.table(held, display)
     yield from (BLANK, heading("In the whole graph" if view.held else "State"))
     yield from state.table(view.head, display, saw, background.previous)
@@ -93,7 +91,7 @@ def situation(
     """Why a thread has stopped, and each action with its arguments."""
     thread = view.thread
     latest = background.latest if background else None
-    if thread.status in _ENDED:
+    if thread.status in ENDED:
         yield _ending(view, latest)
         return
     if failure := thread.failure if thread.status == "failed" else None:
@@ -130,9 +128,9 @@ def notices(view: ThreadView) -> Iterator[Block]:
             if is_handed_over
             else f"{queued.reviewer} decided"
         )
-        yield text((f"◔ {did} {_ago(queued.at)}.", "key"))
+        yield text((f"◔ {did} {ago(queued.at)}.", "key"))
     for approval in thread.approvals:
-        yield text((f"✓ Approved by {approval.reviewer} {_ago(approval.at)}.", "ok"))
+        yield text((f"✓ Approved by {approval.reviewer} {ago(approval.at)}.", "ok"))
     if rules.rules and thread.status == "paused":
         named = ", ".join(map(repr, rules.rules))
         style = "bad" if rules.verdict == "deny" else "human"
@@ -145,7 +143,7 @@ def notices(view: ThreadView) -> Iterator[Block]:
 def edits(background: Background, *, glance: bool = False) -> Iterator[Block]:
     for decision, changed in background.edits:
         did = f"{decision.reviewer} {describe(decision)}"
-        yield from (BLANK, heading(did, (f"  {_ago(decision.at)}", "dim"), style="human bold"))
+        yield from (BLANK, heading(did, (f"  {ago(decision.at)}", "dim"), style="human bold"))
         if decision.note:
             yield long_text(decision.note, "italic", ("  ", ""))
         yield from changes.changes(changed, ("edit", decision.number), glance=glance)
@@ -164,20 +162,6 @@ def news(old: ThreadView, new: ThreadView, latest: Decision | None) -> Iterator[
         yield text(("It asks a different question.", ""))
     yield from changes.changes(diff_states(old.head.values, new.head.values), "news", glance=True)
     yield BLANK
-
-
-def decided(decision: Decision) -> str:
-    """As in "kim approved 'pay' 3m ago"."""
-    return f"{decision.reviewer} {describe(decision)} {_ago(decision.at)}"
-
-
-def state_title(shown: State) -> str:
-    inside = f" of {status.path_name(node_path(shown.ns))}" if shown.ns else ""
-    return f"State{inside}"
-
-
-def _ago(at: float) -> str:
-    return f"{age(time.time() - at)} ago"
 
 
 def _ending(view: ThreadView, latest: Decision | None) -> Block:

@@ -3,8 +3,6 @@
 Every leaf is either drawn, or lies under a row that says how much is folded there.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple

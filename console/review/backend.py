@@ -3,8 +3,6 @@
 Every call may block, may come from any thread, and refuses with a `PausepointError`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path

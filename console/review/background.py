@@ -1,7 +1,5 @@
 """How a waiting thread came to be as it is."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from itertools import islice
 from typing import Final, NamedTuple

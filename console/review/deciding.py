@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from pausepoint.console.review.errors import (
     ReadOnlyError,
     RequestError,
 )
-from pausepoint.console.review.log import describe
+from pausepoint.console.review.log import decided
 from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import (
     ACTIONS,
@@ -23,8 +22,8 @@ from pausepoint.console.review.requests import (
     Request,
     Resume,
 )
-from pausepoint.console.review.views import ThreadView
-from pausepoint.console.text import age, count
+from pausepoint.console.review.views import ENDED, ThreadView
+from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.tasks import is_question_id
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape
 from pausepoint.engine.errors import (
@@ -62,6 +61,8 @@ def answer(view: ThreadView, value: Any, question: str | None = None) -> Resume:
 
 def rejection(view: ThreadView, reason: str, question: str | None = None) -> Resume | Reject:
     """Give the questions their own reject answer and run on or, if they have none, end the run."""
+    if view.requirement.verdict == "deny" and any(map(view.unasked_calls, view.open)):
+        return Reject()  # Running on would run calls that the rule may be about.
     verdicts = _unanimous(view, question, Verdict("reject", reason))
     return Resume(verdicts=verdicts) if verdicts and view.thread.status == "paused" else Reject()
 
@@ -120,7 +121,7 @@ def status_refusals(view: ThreadView, *, read_only: bool) -> dict[Kind, Pausepoi
     refusals: dict[Kind, PausepointError] = {
         "withdraw": NotPausedError(f"{thread} is {status}, so no decision on it is queued.")
     }
-    if status in ("done", "rejected"):
+    if status in ENDED:
         ended = NotPausedError(f"{thread} is {status}: nothing is pending.")
         refusals |= {"resume": ended, "reject": ended}
     if not view.open:
@@ -171,9 +172,8 @@ def stale(backend: Backend, thread_id: str, revision: str | None) -> PausepointE
     """The refusal of a request that was made on another revision than the thread's."""
     if revision == "":
         return RequestError(f"There is already a thread {thread_id!r}. Choose another id.")
-    cause = ""
-    if last := next(backend.decisions(thread_id), None):
-        cause = f": {last.reviewer} {describe(last)} {age(time.time() - last.at)} ago"
+    last = next(backend.decisions(thread_id), None)
+    cause = f": {decided(last)}" if last else ""
     return StaleRevisionError(
         f"Thread {thread_id!r} changed after you opened it{cause}. Review it again."
     )

@@ -1,7 +1,5 @@
 """What differs between two states: by part for structures, and by word for text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
@@ -30,8 +28,9 @@ _ANCHOR: Final = 200
 _CHUNK: Final = 65_536
 _HOLDERS_OF_IDS: Final = ("tool_calls", "response_metadata", "additional_kwargs")
 _GENERATED: Final = frozenset({"id", "tool_call_id", "call_id"})
-_WORDS: Final = r"[\u2e80-\ud7ff]|[^\W\u2e80-\ud7ff]+|\s+|."
-"""Each CJK character is a word. Compiling this is slow, so it waits for the first diff."""
+_WORDS: Final = r"[^\W\u2e80-\ud7ff]+|\s+|."
+"""Each CJK character is a word. Their range takes milliseconds to compile."""
+_ASCII_WORDS: Final = r"\w+|\s+|."
 
 
 class Difference(NamedTuple):
@@ -221,7 +220,8 @@ def _by_line(before: str, after: str) -> Iterator[list[Span]]:
 
 
 def _by_word(before: str, after: str) -> Iterator[Span]:
-    old, new = re.findall(_WORDS, before), re.findall(_WORDS, after)
+    words = _ASCII_WORDS if before.isascii() and after.isascii() else _WORDS
+    old, new = re.findall(words, before), re.findall(words, after)
     removed = added = ""
     for equal, start, end, new_start, new_end in _stretches(old, new, str.__eq__, str):
         was, now = "".join(old[start:end]), "".join(new[new_start:new_end])

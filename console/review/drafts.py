@@ -1,9 +1,7 @@
 """A value as the text that an editor shows."""
 
-from __future__ import annotations
-
 import re
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, Self
 
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import (
@@ -30,7 +28,7 @@ class Draft(NamedTuple):
     newline: str = "\n"
 
     @classmethod
-    def of(cls, value: Any, declared: str | None = None) -> Draft:
+    def of(cls, value: Any, declared: str | None = None) -> Self:
         if not _is_text(value, declared):
             return cls(visible_json(to_json(value), indent=2), True)
         text = to_json(value) or ""

@@ -1,7 +1,5 @@
 """A thread's checkpoints as a tree, newest first, read a page at a time."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator

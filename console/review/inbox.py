@@ -13,7 +13,7 @@ from typing import Final
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.errors import RequestError
 from pausepoint.engine.checkpoint.records import HistoryEntry
-from pausepoint.engine.checkpoint.threads import Status, ThreadQuery, ThreadRow
+from pausepoint.engine.checkpoint.threads import INBOX_ORDER, Status, ThreadQuery, ThreadRow
 from pausepoint.engine.errors import PausepointError
 
 POLL_SECONDS: Final = 0.1
@@ -52,11 +52,19 @@ def find_thread(backend: Backend, name: str) -> str:
     return fitting[0] if fitting else name
 
 
-def field_names(backend: Backend, graph: str | None = None) -> list[str]:
-    """The fields of the first waiting threads, the most common first."""
-    rows = backend.list_threads(ThreadQuery(("paused",), graph), limit=_SAMPLE)
-    names = Counter(name for row in rows if row.headline for name in row.headline.fields)
-    return [name for name, _ in names.most_common()]
+def filter_terms(backend: Backend, graph: str | None = None) -> list[str]:
+    """What a filter can be completed with. The fields are those of `graph`, the commonest first."""
+    rows = backend.list_threads(limit=_SAMPLE)
+    waiting = backend.list_threads(ThreadQuery(("paused",), graph), limit=_SAMPLE)
+    shares = Counter(name for row in waiting if row.headline for name in row.headline.fields)
+    fields = [name for name, _ in shares.most_common()]
+    terms = [
+        *(f"graph:{row.graph}" for row in rows if row.graph),
+        *(f"sort:{sign}{name}" for name in (*fields, "age") for sign in ("-", "")),
+        *(f"status:{status}" for status in INBOX_ORDER),
+        *(f"node:{node}" for row in rows for node in row.next),
+    ]
+    return list(dict.fromkeys([*terms, "tool:", "age>", *fields]))
 
 
 def catch_up(backend: Backend, progress: Callable[[int, int], None] | None = None) -> None:

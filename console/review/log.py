@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from pausepoint.console.review.backend import Backend
+from pausepoint.console.text import ago
 from pausepoint.engine.checkpoint.threads import Decision, DecisionKind
 
 _VERBS: Final[dict[DecisionKind, str]] = {
@@ -38,6 +39,16 @@ def describe(decision: Decision) -> str:
     names = decision.after if decision.action == "edit" else decision.nodes
     listed = ", ".join(map(repr, dict.fromkeys(names)))
     return f"{_VERBS[decision.action]} {listed or 'the thread'}"
+
+
+def decided(decision: Decision) -> str:
+    """As in "kim approved 'pay' 3m ago"."""
+    return f"{decision.reviewer} {describe(decision)} {ago(decision.at)}"
+
+
+def awaits_another(decision: Decision) -> bool:
+    """Whether it is an approval after which the rules asked for more."""
+    return bool(decision.details.get("approval", 1) < decision.details.get("of", 1))
 
 
 def search_log(

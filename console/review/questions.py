@@ -1,10 +1,7 @@
 """A node's question, and the check of an answer to it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pausepoint.console.review.diff import Change, diff_states
 from pausepoint.console.review.errors import RequestError
@@ -20,8 +17,7 @@ from pausepoint.engine.proposals.calls import (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class Question(NamedTuple):
     """A question, with its answer if it has one."""
 
     id: str

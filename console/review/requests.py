@@ -1,9 +1,7 @@
 """What a reviewer asks for, as plain data that can be stored for a worker or sent to a server."""
 
-from __future__ import annotations
-
 import os
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, Self, TypeAlias
 
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import Path, to_json
@@ -116,6 +114,7 @@ ACTIONS: Final[dict[Kind, type[Action]]] = {
 _KINDS: Final = {action: kind for kind, action in ACTIONS.items()}
 
 RUNS_NODES: Final[frozenset[Kind]] = frozenset({"start", "resume", "ask_again", "replay"})
+NEVER_QUEUED: Final[frozenset[Kind]] = frozenset({"start", "fork", "repair"})
 
 
 class Request(NamedTuple):
@@ -145,7 +144,7 @@ class Request(NamedTuple):
         return {**document, "kind": self.kind}
 
     @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Request:
+    def from_json(cls, document: dict[str, Any]) -> Self:
         try:
             fields = dict(document)
             make: Any = ACTIONS[fields.pop("kind")]

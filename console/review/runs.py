@@ -1,7 +1,5 @@
 """A run that this process started, as it can be watched from any thread."""
 
-from __future__ import annotations
-
 import threading
 import time
 from abc import ABC, abstractmethod

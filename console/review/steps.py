@@ -1,7 +1,5 @@
 """What each step did and used, for finding the one that failed, was slow or was costly."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -21,9 +19,21 @@ class StepSummary(NamedTuple):
     input_tokens: int
     output_tokens: int
 
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+def recorded(entry: HistoryEntry) -> StepSummary:
+    """What an entry tells before its step's writes have been read."""
+    seconds = max((each.seconds for each in entry.usage), default=None)
+    read = sum(each.input_tokens for each in entry.usage)
+    written = sum(each.output_tokens for each in entry.usage)
+    return StepSummary("", None, seconds, read, written)
+
 
 def summarize(backend: Backend, thread: Thread, entry: HistoryEntry) -> StepSummary:
-    """This reads what the step wrote. Time and tokens alone are in `entry.usage`, if recorded."""
+    """This reads what the step wrote."""
     writes = backend.get_writes(thread.thread_id, entry) if entry.keys else []
     messages = list(_messages(writes))
     failed = (each for each in messages if value_at(each, ("status",)) == "error")
@@ -31,11 +41,10 @@ def summarize(backend: Backend, thread: Thread, entry: HistoryEntry) -> StepSumm
     if thread.failure and (entry.ns, entry.id) == ("", thread.checkpoint_id):
         node, kind, message, _ = thread.failure
         error = f"{node or 'the next step'} raised {kind}: {brief(message, 200)}"
-    seconds = max((each.seconds for each in entry.usage), default=None)
-    answered = messages if entry.source == "loop" else []
-    read = sum(each.input_tokens for each in entry.usage) or _tokens(answered, "input_tokens")
-    written = sum(each.output_tokens for each in entry.usage) or _tokens(answered, "output_tokens")
-    return StepSummary(_gist(writes, messages), error, seconds, read, written)
+    used, answered = recorded(entry), messages if entry.source == "loop" else []
+    read = used.input_tokens or _tokens(answered, "input_tokens")
+    written = used.output_tokens or _tokens(answered, "output_tokens")
+    return StepSummary(_gist(writes, messages), error, used.seconds, read, written)
 
 
 def totals(steps: Iterable[HistoryEntry]) -> dict[str, NodeUsage]:

@@ -1,7 +1,5 @@
 """Looking into any value of a state, whether stored or live, without its class."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections import deque
@@ -198,13 +196,6 @@ def brief(value: Any, width: int = 120) -> str:
         if len(text) > width:
             return text[: width - 1] + "…"
     return text
-
-
-def size_of(value: Any) -> str:
-    """As in "12 messages", for a value that has parts."""
-    if (items := items_of(value)) is not None:
-        return count(len(items), "message" if items and as_message(items[0]) else "item")
-    return count(len(fields_of(value) or ()), "key" if isinstance(value, Mapping) else "field")
 
 
 def same(left: Any, right: Any) -> bool:

@@ -1,17 +1,15 @@
 """What a reviewer reads. A view holds one revision, and needs none of the graph's code."""
 
-from __future__ import annotations
-
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 from pausepoint.console.review.diff import Change
 from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import ACTIONS, Action, Kind, Place, Request
 from pausepoint.engine.checkpoint.namespaces import node_path
-from pausepoint.engine.checkpoint.proposal import Proposal
+from pausepoint.engine.checkpoint.proposal import Proposal, ProposedAction
 from pausepoint.engine.checkpoint.threads import Breakpoints, Gate, Shape, Thread
 from pausepoint.engine.constants import MISSING, START, is_internal
 from pausepoint.engine.errors import PausepointError
@@ -29,6 +27,8 @@ class SourceInfo(NamedTuple):
     derives_statuses: bool = False
     """Statuses are exact only once `graphs` has been called and `Poll.indexing` is over."""
 
+
+ENDED: Final = ("done", "rejected")
 
 CodeStatus: TypeAlias = Literal["remote", "none", "unloaded", "loaded", "changed", "broken"]
 """Of the graphs' code in this process. A server runs its own, so there it is `remote`."""
@@ -83,7 +83,7 @@ class Channel(NamedTuple):
         return self.value is MISSING and self.default is None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class State:
     """The state of the graph, or of one of its subgraphs, at one checkpoint."""
 
@@ -167,8 +167,7 @@ class Requirement(NamedTuple):
     reason: str | None = None
 
 
-@dataclass(frozen=True)
-class ThreadView:
+class ThreadView(NamedTuple):
     """What a decision is made on. A request made from it carries its revision."""
 
     thread: Thread
@@ -182,14 +181,14 @@ class ThreadView:
     """All the breakpoints at which it waits."""
     held: tuple[State, ...] = ()
     """The subgraphs whose breakpoints an approval lets through, all at once."""
-    output: Mapping[str, Any] = field(default_factory=dict)
+    output: Mapping[str, Any] = {}
     """At a breakpoint after a node: what each node wrote."""
     breakpoints: tuple[Breakpoints, Breakpoints] = ((), ())
     """Before and after: those in force."""
-    refusals: Mapping[Kind, PausepointError] = field(default_factory=dict)
+    refusals: Mapping[Kind, PausepointError] = {}
     """For each kind of action that is not allowed now, what `submit` would raise."""
     warnings: tuple[Notice, ...] = ()
-    requirement: Requirement = field(default_factory=Requirement)
+    requirement: Requirement = Requirement()
     served: bool = False
     """Workers serve its graph, so a request that runs a node is queued."""
     caution: str | None = None
@@ -210,12 +209,16 @@ class ThreadView:
         return self.thread.proposal
 
     @property
+    def actions(self) -> Sequence[ProposedAction]:
+        return self.proposal.actions if self.proposal else ()
+
+    @property
     def allowed(self) -> frozenset[Kind]:
         return frozenset(ACTIONS.keys() - self.refusals.keys())
 
     @property
     def open(self) -> list[Question]:
-        if self.thread.status in ("done", "rejected"):
+        if self.thread.status in ENDED:
             return []
         return [question for question in self.questions if question.answer is MISSING]
 
@@ -245,8 +248,14 @@ class ThreadView:
                 named.append(f"whatever follows {' › '.join(last)}")
         return (*named, *self.head.due)
 
-    def _replace(self, **changes: Any) -> ThreadView:
-        return replace(self, **changes)
+    def unasked_calls(self, question: Question) -> dict[int, ProposedAction]:
+        """By their index in the proposal: the calls that any answer to a question lets run."""
+        tasks = {each.task_id for each in self.actions if each.question_id == question.id}
+        return {
+            index: each
+            for index, each in enumerate(self.actions)
+            if each.kind == "call" and each.question_id is None and each.task_id in tasks
+        }
 
     def request(self, action: Action, note: str | None = None, **options: Any) -> Request:
         return Request(self.thread_id, action, self.revision, note, **options)

@@ -10,10 +10,12 @@ from typing import Any, ClassVar, Final
 
 from rich.style import Style
 from rich.text import Text
-from textual import events, getters
+from textual import events, getters, on
 from textual.app import App
 from textual.binding import Binding
+from textual.containers import Vertical
 from textual.message import Message
+from textual.reactive import Reactive
 from textual.theme import Theme
 from textual.widget import Widget
 
@@ -44,6 +46,12 @@ _SPAN_STYLES: Final = (
 _BRIEFLY: Final = 0.3
 
 
+def _first_theme() -> str:
+    on_white = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
+    wanted = os.environ.get("PAUSEPOINT_THEME", "light" if on_white else "dark")
+    return LIGHT.name if wanted.strip().lower() == "light" else DARK.name
+
+
 class Say(Message):
     """Asks for a sentence in the status line. `style` is a span's."""
 
@@ -54,6 +62,8 @@ class Say(Message):
 
 class BaseApp(App[None]):
     COMPONENT_CLASSES: ClassVar[set[str]] = {f"span--{name}" for name in _SPAN_STYLES}
+    # Assigning it in `__init__` would work out all colours, and parse the stylesheet, twice.
+    theme: Reactive[str] = Reactive(_first_theme)
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,19 +72,10 @@ class BaseApp(App[None]):
         """What was typed into dialogs that were then closed, for when they are opened again."""
         self._span_styles: dict[tuple[str, str], Style] = {}
         self.animation_level = "none"
-        for theme in (DARK, LIGHT):
-            self.register_theme(theme)
-        on_white = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
-        wanted = os.environ.get("PAUSEPOINT_THEME", "light" if on_white else "dark")
-        if wanted.strip().lower() == "light":
-            self.theme = LIGHT.name
-        else:
-            # Assigning a theme would parse the stylesheet a second time before the first screen.
-            self.set_reactive(App.theme, DARK.name)
-            self.stylesheet.set_variables(self.get_css_variables())
 
-    def get_theme_variable_defaults(self) -> dict[str, str]:
-        return dict(DARK.variables)
+    @property
+    def available_themes(self) -> dict[str, Theme]:
+        return {DARK.name: DARK, LIGHT.name: LIGHT}
 
     def get_key_display(self, binding: Binding) -> str:
         return binding.key_display or spelled(binding.key)
@@ -137,6 +138,19 @@ class Caption(Widget):
     def redraw(self) -> None:
         if (lines := self._draw(self.size.width)) != self._drawn:
             self.refresh(layout=len(lines) != len(self._drawn))
+
+
+class Frame(Vertical):
+    """A pane's border, which lights up while the focus is inside."""
+
+    app = getters.app(BaseApp)
+
+    @on(events.DescendantFocus)
+    @on(events.DescendantBlur)
+    def _light_up(self) -> None:
+        # `:focus-within` would restyle everything inside, at each switch of tab.
+        self.set_class(self.has_focus_within, "-active", update=False)
+        self.app.stylesheet.update_nodes([self])
 
 
 def in_background(widget: Widget, job: Callable[[], Awaitable[object]]) -> asyncio.Event:

@@ -9,10 +9,8 @@ from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar, Final
 
-from textual import getters
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Vertical
 from textual.content import Content
 from textual.message import Message
 from textual.widget import Widget
@@ -28,9 +26,9 @@ from pausepoint.console.review.inbox import short_id
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import ThreadView
-from pausepoint.console.tui.base import BaseApp, Caption, briefly, in_background
+from pausepoint.console.tui.base import Caption, Frame, briefly, in_background
 from pausepoint.console.tui.keys import DOUBLED, bind
-from pausepoint.console.tui.reading import Reading, read_thread
+from pausepoint.console.tui.reading import Reading
 from pausepoint.console.tui.tabs.review import ReviewTab
 from pausepoint.console.tui.tabs.tab import ThreadTab
 from pausepoint.console.tui.trail import trail
@@ -44,8 +42,7 @@ TABS: Final = ("review", "state", "history", "graph", "log")
 _MOVING: Final = ("running", "queued")
 
 
-class Detail(Vertical):
-    app = getters.app(BaseApp)
+class Detail(Frame):
     BINDINGS: ClassVar[list[BindingType]] = [
         bind("enter", "turn('state')", "state"),
         bind("escape", "turn('history')", "history"),
@@ -246,7 +243,7 @@ class Detail(Vertical):
             return list(_no_thread(self._filtered, self.backend.source.lacks))
         try:
             since = since if since and since.thread_id == thread_id else None
-            return read_thread(self.backend, thread_id, since)
+            return Reading(self.backend, thread_id, since)
         except DisconnectedError:
             raise
         except Exception as error:

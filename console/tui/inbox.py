@@ -7,21 +7,20 @@ from typing import ClassVar, Final
 
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Vertical
 from textual.message import Message
 
 from pausepoint.console.render import inbox
 from pausepoint.console.render.document import Document, Item, Lazy
 from pausepoint.console.render.lines import Line, fit, restyled
 from pausepoint.console.review.backend import Backend
-from pausepoint.console.review.inbox import field_names
+from pausepoint.console.review.inbox import filter_terms
 from pausepoint.console.text import count
-from pausepoint.console.tui.base import Caption, briefly, in_background
+from pausepoint.console.tui.base import Caption, Frame, briefly, in_background
 from pausepoint.console.tui.keys import bind
 from pausepoint.console.tui.listing import PAGE, Listing
 from pausepoint.console.tui.pane import Pane
 from pausepoint.console.tui.rows import Position
-from pausepoint.engine.checkpoint.threads import INBOX_ORDER, Status, ThreadQuery, ThreadRow
+from pausepoint.engine.checkpoint.threads import Status, ThreadRow
 from pausepoint.engine.proposals.filters import parse_filter
 
 _MOST_MARKS: Final = 1_000
@@ -51,30 +50,30 @@ class Inbox(Pane):
         self.selected: ThreadRow | None = None
         self.marked: dict[str, str] = {}
         """The revision at which each thread was marked."""
-        self._table: inbox.Table | None = None
+        self._table: inbox.InboxTable | None = None
         self._columns = columns
         self._wanted: set[int] = set()
         self._reading = asyncio.Lock()
 
     @property
-    def table(self) -> inbox.Table:
+    def table(self) -> inbox.InboxTable:
         """With columns that suit the rows near the cursor."""
         if self._table is None:
             rows = [row for place, row in self.listing.held() if abs(place - self.cursor) < PAGE]
             sort = self.listing.query.sort
-            self._table = inbox.Table(rows, self._columns, sort=sort.name if sort else None)
+            self._table = inbox.InboxTable(rows, self._columns, sort=sort.name if sort else None)
         return self._table
 
     def read_first(self) -> None:
         """Fill the first screen, before there is a screen to keep responsive."""
-        self._take(Listing.read(self.backend, ThreadQuery()), None)
+        self._take(Listing().read(self.backend), None)
 
     async def reload(self, select: str | None = None, *, from_top: bool = False) -> None:
         """Read again. The selection stays on its thread, unless `select` names another."""
         async with self._reading:
             query = parse_filter(self.search_text)
             places = (0,) if from_top else (self.cursor - PAGE, self.cursor, self.cursor + PAGE)
-            listing = await asyncio.to_thread(Listing.read, self.backend, query, places)
+            listing = await asyncio.to_thread(Listing(query).read, self.backend, places)
             if from_top:
                 self.selected, self.cursor, self.top = None, 0, Position()
             was = self.selected
@@ -98,17 +97,7 @@ class Inbox(Pane):
         await self.reload(from_top=True)
 
     def search_words(self) -> list[str]:
-        rows = self.backend.list_threads(limit=4 * PAGE)
-        fields = field_names(self.backend, self.listing.query.graph)
-        return [
-            *(f"graph:{row.graph}" for row in rows if row.graph),
-            *(f"sort:{sign}{name}" for name in (*fields, "age") for sign in ("-", "")),
-            *(f"status:{status}" for status in INBOX_ORDER),
-            *(f"node:{node}" for row in rows for node in row.next),
-            "tool:",
-            "age>",
-            *fields,
-        ]
+        return filter_terms(self.backend, self.listing.query.graph)
 
     def moved(self) -> None:
         listing = self.listing
@@ -205,7 +194,7 @@ class Inbox(Pane):
         self.moved()
 
 
-class InboxFrame(Vertical):
+class InboxFrame(Frame):
     """The inbox under its counts, its filter and the titles of its columns."""
 
     BORDER_TITLE = "Inbox"

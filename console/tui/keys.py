@@ -1,7 +1,5 @@
 """How keys are bound and spelled, and the guard against keys that are held or doubled."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 from typing import Final, NamedTuple

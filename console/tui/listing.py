@@ -1,10 +1,7 @@
 """The inbox's rows by their place on the screen. Only the pages near the cursor are held."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Self
 
 from pausepoint.console.review.backend import Backend
 from pausepoint.engine.checkpoint.threads import Status, ThreadQuery, ThreadRow
@@ -22,25 +19,24 @@ class _Pin(NamedTuple):
     """Where the source now lists it, if that is in the pages held."""
 
 
-@dataclass
 class Listing:
-    query: ThreadQuery = field(default_factory=ThreadQuery)
-    counts: dict[Status, int] = field(default_factory=dict)
-    pages: dict[int, list[ThreadRow]] = field(default_factory=dict)
-    listed: int = 0
-    pin: _Pin | None = None
+    def __init__(self, query: ThreadQuery | None = None) -> None:
+        self.query = query or ThreadQuery()
+        self.counts: dict[Status, int] = {}
+        self.pages: dict[int, list[ThreadRow]] = {}
+        self.listed = 0
+        self.pin: _Pin | None = None
 
-    @classmethod
-    def read(cls, backend: Backend, query: ThreadQuery, places: Iterable[int] = (0,)) -> Listing:
-        listing = cls(query, backend.count_threads(query))
-        counted = sum(listing.counts.values())
+    def read(self, backend: Backend, places: Iterable[int] = (0,)) -> Self:
+        self.counts = backend.count_threads(self.query)
+        counted = sum(self.counts.values())
         for page in {max(0, min(place, counted - 1)) // PAGE for place in places}:
-            listing.pages[page] = listing.read_page(backend, page)
+            self.pages[page] = self.read_page(backend, page)
         # Threads come and go between the count and the pages. The pages are what is shown.
-        last = max(listing.pages)
-        end = last * PAGE + len(listing.pages[last])
-        listing.listed = end if len(listing.pages[last]) < PAGE else max(end, counted)
-        return listing
+        last = max(self.pages)
+        end = last * PAGE + len(self.pages[last])
+        self.listed = end if len(self.pages[last]) < PAGE else max(end, counted)
+        return self
 
     def read_page(self, backend: Backend, page: int) -> list[ThreadRow]:
         return backend.list_threads(self.query, offset=page * PAGE, limit=PAGE)

@@ -2,43 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Final
+from typing import Final
 
 from pausepoint.console.render import thread
-from pausepoint.console.render.document import Block
 from pausepoint.console.review.backend import Backend
-from pausepoint.console.review.background import Background, read_background
+from pausepoint.console.review.background import read_background
 from pausepoint.console.review.history import ancestry, versions_read
 from pausepoint.console.review.views import ThreadView
-from pausepoint.engine.checkpoint.records import HistoryEntry
 
 _TRAIL: Final = 12
 _MOST_NODES: Final = 3
 
 
-@dataclass(frozen=True, eq=False)
 class Reading:
-    view: ThreadView
-    background: Background
-    trail: list[HistoryEntry]
-    """The latest steps, newest first."""
-    saw: dict[str, dict[str, Any]]
-    """By pending node, the versions that it saw when it last ran."""
-    news: list[Block] = field(default_factory=list)
-    """What someone else changed while the thread was on the screen."""
-    news_since: ThreadView | None = None
-
-
-def read_thread(backend: Backend, thread_id: str, since: ThreadView | None = None) -> Reading:
-    """With `since`, what has changed from that view on is news."""
-    view = backend.get_thread(thread_id)
-    pending = list(dict.fromkeys(view.head.next))[:_MOST_NODES]
-    saw = {node: versions_read(backend, thread_id, view.head, node) for node in pending}
-    trail = list(islice(ancestry(backend, thread_id, view.head), _TRAIL))
-    background = read_background(backend, view)
-    if since is None or since.revision == view.revision:
-        return Reading(view, background, trail, saw)
-    news = list(thread.news(since, view, background.latest))
-    return Reading(view, background, trail, saw, news, since)
+    def __init__(self, backend: Backend, thread_id: str, since: ThreadView | None = None) -> None:
+        """This blocks. With `since`, what has changed from that view on is news."""
+        self.view = view = backend.get_thread(thread_id)
+        self.background = read_background(backend, view)
+        self.trail = list(islice(ancestry(backend, thread_id, view.head), _TRAIL))
+        """The latest steps, newest first."""
+        pending = list(dict.fromkeys(view.head.next))[:_MOST_NODES]
+        self.saw = {node: versions_read(backend, thread_id, view.head, node) for node in pending}
+        """By pending node, the versions that it saw when it last ran."""
+        self.news_since = since = since if since and since.revision != view.revision else None
+        self.news = list(thread.news(since, view, self.background.latest)) if since else []
+        """What someone else changed while the thread was on the screen."""

@@ -3,8 +3,6 @@
 Its position is an item and a line within it, so nothing out of view is ever measured.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from itertools import zip_longest
 from typing import ClassVar, Final, NamedTuple

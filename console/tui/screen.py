@@ -56,7 +56,6 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._arrived: list[float] = []
         """When each run came in that the reviewer has not been at the keyboard for."""
         self._has_tried_loading = False
-        self._footer_shows: object = None
         self._announced: set[Run] = set()
 
     @property
@@ -71,19 +70,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 room -= len(f" {spelled(key)} {label} ")
                 fitting |= {key} if room >= 0 else set()
         order = dict.fromkeys((*_FIRST_KEYS, *self.focused.HINTS, *_LAST_KEYS, *bindings))
-        return {
-            key: active._replace(binding=replace(active.binding, show=key in fitting))
-            for key in order
-            if (active := bindings.get(key))
-        }
-
-    def refresh_bindings(self) -> None:
-        """The footer builds all its keys anew when told to, so tell it only of a real change."""
-        shown = [each.binding for each in self.active_bindings.values() if each.binding.show]
-        now = (shown, self.app.app_focus, len(self.children))
-        if now != self._footer_shows:
-            self._footer_shows = now
-            super().refresh_bindings()
+        for key, active in bindings.items():
+            if active.binding.show and key not in fitting:
+                bindings[key] = active._replace(binding=replace(active.binding, show=False))
+        return {key: bindings[key] for key in order if key in bindings}
 
     def compose(self) -> ComposeResult:
         yield from (self.workspace, self.status)
@@ -124,12 +114,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     async def _after_first_screen(self) -> None:
         # The two bars are half of all the widgets. Their lines are kept free until now.
-        from textual.widgets import Footer
+        from pausepoint.console.tui.footer import KeyFooter
 
         self.detail.mark_drawn(self.detail.reading)
         await self.detail.finish_first_screen()
         self.styles.padding = 0
-        await self.mount(Footer(show_command_palette=False))
+        await self.mount(KeyFooter())
         self.refresh_bindings()
         self._watch_source()
         self.set_interval(0.1, self._watch_runs)

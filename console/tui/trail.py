@@ -7,7 +7,7 @@ from typing import Final
 
 from pausepoint.console.render.lines import Line, fit, joined, width_of
 from pausepoint.console.render.status import node_name, tally
-from pausepoint.console.review.views import ThreadView
+from pausepoint.console.review.views import ENDED, ThreadView
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.constants import START
 
@@ -21,7 +21,7 @@ def trail(view: ThreadView, latest: Sequence[HistoryEntry], width: int) -> Line:
         for entry in reversed(latest)
         if entry.source == "loop"
     ]
-    ended = view.thread.status in ("done", "rejected")
+    ended = view.thread.status in ENDED
     pending = view.head.next or [task.node for task in view.head.tasks if not ended]
     now = (f"▶ {tally(pending)}", "warn bold") if pending else ("END", "bold")
     ahead = [(each, "dim") for each in _ahead(view)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import islice
 from typing import Final
 
@@ -90,7 +89,7 @@ class Jobs:
         backend = self._backend
         try:
             job = backend.dispatcher.job_for_worker(view, request)
-            execute_to_end(backend, backend.catalog, replace(job, control=self._control))
+            execute_to_end(backend, backend.catalog, job._replace(control=self._control))
         except GraphDrained:
             self._report(f"{view.thread_id}: handed over")
             return None

@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Final
 
 from pausepoint.console.backends.local import LocalBackend
-from pausepoint.console.backends.rules import rules_in_force, ruling_on
+from pausepoint.console.backends.rules import ruling_on
 from pausepoint.console.review.errors import RequestError, explain
 from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count, visible
 from pausepoint.console.worker.jobs import rule_request
 from pausepoint.engine.checkpoint.threads import ThreadRow
 from pausepoint.engine.errors import missing_extra
+from pausepoint.engine.proposals.rules import parse_rules
 
 _LOOK_SECONDS: Final = 0.5
 _LEASE_SECONDS: Final = 15.0
@@ -83,15 +84,14 @@ class Notifier:
 
     def _is_for_rule(self, view: ThreadView) -> bool:
         engine = self._backend.engine
-        ruling = ruling_on(engine, rules_in_force(engine), view.thread)
+        ruling = ruling_on(engine, parse_rules(engine.rules_text()), view.thread)
         return rule_request(self._backend, view, ruling) is not None
 
 
 def message(view: ThreadView, *, with_fields: bool) -> tuple[str, str]:
     """The title and the body. Without fields they hold names only, and none of the run's values."""
     thread, proposal = view.thread, view.proposal
-    actions = proposal.actions if proposal else ()
-    names = ", ".join([*dict.fromkeys(each.name for each in actions)][:5]) or "the run"
+    names = ", ".join([*dict.fromkeys(each.name for each in view.actions)][:5]) or "the run"
     happened = "waits for a decision" if thread.status == "paused" else f"has {thread.status}"
     lines = [f"{thread.graph}: {names} {happened}"]
     if view.requirement.approvals > 1:

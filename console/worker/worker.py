@@ -15,7 +15,7 @@ from typing import Any, Final, Self
 from pausepoint.console.backends.catalog import no_graph
 from pausepoint.console.backends.local import LocalBackend
 from pausepoint.console.backends.native import NativeEngine
-from pausepoint.console.backends.sources import LoadedGraph, LoadedGraphs
+from pausepoint.console.backends.sources import FixedGraphs, LoadedGraph, LoadedGraphs
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.deciding import opened_read_only
 from pausepoint.console.review.errors import RequestError, UnavailableError, explain
@@ -79,9 +79,14 @@ class Worker:
                 "A worker needs graphs that were compiled with one and the same Pausepoint saver. "
                 "For a LangGraph app, run: pausepoint worker"
             )
-        backend = LocalBackend(
-            NativeEngine(saver), _Imported(graphs), config=config, context=context
-        )
+        if any(each.name == "LangGraph" for each in graphs):
+            raise RequestError(
+                "A worker finds its threads by their graph's name. Give each graph one: "
+                'compile(name="refunds").'
+            )
+        loaded = LoadedGraphs(tuple(LoadedGraph(each.name, True, each) for each in graphs))
+        source = FixedGraphs(lambda: loaded)
+        backend = LocalBackend(NativeEngine(saver), source, config=config, context=context)
         return cls(backend, **options)
 
     def run(self, *, once: bool = False) -> None:
@@ -177,27 +182,6 @@ class Worker:
         finally:
             self._taken.discard(row.thread_id)
             self._slots.release()
-
-
-class _Imported:
-    """The `GraphSource` of graphs that the caller has imported."""
-
-    def __init__(self, graphs: Sequence[Any]) -> None:
-        if any(each.name == "LangGraph" for each in graphs):
-            raise RequestError(
-                "A worker finds its threads by their graph's name. Give each graph one: "
-                'compile(name="refunds").'
-            )
-        self._graphs = LoadedGraphs(tuple(LoadedGraph(each.name, True, each) for each in graphs))
-
-    def load(self, config: object = None) -> LoadedGraphs:
-        return self._graphs
-
-    def changed_files(self) -> list[str]:
-        return []
-
-    def reload(self) -> LoadedGraphs:
-        return self._graphs
 
 
 def _log(line: str) -> None:

@@ -16,7 +16,6 @@ from pausepoint.console.review.diff import diff_states
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.forms import Form, check
 from pausepoint.console.review.values import fields_of, same, to_json
-from pausepoint.console.text import count
 from pausepoint.console.tui.dialogs.dialog import Submit
 from pausepoint.console.tui.dialogs.form import FormDialog, Prompt
 from pausepoint.console.tui.dialogs.typed import TypedDialog
@@ -66,12 +65,14 @@ class CallsDialog(TypedDialog):
         self._verdicts = self._defaults = tuple(
             Verdict("approve") if "approve" in call.allowed else None for call in calls
         )
-        self._seen: set[Hashable] = set()
-        """The indexes of the calls whose line has been in view."""
+        self.unseen = list(range(len(calls)))
         self.add_class("-wide")
 
     @property
     def value(self) -> tuple[Verdict | None, ...]:
+        for call, verdict in zip(self._calls, self._verdicts, strict=True):
+            if verdict is None:
+                raise RequestError(f"Decide on {call.name!r} first: {', '.join(call.allowed)}.")
         return self._verdicts
 
     @property
@@ -84,7 +85,6 @@ class CallsDialog(TypedDialog):
         self.call_after_refresh(self._begin)
 
     def on_rows_moved(self) -> None:
-        self._seen |= self.rows.keys_in_view()
         self.refresh_bindings()
 
     def restore(self, typing: Any) -> None:
@@ -103,30 +103,17 @@ class CallsDialog(TypedDialog):
         call = self._calls[self._selected]
         self.remark(f"{call.name!r} allows only: {', '.join(call.allowed)}.")
 
-    async def finish(self) -> None:
-        if unseen := [index for index in range(len(self._calls)) if index not in self._seen]:
-            self._select(unseen[0])
-            self.remark(f"Nothing was sent: you had not seen {count(len(unseen), 'call')}.", "warn")
-            return
-        for call, verdict in zip(self._calls, self._verdicts, strict=True):
-            if verdict is None:
-                raise RequestError(f"Decide on {call.name!r} first: {', '.join(call.allowed)}.")
-        await super().finish()
-
     @property
     def _selected(self) -> int:
         return key if isinstance(key := self.rows.key, int) else self._first
 
     def _begin(self) -> None:
         if self._first or self._edit:
-            self._select(self._first)
+            self.scroll_to_key(self._first)
         else:
             self.rows.show(self.rows.document, self.rows.document.find(0), self.rows.top)
         if self._edit:
             self.action_decide("edit")
-
-    def _select(self, index: int) -> None:
-        self.rows.go_to(self.rows.document.find(index) or 0, to_top=True)
 
     async def _decide(self, index: int, choice: Choice) -> None:
         call, was = self._calls[index], self._verdicts[index]

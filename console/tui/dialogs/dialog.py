@@ -15,13 +15,14 @@ from textual.binding import ActiveBinding, BindingType
 from textual.containers import Vertical, VerticalGroup
 from textual.content import Content
 from textual.screen import ModalScreen
-from textual.widgets import Footer, OptionList
+from textual.widgets import OptionList
 
 from pausepoint.console.render.document import Block, Document
 from pausepoint.console.render.lines import Line, fit, plain, spread, wrap
 from pausepoint.console.review.errors import RequestError, explain
-from pausepoint.console.text import visible
+from pausepoint.console.text import count, visible
 from pausepoint.console.tui.base import BaseApp, Caption
+from pausepoint.console.tui.footer import KeyFooter
 from pausepoint.console.tui.keys import DOUBLED, REPEAT_GAP, Press, bind
 from pausepoint.console.tui.rows import Position, Rows
 
@@ -69,6 +70,8 @@ class Dialog(ModalScreen[bool]):
         self.rows = Rows("about", selects=False)
         self.working = False
         self.drawn_at = float("inf")
+        self.unseen: list[Hashable] = []
+        """The keys of the tool calls that must come into view before it can be confirmed."""
         self._submit = submit
         self._news: list[Block] = []
         self._remark: Line = []
@@ -101,7 +104,7 @@ class Dialog(ModalScreen[bool]):
             with VerticalGroup(id="controls"):
                 yield from self.controls()
                 yield Caption(self._draw_remark, "remark")
-                yield Footer(show_command_palette=False)
+                yield KeyFooter()
 
     def controls(self) -> ComposeResult:
         yield from ()
@@ -110,7 +113,15 @@ class Dialog(ModalScreen[bool]):
         self.show(self.about)
         self.call_after_refresh(self._mark_drawn)
 
+    def on_screen_suspend(self) -> None:
+        self.query_one(KeyFooter).visible = False  # Its keys would show beside the next dialog's.
+
+    def on_screen_resume(self) -> None:
+        self.query_one(KeyFooter).visible = True
+
     def on_rows_moved(self) -> None:
+        in_view = self.rows.keys_in_view()
+        self.unseen = [key for key in self.unseen if key not in in_view]
         self.query_one("#remark", Caption).redraw()
 
     def show(self, about: Iterable[Block]) -> None:
@@ -118,6 +129,9 @@ class Dialog(ModalScreen[bool]):
         self.rows.show(Document([*self._news, *self.about]))
         self.set_class(not self.rows.document, "-bare")
         self.rows.refresh(layout=True)
+
+    def scroll_to_key(self, key: Hashable) -> None:
+        self.rows.go_to(self.rows.document.find(key) or 0, to_top=True)
 
     def remark(self, sentence: str, style: str = "bad bold") -> None:
         self._remark = [(sentence[:1_000], style)]
@@ -152,7 +166,11 @@ class Dialog(ModalScreen[bool]):
             self._attempt(job)
 
     async def finish(self) -> None:
-        if self._submit is None or await self._submit(self.value) is not False:
+        if self.unseen:
+            self.scroll_to_key(self.unseen[0])
+            unseen = count(len(self.unseen), "call")
+            self.remark(f"Nothing was sent: you had not seen {unseen}.", "warn")
+        elif self._submit is None or await self._submit(self.value) is not False:
             # Dismissing closes whatever is on top, which may be the question whether to quit.
             while not self.is_active and self in self.app.screen_stack:
                 await asyncio.sleep(REPEAT_GAP)

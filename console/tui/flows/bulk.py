@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final
 
-from pausepoint.console.render import thread
+from pausepoint.console.render import proposal, thread
 from pausepoint.console.render.document import BLANK, Block, Item, row, text
-from pausepoint.console.render.status import tally
+from pausepoint.console.render.lines import restyled
+from pausepoint.console.render.status import path_name
 from pausepoint.console.review import deciding
 from pausepoint.console.review.backend import Receipt
 from pausepoint.console.review.errors import AnswerNeededError, RequestError, explain
 from pausepoint.console.review.forms import check
 from pausepoint.console.review.inbox import short_id
 from pausepoint.console.review.questions import Question
-from pausepoint.console.review.requests import Action, Kind, Reject, Resume
+from pausepoint.console.review.requests import Action, Kind, Resume
 from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count
 from pausepoint.console.tui.dialogs.dialog import Dialog, Report
@@ -45,6 +46,11 @@ class Batch:
     @property
     def preview(self) -> list[Block]:
         return [*self.left_out, *[BLANK] * bool(self.left_out and self.shown), *self.shown]
+
+    @property
+    def calls(self) -> list[Hashable]:
+        """The keys of the lines that name a tool call."""
+        return [each.key for each in self.shown if isinstance(each, Item) and each.key]
 
     @property
     def size(self) -> str:
@@ -92,11 +98,9 @@ class Bulk(Flow):
         batch = await asyncio.to_thread(self._gather, "resume", self._approvable)
         if not batch.revisions and self._asked:
             return await self._answer(self._asked[1])
-        title = f"Approve {batch.size}?"
-        dialog = Dialog(title, batch.preview, "approve", runs_nodes=True)
-        if not await self.ask(dialog if batch.revisions else Report(title, batch.preview)):
-            return None
-        return await self._decide(batch, deciding.approval, "approved")
+        dialog = Dialog(f"Approve {batch.size}?", batch.preview, "approve", runs_nodes=True)
+        dialog.unseen = batch.calls
+        return await self._decide(batch, dialog, deciding.approval, "approved")
 
     async def approve_with_note(self) -> Outcome | None:
         batch = await asyncio.to_thread(self._gather, "resume", self._approvable)
@@ -106,9 +110,8 @@ class Bulk(Flow):
 
         about, hint = batch.preview, "The note, for the log"
         prompt = Prompt(f"Approve {batch.size}?", about, "approve", keep, hint, runs_nodes=True)
-        if not await self.ask(prompt):
-            return None
-        return await self._decide(batch, deciding.approval, "approved")
+        prompt.unseen = batch.calls
+        return await self._decide(batch, prompt, deciding.approval, "approved")
 
     async def reject(self) -> Outcome | None:
         batch = await asyncio.to_thread(self._gather, "reject", _rejectable)
@@ -117,28 +120,28 @@ class Bulk(Flow):
             deciding.require_reason(reason)
             self.note = reason
 
-        about, hint = batch.preview, "The reason, for the log"
-        if not await self.ask(Prompt(f"Reject {batch.size}?", about, "reject", keep, hint)):
-            return None
-        reason = self.note or ""
-        return await self._decide(batch, lambda view: deciding.rejection(view, reason), "rejected")
-
-    async def ask(self, dialog: Dialog) -> bool:
-        return await super().ask(dialog.add_class("-wide"))
+        hint = "The reason, for the log"
+        prompt = Prompt(f"Reject {batch.size}?", batch.preview, "reject", keep, hint)
+        return await self._decide(
+            batch, prompt, lambda view: deciding.rejection(view, self.note or ""), "rejected"
+        )
 
     async def _answer(self, question: Question) -> Outcome | None:
         batch = await asyncio.to_thread(self._gather, "resume", self._answerable)
 
+        answers: list[Any] = []
+
         async def accept(value: Any) -> None:
             check(value, question.schema or {})
+            answers.append(value)
 
-        title = f"One answer for {batch.size} · {' › '.join(question.path)}"
-        dialog = answer_form(title, batch.preview, question, accept)
-        if not await self.ask(dialog):
-            return None
-        answer = dialog.value
+        title = f"One answer for {batch.size} · {path_name(question.path)}"
+        form = answer_form(title, batch.preview, question, accept)
         return await self._decide(
-            batch, lambda view: Resume({each.id: answer for each in view.open}), "answered"
+            batch,
+            form,
+            lambda view: Resume({each.id: answers[-1] for each in view.open}),
+            "answered",
         )
 
     def _gather(self, kind: Kind, describe: Callable[[ThreadView], list[Block]]) -> Batch:
@@ -182,8 +185,12 @@ class Bulk(Flow):
         return list(thread.preview(view))
 
     async def _decide(
-        self, batch: Batch, action: Callable[[ThreadView], Action], did: str
-    ) -> Outcome:
+        self, batch: Batch, dialog: Dialog, action: Callable[[ThreadView], Action], did: str
+    ) -> Outcome | None:
+        """Once `dialog` is confirmed. With no run to decide, only say why each is left out."""
+        shown = dialog if batch.revisions else Report(f"No run can be {did}", batch.preview)
+        if not await self.ask(shown.add_class("-wide")):
+            return None
         report = Results(len(batch.revisions), did)
         closed = self.detail.app.push_screen(report, wait_for_dismiss=True)
 
@@ -215,8 +222,5 @@ class Bulk(Flow):
 
 
 def _rejectable(view: ThreadView) -> list[Block]:
-    if isinstance(deciding.rejection(view, ""), Reject):
-        effect = f"Ends without running {tally(view.runs) or 'anything more'}."
-    else:
-        effect = "Refuses the calls, and runs on."
-    return [*thread.preview(view), text((effect, "bad"), margin=("  ", ""))]
+    effect = proposal.rejecting(view, deciding.rejection(view, ""))
+    return [*thread.preview(view), text(*restyled(effect, "bad"), margin=("  ", ""))]

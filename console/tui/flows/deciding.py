@@ -23,6 +23,7 @@ from pausepoint.console.tui.dialogs.calls import CallsDialog
 from pausepoint.console.tui.dialogs.dialog import Dialog
 from pausepoint.console.tui.dialogs.form import FormDialog, Prompt
 from pausepoint.console.tui.flows.flow import Flow, Outcome
+from pausepoint.engine.checkpoint.proposal import ProposedAction
 from pausepoint.engine.proposals.calls import ToolCall, Verdict
 
 
@@ -55,7 +56,8 @@ class Deciding(Flow):
         if not question.calls:
             return await self._answer(question)
         calls = {Asked(question.id, index) for index in range(len(question.calls))}
-        if self._accepts_changes or not question.takes("approve") or not self._has_seen(calls):
+        seen = self._has_seen({*calls, *map(Action, self.view.unasked_calls(question))})
+        if self._accepts_changes or not question.takes("approve") or not seen:
             return await self.decide_calls()
         self._receipt = await self.submit(deciding.approval(self.view, question.id))
         return self._decided("Approved", question)
@@ -96,15 +98,17 @@ class Deciding(Flow):
 
         async def send(verdicts: tuple[Verdict, ...]) -> None:
             self._require_unchanged(question)
-            resume = Resume(verdicts={question.id: verdicts}, accept_changes=self._accepts_changes)
+            own = {question.id: verdicts[: len(question.calls)]}
+            resume = Resume(verdicts=own, accept_changes=self._accepts_changes)
             self._receipt = await self.submit(resume)
 
+        unasked = self.view.unasked_calls(question).values()
         dialog = CallsDialog(
             self._title("Decide", question),
             self._caveats(question),
-            question.calls,
+            [*question.calls, *(_fixed(each, "It runs whatever you decide.") for each in unasked)],
             send,
-            subject=repr(question.calls),
+            subject=repr((question.calls, len(unasked))),
             first=selected.call if isinstance(selected, Asked) else 0,
             edit=edit,
         )
@@ -113,22 +117,18 @@ class Deciding(Flow):
     async def reject(self) -> Outcome | None:
         self.require("reject")
         question = self._question()
-        refused = question if question and question.takes("reject") else None
-        if refused:
-            names = ", ".join(call.name for call in refused.calls)
-            about = text(("Refuses ", ""), (names, "data bold"), (". The run goes on.", ""))
-        else:
-            pending = tally(self.view.runs) or "anything more"
-            about = text(("Ends the run without running ", ""), (pending, "key bold"), (".", ""))
+        name = question.id if question else None
+        planned = deciding.rejection(self.view, "", name)
+        about = text(*proposal.rejecting(self.view, planned))
 
         async def send(reason: str) -> None:
             deciding.require_reason(reason)
             self.note = reason
-            rejection = deciding.rejection(self.view, reason, question.id if question else None)
-            self._receipt = await self.submit(rejection)
+            self._receipt = await self.submit(deciding.rejection(self.view, reason, name))
 
         title, hint = f"Reject {self.name}", "The reason, for the log"
         prompt = Prompt(title, [about], "reject", send, hint)
+        refused = question if isinstance(planned, Resume) else None
         return self._decided("Rejected", refused) if await self.ask(prompt) else None
 
     async def step(self) -> Outcome | None:
@@ -148,8 +148,8 @@ class Deciding(Flow):
         """Let the pending nodes run, once the tool calls among them have been seen."""
         seen = self.view
         calls = {
-            Action(index): ToolCall(each.name, each.payload, each.error or "", ("approve",))
-            for index, each in enumerate(seen.proposal.actions if seen.proposal else ())
+            Action(index): _fixed(each)
+            for index, each in enumerate(seen.actions)
             if each.kind == "call" and each.question_id is None
         }
 
@@ -216,6 +216,11 @@ class Deciding(Flow):
         return Outcome(
             self.told(self._receipt, f"{did} {self.name}"), following or self.view.thread_id
         )
+
+
+def _fixed(call: ProposedAction, remark: str = "") -> ToolCall:
+    """For the dialog, a call that no question offers a choice on."""
+    return ToolCall(call.name, call.payload, call.error or remark, ("approve",))
 
 
 def answer_form(

@@ -95,7 +95,7 @@ class Editing(Flow):
 
     def _call(self, action: Action) -> tuple[str, Path] | None:
         """Where in the state the arguments of a call that waits at a breakpoint are."""
-        wanted = self.view.proposal.actions[action.index].call_id if self.view.proposal else None
+        wanted = self.view.actions[action.number].call_id
         for state in self.view.deciding if wanted else ():
             for key, value in state.values.items():
                 for at, item in reversed(list(enumerate(items_of(value) or ()))):

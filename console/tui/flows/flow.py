@@ -21,7 +21,7 @@ from pausepoint.console.review.views import Preview, State, ThreadView
 from pausepoint.console.tui.detail import Detail
 from pausepoint.console.tui.dialogs.dialog import Dialog, MovedOnError, Picker
 from pausepoint.console.tui.inbox import Inbox
-from pausepoint.console.tui.reading import read_thread
+from pausepoint.console.tui.reading import Reading
 from pausepoint.engine.errors import ConflictError
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class Flow:
                 await self._override(title, other, as_graph=other.candidate)
             except ConflictError as conflict:
                 seen = self.view
-                reading = await asyncio.to_thread(read_thread, self.backend, seen.thread_id, seen)
+                reading = await asyncio.to_thread(Reading, self.backend, seen.thread_id, seen)
                 self._view, self.moved_on = reading.view, True
                 raise MovedOnError(explain(conflict), reading.news) from conflict
 

@@ -11,7 +11,7 @@ from textual.containers import Vertical
 from textual.widget import Widget
 
 from pausepoint.console.render.document import Block, Document, Item, Lazy, row, text
-from pausepoint.console.render.history import Table
+from pausepoint.console.render.history import HistoryTable
 from pausepoint.console.render.keys import Step
 from pausepoint.console.render.lines import Line, spread
 from pausepoint.console.review.backend import Backend
@@ -70,7 +70,7 @@ class HistoryTab(ThreadTab):
         self._steps: Steps | None = None
         self._rows: list[HistoryRow] = []
         """Those that are shown. `_steps` is read on in another thread."""
-        self._table = Table([], {})
+        self._table = HistoryTable([], {})
         self._wanted: HistoryEntry | None = None
         """The checkpoint to select once it has been read."""
         self._detailed: HistoryEntry | None = None
@@ -100,7 +100,7 @@ class HistoryTab(ThreadTab):
 
     async def fetch(self, reading: Reading) -> bool:
         steps, was = self._steps, (self._steps, len(self._rows))
-        if steps is None or (steps.view, steps.query) != (reading.view, self.search_text):
+        if steps is None or steps.view is not reading.view or steps.query != self.search_text:
             keeps_place = steps is not None and self.cursor and not self.search_text
             self._wanted = self._wanted or (self.checkpoint if keeps_place else None)
             steps = Steps(self.backend, reading.view, self.search_text)
@@ -124,7 +124,7 @@ class HistoryTab(ThreadTab):
             return
         rows, near = self._rows, max(0, self.cursor - PAGE)
         sample = rows[: 5 * PAGE] + rows[max(near, 5 * PAGE) : near + 2 * PAGE]
-        self._table = Table(sample, dict(steps.summaries), reading.view.head.id)
+        self._table = HistoryTable(sample, dict(steps.summaries), reading.view.head.id)
         yield Lazy(len(rows), lambda at: self._item(rows[at]))
         if not steps.complete:
             yield row(("…", "dim"))
@@ -199,10 +199,8 @@ class HistoryTab(ThreadTab):
         await self._jump(lambda steps: steps.greatest(lambda used: used.seconds or 0), missing)
 
     async def action_costliest(self) -> None:
-        await self._jump(
-            lambda steps: steps.greatest(lambda used: used.input_tokens + used.output_tokens),
-            "No step of this thread has tokens on record.",
-        )
+        missing = "No step of this thread has tokens on record."
+        await self._jump(lambda steps: steps.greatest(lambda used: used.tokens), missing)
 
     async def _jump(self, locate: Callable[[Steps], int | None], missing: str) -> None:
         async def jump() -> None:

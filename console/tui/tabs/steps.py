@@ -8,12 +8,12 @@ from itertools import islice
 from typing import Final
 
 from pausepoint.console.render.document import Block
-from pausepoint.console.render.history import recorded, step_details
+from pausepoint.console.render.history import step_details
 from pausepoint.console.review import history
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.history import HistoryRow
 from pausepoint.console.review.requests import Place
-from pausepoint.console.review.steps import StepSummary, summarize
+from pausepoint.console.review.steps import StepSummary, recorded, summarize
 from pausepoint.console.review.views import State, ThreadView
 from pausepoint.engine.checkpoint.records import HistoryEntry
 

@@ -1,7 +1,5 @@
 """What the tabs share: one thread to show, folds, the raw text, and finding text."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from collections.abc import Hashable, Iterable, Iterator

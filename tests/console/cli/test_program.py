@@ -2,6 +2,7 @@ import os
 import re
 import shlex
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -52,7 +53,8 @@ def test_the_manuals_first_example_works(cli):
 def test_help_lists_every_command(cli):
     result = cli("--help")
     assert result.code == 0
-    assert all(f"  {name} " in result.out for name in NAMES)
+    for name in NAMES:
+        assert f"  {name:11}  {load_command(name).get_short_help_str(66)}\n" in result.out
     assert "--graph TARGET" in cli("show", "-h").out
 
 
@@ -97,11 +99,14 @@ def test_bad_input_is_one_line(cli, home, args, message):
         ["postgresql://sam:hunter2@localhost/runs"],
         ["show", "a", "redis://:hun@ter2hunter2@localhost"],
         ["threads", "--db", "mysql://sam:hunter2@localhost/runs"],
-        ["threads", "--db", "host=localhost password=hunter2"],
+        ["threads", "--db", "host=127.0.0.1 port={port} password=hunter2"],
     ],
 )
 def test_an_error_never_repeats_a_password(cli, args):
-    assert "hunter2" not in cli(*args).refused()
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        port = refusing.getsockname()[1]
+        assert "hunter2" not in cli(*(each.format(port=port) for each in args)).refused()
 
 
 def test_what_the_users_code_prints_never_reaches_the_json(shop):

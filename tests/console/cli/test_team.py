@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import signal
 import time
 from pathlib import Path
@@ -54,6 +55,7 @@ def test_a_decision_is_queued_without_the_code_and_run_by_a_worker(served):
     queued = without_code(served)("resume", "a", "--json", "--note", "fine")
     assert (queued.code, queued.json["status"]) == (0, "queued")
     assert [each["kind"] for each in queued.json["warnings"]] == ["no worker"]
+    assert re.search(r"worker --db \S*runs.db --graph TARGET$", queued.json["warnings"][0]["text"])
     assert "withdraw" in served("resume", "a").refused(4)
     write("pyproject.toml", project)
     assert served("worker", "--once").code == 0

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from pausepoint.console.render.columns import Column, table
+from pausepoint.console.render.columns import Column, Table
 from pausepoint.console.render.document import long_text
 from pausepoint.console.render.lines import cells, fit, plain, wrap
 from pausepoint.console.text import byte_size, duration, rounded, visible
@@ -37,8 +37,8 @@ def test_a_pipe_gets_a_long_line_unbroken():
 def test_a_tight_table_cuts_the_widest_columns_and_never_an_id():
     columns = [Column("id"), Column("graph", "cut", needs=60), Column("about", "fill")]
     rows = [[[("a-long-thread-id", "")], [("refunds", "")], [("word " * 20, "")]]]
-    assert plain([*table(columns, rows, 70)][1]).startswith("a-long-thread-id  refunds  word")
-    assert plain([*table(columns, rows, 30)][1]) == "a-long-thread-id  word word w…"
+    assert plain([*Table(columns, rows).lines(70)][1]).startswith("a-long-thread-id  refunds  word")
+    assert plain([*Table(columns, rows).lines(30)][1]) == "a-long-thread-id  word word w…"
 
 
 def test_figures_are_short():

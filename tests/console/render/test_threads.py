@@ -51,7 +51,7 @@ def test_fields_get_columns_where_the_rows_share_them_or_are_sorted_by_them():
     mixed = [*refunds, row({"command": "ls"}, "x", "shell", "coder")]
 
     def titles(*args, **options):
-        return plain(inbox.Table(*args, **options).header(160)).split()
+        return plain(inbox.InboxTable(*args, **options).header(160)).split()
 
     assert titles(refunds)[:4] == ["ACTION", "AMOUNT", "REASON", "ORDER_ID"]
     assert titles(refunds, {"refunds": ["reason"]})[:3] == ["ACTION", "REASON", "DETAILS"]
@@ -61,13 +61,13 @@ def test_fields_get_columns_where_the_rows_share_them_or_are_sorted_by_them():
 
 def test_uuids_that_start_alike_are_shown_whole():
     rows = [row(REFUND), row(REFUND, UUID[:-1] + "b")]
-    assert UUID in plain(inbox.Table(rows, printed=True).row(rows[0], 160))
+    assert UUID in plain(inbox.InboxTable(rows, printed=True).row(rows[0], 160))
 
 
 @pytest.mark.parametrize("width", [12, 25, 55, 130])
 def test_a_row_fits_its_pane_whatever_its_text(width):
     odd = row({"to\x1b": "注文\n" * 30, "amount": 1e300}, "a\tb" * 30, "Send it? " * 20)
-    lines = [*inbox.row(odd, width), inbox.Table([odd]).row(odd, width)]
+    lines = [*inbox.row(odd, width), inbox.InboxTable([odd]).row(odd, width)]
     assert all(width_of(line) <= width and plain(line).isprintable() for line in lines)
 
 
@@ -103,13 +103,13 @@ def test_a_changed_question_shows_what_changed_before_what_it_asks_now():
 
 
 def test_the_next_reviewer_sees_who_has_approved_and_what_the_rule_needs():
-    waiting = view(call("pay"), approvals=(Approval("kim", time.time(), ""),))
+    waiting = view(call("pay"), approvals=(Approval("kim", time.time() - 3 * 3600, ""),))
     waiting = ThreadView(
         waiting.thread, waiting.head, requirement=Requirement("ask", ("large",), 2)
     )
     assert plain(thread.headline(waiting)).endswith("1 of 2 approvals")
     assert page(thread.notices(waiting)).splitlines() == [
-        "✓ Approved by kim 0s ago.",
+        "✓ Approved by kim 3h ago.",
         "§ Rule 'large': needs 2 approvals.",
     ]
 
@@ -123,7 +123,7 @@ def test_the_slow_the_costly_and_the_failed_step_stand_out():
         return HistoryRow(entry, "● ", True)
 
     rows = [step(1, 0.01, 200), step(2, 2.5), step(3, 0.02, 91_000), step(4, 0.01)]
-    table = history.Table(rows, {"4": StepSummary("", "No such order", 0.01, 0, 0)})
+    table = history.HistoryTable(rows, {"4": StepSummary("", "No such order", 0.01, 0, 0)})
     usual, slow, costly, failed = (table.row(each, 80) for each in rows)
     assert not any("warn" in style for _, style in usual)
     assert ("2.5 s", "warn bold") in slow and "███" in plain(slow)

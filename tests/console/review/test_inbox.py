@@ -1,7 +1,7 @@
 import pytest
 
 from pausepoint.console.review.errors import RequestError
-from pausepoint.console.review.inbox import field_names, find_thread, short_id
+from pausepoint.console.review.inbox import filter_terms, find_thread, short_id
 
 FIRST, SECOND = (f"01a2d6d1-0000-7000-8000-0000{tail}" for tail in ("aaaaaaaa", "bbbbbbbb"))
 
@@ -23,4 +23,4 @@ def test_an_id_that_is_no_uuid_is_neither_shortened_nor_guessed(office):
 
 def test_the_fields_of_waiting_threads_are_offered_by_name(office):
     office.article()
-    assert {"topic", "draft"} <= set(field_names(office.backend()))
+    assert {"topic", "draft"} <= set(filter_terms(office.backend()))

@@ -10,9 +10,9 @@ from textual.keys import _character_to_key
 
 from pausepoint.console.tui.app import ConsoleApp
 from pausepoint.console.tui.dialogs.dialog import Dialog
-from pausepoint.console.tui.keys import DOUBLED, REPEAT_GAP, spelled
+from pausepoint.console.tui.keys import REPEAT_DELAY
 
-PATIENCE = 20
+PATIENCE = 60
 
 
 @asynccontextmanager
@@ -52,12 +52,9 @@ class Person:
 
     async def press(self, *keys):
         for key in keys:
-            last = self.app.keyboard.last
-            if spelled(last.key) == key:
-                pause = {"a": DOUBLED, "ctrl+s": REPEAT_GAP, ".": DOUBLED, "enter": REPEAT_GAP}.get(
-                    key, -1
-                )
-                await asyncio.sleep(max(0, last.at + pause + 0.02 - time.monotonic()))
+            # A person takes their time between keys. `hit` and `repeat` do not.
+            keyboard = self.app.keyboard
+            keyboard.last = keyboard.last._replace(at=keyboard.last.at - REPEAT_DELAY)
             self.hit(key)
             await self.settle()
 

@@ -4,8 +4,12 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from pausepoint.engine import MessagesState
-from tests.console.office import BATCHED, EMAIL, REFUND
+from tests.console.backends.langgraph.apps import REQUEST, agent
+from tests.console.backends.langgraph.conftest import app
+from tests.console.office import BATCHED, EMAIL, PER_CALL, REFUND
 from tests.console.tui.person import console
+
+__all__ = ["app"]
 
 LONG = {"name": "refund", "args": {"why": "line\n" * 40}}
 
@@ -90,3 +94,45 @@ async def test_an_argument_of_a_call_at_a_breakpoint_is_edited_in_its_message(of
         await person.press("ctrl+s", "enter", "a")
         await person.sees("This run is done.")
     assert office.ran[0]["messages"][0].tool_calls[0]["args"] == {"order": "A-17", "amount": 60}
+
+
+@pytest.mark.parametrize("key", ["a", "A"])
+async def test_marked_runs_are_not_approved_until_every_call_has_been_in_view(office, key):
+    for name in ("one", "two", "three"):
+        office.ask({**PER_CALL, **LONG}, name)
+    async with console(office.backend()) as person:
+        await person.press("*", key, "enter")
+        await person.sees("you had not seen 2 calls")
+        await person.press("enter")
+        await person.sees("you had not seen 1 call")
+        assert office.saver.list_decisions() == []
+        await person.press("enter")
+        await person.sees("✓ one approved", "✓ two approved", "✓ three approved")
+
+
+async def test_a_form_above_the_dialog_of_calls_shows_only_its_own_keys(office):
+    ask_calls(office, REFUND, LONG)
+    async with console(office.backend()) as person:
+        await person.press("e")
+        await person.sees("ctrl+s keep")
+        assert "enter send" not in person.screen
+        await person.press("escape")
+        await person.sees("enter send")
+
+
+@pytest.fixture
+def ungated(app):
+    """An agent that asks about its refund, and not about its email."""
+    app.start(agent(ungated="email"), REQUEST)
+    return app.backend()
+
+
+async def test_a_call_that_is_not_asked_about_is_named_before_any_answer_runs_it(ungated):
+    async with console(ungated, (100, 40)) as person:
+        await person.sees("Also runs, whatever the answer")
+        await person.press("r")
+        await person.sees("Refuses refund.", "Runs all the same: → email")
+        await person.press("escape", "2", "a")
+        await person.sees("→ email", "It runs whatever you decide.")
+        await person.press("enter")
+        await person.until(lambda: ungated.count_threads() == {"done": 1})

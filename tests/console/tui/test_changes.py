@@ -5,7 +5,7 @@ import itertools
 from pausepoint.console.project import Options, open_backend
 from pausepoint.console.review.requests import Request, Start
 from pausepoint.engine import START, StateGraph, interrupt
-from tests.console.office import Asking, config
+from tests.console.office import Article, Asking, config
 from tests.console.tui.person import console
 
 APP = """
@@ -77,3 +77,21 @@ async def test_changed_source_is_pointed_out_and_one_key_reloads_it(tmp_path):
             await person.sees("Loaded 1 graph afresh")
             await person.press("a")
             await person.sees("This run is done.", "0.5")
+
+
+async def test_review_says_when_the_pending_code_is_not_what_it_was_at_the_pause(office):
+    def deploy(node):
+        builder = StateGraph(Article).add_node("send", node).add_edge(START, "send")
+        return office.add("mail", builder, interrupt_before=["send"])
+
+    notice = "The code that is pending has changed since the pause."
+    deploy(lambda state: {"published": "old"}).invoke({"topic": "x"}, config("before"))
+    deploy(lambda state: {"published": "new"}).invoke({"topic": "x"}, config("after"))
+    async with console(office.backend()) as person:
+        await person.until(lambda: person.main.status.poll.code == "loaded")
+        assert person.selected == "after" and notice not in person.words
+        await person.press("j")
+        await person.sees(notice)
+        await person.press("a")
+        await person.until(lambda: office.status("before") == "done")
+    assert office.values("before")["published"] == "new"

@@ -1,8 +1,15 @@
+import re
+from typing import TypedDict
+
+import numpy
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
 
+from pausepoint.console.review.history import find_step
+from pausepoint.console.review.requests import Place, Replay
 from pausepoint.demos import analyst, catalog
 from pausepoint.engine import START, StateGraph, get_stream_writer
+from tests.console.cli.conftest import Cli
 from tests.console.office import Article, config, decide
 from tests.console.tui.person import console
 
@@ -159,3 +166,30 @@ async def test_a_breakpoint_is_set_inside_a_subgraph(office):
         await person.sees("Set the breakpoint before inner/publish")
         await person.press("a")
         await person.sees("paused before inner › publish")
+
+
+async def test_history_has_the_same_word_for_a_checkpoint_as_the_command(office, monkeypatch):
+    office.article()
+    office.edit(draft="Shorter.")
+    backend = office.backend()
+    before_draft = find_step(backend, "article-1", 0)
+    decide(backend, "article-1", Replay(Place("", before_draft.id)))
+    _, *printed = Cli(monkeypatch)("--db", office.location, "history", "article-1").out.splitlines()
+
+    def words(lines):
+        found = (re.search(r"[●◉].*?  -?\d  (✎ \w+|\w+)", line) for line in lines)
+        return [each[1] for each in found if each]
+
+    assert words(printed) == ["draft", "replay", "✎ edit", "draft", "START", "input"]
+    async with console(backend, (130, 40)) as person:
+        await person.press("3", "z")
+        await person.until(lambda: words(person.lines) == words(printed))
+
+
+async def test_history_is_still_shown_when_a_state_with_an_array_is_read_again(office):
+    office.hold("sums", TypedDict("Sums", {"totals": object}), {"totals": numpy.arange(3)})
+    async with console(office.backend()) as person:
+        await person.press("3")
+        await person.main.detail.load(afresh=True)
+        await person.sees("START")
+        assert "ambiguous" not in person.screen
