@@ -15,7 +15,7 @@ from pausepoint.engine.proposals.breakpoints import Sides
 from pausepoint.engine.proposals.calls import calls_let_through, read_calls
 from pausepoint.engine.proposals.entries import RULE_PREFIX, Admission, is_rule, reserved_name
 from pausepoint.engine.proposals.judging import Ruling, judge_actions
-from pausepoint.engine.proposals.making import LiveAction, WaitingTask, live_actions
+from pausepoint.engine.proposals.making import LiveAction, WaitingTask, beside, live_actions
 from pausepoint.engine.proposals.plain import plain
 from pausepoint.engine.proposals.rules import Rules, person
 
@@ -34,7 +34,13 @@ def admit(
     """
     actions = list(_let_through(tasks, answers))
     if is_rule(reviewer):
-        check_reviewer(rules, thread, tasks, reviewer, approving=bool(actions))
+        approving = any(each.question or not answers for each in actions)
+        check_reviewer(rules, thread, tasks, reviewer, approving=approving)
+        if not approving and (ruling := _judge(rules, thread, actions)).restricts:
+            raise RuleError(
+                f"{_named(ruling)} holds a call of thread {thread.thread_id!r} that would run even "
+                "if the others were rejected. Nothing was changed."
+            )
         return Admission(rule=reviewer.removeprefix(RULE_PREFIX))
     if not rules:
         return Admission()
@@ -106,9 +112,10 @@ def _judge(rules: Rules, thread: Thread, actions: Sequence[LiveAction]) -> Rulin
 def _let_through(
     tasks: Sequence[WaitingTask], answers: Mapping[str, Any] | None
 ) -> Iterator[LiveAction]:
-    """An approval sets going the tasks that ask nothing. An answer, only what it says yes to."""
+    """An approval sets going the tasks that ask nothing. An answer sets going what it says yes to,
+    and the calls beside its question."""
     if not answers:
-        yield from (action for action in live_actions(tasks) if action.question is None)
+        yield from (action for action in live_actions(tasks) if not action.task.questions)
         return
     for task in tasks:
         for question in task.questions:
@@ -120,6 +127,7 @@ def _let_through(
                 continue
             decided = calls_let_through(convention, calls, answers[question.id])
             yield from (LiveAction(task, question, call) for call in decided if call)
+            yield from beside(task, question)
 
 
 def _require_permitted(ruling: Ruling, thread: Thread, reviewer: str) -> None:

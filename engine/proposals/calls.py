@@ -140,6 +140,27 @@ def read_calls(
     return None, ()
 
 
+def calls_beside(
+    value: Any, schema: dict[str, Any] | None, state: Mapping[str, Any]
+) -> list[ToolCall]:
+    """The calls of its message that a batched question leaves out. Any answer lets them run."""
+    convention, asked = read_calls(value, schema)
+    if convention != "batched":
+        return []
+    beside, edited = unanswered_calls(state), []
+    for call in asked:
+        same = (each for each in beside if each[:2] == call[:2])
+        if found := next(same, None):
+            beside.remove(found)
+        else:
+            edited.append(call)
+    for call in edited:
+        if not (found := next((each for each in beside if each.name == call.name), None)):
+            return []  # The question is about another conversation, such as a subagent's.
+        beside.remove(found)
+    return [call for call in beside if not call.error]
+
+
 def _batched(request: Any, config: Any) -> ToolCall:
     allowed = tuple(choice for choice in CHOICES if choice in config["allowed_decisions"])
     about = _description(request)

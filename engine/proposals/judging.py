@@ -104,7 +104,8 @@ def _judged(rules: Rules, action: LiveAction, age: float) -> _Judged:
 
 def _is_known_to_run_calls(task: WaitingTask) -> bool:
     """Any other node may do more than the calls, so a rule that approves must name the node."""
-    return task.runs_tools is not None or task.send is not MISSING or task.path[-1] == "tools"
+    is_known = task.runs_tools is not None or task.send is not MISSING or bool(task.questions)
+    return is_known or task.path[-1] == "tools"
 
 
 def _answers(judged: Sequence[_Judged]) -> dict[str, Any] | None:

@@ -9,7 +9,13 @@ from pausepoint.engine.checkpoint.proposal import Fields, Proposal, ProposedActi
 from pausepoint.engine.checkpoint.secrets import without_credentials
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.primitives import Interrupt
-from pausepoint.engine.proposals.calls import ToolCall, read_calls, sent_calls, unanswered_calls
+from pausepoint.engine.proposals.calls import (
+    ToolCall,
+    calls_beside,
+    read_calls,
+    sent_calls,
+    unanswered_calls,
+)
 from pausepoint.engine.proposals.plain import fields_of, one_line, plain, short_fields
 
 _LONG: Final = 200
@@ -80,6 +86,12 @@ def _asked(task: WaitingTask) -> Iterable[LiveAction]:
         _, calls = read_calls(question.value, question.response_schema)
         for call in calls or (None,):
             yield LiveAction(task, question, call)
+        yield from beside(task, question)
+
+
+def beside(task: WaitingTask, question: Interrupt) -> list[LiveAction]:
+    calls = calls_beside(question.value, question.response_schema, task.state)
+    return [LiveAction(task, call=call) for call in calls]
 
 
 def _calls_in(argument: Any) -> list[ToolCall]:

@@ -13,8 +13,9 @@ from pausepoint.storage.langgraph.opening import (
     open_postgres,
 )
 from pausepoint.storage.langgraph.progress import Snapshot
-from pausepoint.storage.langgraph.proposal import with_notices
+from pausepoint.storage.langgraph.proposal import with_notices, with_proposal
 from pausepoint.storage.langgraph.reader import LangGraphReader
+from pausepoint.storage.langgraph.rewordings import Rewordings, require_steady
 from pausepoint.storage.langgraph.rows import RowTable
 from pausepoint.storage.langgraph.status import DerivedStatus, failure_from
 from pausepoint.storage.langgraph.tasks import StoredTask
@@ -24,6 +25,7 @@ __all__ = [
     "DerivedStatus",
     "KnownGraph",
     "LangGraphReader",
+    "Rewordings",
     "RowTable",
     "Snapshot",
     "StoredCheckpoint",
@@ -38,5 +40,7 @@ __all__ = [
     "open_database",
     "open_file",
     "open_postgres",
+    "require_steady",
     "with_notices",
+    "with_proposal",
 ]

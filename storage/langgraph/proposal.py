@@ -45,6 +45,17 @@ def derive_proposal(source: Source, derived: DerivedStatus, thread: Thread) -> P
     return with_notices(proposal, dict(derived.notices))
 
 
+def with_proposal(thread: Thread, proposal: Proposal | None) -> Thread:
+    """The summary of a question starts with the calls that any answer to it lets run."""
+    actions = proposal.actions if proposal else ()
+    asking = {each.task_id for each in actions if each.question_id}
+    beside = [each.name for each in actions if each.task_id in asking and not each.question_id]
+    if beside and not thread.failure:
+        summary = f"also runs {', '.join(dict.fromkeys(beside))} · {thread.summary}"
+        thread = thread._replace(summary=one_line(summary))
+    return thread._replace(proposal=proposal)
+
+
 def with_notices(proposal: Proposal, notices: Mapping[str, Any]) -> Proposal:
     """Add, by node, the message of each `NodeInterrupt`: it is why the node waits."""
     said = {node: without_credentials(one_line(gist(each))) for node, each in notices.items()}
@@ -61,9 +72,8 @@ def _pending_step(source: Source, snapshot: Snapshot) -> PendingStep:
     outline = snapshot.checkpoint
     stored = source.load(outline.thread_id, outline.ns, outline.id) or outline
     state = {key: value for key, value in stored.values.items() if stored.is_key(key)}
-    # Only a node that takes the state as it is may be about to run the conversation's tool calls.
-    plain = (task for task in snapshot.unfinished if isinstance(task.key, str))
-    if any(not snapshot.progress[task.id].open for task in plain):
+    # Only a node that takes the state as it is may let the conversation's tool calls run.
+    if any(isinstance(task.key, str) for task in snapshot.unfinished):
         state |= {key: delta.items for key, delta in read_deltas(source, stored).items()}
     tasks = [
         PendingTask(task.id, task.key, task.node, snapshot.progress[task.id])

@@ -21,7 +21,7 @@ from pausepoint.storage.langgraph.history import as_tuple, read_entries
 from pausepoint.storage.langgraph.index import Index
 from pausepoint.storage.langgraph.layout import time_of
 from pausepoint.storage.langgraph.progress import ProgressReader, Snapshot
-from pausepoint.storage.langgraph.proposal import derive_proposal, is_waiting
+from pausepoint.storage.langgraph.proposal import derive_proposal, is_waiting, with_proposal
 from pausepoint.storage.langgraph.side import SideStore
 from pausepoint.storage.langgraph.source import Source
 from pausepoint.storage.langgraph.status import DerivedStatus
@@ -117,10 +117,10 @@ class LangGraphReader(Reader):
                 return None
             thread = derived.thread()
             configurable = self.before_edits(derived.root.checkpoint).configurable
+            thread = with_proposal(thread, derive_proposal(self._source, derived, thread))
             return thread._replace(
                 created_at=time_of(self._source.first_id(thread_id) or thread.checkpoint_id),
                 settings=thread.settings._replace(configurable=tuple(configurable.items())),
-                proposal=derive_proposal(self._source, derived, thread),
             )
 
     def derive(
@@ -276,7 +276,7 @@ class LangGraphReader(Reader):
             for derived, thread in waiting:
                 try:
                     proposal = derive_proposal(self._source, derived, thread)
-                    threads[thread.thread_id] = thread._replace(proposal=proposal)
+                    threads[thread.thread_id] = with_proposal(thread, proposal)
                 except DamagedDataError:
                     threads[thread.thread_id] = None
         return threads

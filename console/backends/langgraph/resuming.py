@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any, Final
 
 from pausepoint.console.backends.engines import Launch
@@ -13,11 +12,10 @@ from pausepoint.console.backends.langgraph.tasks import Supervisor
 from pausepoint.console.backends.langgraph.transaction import Transaction
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import to_json
-from pausepoint.engine.checkpoint.comparing import describe_part
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision
 from pausepoint.engine.errors import NotPausedError, QuestionChangedError, UnknownInterruptError
-from pausepoint.storage.langgraph import DerivedStatus
+from pausepoint.storage.langgraph import DerivedStatus, Rewordings, require_steady
 
 _CUT_SHORT: Final = ("crashed", "cancelled")
 _MAX_RETRIES: Final = 100
@@ -31,7 +29,7 @@ class Resumption:
     def __init__(self, transaction: Transaction, launch: Launch, before: Breakpoints) -> None:
         self._transaction = transaction
         self._found, self._thread = found, thread = transaction.existing
-        self._accepts_changes = launch.accept_changes
+        self._history = Rewordings(thread.reworded, launch.accept_changes)
         if thread.status in ("done", "rejected"):
             raise NotPausedError(
                 f"Thread {thread.thread_id!r} is {thread.status}: nothing is pending."
@@ -45,9 +43,9 @@ class Resumption:
             given = self._logged.after.items()
             self._answers = {name: answer for name, answer in given if name in self._open}
         saver, root = transaction.saver, found.root
-        delivered = {place: Answered(*each) for place, each in self._history(_DELIVERED).items()}
+        delivered = {place: Answered(*each) for place, each in self._history.of(_DELIVERED).items()}
         self._other_input = {
-            ns: True for ns, was in self._history(_CALLS).items() if was or launch.accept_changes
+            ns: True for ns, was in self._history.of(_CALLS).items() if was or launch.accept_changes
         }
         calls = called_graphs(saver, root, transaction.bound.known, self._other_input)
         held = held_tasks(root, self._open if launch.ask_again else self._answers, before)
@@ -61,64 +59,44 @@ class Resumption:
     def decision(self) -> Decision | None:
         asked = {name: self._open[name] for name in self._answers}
         wordings = {name: question.interrupt.value for name, question in asked.items()}
-        accepted = {}
-        for name in asked if self._accepts_changes else ():
-            history = self._history(name)
-            if "parts" in history:
-                accepted[name] = history["parts"]
-                wordings[f"{name} (earlier)"] = history.get("previous")
-        details = {"accepted_changes": accepted} if accepted else {}
         nodes = [node_path(question.ns)[-1] for question in asked.values()]
-        return self._transaction.decision(
-            "answer", nodes, before=wordings, after=self._answers, details=details
-        )
+        fields = self._history.logged(wordings)
+        return self._transaction.decision("answer", nodes, after=self._answers, **fields)
 
     def rewordings(self, left: DerivedStatus) -> dict[str, dict[str, Any]]:
         """For the thread's record, since LangGraph keeps only a question's latest wording."""
         answers, calls = self.supervisor.answers, self.supervisor.calls
         unanswered = {question.interrupt.id for question in left.open} - self._answers.keys()
-        reworded = {name: self._history(name) for name in unanswered}
+        reworded = {name: self._history.of(name) for name in unanswered}
         for name, change in answers.changed.items():
-            earlier, times = change.earlier, self._times(change)
-            reworded[name] = {"parts": change.parts, "times": times, "accepted": earlier.accepted}
+            reworded[name] = self._entry(change)
             if not self._transaction.secret:
-                reworded[name]["previous"] = earlier.value
+                reworded[name]["previous"] = change.earlier.value
         if left.root.checkpoint.id == self._found.root.checkpoint.id:
             refused = {ns: False for ns, each in calls.items() if each.changed}
-            reworded[_CALLS] = {**self._history(_CALLS), **self._other_input, **refused}
+            reworded[_CALLS] = {**self._history.of(_CALLS), **self._other_input, **refused}
             if not self._transaction.secret:
                 reworded[_DELIVERED] = {key: [*each] for key, each in answers.delivered.items()}
         return {name: each for name, each in reworded.items() if each}
 
     def raise_if_unsteady(self) -> None:
-        """A caller that answers in a loop would otherwise never end."""
-        waits = f"thread {self._thread.thread_id!r} still waits"
+        thread_id = self._thread.thread_id
         for ns, calls in self.supervisor.calls.items():
             if calls.changed:
                 raise QuestionChangedError(
                     f"Node {node_path(ns)[-1]!r} now calls a graph with other input, in "
-                    f"{', '.join(calls.changed[:8])}. That graph did not run, and {waits}. To "
-                    "go on with the earlier input, decide with --accept-changes. To start on the "
-                    "new, replay from the checkpoint before."
+                    f"{', '.join(calls.changed[:8])}. That graph did not run, and thread "
+                    f"{thread_id!r} still waits. To go on with the earlier input, decide with "
+                    "--accept-changes. To start on the new, replay from the checkpoint before."
                 )
         for change in self.supervisor.answers.changed.values():
-            if self._times(change) > 1:
-                raise QuestionChangedError(
-                    f"The question of {node_path(change.ns)[-1]!r} has changed twice in a row, now "
-                    f"in {', '.join(map(describe_part, change.parts))}. The answer was not used, "
-                    f"and {waits}. If those parts may differ, answer with --accept-changes. "
-                    "Otherwise compute them in an earlier node."
-                )
+            require_steady(self._entry(change), node_path(change.ns)[-1], thread_id)
 
-    def _history(self, name: str) -> dict[str, Any]:
-        return self._thread.reworded.get(name, {})
-
-    def _times(self, change: Changed) -> int:
-        """How often in a row it has changed. A change by an edit is not one."""
-        asked, history = self._open.get(change.earlier.id), self._history(change.earlier.id)
-        if asked and asked.edited and "times" not in history:
-            return 0
-        return int(history.get("times", 0)) + 1
+    def _entry(self, change: Changed) -> dict[str, Any]:
+        name = change.earlier.id
+        by_edit = name in self._open and self._open[name].edited
+        entry = self._history.changed(name, change.parts, by_edit=by_edit)
+        return entry | {"accepted": change.earlier.accepted}
 
     def _last_answer(self) -> Decision | None:
         if self._transaction.secret:
@@ -148,8 +126,7 @@ class Resumption:
         return {Answers.ANY: next(iter(given.values()))}
 
     def _answered(self, name: str, answer: Any) -> Answered:
-        asked, ns, history = self._open[name].interrupt, self._open[name].ns, self._history(name)
-        shown: Mapping[str, Any] = self._logged.before if self._logged else {}
+        asked, shown = self._open[name].interrupt, self._logged.before if self._logged else {}
         value, schema = to_json([shown.get(name, asked.value), asked.response_schema])
-        parts = history.get("parts", ()) if self._accepts_changes else ()
-        return Answered(name, ns, value, schema, [*history.get("accepted", ()), *parts], answer)
+        accepted = self._history.accepted(name)
+        return Answered(name, self._open[name].ns, value, schema, accepted, answer)

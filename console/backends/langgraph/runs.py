@@ -15,6 +15,7 @@ from pausepoint.console.backends.langgraph.edits import require_later_clock, sta
 from pausepoint.console.backends.langgraph.filtering import withheld
 from pausepoint.console.backends.langgraph.gates import gated, require_reachable
 from pausepoint.console.backends.langgraph.resuming import Resumption
+from pausepoint.console.backends.langgraph.ruling import require_admitted
 from pausepoint.console.backends.langgraph.staging import Staging
 from pausepoint.console.backends.langgraph.streams import Stream
 from pausepoint.console.backends.langgraph.tasks import Supervisor, require_supervision
@@ -120,6 +121,8 @@ class Run:
             return self._supersede(closing, state)
         self._require_shown_defaults(found)
         self._resumption = Resumption(transaction, launch, before)
+        if not launch.ask_again and thread.status != "running":
+            require_admitted(transaction, self._config, launch.answers)
         if launch.answers:
             return self._resumption.decision()
         is_approval = thread.status in ("paused", "unfinished") and not launch.ask_again

@@ -70,6 +70,22 @@ def test_a_question_gives_its_wording_as_the_title_and_its_calls_as_actions():
     )  # fmt: skip
 
 
+def test_the_calls_that_a_batched_question_leaves_out_follow_it():
+    calls = [call("pay", "1", amount=1), call("pay", "2", amount=900), call("look", "3")]
+    state = {"messages": [AIMessage("", tool_calls=calls)]}
+
+    def asking(name):
+        value = {
+            "action_requests": [{"name": name, "args": {"amount": 900}}],
+            "review_configs": [{"action_name": name, "allowed_decisions": ["approve"]}],
+        }
+        return proposed(WaitingTask(("gate",), "1", state, questions=[Interrupt(value, "q")]))
+
+    found = [(each.question_id, each.call_id) for each in asking("pay").actions]
+    assert found == [("q", None), (None, "1"), (None, "3")]
+    assert asking("wire").tools == ("wire",)
+
+
 def test_no_title_or_field_holds_a_secret():
     class Login(BaseModel):
         user: str = "ann"

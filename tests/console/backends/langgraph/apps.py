@@ -100,8 +100,9 @@ def email(to: str) -> str:
     return "sent"
 
 
-def agent(mode="batched", tools=(refund, email), middleware=(), **options):
+def agent(mode="batched", tools=(refund, email), middleware=(), ungated=None, **options):
     gates = {"refund": True, "email": {"allowed_decisions": ["approve", "reject"]}}
+    gates.pop(ungated, None)
     # The oldest langchain that is tested asks in batches, and takes no mode.
     approval = HumanInTheLoopMiddleware(
         gates, **{"interrupt_mode": mode} if mode != "batched" else {}

@@ -49,6 +49,17 @@ def test_rejected_calls_do_not_run_and_the_model_is_told_why(app, mode):
     assert "too much" in reply(app)
 
 
+def test_a_call_that_is_not_gated_is_listed_beside_the_question_that_holds_it_up(app):
+    app.start(agent(ungated="email"), REQUEST)
+    backend = app.backend()
+    edit_at(backend, ("messages", 1, "tool_calls", 0, "args", "amount"), 50)
+    view = backend.get_thread("t")
+    listed = [(each.name, each.question_id) for each in view.proposal.actions]
+    assert listed == [("refund", view.open[0].id), ("email", None)]
+    assert view.thread.summary.startswith("also runs email · refund")
+    assert backend.list_threads()[0].summary == view.thread.summary
+
+
 def test_each_call_of_a_batch_gets_its_own_decision(app):
     app.start(agent(), REQUEST)
     backend = app.backend()
