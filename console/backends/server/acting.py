@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pausepoint.console.backends.server import runs, updates
+from pausepoint.console.backends.server.answering import Comparison, must_ask_first
 from pausepoint.console.backends.server.connection import Json, OvertakenError, UnansweredError
 from pausepoint.console.backends.server.launching import run_breakpoints, run_metadata, run_settings
-from pausepoint.console.backends.server.locks import Lock
+from pausepoint.console.backends.server.locks import Lock, locked_in_turn
 from pausepoint.console.backends.server.log import Log
+from pausepoint.console.backends.server.states import ServerState
 from pausepoint.console.backends.server.threads import Record, ServerThread, Threads
 from pausepoint.console.backends.server.updates import Change, Plan, Update
 from pausepoint.console.review.backend import Receipt
 from pausepoint.console.review.errors import UnavailableError
-from pausepoint.console.review.requests import HEAD, Place, Request, Start
+from pausepoint.console.review.requests import HEAD, Place, Request, Resume, Start
 from pausepoint.console.review.views import ThreadView
 from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Settings
 from pausepoint.engine.constants import COPY, MISSING, Config
-from pausepoint.engine.errors import PausepointError, StaleRevisionError, StorageError
+from pausepoint.engine.errors import (
+    ConflictError,
+    PausepointError,
+    StaleRevisionError,
+    StorageError,
+)
 from pausepoint.engine.proposals.breakpoints import Sides, in_force, with_added, with_breakpoints
 from pausepoint.engine.proposals.conversations import closing_results, result_ids
 from pausepoint.engine.proposals.entries import log_entry
+from pausepoint.storage.langgraph import Rewordings, require_steady
 
 
 @dataclass(frozen=True)
@@ -55,13 +64,19 @@ class Session:
         }
         return self.follow(thread_id, runs.create_run(self.threads, thread_id, assistant, options))
 
-    def follow(self, thread_id: str, run_id: str, entry: Decision | None = None) -> Receipt:
+    def follow(
+        self,
+        thread_id: str,
+        run_id: str,
+        entry: Decision | None = None,
+        sequel: Callable[[], str | None] | None = None,
+    ) -> Receipt:
         def on_end() -> None:
             self.on_change()
             if entry:
                 self.log.amend(replace(entry, outcome=self.threads.read(thread_id).status))
 
-        run = runs.ServerRun(self.threads.connection, thread_id, run_id, on_end)
+        run = runs.ServerRun(self.threads.connection, thread_id, run_id, on_end, sequel)
         return Receipt(thread_id, "running", run)
 
 
@@ -78,20 +93,64 @@ class Actor:
         self._view = view
         self._request = request
 
-    def resume(self, answers: Json, *, single_step: bool) -> Receipt:
+    def resume(self, answers: Json, action: Resume) -> Receipt:
         """An answer goes by its question's id: a bare one would answer whatever is asked next."""
-        if not answers:
+        thread, single_step = self._thread, action.single_step
+        if not (answers and thread.head):
             kind: DecisionKind = "approve" if self._view.thread.status == "paused" else "retry"
-            afresh = {"checkpoint_id": self._view.head.id} if self._thread.repeats_step else {}
+            afresh = {"checkpoint_id": self._view.head.id} if thread.repeats_step else {}
             return self._run(self._entry(kind), afresh, single_step=single_step)
+        history = Rewordings(thread.record.get("reworded", {}), action.accept_changes)
         asked = [question for question in self._view.open if question.id in answers]
-        entry = self._entry(
-            "answer",
-            [question.path[-1] for question in asked],
-            before={question.id: question.value for question in asked},
-            after=answers,
-        )
-        return self._run(entry, {"command": {"resume": answers}}, single_step=single_step)
+        fields = history.logged({question.id: question.value for question in asked})
+        entry = self._entry("answer", [each.path[-1] for each in asked], after=answers, **fields)
+        if not must_ask_first(thread.head, answers):
+            return self._run(entry, {"command": {"resume": answers}}, single_step=single_step)
+        run_id, logged = self._send(entry, {}, single_step=single_step)
+        with suppress(StorageError):  # The run is on its way.
+            self._threads.store_record(thread.id, {**thread.record, "asking_run": run_id})
+        compare = partial(Comparison, thread.head, answers=answers, history=history)
+
+        def answer() -> str | None:
+            with locked_in_turn(self._threads, thread.id, self._request.reviewer or "") as lock:
+                now = self._threads.read(thread.id)
+                actor = Actor(self._session, lock, now, self._view, self._request)
+                return actor._answer(run_id, compare, answers, single_step=single_step)
+
+        return self._session.follow(thread.id, run_id, logged, answer)
+
+    def _answer(
+        self,
+        asking_run: str,
+        compare: Callable[[ServerState], Comparison],
+        answered: Collection[str],
+        *,
+        single_step: bool,
+    ) -> str | None:
+        """Send the answers whose questions `asking_run` has asked again, and give that run's id."""
+        thread = self._thread
+        if thread.head is None or thread.runs[0]["run_id"] != asking_run:
+            raise ConflictError(
+                f"Thread {thread.id!r} was run by someone else while its question was checked. The "
+                "answer was not used. Review it again."
+            )
+        found, earlier, run_id = compare(thread.head), thread.record.get("reworded", {}), None
+        if found.fitting and not found.unseen:
+            command = {"command": {"resume": found.fitting}}
+            run_id, _ = self._send(None, command, single_step=single_step)
+        waiting = {each.id for _, task in thread.head.innermost() for each in task.questions}
+        reworded = {name: earlier[name] for name in earlier.keys() & waiting - {*answered}}
+        reworded |= {name: entry for name, (_, entry) in found.changed.items()}
+        if reworded != earlier:
+            self._threads.store_record(thread.id, {**thread.record, "reworded": reworded})
+        if found.fitting and found.unseen:
+            raise ConflictError(
+                f"Thread {thread.id!r} has reached a breakpoint before {found.unseen[0]!r}, which "
+                "an answer would pass. The answer was not used. Review it again."
+            )
+        for node, entry in () if run_id else found.changed.values():
+            require_steady(entry, node, thread.id)
+        return run_id
 
     def ask_again(self) -> Receipt:
         return self._run(self._entry("retry"), {})
@@ -138,12 +197,15 @@ class Actor:
         )
         with self._on_record(entry):
             updates.carry_out(self._threads, thread_id, change, plan.updates)
-            proposal = None if change.as_node or change.is_branch else self._view.proposal
+            is_same_wait = not (change.as_node or change.is_branch)
+            proposal = self._view.proposal if is_same_wait else None
+            head = self._thread.head if is_same_wait else None
             self._store_record(
                 thread_id,
                 mark=self._threads.require_state(thread_id, HEAD, subgraphs=True).mark,
                 as_node=plan.updates[-1].as_node,
                 since=proposal.since if proposal else None,
+                asked=head.asked(change.state.ns) if head else [],
             )
         return Receipt(thread_id, "stored")
 
@@ -177,7 +239,10 @@ class Actor:
             self._store_breakpoints(settings)
         return Receipt(thread.id, "stored")
 
-    def _run(
+    def _run(self, entry: Decision | None, options: Json, **choices: Any) -> Receipt:
+        return self._session.follow(self._thread.id, *self._send(entry, options, **choices))
+
+    def _send(
         self,
         entry: Decision | None,
         options: Json,
@@ -185,7 +250,8 @@ class Actor:
         assistant: str | None = None,
         settings: Settings | None = None,
         single_step: bool = False,
-    ) -> Receipt:
+    ) -> tuple[str, Decision | None]:
+        """Start a run. Gives its id, and the entry as it was logged."""
         session, thread = self._session, self._thread
         if not (assistant := assistant or thread.assistant or thread.metadata.get("graph_id")):
             raise UnavailableError(f"Thread {thread.id!r} has no graph yet. Nothing was run.")
@@ -208,7 +274,7 @@ class Actor:
                 self._store_breakpoints(settings)
             run_id = runs.create_run(self._threads, thread.id, assistant, options)
             runs.require_not_overtaken(self._threads, thread, run_id)
-        return session.follow(thread.id, run_id, logged)
+        return run_id, logged
 
     @contextmanager
     def _on_record(self, entry: Decision | None) -> Iterator[Decision | None]:

@@ -238,7 +238,7 @@ class ServerBackend:
     ) -> Receipt:
         match action := request.action:
             case Resume():
-                return actor.resume(answers_of(view, action), single_step=action.single_step)
+                return actor.resume(answers_of(view, action), action)
             case AskAgain():
                 return actor.ask_again()
             case Replay(at):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Final
 
 from pausepoint.console.backends.server.connection import ANSWER_SECONDS, Json, UnansweredError
@@ -21,6 +21,7 @@ LEASE_SECONDS: Final = 120.0
 """After this long, by the server's clock, a lock counts as left by a process that has died."""
 _ABANDONED_IN_A_ROW: Final = 10
 _TTL_MINUTES: Final = 10
+_RETRY_SECONDS: Final = 0.1
 
 
 class Lock:
@@ -73,6 +74,22 @@ def locked(threads: Threads, thread_id: str, reviewer: str) -> Iterator[Lock]:
         with suppress(StorageError), threads.connection.client() as client:
             for each in () if lock.keep else released:
                 client.threads.delete(each["thread_id"])
+
+
+@contextmanager
+def locked_in_turn(threads: Threads, thread_id: str, reviewer: str) -> Iterator[Lock]:
+    """For the rest of a decision. Others hold the lock only until they are refused."""
+    deadline = time.monotonic() + ANSWER_SECONDS
+    with ExitStack() as held:
+        while True:
+            try:
+                lock = held.enter_context(locked(threads, thread_id, reviewer))
+                break
+            except ThreadBusyError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_RETRY_SECONDS)
+        yield lock
 
 
 def _create(threads: Threads, lock_id: str, reviewer: str) -> Json | None:

@@ -85,12 +85,19 @@ def require_not_overtaken(threads: Threads, seen: ServerThread, run_id: str) -> 
 
 class ServerRun(Run):
     def __init__(
-        self, connection: Connection, thread_id: str, run_id: str, on_end: Callable[[], None]
+        self,
+        connection: Connection,
+        thread_id: str,
+        run_id: str,
+        on_end: Callable[[], None],
+        sequel: Callable[[], str | None] | None = None,
     ) -> None:
+        """`sequel` is called if the run succeeds. It may start another, and give its id."""
         super().__init__(thread_id)
         self._connection = connection
         self._run_id = run_id
         self._on_end = on_end
+        self._sequel = sequel
         threading.Thread(target=self._follow, name="pausepoint-run", daemon=True).start()
 
     def cancel(self) -> None:
@@ -100,17 +107,35 @@ class ServerRun(Run):
 
     def _follow(self) -> None:
         try:
-            with suppress(StorageError):  # The run goes on without its stream.
-                self._stream()
-            self._record_end(self._final_status())
-            with suppress(StorageError):
-                self._on_end()
+            status = self._wait()
+            try:
+                if self._sequel and status == "success":
+                    status = self._go_on(self._sequel)
+                self._record_end(status)
+            finally:
+                with suppress(StorageError):
+                    self._on_end()
         except Exception as error:
             self.error = error
         finally:
             if self.error:
                 self.record("error", "", str(self.error))
             self._finished.set()
+
+    def _wait(self) -> str:
+        with suppress(StorageError):  # The run goes on without its stream.
+            self._stream()
+        return self._final_status()
+
+    def _go_on(self, sequel: Callable[[], str | None]) -> str:
+        if self.cancelled:
+            return "interrupted"
+        if (run_id := sequel()) is None:
+            return "success"
+        self._run_id = run_id
+        if self.cancelled:
+            self.cancel()
+        return self._wait()
 
     def _stream(self) -> None:
         with self._connection.client() as client:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.tasks import is_question_id
 from pausepoint.engine.checkpoint.threads import Shape
-from pausepoint.engine.constants import ROOT
+from pausepoint.engine.constants import MISSING, ROOT
 from pausepoint.engine.primitives import Interrupt
 from pausepoint.engine.proposals.calls import read_calls
 from pausepoint.engine.proposals.making import WaitingTask
@@ -38,6 +38,8 @@ class ServerTask:
     """Of its subgraph, if the server knows it to run one."""
     inner: ServerState | None
     """The head of that subgraph, if it has started and was asked for."""
+    is_edited: bool = False
+    """Its questions are from before an edit. The server has closed them, and takes no answer."""
 
     @classmethod
     def parse(cls, task: Json) -> ServerTask:
@@ -151,14 +153,40 @@ class ServerState:
             for state, task in self.innermost()
         ]
 
-    def questions(self) -> Iterator[Question]:
+    def asked(self, ns: str) -> list[Json]:
+        """The questions that an edit of that namespace closes, or that earlier ones have."""
+        return [
+            {"ns": state.ns, "node": task.node, "question": [q.value, q.id, q.response_schema]}
+            for state, task in self.innermost()
+            if state.ns == ns or task.is_edited
+            for q in task.questions[:1]
+        ]
+
+    def still_asking(self, asked: list[Json]) -> ServerState:
+        """With those questions back on the pending tasks of the nodes that asked them."""
+        left, tasks = [each for each in asked if each["ns"] == self.ns], []
+        for task in self.tasks:
+            own = next((each for each in left if each["node"] == task.node), None)
+            if own and task.result is None and not task.interrupts:
+                left.remove(own)
+                task = replace(task, interrupts=[Interrupt(*own["question"])], is_edited=True)
+            tasks.append(replace(task, inner=task.inner and task.inner.still_asking(asked)))
+        return replace(self, tasks=tasks)
+
+    def questions(self, reworded: Mapping[str, Json]) -> Iterator[Question]:
         for state, task in self.innermost():
             for asked in task.questions:
                 schema = asked.response_schema if isinstance(asked.response_schema, dict) else None
                 convention, calls = read_calls(asked.value, schema)
-                path = state.path_to(task)
                 yield Question(
-                    asked.id, asked.value, schema, path, convention=convention, calls=calls
+                    asked.id,
+                    asked.value,
+                    schema,
+                    state.path_to(task),
+                    edited=task.is_edited,
+                    convention=convention,
+                    calls=calls,
+                    previous=reworded.get(asked.id, {}).get("previous", MISSING),
                 )
 
     def path_to(self, task: ServerTask) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ from pausepoint.engine.errors import UnknownCheckpointError, UnknownThreadError
 from pausepoint.engine.proposals.breakpoints import Sides, in_force
 from pausepoint.engine.proposals.making import make_proposal
 from pausepoint.engine.proposals.summary import gist, of_gates, one_line
-from pausepoint.storage.langgraph import failure_from, layout, with_notices
+from pausepoint.storage.langgraph import failure_from, layout, with_notices, with_proposal
 
 RECORD: Final = "pausepoint"
 """The key of a thread's metadata that holds its `Record`."""
@@ -49,11 +49,17 @@ class Record(TypedDict, total=False):
     """For a fork, the thread whose last run stands in until it has one of its own."""
     withdrawn_run: str
     """A run that was cancelled before it began."""
+    asking_run: str
+    """The latest run that had answered questions asked first. It counts in the revision."""
+    reworded: dict[str, Json]
+    """The entries of `Rewordings`."""
     mark: str
     """The rest counts only while the thread's state has this mark."""
     rejected: bool
     since: float
     as_node: str
+    asked: list[Json]
+    """The questions that were open before an edit."""
 
 
 def is_uuid(text: str) -> bool:
@@ -96,7 +102,10 @@ class Threads:
     def of_row(self, row: Json) -> ServerThread:
         head = self.state(row["thread_id"], subgraphs=True)
         if not (head and row["status"] == "error" and head.misrouted and not head.unfinished):
-            return ServerThread(self, row, head, head.mark if head else "")
+            thread = ServerThread(self, row, head, head.mark if head else "")
+            if head and (asked := thread.record.get("asked")):
+                thread.head = head.still_asking(asked)
+            return thread
         # A retry would end the run here, so the step is shown, and later run, from its start.
         start = self.require_state(row["thread_id"], Place("", head.id))
         start = replace(start, tasks=[replace(task, result=None) for task in start.tasks])
@@ -179,7 +188,7 @@ class ServerThread:
         stored: Any = self.metadata.get(RECORD)
         record: Any = dict(stored) if isinstance(stored, dict) else {}
         if record.get("mark") != self.mark:
-            for name in ("mark", "rejected", "since", "as_node"):
+            for name in ("mark", "rejected", "since", "as_node", "asked"):
                 record.pop(name, None)
         return Record(**record)  # type: ignore[typeddict-item]
 
@@ -254,8 +263,9 @@ class ServerThread:
     def thread(self) -> Thread:
         """All but the settings, which a row of the inbox does without."""
         head, proposal, failure = self.head, self._proposal(), self._failure()
-        changes = json.dumps([self.mark, self.row.get("state_updated_at"), self._own_breakpoints()])
-        return Thread(
+        own = [self._own_breakpoints(), self.record.get("asking_run")]
+        changes = json.dumps([self.mark, self.row.get("state_updated_at"), own])
+        thread = Thread(
             self.id,
             self.status,
             head.id if head else "",
@@ -268,8 +278,8 @@ class ServerThread:
             summary=self._summary(proposal, failure),
             gate=next(iter(self.gates), None),
             failure=failure,
-            proposal=proposal,
         )
+        return with_proposal(thread, proposal)
 
     def _own_breakpoints(self) -> tuple[Sides, Sides]:
         return _sides(self.record.get("added")), _sides(self.record.get("cleared"))

@@ -15,10 +15,11 @@ def view_of(thread: ServerThread, *, read_only: bool) -> ThreadView:
     record = thread.thread()._replace(settings=settings, shape=shape)
     inner = {state.ns: state for state in head.walk() if state.ns} if head else {}
     gates = tuple(gate for gate in thread.gates if gate.reason != "question")
+    reworded = thread.record.get("reworded", {})
     view = ThreadView(
         record,
         head.view(shape) if head else State("", "", None, -1, {}, shape=shape),
-        questions=tuple(head.questions()) if head and thread.status != "running" else (),
+        questions=tuple(head.questions(reworded)) if head and thread.status != "running" else (),
         subgraphs=tuple(inner),
         gates=gates,
         held=tuple(inner[gate.ns].view(shape) for gate in subgraph_gates(record, gates)),

@@ -3,6 +3,7 @@
 import asyncio
 import operator
 import os
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -104,6 +105,14 @@ def limit(state):
     did(f"paid {state['amount']}")
 
 
+def pay_live_price(state):
+    """The test keeps the price in a file. With `text` set, the question also differs each time."""
+    price = Path(os.environ["EFFECTS"], state["log"][0]).read_text()
+    asked = {"price": price, "at": uuid.uuid4().hex if state.get("text") else ""}
+    if interrupt(asked):
+        did(f"paid {price}")
+
+
 @dataclass
 class Account:
     account: str = "none"
@@ -124,6 +133,8 @@ gated = build("child", child=build("prepare send").compile(interrupt_before=["se
 parser = build("parse", parse=fragile).compile()
 sleeper = build("slow after", slow=slow).compile()
 limited = build("pay", pay=limit).compile()
+live = build("pay", pay=pay_live_price).compile()
+beside = build("q", "child", q=ask("q"), child=stepwise).compile()
 charging = build("charge", context=Account, charge=charge).compile()
 jumping = build("jump", jump=lambda state: Command(goto="far"), far=None).compile(
     interrupt_before=["far"]

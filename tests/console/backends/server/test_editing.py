@@ -4,7 +4,7 @@ import pytest
 
 from pausepoint.console.review.deciding import answer
 from pausepoint.console.review.errors import RequestError
-from pausepoint.console.review.requests import Edit, Place, Resume
+from pausepoint.console.review.requests import AskAgain, Edit, Place, Resume
 from pausepoint.engine.errors import InvalidUpdateError
 from tests.console.backends.server.reviewing import REQUEST, decide, edit, log, start
 
@@ -24,12 +24,6 @@ def test_a_preview_shows_what_a_router_then_chooses(backend):
     assert (preview.pending, preview.next) == (("small",), ("large",))
 
 
-def test_after_an_edit_the_question_is_asked_again_on_the_new_value(server, backend):
-    view = decide(backend, start(backend, "refunds", {"amount": 100}), edit(amount=80))
-    asked = decide(backend, view, Resume())
-    assert (asked.open[0].value["amount"], server.effects(view.thread_id)) == (80, [])
-
-
 @pytest.mark.parametrize(
     ("graph", "lost"),
     [("jumping", "track of 'far'"), ("parallel", "what 'left' has done"), ("outer", "'child'")],
@@ -44,8 +38,8 @@ def test_an_edit_that_would_lose_work_is_refused(backend, graph, lost):
 def test_an_edit_inside_a_subgraph_keeps_what_that_has_done(server, backend):
     view = start(backend, "outer", {"amount": 100})
     edited = decide(backend, view, Edit(((("amount",), 80),), Place(view.subgraphs[0])))
-    assert edited.open == []
-    asked = decide(backend, edited, Resume())
+    assert [each.edited for each in edited.open] == [True]
+    asked = decide(backend, edited, AskAgain())
     decide(backend, asked, answer(asked, "yes"))
     assert server.effects(view.thread_id) == ["prepare", "send 80 yes", "report"]
 
