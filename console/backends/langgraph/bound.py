@@ -13,6 +13,7 @@ from pausepoint.console.backends.event_loop import run_async
 from pausepoint.console.backends.langgraph.checkpointers import Proxy, connected
 from pausepoint.console.backends.langgraph.describing import describe
 from pausepoint.console.backends.langgraph.parts import Parts
+from pausepoint.console.backends.langgraph.targets import RouteCheck
 from pausepoint.console.backends.sources import LoadedGraph
 from pausepoint.console.review.errors import cause_of
 from pausepoint.engine.checkpoint.namespaces import node_path
@@ -64,7 +65,7 @@ class Namespace(NamedTuple):
         return dict(values) if isinstance(values, Mapping) else {}
 
     def update(self, saver: Proxy, values: Any, node: str, checkpoint_id: str | None = None) -> Any:
-        graph, config = self._on(saver, checkpoint_id)
+        graph, config = self._on(RouteCheck(saver, self.graph.nodes, node), checkpoint_id)
         if self.is_async:
             return run_async(graph.aupdate_state(config, values, node))
         return graph.update_state(config, values, node)

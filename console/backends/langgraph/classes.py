@@ -56,6 +56,10 @@ class CheckedSerializer:
             raise AttributeError(name)
         return getattr(self._own, name)
 
+    @property
+    def unencrypted(self) -> Any:
+        return getattr(self._own, "serde", self._own)
+
     def dumps_typed(self, value: Any) -> tuple[str, bytes]:
         stored: tuple[str, bytes] = self._own.dumps_typed(value)
         return stored
@@ -76,7 +80,7 @@ class CheckedSerializer:
     def _allow(self, module: str, name: str) -> None:
         """A strict serializer, too, would load a class that is not on its list as a dict."""
         with self._lock:
-            if hasattr(getattr(self._own, "serde", self._own), "with_msgpack_allowlist"):
+            if hasattr(self.unencrypted, "with_msgpack_allowlist"):
                 holder: BaseCheckpointSaver[str] = BaseCheckpointSaver(serde=self._own)
                 self._own = holder.with_allowlist([(module, name)]).serde
             self._passed.add((module, name))

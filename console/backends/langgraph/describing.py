@@ -69,8 +69,11 @@ def state_channels(graph: Any) -> dict[str, Any]:
 
 
 def is_state(key: str, channel: Any) -> bool:
-    is_own = key.startswith("__") or is_internal(key)
-    return isinstance(channel, BaseChannel) and (key == ROOT or not is_own)
+    return isinstance(channel, BaseChannel) and not is_reserved(key)
+
+
+def is_reserved(key: str) -> bool:
+    return key != ROOT and (key.startswith("__") or is_internal(key))
 
 
 def _edges(graph: Any) -> list[list[Any]]:

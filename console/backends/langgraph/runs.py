@@ -14,6 +14,7 @@ from pausepoint.console.backends.langgraph.checkpointers import Proxy
 from pausepoint.console.backends.langgraph.edits import require_later_clock, stage_closing
 from pausepoint.console.backends.langgraph.filtering import withheld
 from pausepoint.console.backends.langgraph.gates import gated, require_reachable
+from pausepoint.console.backends.langgraph.in_place import InPlaceChanges
 from pausepoint.console.backends.langgraph.resuming import Resumption
 from pausepoint.console.backends.langgraph.ruling import require_admitted
 from pausepoint.console.backends.langgraph.staging import Staging
@@ -69,8 +70,11 @@ class Run:
         closing = Staging(transaction.saver)
         transaction.begin(self._prepare(closing, known.before))
 
-        saver = _Announcing(transaction.saver, self._before_checkpoint)
-        given = None if launch.input is MISSING else launch.input
+        storing = InPlaceChanges(transaction.saver, stores_all_values=bool(self._bound.reader.path))
+        # LangGraph would store an input while its entrypoint runs, and may change it in place.
+        saver = _Announcing(storing, self._before_checkpoint, self._stream.may_start.set)
+        if (given := None if launch.input is MISSING else launch.input) is None:
+            self._stream.may_start.set()
         resumption = self._resumption
         supervisor = resumption.supervisor if resumption else Supervisor()
         options: dict[str, Any] = {"config": supervisor.over(self._config), "context": context}
@@ -199,10 +203,16 @@ class Run:
 
 
 class _Announcing(Proxy):
-    def __init__(self, inner: Proxy, announce: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, inner: Proxy, before: Callable[[str, str], None], after: Callable[[], None]
+    ) -> None:
         super().__init__(inner)
-        self._announce = announce
+        self._before = before
+        self._after = after
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        self._announce(config["configurable"].get("checkpoint_ns", ""), checkpoint["id"])
-        return super().put(config, checkpoint, metadata, new_versions)
+        try:
+            self._before(config["configurable"].get("checkpoint_ns", ""), checkpoint["id"])
+            return super().put(config, checkpoint, metadata, new_versions)
+        finally:
+            self._after()

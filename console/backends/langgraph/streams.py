@@ -15,6 +15,7 @@ from langgraph import errors, runtime
 
 from pausepoint.console.backends.engines import STREAM_MODES, Chunk
 from pausepoint.console.backends.event_loop import NODE_THREADS
+from pausepoint.console.backends.langgraph.checkpointers import LOCK_WAIT
 
 _SECONDS_TO_STORE: Final = 2.0
 """How long a cancelled step gets to end by itself, once its sync work has returned."""
@@ -41,6 +42,8 @@ def _watch(loop: asyncio.AbstractEventLoop) -> None:
 class Stream:
     def __init__(self) -> None:
         self.cancelled = False
+        self.may_start = threading.Event()
+        """No task of the outermost graph starts until this is set."""
         self._loop = asyncio.get_running_loop()
         self._chunks: asyncio.Queue[Chunk | None] = asyncio.Queue()
         self._task: asyncio.Task[Any] | None = None
@@ -89,6 +92,8 @@ class Stream:
                 return
             with closing(graph.stream(given, **options)) as chunks:
                 for chunk in chunks:
+                    if _is_start(chunk):
+                        self._wait_to_start()
                     if _is_start(chunk) and stops():
                         break
                     self._emit(chunk)
@@ -101,6 +106,8 @@ class Stream:
             with suppress(asyncio.CancelledError):
                 async with aclosing(chunks):
                     async for chunk in chunks:
+                        if _is_start(chunk) and not self.may_start.is_set():
+                            await asyncio.to_thread(self._wait_to_start)
                         if _is_start(chunk) and stops():
                             break
                         self._chunks.put_nowait(chunk)
@@ -109,6 +116,11 @@ class Stream:
             asyncio.run_coroutine_threadsafe(follow(), self._loop).result()
         finally:
             wait(self._running.copy())
+
+    def _wait_to_start(self) -> None:
+        """Not for ever: if an earlier write fails, LangGraph stores no checkpoint."""
+        self.may_start.wait(LOCK_WAIT)
+        self.may_start.set()
 
     async def _cancel(self) -> None:
         self.cancelled = True

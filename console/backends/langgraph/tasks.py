@@ -27,9 +27,8 @@ from langsmith import tracing_context
 
 from pausepoint.console.backends.langgraph.answers import Answered, Answers
 from pausepoint.console.backends.langgraph.calls import CalledGraphs
+from pausepoint.console.backends.langgraph.targets import require_targets
 from pausepoint.console.review.errors import NoGraphError, cause_of
-from pausepoint.engine.constants import EDGE_PREFIX
-from pausepoint.engine.errors import suggest
 from pausepoint.storage.langgraph import layout
 
 _WATCHER: Final = "__pausepoint_watcher"
@@ -86,22 +85,11 @@ class _Task:
                 yield chunk
 
     def require_targets(self) -> None:
-        """LangGraph drops a route to no node, and the run would look done."""
-        writes = self._task.writes
-        for channel, value in writes:
-            if channel == layout.SENDS:
-                target = value.node
-            elif channel.startswith(EDGE_PREFIX):
-                target = channel.removeprefix(EDGE_PREFIX)
-            else:
-                continue
-            if target not in self._nodes:
-                self._drop_output()
-                # No retry policy takes a ValueError by default, so the node runs only once.
-                raise ValueError(
-                    f"There is no node {target!r}, which {self._task.name!r} goes to. "
-                    f"{suggest(target, self._nodes)}"
-                )
+        try:
+            require_targets(self._task.writes, self._nodes, self._task.name)
+        except ValueError:
+            self._drop_output()
+            raise
 
     @contextmanager
     def _attempt(self, config: Any) -> Iterator[Any]:

@@ -10,11 +10,13 @@ from langgraph.types import Command, PregelExecutableTask, RetryPolicy, Send, in
 
 from pausepoint.console.backends.langgraph import tasks
 from pausepoint.console.review.errors import NoGraphError
+from pausepoint.engine.errors import InvalidUpdateError
 from tests.console.backends.langgraph.apps import (
     answer,
     approve,
     ask,
     build,
+    edit,
     log,
     ran,
     start,
@@ -145,6 +147,15 @@ def test_a_route_to_no_node_fails_the_run_inside_a_called_graph(app):
     with pytest.raises(ValueError, match="no node 'b'"):
         start(backend, {})
     assert (ran, status(backend)) == (["draft"], "failed")
+
+
+def test_an_edit_that_makes_a_router_choose_no_node_is_refused(app):
+    builder = build("draft").add_node("v1", step("v1"))
+    builder.add_conditional_edges("draft", lambda state: state["text"])
+    app.start(builder.compile(interrupt_before=["v1"]))
+    with pytest.raises(InvalidUpdateError, match="no node 'v2'"):
+        edit(app.backend(), text="v2")
+    assert app.state().next == ("v1",)
 
 
 @pytest.mark.parametrize("change", ["makes tasks elsewhere", "asks elsewhere"])
