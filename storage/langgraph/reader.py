@@ -49,6 +49,7 @@ class LangGraphReader(Reader):
         self._paced = False
         self._side_token: Hashable = None
         self._last_decision = 0
+        self._last_thread: tuple[object, Thread | None] | None = None
         self._learn_served_graphs()
 
     def __enter__(self) -> LangGraphReader:
@@ -111,7 +112,16 @@ class LangGraphReader(Reader):
     # One thread
 
     def get_thread(self, thread_id: str) -> Thread | None:
+        """A decision asks several times. Only a file tells cheaply that nothing has changed."""
         record = self.side_store.get_thread(thread_id)
+        if not self.path:
+            return self._read_thread(thread_id, record)
+        basis = thread_id, record, self._source.change_token(), self._graph_changes
+        if (last := self._last_thread) is None or last[0] != basis:
+            last = self._last_thread = basis, self._read_thread(thread_id, record)
+        return last[1]
+
+    def _read_thread(self, thread_id: str, record: Thread | None) -> Thread | None:
         with self._source.unchanging():
             if not (derived := self.derive(thread_id, record)):
                 return None

@@ -49,6 +49,8 @@ class CheckedSerializer:
         self._own = own
         self._graph = graph
         self._passed: set[tuple[str, str]] = set()
+        self._checked = ("", b"")
+        """The largest value that has passed. A run loads its state twice."""
         self._lock = threading.Lock()
 
     def __getattr__(self, name: str) -> Any:
@@ -65,6 +67,12 @@ class CheckedSerializer:
         return stored
 
     def loads_typed(self, stored: tuple[str, bytes]) -> Any:
+        if stored != self._checked:
+            self._check(stored)
+            self._checked = max(stored, self._checked, key=lambda each: len(each[1] or b""))
+        return self._own.loads_typed(stored)
+
+    def _check(self, stored: tuple[str, bytes]) -> None:
         tag, _, cipher = stored[0].partition("+")
         encrypted = cipher and hasattr(self._own, "cipher")
         data = self._own.cipher.decrypt(cipher, stored[1]) if encrypted else stored[1]
@@ -75,7 +83,6 @@ class CheckedSerializer:
                     "has imported. Nothing was changed. Import it in the graph's module."
                 )
             self._allow(module, name)
-        return self._own.loads_typed(stored)
 
     def _allow(self, module: str, name: str) -> None:
         """A strict serializer, too, would load a class that is not on its list as a dict."""
