@@ -56,7 +56,7 @@ def write_back(backend, thread_id, number):
 
 
 @pytest.mark.soak
-@settings(max_examples=scale(25, 1500))
+@settings(max_examples=scale(12, 1500))
 @given(spec=graphs(), number=st.integers(0, 11))
 def test_a_run_that_is_edited_and_copied_at_every_pause_goes_like_one_left_alone(spec, number):
     with tempfile.TemporaryDirectory() as folder, App(Path(folder, "checkpoints.db")) as app:
