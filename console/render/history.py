@@ -50,7 +50,7 @@ class HistoryTable(Table):
             Column("step" if printed else "#", "number"),
             Column("ran", "cut"),
             Column("wrote", "fill"),
-            Column("time", "number"),
+            Column("time" + " " * (_BAR_CELLS + 1), "number"),
             Column("tokens", "number"),
             Column("age", "number", needs=120 if printed else 80),
         ]

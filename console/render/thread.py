@@ -204,9 +204,10 @@ def _traceback(whole: str, display: Display) -> Iterator[Block]:
     # Python's row of carets points at nothing once the line above it is wrapped.
     lines = [line for line in whole.splitlines() if line.strip(" ^~")]
     if not (display.whole or "traceback" in display.toggled):
-        if len(lines) > _TRACEBACK_LINES:
-            yield more(count(len(lines) - _TRACEBACK_LINES, "earlier line"), "traceback")
-        lines = [re.sub(_FOLDERS, r"\1…", line) for line in lines[-_TRACEBACK_LINES:]]
+        if (earlier := len(lines) - _TRACEBACK_LINES) > 1:
+            yield more(count(earlier, "earlier line"), "traceback")
+            lines = lines[earlier:]
+        lines = [re.sub(_FOLDERS, r"\1…", line) for line in lines]
     yield long_text("\n".join(lines), "dim", ("│ ", "faint"), "traceback", whole)
 
 

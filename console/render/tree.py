@@ -31,7 +31,7 @@ from pausepoint.console.render.leaves import (
     shown,
     spelled,
 )
-from pausepoint.console.render.lines import Line, Span, fit, wrap
+from pausepoint.console.render.lines import Line, Span, fit, width_of, wrap
 from pausepoint.console.render.text_diff import text_diff
 from pausepoint.console.review.values import (
     Message,
@@ -135,7 +135,9 @@ class Tree(NamedTuple):
             return [fit([first, *said, *messages.title(value, message)], width)]
         else:
             said += messages.title(value, message) if message else [(about(value), "dim")]
-        return wrap(said, width, (place.indent + "  ", ""), first=first)
+        # Later lines start under the value, where that leaves them most of the width.
+        hanging = width_of(named) + 2 if 3 * (len(place.indent) + width_of(named)) < width else 2
+        return wrap(said, width, (place.indent + " " * hanging, ""), first=first)
 
     def _inline(self, place: _Place) -> Line:
         if kind := place.attachment:

@@ -33,7 +33,7 @@ class Branching(Editing):
         again = tally(tuple(task.node for task in state.tasks))
         options = [
             ("Replay", f"runs {again} again, on a new branch" if again else "nothing follows"),
-            ("Edit and branch", "change a value here; nothing runs until you approve"),
+            ("Edit and branch", "change a value here; nothing runs yet"),
             ("Copy to a new thread", "this checkpoint and its past; nothing runs"),
         ]
         match await self.pick(f"From step {state.step} of {self.name}", options):

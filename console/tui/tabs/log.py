@@ -73,9 +73,7 @@ class LogTab(ThreadTab):
             return "Last run", run.events
         # Of a run in another process, only what it has stored is known.
         steps = [each for each in reversed(reading.trail) if each.source == "loop" and each.nodes]
-        events = [
-            Event(each.ts, "finish", tally(each.nodes), ", ".join(each.keys)) for each in steps
-        ]
+        events = [Event(each.ts, "finish", tally(each.nodes), _wrote(each.keys)) for each in steps]
         if thread.status == "running":
             events.append(Event(thread.updated_at, "start", tally(thread.next), ""))
             return "Running in another process", events
@@ -102,3 +100,7 @@ class LogTab(ThreadTab):
             if now != self._transcripts:
                 self._transcripts = now
                 self.rebuild()
+
+
+def _wrote(keys: tuple[str, ...]) -> str:
+    return f"wrote {', '.join(keys) or 'nothing'}"
