@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.console import COMMAND, write_database
+from benchmarks.console import COMMAND, compile_bytecode, write_database
 from pausepoint.storage import SqliteSaver
 
 GRAPH = """
@@ -78,6 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
+    compile_bytecode()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "flow.py").write_text(GRAPH, encoding="utf-8")

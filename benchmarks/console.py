@@ -2,8 +2,9 @@
 
     python -m benchmarks.console [--rounds N] [--folder DIR]
 
-Every figure comes from the real command in a fresh process on a pseudo-terminal. The first screen
-is timed from the start of the process, and a key press until the last byte that it causes.
+Every figure comes from the real command in a fresh process on a pseudo-terminal. The first screen,
+with the inbox and the selected run, is timed from the start of the process. A key press is timed
+until the last byte that it causes.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 import pausepoint.console
+import pausepoint.engine
+import pausepoint.storage
 from benchmarks.inbox import waiting_thread
 from benchmarks.report import duration, row, table_head
 from pausepoint.engine import START, StateGraph
@@ -127,6 +130,7 @@ class Terminal:
     def __init__(self, *arguments: str) -> None:
         self.screen, device = pty.openpty()
         fcntl.ioctl(device, termios.TIOCSWINSZ, struct.pack("4H", 40, 130, 0, 0))
+        self.output = b""
         self.started = time.perf_counter()
         self.process = subprocess.Popen(
             [sys.executable, "-c", *arguments],
@@ -138,10 +142,10 @@ class Terminal:
         )
         os.close(device)
 
-    def first_screen(self) -> float:
-        output = b""
-        while b"Approving" not in output:
-            output += os.read(self.screen, 1 << 16)
+    def shows(self, text: bytes) -> float:
+        """Seconds from the start until this has been drawn."""
+        while text not in self.output:
+            self.output += os.read(self.screen, 1 << 16)
         return time.perf_counter() - self.started
 
     def press(self, key: str, quiet: float = QUIET) -> float | None:
@@ -164,7 +168,9 @@ class Terminal:
 
 def measure(path: Path | None, with_keys: bool) -> Figures:
     terminal = Terminal(COMMAND, "--db", str(path)) if path else Terminal(BARE)
-    figures = {"first screen": terminal.first_screen()}
+    figures = {"first screen": terminal.shows(b"Approving")}
+    if path:
+        figures["footer"] = terminal.shows(b"help")
     if path and with_keys:
         terminal.press("", 0.3)
         for name, (lead_in, timed) in KEYS.items():
@@ -175,12 +181,18 @@ def measure(path: Path | None, with_keys: bool) -> Figures:
     return figures | ({"memory": memory} if with_keys else {})
 
 
+def compile_bytecode() -> None:
+    """As an installation has it, and so as Textual does."""
+    for package in (pausepoint.console, pausepoint.engine, pausepoint.storage):
+        compileall.compile_dir(package.__path__[0], quiet=1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keep the databases here between runs")
     options = parser.parse_args()
-    compileall.compile_dir(Path(pausepoint.console.__file__).parent, quiet=1)
+    compile_bytecode()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.folder or Path(scratch)
         paths: dict[str, Path | None] = {"bare Textual": None}
@@ -205,7 +217,8 @@ def report(bare: Figures, tiny: Figures, by_database: dict[str, Figures]) -> Non
     first, keys = tiny["first screen"], [tiny[name] for name in KEYS]
     print(
         f"On the tiny database the first screen takes {duration(first)}, which is "
-        f"{first / bare['first screen']:.2f}x a bare Textual app (target: 1.5x). A key takes "
+        f"{first / bare['first screen']:.2f}x a bare Textual app (target: 1.5x). The tab bar, "
+        f"rendered Markdown and the footer follow by {duration(tiny['footer'])}. A key takes "
         f"{duration(min(keys))} to {duration(max(keys))}, and the process {tiny['memory']:.0f} MB. "
         "As multiples of those:\n"
     )

@@ -36,8 +36,6 @@ def require_keys(thread_id: str, keys: Iterable[str], types: Mapping[str, Any]) 
 
 def typed_input(given: Any, types: Mapping[str, Any], shape: Shape) -> Any:
     """A run's input in the declared types. A key with a reducer takes whatever that takes."""
-    from pausepoint.engine.topology.typecheck import misfit
-
     if ROOT in types:
         return typed_as(given, types[ROOT])
     if not isinstance(given, dict):
@@ -45,7 +43,7 @@ def typed_input(given: Any, types: Mapping[str, Any], shape: Shape) -> Any:
     _refuse_near_misses(given, types)
     typed = {key: typed_as(part, types.get(key, Any)) for key, part in given.items()}
     for key, (kind, _, declared) in shape["channels"].items():
-        if kind == "LastValue" and key in typed and (why := misfit(types[key], typed[key])):
+        if kind == "LastValue" and key in typed and (why := _misfit(types[key], typed[key])):
             raise RequestError(f"The input's {key!r} is not {declared}: {why}. Nothing was run.")
     return typed
 
@@ -93,10 +91,16 @@ def _keeps(typed: Any, converted: Any) -> bool:
 
 def require_fit(declared: Any, old: Any, new: Any, path: Path) -> None:
     """The engine takes an instance on trust, and a model's own check passes "5" for 5."""
+    if (why := _misfit(declared, new)) and not _misfit(declared, old):
+        raise RequestError(f"{path_text(path)}: {why}. Nothing was changed.")
+
+
+def _misfit(declared: Any, value: Any) -> str | None:
+    if declared is Any or declared is type(value):
+        return None  # Asking pydantic means importing it.
     from pausepoint.engine.topology.typecheck import misfit
 
-    if (why := misfit(declared, new)) and not misfit(declared, old):
-        raise RequestError(f"{path_text(path)}: {why}. Nothing was changed.")
+    return misfit(declared, value)
 
 
 def allowed_types(declared: Any) -> list[Any]:

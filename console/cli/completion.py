@@ -110,7 +110,7 @@ thread_argument = click.argument("thread_id", metavar="THREAD", shell_complete=t
 @command("completion bash")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
 def completion(invocation: Invocation, shell: str) -> None:
-    """Print the script that completes commands and ids in a shell.
+    """Print the script that makes a shell complete commands and ids.
 
     For bash, add this to ~/.bashrc: eval "$(pausepoint completion bash)"
     """

@@ -11,6 +11,7 @@ from typing import Any, Final
 
 import click
 
+from pausepoint.console.cli import startup
 from pausepoint.console.cli.arguments import COUNT, JSON_OBJECT, NAME
 from pausepoint.console.cli.terminal import Terminal
 from pausepoint.console.project import Options, SettingsError, open_backend
@@ -77,6 +78,7 @@ class Invocation:
         return self.flags.limit or (None if gets_all else _SCREENFUL)
 
     def open(self, *, create: bool = False, code: bool = True) -> Backend:
+        startup.load("project.local")
         with self.terminal.working("Opening the database"):
             self.backend = self.closing.enter_context(
                 open_backend(self.options, create=create, code=code)

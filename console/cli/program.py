@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module
 from typing import Any, Final
 
 import click
 
+from pausepoint.console.cli import startup
 from pausepoint.console.cli.invocation import (
     COMPLETION_VARIABLE,
     Exit,
@@ -18,84 +17,52 @@ from pausepoint.console.cli.invocation import (
     common_options,
     write_example,
 )
-from pausepoint.console.cli.startup import lasting_imports
 from pausepoint.console.cli.terminal import without_passwords
 from pausepoint.engine.errors import ConflictError, PausepointError, suggest
 
 _SECTIONS: Final = {
-    "Read": {
-        "threads": ("listing", "List threads, those that need a person first."),
-        "watch": ("listing", "Print a line as each thread starts to wait, fails or ends."),
-        "history": ("past", "List a thread's steps with their time and tokens, newest first."),
-        "log": ("past", "List who decided what, newest first."),
-        "show": ("reading", "Show what a thread waits to do, and its state."),
-        "diff": ("reading", "Show what checkpoint A changed, or what differs from A to B."),
-        "graph": ("reading", "Draw a thread's graph, or a loaded one."),
-    },
-    "Run": {
-        "run": ("running", "Start a run, and wait until it pauses or ends."),
-        "resume": ("running", "Approve a pause, answer a question, or retry a failed run."),
-        "reject": ("running", "Refuse the proposed tool calls, or else end the run."),
-        "step": ("running", "Run one superstep, and pause again."),
-        "replay": ("running", "Run again from an earlier checkpoint, as a new branch."),
-    },
-    "Change": {
-        "edit": ("editing", "Replace values, or skip a node."),
-        "undo": ("editing", "Take back the last edit, as a new edit."),
-        "fork": ("editing", "Copy a checkpoint and its past to a new thread."),
-        "breakpoints": ("editing", "List, add or remove a thread's breakpoints."),
-        "repair": ("editing", "Free a LangGraph thread that is stuck on a malformed answer."),
-    },
-    "Work as a team": {
-        "worker": ("team", "Carry out queued decisions, rules and deadlines."),
-        "withdraw": ("team", "Take back a queued decision that no worker has taken."),
-        "rules": ("team", "Set, show or try the rules that allow, ask and deny."),
-    },
-    "Share and remove": {
-        "export": ("keeping", "Write a thread, with its history and its log, to a file."),
-        "import": ("keeping", "Read an exported thread."),
-        "make-test": ("keeping", "Print a pytest file that runs one step on its recorded input."),
-        "prune": ("keeping", "Delete or shorten done and rejected threads, to free space."),
-        "delete": ("keeping", "Delete a thread."),
-    },
-    "Start": {
-        "demo": ("starting", "Open the console on sample runs."),
-        "completion": (
-            "completion",
-            "Print the script that completes commands and ids in a shell.",
-        ),
-    },
+    "Read": {"listing": "threads watch", "past": "history log", "reading": "show diff graph"},
+    "Run": {"running": "run resume reject step replay"},
+    "Change": {"editing": "edit undo fork breakpoints repair"},
+    "Work as a team": {"team": "worker withdraw rules"},
+    "Share and remove": {"keeping": "export import make-test prune delete"},
+    "Start": {"starting": "demo", "completion": "completion"},
 }
-"""Each command's module, which is imported only if it is used, and the start of its own help."""
-_COMMANDS: Final = {
-    name: entry for section in _SECTIONS.values() for name, entry in section.items()
+"""The commands by their module, which is imported only for a command that is used."""
+_MODULES: Final = {
+    name: module
+    for section in _SECTIONS.values()
+    for module, names in section.items()
+    for name in names.split()
 }
 
 
 class _Program(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_COMMANDS)
+        return sorted(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return load_command(cmd_name) if cmd_name in _COMMANDS else None
+        return load_command(cmd_name) if cmd_name in _MODULES else None
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
-            ctx.fail(f"There is no command {args[0]!r}. {suggest(args[0], _COMMANDS)}".strip())
+        if args[0] not in _MODULES and not ctx.resilient_parsing:
+            ctx.fail(f"There is no command {args[0]!r}. {suggest(args[0], _MODULES)}".strip())
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in _SECTIONS.items():
+            names = " ".join(section.values()).split()
             with formatter.section(title):
-                formatter.write_dl([(f"{name:11}", does) for name, (_, does) in section.items()])
+                formatter.write_dl(
+                    [(f"{name:11}", load_command(name).get_short_help_str(66)) for name in names]
+                )
         write_example(formatter, "--db runs.db --graph app.py:graph")
 
 
-@cache
 def load_command(name: str) -> click.Command:
-    with lasting_imports():
-        members = vars(import_module(f"pausepoint.console.cli.{_COMMANDS[name][0]}")).values()
-    return next(each for each in members if isinstance(each, click.Command) and each.name == name)
+    module = startup.load(f"cli.{_MODULES[name]}")
+    commands = (each for each in vars(module).values() if isinstance(each, click.Command))
+    return next(each for each in commands if each.name == name)
 
 
 @click.group(

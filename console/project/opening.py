@@ -2,145 +2,25 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache, cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pausepoint.console.backends.config import as_config
-from pausepoint.console.backends.local import LocalBackend
-from pausepoint.console.backends.sources import (
-    NO_STORE,
-    FixedGraphs,
-    GraphSource,
-    LoadedGraphs,
-    StoreChoice,
-)
-from pausepoint.console.project.database import Database, Opener
-from pausepoint.console.project.errors import SettingsError
-from pausepoint.console.project.manifest import Sources, Target
-from pausepoint.console.project.settings import Settings, is_server
+from pausepoint.console.project.settings import Options, Settings
 from pausepoint.console.review.backend import Backend
-from pausepoint.engine.constants import Config
-
-if TYPE_CHECKING:
-    from pausepoint.console.project.loader import Loader
-
-
-class Options(NamedTuple):
-    """What every command takes."""
-
-    db: str | None = None
-    graphs: Sequence[str] = ()
-    demo: bool = False
-    fresh: bool = False
-    """Seed the demo again."""
-    read_only: bool = False
-    reviewer: str | None = None
-    config: dict[str, Any] | None = None
-    context: dict[str, Any] | None = None
-    store: str | None = None
-    team: bool = False
-    """The demo is the one with rules, for a worker to serve."""
 
 
 @contextmanager
 def open_backend(options: Options, *, create: bool = False, code: bool = True) -> Iterator[Backend]:
     """Only with `create` is a missing database made. Without `code`, no graph is ever imported."""
     settings = Settings(options.db, options.graphs, options.store)
-    reviewing: dict[str, Any] = {
-        "reviewer": options.reviewer,
-        "read_only": options.read_only,
-        "config": options.config,
-        "context": options.context,
-    }
     with ExitStack() as opened:
         if not options.demo and (settings.db or "").lower().startswith(("http://", "https://")):
             # A server runs its own code, so no graph is loaded.
             from pausepoint.console.backends.server import ServerBackend
 
-            yield opened.enter_context(closing(ServerBackend(str(settings.db), **reviewing)))
-            return
-        graphs: GraphSource | None
-        if options.demo:
-            graphs, database = _demo(options, settings, opened)
+            backend: Backend = ServerBackend(str(settings.db), **options.for_backend)
         else:
-            graphs, database = _project(options, settings, opened, create=create, code=code)
-        yield LocalBackend(database.engine, graphs, label=database.label, **reviewing)
+            from pausepoint.console.project.local import local_backend
 
-
-class _OnFirstUse:
-    """A `GraphSource` that spares the commands that only read the import of the loader."""
-
-    def __init__(self, sources: Sources, config: Config, opened: ExitStack) -> None:
-        self._arguments = sources, config
-        self._opened = opened.enter_context(ExitStack())
-
-    @cached_property
-    def loader(self) -> Loader:
-        from pausepoint.console.project.loader import Loader
-
-        return self._opened.enter_context(closing(Loader(*self._arguments)))
-
-    def load(self, config: Config | None = None) -> LoadedGraphs:
-        return self.loader.load(config)
-
-    def changed_files(self) -> list[str]:
-        return self.loader.changed_files()
-
-    def reload(self) -> LoadedGraphs:
-        return self.loader.reload()
-
-
-def _project(
-    options: Options, settings: Settings, opened: ExitStack, *, create: bool, code: bool
-) -> tuple[GraphSource | None, Database]:
-    sources = settings.sources if code else Sources()
-    loader = _OnFirstUse(sources, as_config(options.config or {}), opened)
-    graphs = loader if sources.targets else None
-    opener = Opener(
-        graphs,
-        opened,
-        # With no graph to run and nothing to import, a missing database is a mistyped path.
-        create=create and (graphs is not None or not code) and not options.read_only,
-        read_only=options.read_only,
-        store=_store_choice(settings, loader),
-    )
-    if settings.db is None:
-        return graphs, opener.open_default(sources.manifest)
-    return graphs, opener.open(settings.db)
-
-
-def _demo(options: Options, settings: Settings, opened: ExitStack) -> tuple[GraphSource, Database]:
-    from pausepoint.console.project.demo import demo_graphs, demo_location, require_demo
-
-    if options.graphs:
-        raise SettingsError("The demo brings its own graphs. Leave --graph out.")
-    given = None if options.db is None else settings.db
-    location = demo_location(given, fresh=options.fresh, team=options.team)
-    opener = Opener(None, opened, create=False, read_only=options.read_only)
-    database = opener.open(location)
-    if given is not None:
-        require_demo(database.engine.reader, database.label)
-    return FixedGraphs(demo_graphs), database
-
-
-def _store_choice(settings: Settings, loader: _OnFirstUse) -> StoreChoice:
-    text = settings.store
-    if text is None or is_server(text):
-        return text
-    if os.path.isfile(text):
-        return os.path.abspath(text)
-    # A value from pyproject.toml has been made a path under the project's root.
-    written = text.removeprefix(f"{settings.root}{os.sep}")
-    if written.lower() == NO_STORE:
-        return NO_STORE
-    if ":" not in os.path.splitdrive(written)[1]:
-        raise SettingsError(
-            f"There is no store at {text}. --store takes the database of the app's store, "
-            f"file.py:name, or {NO_STORE}."
-        )
-    target = Target.parse(written, Path.cwd() if written == text else settings.root)
-    return cache(lambda: loader.loader.load_object(target))
+            backend = local_backend(options, settings, opened, create=create, code=code)
+        yield opened.enter_context(closing(backend))

@@ -1,21 +1,41 @@
 """Where the database and the graphs are named: options, variables, or the project's files."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from pausepoint.console.project.errors import SettingsError
 from pausepoint.console.project.files import read_file
 from pausepoint.console.project.manifest import Sources, Target, folded_table, read_manifest
 from pausepoint.engine.errors import suggest
-from pausepoint.storage.location import is_connection_string
 
 _KEYS: Final = ("db", "graph", "store", "columns")
+
+
+class Options(NamedTuple):
+    """What every command takes."""
+
+    db: str | None = None
+    graphs: Sequence[str] = ()
+    demo: bool = False
+    fresh: bool = False
+    """Seed the demo again."""
+    read_only: bool = False
+    reviewer: str | None = None
+    config: dict[str, Any] | None = None
+    context: dict[str, Any] | None = None
+    store: str | None = None
+    team: bool = False
+    """The demo is the one with rules, for a worker to serve."""
+
+    @property
+    def for_backend(self) -> dict[str, Any]:
+        """Those that every kind of backend is given as they are."""
+        names = ("reviewer", "read_only", "config", "context")
+        return {name: getattr(self, name) for name in names}
 
 
 class Settings:
@@ -130,6 +150,8 @@ def data_folder() -> Path:
 
 
 def is_server(location: str) -> bool:
+    from pausepoint.storage.location import is_connection_string
+
     return "://" in location or is_connection_string(location)
 
 
