@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -258,6 +257,8 @@ class LocalBackend:
         if graph and at_pause and has_changed(at_pause, graph.runner.fingerprint(thread)):
             yield Notice("code changed", "The code that is pending has changed since the pause.")
         if thread.queued and not any(thread.graph in each.graphs for each in self.workers()):
+            import shlex
+
             label = self.source.label  # That of an app's own kind of saver is only its class.
             database = ["--db", label] if "://" in label or os.path.exists(label) else []
             start = shlex.join(["pausepoint", "worker", *database, "--graph", "TARGET"])

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -120,16 +120,7 @@ class Settings:
         path = self._file
         if not path.is_file():
             return {}
-        import tomllib
-
-        try:
-            table: Any = tomllib.loads(read_file(path))
-        except tomllib.TOMLDecodeError as error:
-            raise SettingsError(f"{path} is not TOML: {error}.") from None
-        except RecursionError:
-            raise SettingsError(f"{path} is nested too deeply to be read.") from None
-        except ValueError as error:  # Python refuses a number with thousands of digits.
-            raise SettingsError(f"{path} cannot be read: {error}.") from None
+        table: Any = _parsed(read_file(path), path)
         for name in ("tool", "pausepoint"):
             table = folded_table(table, f"[tool.pausepoint] in {path}").get(name, {})
         settings = folded_table(table, f"[tool.pausepoint] in {path}")
@@ -141,6 +132,20 @@ class Settings:
                     f"[tool.pausepoint] in {path} has no setting {key!r}. " + suggest(key, _KEYS)
                 )
         return settings
+
+
+@lru_cache(maxsize=1)
+def _parsed(text: str, path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path} is not TOML: {error}.") from None
+    except RecursionError:
+        raise SettingsError(f"{path} is nested too deeply to be read.") from None
+    except ValueError as error:  # Python refuses a number with thousands of digits.
+        raise SettingsError(f"{path} cannot be read: {error}.") from None
 
 
 def data_folder() -> Path:

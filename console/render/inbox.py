@@ -71,6 +71,7 @@ class InboxTable(Table):
         self._first, self._printed = columns, printed
         self._short = short_ids and len({short_id(each.thread_id) for each in rows}) == len(rows)
         self._names = _field_columns(rows[:_SAMPLE], columns, sort)
+        self._known: dict[tuple[str, str, Status], list[Line]] = {}
         sums = (_leading_sum(self._details(each)) for each in rows[:_SAMPLE])
         self._sum_width = max(map(len, sums), default=0)
         own = [
@@ -94,8 +95,11 @@ class InboxTable(Table):
         return fit(self.line(self._cells(thread, marked), width), width)
 
     def _details(self, thread: ThreadRow) -> list[Line]:
-        first = self._first.get(thread.graph or "", ())
-        return _details(thread, _action(thread)[1], first, self._names)
+        """Each row's are asked for three times: to line up sums, to measure it, and to draw it."""
+        if (key := (thread.thread_id, thread.revision, thread.status)) not in self._known:
+            first = self._first.get(thread.graph or "", ())
+            self._known[key] = _details(thread, _action(thread)[1], first, self._names)
+        return self._known[key]
 
     def _cells(self, thread: ThreadRow, marked: bool) -> list[Line]:
         held, (name, _) = _fields(thread), _action(thread)

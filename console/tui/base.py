@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, Final
 
@@ -14,6 +14,7 @@ from textual import events, getters, on
 from textual.app import App
 from textual.binding import Binding
 from textual.containers import Vertical
+from textual.filter import ANSIToTruecolor, LineFilter
 from textual.message import Message
 from textual.reactive import Reactive
 from textual.theme import Theme
@@ -38,6 +39,7 @@ LIGHT: Final = Theme(
     dark=False, variables={"line": "#c3c5c9", "dim": "#676a70", "footer-key-foreground": "#1a5fc4"},
 )  # fmt: skip
 
+_THEMES: Final = {DARK.name: DARK, LIGHT.name: LIGHT}
 _SPAN_STYLES: Final = (
     "key", "data", "human", "ok", "warn", "bad", "dim", "faint", "added", "removed", "match",
     "cursor", "resting", "marked",
@@ -70,12 +72,17 @@ class BaseApp(App[None]):
         self.keyboard = Keyboard(self)
         self.unsent: dict[Hashable, Any] = {}
         """What was typed into dialogs that were then closed, for when they are opened again."""
-        self._span_styles: dict[tuple[str, str], Style] = {}
+        self._span_styles: dict[str, Style] = {}
         self.animation_level = "none"
 
     @property
     def available_themes(self) -> dict[str, Theme]:
-        return {DARK.name: DARK, LIGHT.name: LIGHT}
+        return _THEMES
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        """No ANSI colour is ever drawn, so no line needs to be searched for one."""
+        filters = super().get_line_filters()
+        return [each for each in filters if not isinstance(each, ANSIToTruecolor)]
 
     def get_key_display(self, binding: Binding) -> str:
         return binding.key_display or spelled(binding.key)
@@ -95,9 +102,9 @@ class BaseApp(App[None]):
 
     def span_style(self, names: str) -> Style:
         """The look that the stylesheet gives to a span's style names."""
-        if (style := self._span_styles.get((self.theme, names))) is None:
+        if (style := self._span_styles.get(names)) is None:
             style = Style.combine(map(self._named_style, ("none", *names.split())))
-            self._span_styles[self.theme, names] = style
+            self._span_styles[names] = style
         return style
 
     def text_of(self, lines: Iterable[Line]) -> Text:

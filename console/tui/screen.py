@@ -45,6 +45,7 @@ _LAST_KEYS: Final = ("q", "question_mark")
 class MainScreen(Screen[None], inherit_bindings=False):
     app = getters.app(BaseApp)
     AUTO_FOCUS = "Inbox"
+    BLANK = True
 
     def __init__(self, backend: Backend, columns: Columns) -> None:
         super().__init__()

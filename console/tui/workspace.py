@@ -38,6 +38,7 @@ def _acting(key: str, flow: str, help: str, **labels: str) -> list[BindingType]:
 class Workspace(Horizontal):
     app = getters.app(BaseApp)
 
+    BLANK = True
     BINDING_GROUP_TITLE = "Decide, change and debug"
     BINDINGS: ClassVar[list[BindingType]] = [
         *_acting(
