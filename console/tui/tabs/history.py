@@ -100,7 +100,7 @@ class HistoryTab(ThreadTab):
 
     async def fetch(self, reading: Reading) -> bool:
         steps, was = self._steps, (self._steps, len(self._rows))
-        if steps is None or steps.view is not reading.view or steps.query != self.search_text:
+        if steps is None or not steps.is_for(reading.view, self.search_text):
             keeps_place = steps is not None and self.cursor and not self.search_text
             self._wanted = self._wanted or (self.checkpoint if keeps_place else None)
             steps = Steps(self.backend, reading.view, self.search_text)

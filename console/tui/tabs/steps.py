@@ -34,6 +34,10 @@ class Steps:
         self._source = self._walk()
         self._compared: tuple[State | None, ...] = ()
 
+    def is_for(self, view: ThreadView, query: str) -> bool:
+        was, now = self.view.thread, view.thread
+        return (was.revision, was.status, self.query) == (now.revision, now.status, query)
+
     def read_to(self, index: int) -> None:
         """Read on to a row. A search reads on for a moment, however many rows that finds."""
         deadline = time.monotonic() + _SLICE

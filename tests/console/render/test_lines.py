@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
@@ -10,7 +10,6 @@ from pausepoint.console.text import byte_size, duration, rounded, visible
 from tests.console.render.pages import page
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.text(), st.integers(2, 30))
 def test_lines_fit_their_width_and_wrapping_drops_nothing(text, width):
     lines = list(map(plain, wrap([(text, "")], width)))

@@ -16,10 +16,10 @@ PATIENCE = 60
 
 
 @asynccontextmanager
-async def console(backend, size=(80, 24)):
+async def console(backend, size=(80, 24), *, import_hangs=False):
     app = ConsoleApp(backend)
     async with app.run_test(size=size) as pilot:
-        person = Person(app, pilot)
+        person = Person(app, pilot, import_hangs)
         await person.settle()
         yield person
     for run in backend.runs.values():
@@ -27,8 +27,9 @@ async def console(backend, size=(80, 24)):
 
 
 class Person:
-    def __init__(self, app, pilot):
+    def __init__(self, app, pilot, import_hangs):
         self.app, self.pilot, self.main = app, pilot, app.main
+        self._import_hangs = import_hangs
 
     @property
     def lines(self):
@@ -119,8 +120,8 @@ class Person:
         if isinstance(top, Dialog):
             return not top.working and top.drawn_at <= time.monotonic()
         drawn = main.detail.reading is None or main.detail.drawn_at <= time.monotonic()
-        reading = any(each.is_running and each.name == "reporting" for each in self.app.workers)
-        loading = reading and main.status.poll.code != "unloaded"
+        jobs = [each for each in self.app.workers if each.name == "reporting"]
+        loading = not self._import_hangs and not all(each.is_finished for each in jobs)
         return top is not main or (
-            bool(main.query("FooterKey")) and (drawn and not main.workspace.busy and not loading)
+            bool(main.query("FooterKey")) and drawn and not main.workspace.busy and not loading
         )

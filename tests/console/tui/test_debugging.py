@@ -142,15 +142,17 @@ async def test_a_node_that_hangs_can_be_cancelled_and_quitting_asks_first(office
 
 
 async def test_one_key_goes_to_the_error_the_slowest_step_and_the_costliest(office, monkeypatch):
-    monkeypatch.setattr(analyst, "FULL_SCAN_SECONDS", 0.5)
+    monkeypatch.setattr(analyst, "FULL_SCAN_SECONDS", 0.1)
     graph = catalog.graphs()["analyst"].copy({"checkpointer": office.saver})
     with pytest.raises(ValueError, match="unconverted"):
         graph.invoke({"messages": "Why?"}, {**config("long"), "recursion_limit": 200})
+    timed = [each for each in office.backend().history("long") if each.usage]
+    slowest = max(timed, key=lambda each: each.usage[0].seconds)
     async with console(office.backend(), (130, 40)) as person:
         await person.press("3", "!")
         await person.sees("Step 30", "were lost in a migration")
         await person.press("T")
-        await person.sees("tool scan_orders")
+        await person.sees(f"Step {slowest.step} next")
         await person.press("$")
         await person.sees("Step 79", "27,679")
         await person.press("!", "!")

@@ -73,7 +73,8 @@ async def test_the_first_screen_does_not_wait_for_the_graph_and_a_failed_import_
             raise RequestError("app.py failed to import.")
 
     office.article()
-    async with console(LocalBackend(NativeEngine(office.saver), Failing({}))) as person:
+    backend = LocalBackend(NativeEngine(office.saver), Failing({}))
+    async with console(backend, import_hangs=True) as person:
         await person.sees("All about prices.", "loading graph")
         go.set()
         await person.sees("app.py failed to import.")

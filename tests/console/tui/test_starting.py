@@ -84,9 +84,8 @@ async def test_the_selected_langgraph_thread_gains_its_graph_once_that_is_loaded
             go.wait()
             return super().reload()
 
-    async with console(
-        LocalBackend(LangGraphEngine(app.reader()), Slow({"helpdesk": app.graph})), (130, 40)
-    ) as person:
+    backend = LocalBackend(LangGraphEngine(app.reader()), Slow({"helpdesk": app.graph}))
+    async with console(backend, (130, 40), import_hangs=True) as person:
         await person.sees("1 paused", "loading graph")
         go.set()
         await person.sees("helpdesk · asking")
