@@ -85,9 +85,9 @@ class Invocation:
             )
         return self.backend
 
-    def to_read(self, *, create: bool = False) -> Backend:
+    def to_read(self) -> Backend:
         """This imports no graph, unless the source's statuses depend on the graphs."""
-        if self.open(create=create).source.derives_statuses:
+        if self.open().source.derives_statuses:
             self.try_graphs()
         return self.backend
 

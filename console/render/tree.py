@@ -87,9 +87,9 @@ class Tree(NamedTuple):
         """The contents of a value, without its name."""
         return self._inside(_Place(path, value, depth))
 
-    def body(self, path: Path, value: Any, depth: int = 1) -> Iterator[Block]:
+    def body(self, path: Path, value: Any) -> Iterator[Block]:
         """The contents under a row that the caller draws. What is folded still shows its start."""
-        place = _Place(path, value, depth)
+        place = _Place(path, value, 1)
         if self._is_open(place) or place.attachment:
             yield from self._inside(place)
         elif isinstance(value, str):

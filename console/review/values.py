@@ -181,8 +181,8 @@ def parse_json(text: str) -> Any:
         raise _too_deep() from None
     level = [value]
     for _ in range(MAX_JSON_DEPTH):
-        nested = (each for each in level if isinstance(each, dict | list))
-        level = [part for each in nested for part in items_of(each) or _dict_values(each)]
+        nested = (each.values() if isinstance(each, dict) else items_of(each) for each in level)
+        level = [part for parts in nested for part in parts or ()]
         if not level:
             return value
     raise _too_deep()
@@ -276,10 +276,6 @@ def _json_fault(error: json.JSONDecodeError) -> str:
         if rest.startswith(starts):
             return fault
     return error.msg
-
-
-def _dict_values(value: Any) -> Sequence[Any]:
-    return list(value.values()) if isinstance(value, dict) else ()
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """How keys are bound and spelled, and the guard against keys that are held or doubled."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Final, NamedTuple
 
 from textual import events
-from textual.binding import Binding
+from textual.binding import Binding, BindingType
 from textual.keys import format_key
 from textual.message_pump import MessagePump
 
@@ -26,6 +28,11 @@ def bind(keys: str, action: str, label: str = "", help: str = "") -> Binding:
     focus before.
     """
     return Binding(keys, action, label, show=bool(label), tooltip=help, priority=True)
+
+
+def in_order(stock: Iterable[BindingType]) -> list[Binding]:
+    """A stock widget's bindings with priority, so that they keep their place among ours."""
+    return [replace(each, priority=True) for each in Binding.make_bindings(stock)]
 
 
 def spelled(key: str) -> str:

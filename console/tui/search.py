@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import replace
 from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import VerticalGroup
 from textual.suggester import Suggester
 from textual.widgets import Input
@@ -15,15 +14,13 @@ from textual.widgets import Input
 from pausepoint.console.render.lines import Line, fit, joined, wrap
 from pausepoint.console.review.errors import explain
 from pausepoint.console.tui.base import Caption, briefly
-from pausepoint.console.tui.keys import bind
+from pausepoint.console.tui.keys import bind, in_order
 from pausepoint.console.tui.pane import Pane
 
 
 class SearchInput(Input, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
-        replace(each, priority=True)
-        for each in Binding.make_bindings(Input.BINDINGS)
-        if each.key != "enter"
+        each for each in in_order(Input.BINDINGS) if each.key != "enter"
     ]
 
 

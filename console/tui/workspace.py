@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from typing import ClassVar, Final
 
 from textual import getters
@@ -151,7 +150,15 @@ class Workspace(Horizontal):
         if runs_at_once and press.gap <= DOUBLED:
             return
         self._follow_selection()
-        self._while_busy(lambda: self._act(flow, press if runs_at_once else None))
+
+        async def act() -> None:
+            try:
+                await self._act(flow, press if runs_at_once else None)
+            finally:
+                self.busy = False
+
+        self.busy = True
+        in_background(self, act)
 
     def action_cancel_run(self, running: bool) -> None:
         if run := self.detail.running_here:
@@ -220,16 +227,6 @@ class Workspace(Horizontal):
     def _follow_selection(self) -> None:
         selected = self.inbox.selected
         self.detail.select(selected and selected.thread_id, bool(self.inbox.search_text))
-
-    def _while_busy(self, job: Callable[[], Awaitable[None]]) -> None:
-        async def work() -> None:
-            try:
-                await job()
-            finally:
-                self.busy = False
-
-        self.busy = True
-        in_background(self, work)
 
     async def _act(self, flow: str, guarded: Press | None) -> None:
         # The dialogs are imported only now, so that the first screen does not wait for them.

@@ -67,6 +67,7 @@ class Dialog(ModalScreen[bool]):
         self.about = list(about)
         self.runs_nodes = runs_nodes
         """Confirming sets nodes going, so a key that is being held down does not count."""
+        self._footer = KeyFooter()
         self.rows = Rows("about", selects=False)
         self.working = False
         self.drawn_at = float("inf")
@@ -104,7 +105,7 @@ class Dialog(ModalScreen[bool]):
             with VerticalGroup(id="controls"):
                 yield from self.controls()
                 yield Caption(self._draw_remark, "remark")
-                yield KeyFooter()
+                yield self._footer
 
     def controls(self) -> ComposeResult:
         yield from ()
@@ -114,10 +115,10 @@ class Dialog(ModalScreen[bool]):
         self.call_after_refresh(self._mark_drawn)
 
     def on_screen_suspend(self) -> None:
-        self.query_one(KeyFooter).visible = False  # Its keys would show beside the next dialog's.
+        self._footer.visible = False  # Its keys would show beside the next dialog's.
 
     def on_screen_resume(self) -> None:
-        self.query_one(KeyFooter).visible = True
+        self._footer.visible = True
 
     def on_rows_moved(self) -> None:
         in_view = self.rows.keys_in_view()

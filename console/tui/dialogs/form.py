@@ -103,9 +103,7 @@ class Fields(VerticalGroup):
     def __init__(self, form: Form) -> None:
         self.form = form
         self.inputs: list[Entry | Choices] = [
-            Choices(field)
-            if field.kind == "choice"
-            else Entry("", "" if field.path else field.hint)
+            Choices(field) if field.kind == "choice" else Entry("" if field.path else field.hint)
             for field in form.fields
         ]
         pairs = zip(form.fields, self.inputs, strict=True)

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any, ClassVar
 
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.content import Content
 from textual.widgets import TextArea
 
 from pausepoint.console.text import visible
 from pausepoint.console.tui.base import Say
 from pausepoint.console.tui.dialogs.dialog import Dialog
-from pausepoint.console.tui.keys import bind
+from pausepoint.console.tui.keys import bind, in_order
 
 
 class Area(TextArea):
     """A text area whose keys take effect in the order typed. It keeps every pasted line."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        replace(each, priority=True) for each in Binding.make_bindings(TextArea.BINDINGS)
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [*in_order(TextArea.BINDINGS)]
 
-    def __init__(self, text: str = "", placeholder: str = "") -> None:
-        super().__init__(text, compact=True, highlight_cursor_line=False)
+    def __init__(self, placeholder: str = "") -> None:
+        super().__init__(compact=True, highlight_cursor_line=False)
         self.placeholder = Content(visible(placeholder, one_line=True))
         self.cursor_blink = False
 

@@ -1,4 +1,4 @@
-"""Starting runs and branches, and setting where they stop."""
+"""Starting runs, making and comparing branches, and setting where they stop."""
 
 from __future__ import annotations
 
@@ -7,20 +7,24 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, Final
 
+from pausepoint.console.render.changes import changes
 from pausepoint.console.render.document import text
 from pausepoint.console.render.keys import Node
 from pausepoint.console.render.status import tally
 from pausepoint.console.review.deciding import node_names
 from pausepoint.console.review.errors import NoGraphError, RequestError
 from pausepoint.console.review.forms import Field, Form, check
+from pausepoint.console.review.history import diff
 from pausepoint.console.review.inbox import short_id
-from pausepoint.console.review.requests import Fork, Replay, Request, SetBreakpoints, Start
+from pausepoint.console.review.requests import Fork, Place, Replay, Request, SetBreakpoints, Start
 from pausepoint.console.review.values import brief
 from pausepoint.console.review.views import GraphInfo, State
-from pausepoint.console.tui.dialogs.dialog import Dialog
+from pausepoint.console.tui.dialogs.dialog import Dialog, Report
 from pausepoint.console.tui.dialogs.form import FormDialog, Prompt
 from pausepoint.console.tui.flows.editing import Editing
 from pausepoint.console.tui.flows.flow import Outcome
+from pausepoint.console.tui.tabs.history import HistoryTab
+from pausepoint.console.tui.tabs.review import ReviewTab
 
 _THREAD_ID: Final = "(thread id)"
 _FIRST_MESSAGE: Final = {"type": "string", "description": "What the user says"}
@@ -102,6 +106,26 @@ class Branching(Editing):
         )
         verb = "Set" if node in sides[side] else "Cleared"
         return Outcome(self.told(receipt, f"{verb} the breakpoint {names[picked]}"))
+
+    async def diff(self) -> None:
+        before, after = await self._pair()
+        found = await asyncio.to_thread(diff, self.backend, self.view.thread_id, after, before)
+        blocks = await asyncio.to_thread(list, changes(found))
+        step = after.step
+        title = f"Step {before.step} → step {step}" if before else f"What step {step} changed"
+        report = Report(title, blocks or [text(("No value differs.", "dim"))])
+        await self.ask(report.add_class("-wide"))
+
+    async def _pair(self) -> tuple[State | None, State]:
+        """The older and the newer. Without an older one, the newer is compared with its parent."""
+        tab, selected = self.detail.tab, await self.state_at(self.detail.place())
+        if isinstance(tab, ReviewTab) and tab.reading:
+            return tab.reading.background.previous, selected
+        if not (isinstance(tab, HistoryTab) and tab.marked):
+            return None, selected
+        marked = [await self.state_at(Place(each.ns, each.id)) for each in tab.marked]
+        older, newer = sorted([*marked, selected][:2], key=lambda state: state.id)
+        return None if older.id == newer.id else older, newer
 
     async def _choose_graph(self) -> GraphInfo | None:
         graphs = await asyncio.to_thread(self.backend.graphs)

@@ -33,11 +33,6 @@ class Outcome(NamedTuple):
     """The thread to show next."""
 
 
-class DeclinedError(RequestError):
-    def __init__(self) -> None:
-        super().__init__("Nothing was changed.")
-
-
 class Flow:
     def __init__(self, inbox: Inbox, detail: Detail) -> None:
         self.inbox, self.detail, self.backend = inbox, detail, detail.backend
@@ -120,5 +115,5 @@ class Flow:
         if not await self.ask(
             Dialog(title, [text((str(refusal), "warn"))], "go on", runs_nodes=True)
         ):
-            raise DeclinedError
+            raise RequestError("Nothing was changed.")
         self._overrides |= option

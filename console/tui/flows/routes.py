@@ -8,7 +8,6 @@ from pausepoint.console.render.keys import Asked, owner
 from pausepoint.console.tui.detail import Detail
 from pausepoint.console.tui.flows.branching import Branching
 from pausepoint.console.tui.flows.bulk import Bulk
-from pausepoint.console.tui.flows.comparing import Comparing
 from pausepoint.console.tui.flows.deciding import Deciding
 from pausepoint.console.tui.flows.flow import Outcome
 from pausepoint.console.tui.inbox import Inbox
@@ -32,7 +31,7 @@ async def run_flow(name: str, inbox: Inbox, detail: Detail) -> Outcome | None:
         "fork": branching.fork,
         "new_run": branching.new_run,
         "breakpoint": branching.breakpoint,
-        "diff": Comparing(inbox, detail).diff,
+        "diff": branching.diff,
     }
     view, selected = detail.view, owner(detail.tab.key)
     if view and view.thread.queued:
