@@ -83,12 +83,8 @@ def run_step(
         alone, given = graph.copy({"checkpointer": saver}), state.get(INPUT, state.get(START))
     else:
         builder = _with_only(graph.builder, tasks, api)
+        given = state.get(ROOT, _past_reducers(builder, graph, state, api))
         alone = builder.compile(saver, store=graph.store, interrupt_after="*")
-        reduced = {key for key, channel in graph.channels.items() if hasattr(channel, "operator")}
-        given = {
-            key: api.Overwrite(each) if key in reduced else each for key, each in state.items()
-        }
-        given = state.get(ROOT, given)
     run_config = {"configurable": {**(config or {}), "thread_id": "test"}}
 
     async def run() -> list[Write]:
@@ -126,6 +122,17 @@ def _with_only(builder: Any, tasks: Sequence[str | tuple[str, Any]], api: Any) -
         alone.add_node(name, node if name in names else _nothing, input_schema=spec.input_schema)
     targets = [task if isinstance(task, str) else api.Send(*task) for task in tasks]
     return alone.add_conditional_edges(START, lambda _: targets)
+
+
+def _past_reducers(builder: Any, graph: Any, state: Mapping[str, Any], api: Any) -> dict[str, Any]:
+    """The input that gives the builder's graph exactly this state."""
+    reduced = {key: each for key, each in graph.channels.items() if hasattr(each, "operator")}
+    if hasattr(api, "Overwrite"):
+        return {key: api.Overwrite(each) if key in reduced else each for key, each in state.items()}
+    # LangGraph 1.0.0 has none. Only the step's writes are compared, so it needs no reducer.
+    for key, channel in reduced.items():
+        builder.channels[key] = type(channel)(channel.typ, lambda _, new: new)
+    return dict(state)
 
 
 def _nothing(_state: Any) -> None:
