@@ -17,7 +17,9 @@ from tests.differential.graphs import END, START, build, graphs
 from tests.engine.peers import OURS, THEIRS
 from tests.scale import scale
 
-THREAD = {"configurable": {"thread_id": "t", "desk": "north"}, "recursion_limit": 12}
+# LangGraph hangs once all the threads of its pool wait for a `@task`. By default it has only a few.
+LIMITS = {"recursion_limit": 12, "max_concurrency": 1000}
+THREAD = {"configurable": {"thread_id": "t", "desk": "north"}, **LIMITS}
 MODES = ["values", "updates", "tasks", "checkpoints"]
 ID = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|\b[0-9a-f]{32}\b")
 KINDS = ["go", "go", "go", "go", "answer one", "edit", "as_node", "replay", "input", "command"]
@@ -224,7 +226,7 @@ class Duel:
             return self.run(
                 lambda side: None,
                 number,
-                lambda side: {**side.history()[place].config, "recursion_limit": 12},
+                lambda side: {**side.history()[place].config, **LIMITS},
             )
         # "An edit hides the open question, drops given answers, reruns finished siblings".
         if begun:
