@@ -85,7 +85,7 @@ def graphs(draw, depth=0, extras=("store", "steps")):
     count = draw(st.integers(1, 5 - 2 * min(depth, 1)))
     names = tuple(f"{letter}{depth}" for letter in draw(st.permutations("abcde"))[:count])
     nodes = []
-    # LangGraph cannot resume a step in which one task was handled and another asked.
+    # LangGraph cannot resume a step in which one task was handled and another paused.
     asks = "handler" not in extras
     for index, name in enumerate(names):
         later = names[index + 1 :]
@@ -110,6 +110,10 @@ def graphs(draw, depth=0, extras=("store", "steps")):
     if count > 2 and draw(st.booleans()):
         joins = ((draw(some_of(names[:-1], min_size=2, max_size=3)), names[-1]),)
     gates = sometimes(some_of(names, min_size=1, max_size=2), 2 + 3 * depth)
+    if depth and not asks:
+        gates = st.none()
+    # A breakpoint after a node hides from LangGraph that its handler passed a subgraph's error on.
+    may_fail = {node.name for node in nodes if node.extra == "handler" and node.subgraph}
     return GraphSpec(
         depth=depth,
         nodes=tuple(nodes),
@@ -117,7 +121,7 @@ def graphs(draw, depth=0, extras=("store", "steps")):
         entry_router=draw(sometimes(choices(names), 6)),
         joins=joins,
         before=draw(gates) or (),
-        after=draw(sometimes(gates, 2)) or (),
+        after=tuple(name for name in draw(sometimes(gates, 2)) or () if name not in may_fail),
         delta=draw(st.integers(1, 4)) == 4,
     )
 

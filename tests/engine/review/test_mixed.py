@@ -66,7 +66,7 @@ def test_no_order_of_decisions_repeats_an_action_or_passes_a_breakpoint(nestings
         elif move in ("edit", "edit inside", "append"):
             values = {"log": ["note"]} if move == "append" else {"count": number}
             # A node that calls a graph gives it its input once, so that graph is edited directly.
-            is_inside = move == "edit inside" or (move == "append" and "called" in nestings)
+            is_inside = move == "edit inside" or "called" in nestings
             job.edit(values, at=None if is_inside else job.config)
             assert sorted(job.questions) == asked
         elif move == "fork":
