@@ -41,7 +41,7 @@ BROWSING = (
     "log first",
     "graph first",
     "completion bash",
-    "delete thread-1 --yes",
+    "delete {other} --yes",
 )
 ACTING = (
     "run --input {{}}",
@@ -49,7 +49,7 @@ ACTING = (
     "breakpoints first --after send",
     "fork first --checkpoint {head} --to copy",
     "step first",
-    "replay first --checkpoint {head}",
+    "replay first --checkpoint {head} --yes",
     "resume second",
     "reject copy --note no",
 )
@@ -60,10 +60,11 @@ def time_commands(database: Path, folder: Path) -> dict[str, float]:
     copy = shutil.copy(database, Path(tempfile.mkdtemp(dir=folder)) / "runs.db")
     with SqliteSaver(copy) as saver:
         head = saver.list_history("first", limit=1)[0].id
+        other = saver.list_threads(limit=3)[-1].thread_id
     times = {}
     for line in (*BROWSING, *ACTING):
         graph = ["--graph", "flow.py:graph"] if line in ACTING else []
-        words = ["--db", str(copy), *graph, *shlex.split(line.format(head=head))]
+        words = ["--db", str(copy), *graph, *shlex.split(line.format(head=head, other=other))]
         started = time.perf_counter()
         done = subprocess.run(
             [sys.executable, "-c", COMMAND, *words], cwd=folder, capture_output=True

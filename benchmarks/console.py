@@ -52,7 +52,7 @@ class Bare(App):
 
 Bare().run()
 """
-COMMAND = "from pausepoint.console.cli import main; main()"
+COMMAND = "from pausepoint.console.cli import main; raise SystemExit(main())"
 KEYS = {
     "inbox": ("", "jk" * 4),
     "review": ("1", "jjjjkkkk"),
