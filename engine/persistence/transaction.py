@@ -33,7 +33,7 @@ from pausepoint.engine.checkpoint.threads import (
 from pausepoint.engine.checkpoint.writer import Prepared
 from pausepoint.engine.errors import StaleRevisionError, ThreadBusyError, UnknownThreadError
 from pausepoint.engine.proposals.entries import RULE_PREFIX, is_rule, log_entry, reserved_name
-from pausepoint.engine.proposals.summary import one_line
+from pausepoint.engine.proposals.summary import summary_line
 from pausepoint.engine.superstep.context import RunContext, Signature
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.topology.plan import Graph
@@ -244,10 +244,10 @@ class ThreadTransaction:
         self._store("done", head)
 
     def reject(self, head: Head, reason: str) -> None:
-        self._store("rejected", head, one_line(reason))
+        self._store("rejected", head, summary_line(reason))
 
     def fail(self, head: Head, failure: Failure, proposal: Proposal | None) -> None:
-        summary = one_line(f"{failure.type}: {failure.message}".removesuffix(": "))
+        summary = summary_line(f"{failure.type}: {failure.message}".removesuffix(": "))
         self._store("failed", head, summary, failure=failure, proposal=proposal)
 
     def cancel(self, head: Head) -> None:

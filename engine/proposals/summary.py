@@ -9,28 +9,29 @@ from typing import Any
 from pausepoint.engine.checkpoint.format import Question
 from pausepoint.engine.checkpoint.threads import Gate
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.proposals.plain import one_line
 
 _WIDTH = 120
 
 
 def of_both(gates: Sequence[Gate], questions: Sequence[Question]) -> str:
     """The breakpoints come first, since an approval lets them through while the questions wait."""
-    return one_line(f"{of_gates(gates, ())} · {of_questions(questions)}")
+    return summary_line(f"{of_gates(gates, ())} · {of_questions(questions)}")
 
 
 def of_gates(gates: Sequence[Gate], newest_first: Iterable[Any]) -> str:
     """The breakpoints, and the start of the text or tool call that was written last."""
     place = "; ".join(dict.fromkeys(f"{gate.reason} {', '.join(gate.nodes)}" for gate in gates))
     gists = (gist(value) for value in newest_first if isinstance(value, (str, list)))
-    return one_line(" · ".join(filter(None, (place, next(filter(None, gists), "")))))
+    return summary_line(" · ".join(filter(None, (place, next(filter(None, gists), "")))))
 
 
 def of_questions(questions: Sequence[Question]) -> str:
     unanswered = [question for question in questions if question.answer is MISSING]
     first = gist(unanswered[0].interrupt.value) or "a question"
     if answered := len(questions) - len(unanswered):
-        return one_line(f"{answered} of {len(questions)} answered · {first}")
-    return one_line(f"{len(questions)} questions · {first}" if questions[1:] else first)
+        return summary_line(f"{answered} of {len(questions)} answered · {first}")
+    return summary_line(f"{len(questions)} questions · {first}" if questions[1:] else first)
 
 
 def gist(value: Any, depth: int = 3) -> str:
@@ -54,6 +55,5 @@ def gist(value: Any, depth: int = 3) -> str:
     return " ".join(filter(None, (gist(item, depth - 1) for item in islice(value.values(), 4))))
 
 
-def one_line(text: str) -> str:
-    line = " ".join(text[: 4 * _WIDTH].encode(errors="replace").decode().split())
-    return line if len(line) <= _WIDTH else line[: _WIDTH - 1] + "…"
+def summary_line(text: str) -> str:
+    return one_line(text, _WIDTH)

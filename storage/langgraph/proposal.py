@@ -12,7 +12,7 @@ from pausepoint.engine.checkpoint.tasks import PendingTask
 from pausepoint.engine.checkpoint.threads import Thread
 from pausepoint.engine.proposals.making import make_proposal
 from pausepoint.engine.proposals.reading import PendingStep, tasks_under
-from pausepoint.engine.proposals.summary import gist, one_line
+from pausepoint.engine.proposals.summary import gist, summary_line
 from pausepoint.storage.langgraph.delta import read_deltas
 from pausepoint.storage.langgraph.layout import time_of
 from pausepoint.storage.langgraph.progress import ProgressReader, Snapshot
@@ -52,13 +52,13 @@ def with_proposal(thread: Thread, proposal: Proposal | None) -> Thread:
     beside = [each.name for each in actions if each.task_id in asking and not each.question_id]
     if beside and not thread.failure:
         summary = f"also runs {', '.join(dict.fromkeys(beside))} · {thread.summary}"
-        thread = thread._replace(summary=one_line(summary))
+        thread = thread._replace(summary=summary_line(summary))
     return thread._replace(proposal=proposal)
 
 
 def with_notices(proposal: Proposal, notices: Mapping[str, Any]) -> Proposal:
     """Add, by node, the message of each `NodeInterrupt`: it is why the node waits."""
-    said = {node: without_credentials(one_line(gist(each))) for node, each in notices.items()}
+    said = {node: without_credentials(summary_line(gist(each))) for node, each in notices.items()}
     actions = tuple(
         action._replace(fields={"stopped": said[action.name], **action.fields})
         if action.kind == "node" and said.get(action.name)

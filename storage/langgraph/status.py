@@ -19,7 +19,7 @@ from pausepoint.engine.checkpoint.threads import (
 )
 from pausepoint.engine.constants import MISSING, ROOT
 from pausepoint.engine.proposals.breakpoints import in_force, with_added
-from pausepoint.engine.proposals.summary import gist, of_gates, of_questions, one_line
+from pausepoint.engine.proposals.summary import gist, of_gates, of_questions, summary_line
 from pausepoint.storage.langgraph.graphs import KnownGraph, given_name
 from pausepoint.storage.langgraph.layout import time_of
 from pausepoint.storage.langgraph.progress import Snapshot
@@ -187,7 +187,7 @@ class DerivedStatus:
     def _summary(self, thread: Thread) -> str:
         stored = self.root.checkpoint
         if failure := thread.failure:
-            return one_line(f"{failure.type}: {failure.message}")
+            return summary_line(f"{failure.type}: {failure.message}")
         if thread.gate and thread.gate.reason == "question" and self.open:
             return of_questions(self.questions)
         if stored.sealed:

@@ -26,7 +26,7 @@ from pausepoint.engine.checkpoint.threads import (
 from pausepoint.engine.errors import UnknownCheckpointError, UnknownThreadError
 from pausepoint.engine.proposals.breakpoints import Sides, in_force
 from pausepoint.engine.proposals.making import make_proposal
-from pausepoint.engine.proposals.summary import gist, of_gates, one_line
+from pausepoint.engine.proposals.summary import gist, of_gates, summary_line
 from pausepoint.storage.langgraph import failure_from, layout, with_notices, with_proposal
 
 RECORD: Final = "pausepoint"
@@ -315,12 +315,12 @@ class ServerThread:
 
     def _summary(self, proposal: Proposal | None, failure: Failure | None) -> str:
         if failure:
-            return one_line(f"{failure.type}: {failure.message}")
+            return summary_line(f"{failure.type}: {failure.message}")
         if not (self.head and proposal and self.gates):
             return ""
         interrupts = [each for _, task in self.head.innermost() for each in task.interrupts]
         if self.gates[0].reason == "question":
-            return one_line(gist(interrupts[0].value)) or "a question"
+            return summary_line(gist(interrupts[0].value)) or "a question"
         telling = [gist(each.value) for each in interrupts] or self.head.values.values()
         return of_gates(self.gates, telling)
 
