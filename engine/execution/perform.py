@@ -75,8 +75,8 @@ def _handling_errors(scope: TaskScope, handler: Node, driver: Driver) -> Steps[N
         except Exception as error:
             if _cannot_store(scope.run):
                 raise
+            scope.start_again(error)
             task.track().memo[MEMO_FAILURE] = error
-        scope.start_again()
     try:
         yield from _retrying(scope, handler, driver)
     except Exception:
@@ -111,11 +111,11 @@ def _retrying(scope: TaskScope, node: Node, driver: Driver) -> Steps[None]:
             delay = retry_delay(node.retries, error, attempts)
             if delay is None or _cannot_store(scope.run):
                 raise
+            scope.start_again(error)
         yield Wait(driver.wakeup(), delay)
         if scope.run.must_stop():
             raise Cancelled
         attempts += 1
-        scope.start_again()
 
 
 def _cannot_store(run: Run) -> bool:

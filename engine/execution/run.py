@@ -16,7 +16,7 @@ from pausepoint.engine.config import TASK_KEY
 from pausepoint.engine.constants import MISSING, Config
 from pausepoint.engine.drivers.effects import Driver, Wakeup
 from pausepoint.engine.drivers.pool import Jobs
-from pausepoint.engine.errors import GraphInterrupt, QuestionChangedError
+from pausepoint.engine.errors import GraphInterrupt, InvalidUpdateError, QuestionChangedError
 from pausepoint.engine.execution.observer import Outbox, RunObserver
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.undo import StepStart
@@ -201,9 +201,13 @@ class TaskScope:
         part = _PART.get()
         return part if part.scope is self else _WHOLE
 
-    def start_again(self) -> None:
-        if self.step_start is not None:
-            self.step_start.undo()
+    def start_again(self, failure: Exception) -> None:
+        if self.step_start is not None and (keys := self.step_start.undo()):
+            raise InvalidUpdateError(
+                f"The node changed {', '.join(map(repr, keys))} in place and then raised "
+                f"{type(failure).__name__}. The change cannot be undone, so the run stops here. "
+                "Retry the thread. In the code, return the new value instead."
+            ) from failure
         self.attempt += 1
         self.pauses, self.calls = [], []
         self.task.returned = MISSING

@@ -33,10 +33,13 @@ class StepStart:
                 baseline = Baseline(value, self._fingerprint)
             self._baselines[key] = baseline
 
-    def undo(self) -> None:
-        for key, value in self._values.items():
-            if self._baselines[key].differs(value):
-                self._baselines[key].restore(value)
+    def undo(self) -> list[str]:
+        """Return the keys whose change cannot be undone, such as one in an array."""
+        return [
+            key
+            for key, value in self._values.items()
+            if (baseline := self._baselines[key]).differs(value) and not baseline.restore(value)
+        ]
 
     def earlier_values(self, ignored: set[str]) -> dict[str, Any]:
         """What each key that the open step changed held before, or `MISSING` if that is lost."""

@@ -18,6 +18,7 @@ from langchain_core.messages import AIMessage
 from pausepoint.engine import (
     Command,
     InPlaceChangeError,
+    InvalidUpdateError,
     MessagesState,
     RetryPolicy,
     interrupt,
@@ -82,6 +83,22 @@ def test_a_retry_policy_undoes_the_change_of_a_failed_attempt(job, nodes, durabi
     builder = line(first=lambda _: None).add_node("charge", charge, retry_policy=RetryPolicy(0))
     job = job(builder.add_edge("first", "charge")).start(order(), durability=durability)
     assert job.state.values["value"]["total"] == 110
+
+
+@pytest.mark.parametrize(
+    "recovery", [{"retry_policy": RetryPolicy(0)}, {"error_handler": lambda state: None}]
+)
+def test_a_failed_attempt_that_cannot_be_undone_fails_the_run(job, nodes, recovery):
+    def count(state):
+        state["value"][0] += 1
+
+    builder = line(first=lambda _: None)
+    builder.add_node("count", nodes.fails_once("count", count), **recovery)
+    job = job(builder.add_edge("first", "count"))
+    with pytest.raises(InvalidUpdateError, match="changed 'value' in place") as refused:
+        job.start({"value": numpy.zeros(1)})
+    assert isinstance(refused.value.__cause__, ConnectionError)
+    assert job.resume()["value"].tolist() == [1]
 
 
 @sizes
