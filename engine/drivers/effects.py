@@ -91,3 +91,6 @@ class Driver(Protocol):
 
     def spawn(self, steps: Steps[None], jobs: Jobs) -> Any:
         """Drive `steps` beside the caller. Under asyncio, return the task that does."""
+
+    def spawn_on_thread(self, steps: Steps[None], jobs: Jobs) -> Any:
+        """The same for steps that await nothing. Under asyncio they wait for a free thread."""

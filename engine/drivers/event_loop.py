@@ -49,6 +49,9 @@ class AsyncioDriver:
     def spawn(self, steps: Steps[None], jobs: Jobs) -> asyncio.Task[Any]:
         return self.loop.create_task(drive(steps))
 
+    def spawn_on_thread(self, steps: Steps[None], jobs: Jobs) -> asyncio.Future[Any]:
+        return on_thread(partial(sync.drive, steps), jobs)
+
 
 def _post(loop: asyncio.AbstractEventLoop, callback: Callable[[], Any]) -> None:
     with suppress(RuntimeError):  # A thread may outlast the loop that started it.

@@ -22,6 +22,8 @@ class SyncDriver:
     def spawn(self, steps: Steps[None], jobs: Jobs) -> None:
         jobs.submit(partial(drive, steps))
 
+    spawn_on_thread = spawn
+
 
 SYNC = SyncDriver()
 

@@ -28,6 +28,7 @@ class ParallelStep:
         on_loop = sum(not task.node.is_sync for task in tasks) if driver.is_async else 0
         needs_loop = on_loop or any(observer.needs_driver for observer in run.observers)
         self._driver = driver if needs_loop else SYNC
+        self._spawn_first = driver.spawn if needs_loop else driver.spawn_on_thread
         self._limit = run.context.config.get("max_concurrency") or MAX_THREADS + on_loop
         self._wakeup = run.wakeup(driver)
         self._queue = deque(tasks)
@@ -48,7 +49,7 @@ class ParallelStep:
     def finish(self) -> Steps[None]:
         """Return once every task has an outcome, or one has failed and the rest have stopped."""
         try:
-            self._start_worker()
+            self._start_worker(is_first=True)
             yield from self._watch()
         except GeneratorExit:
             self._is_stopping = True
@@ -90,13 +91,14 @@ class ParallelStep:
 
     # On the workers.
 
-    def _start_worker(self) -> None:
+    def _start_worker(self, is_first: bool = False) -> None:
         with self._lock:
             if self._is_starting_worker or self._workers >= self._limit:
                 return
             self._is_starting_worker = True
             self._workers += 1
-        self._handles.append(self._driver.spawn(self._work(), self._run.jobs))
+        spawn = self._spawn_first if is_first else self._driver.spawn
+        self._handles.append(spawn(self._work(), self._run.jobs))
 
     def _work(self) -> Steps[None]:
         commits = self._commits

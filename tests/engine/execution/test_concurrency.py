@@ -228,3 +228,28 @@ def test_a_streamed_question_is_stored_and_can_be_answered_at_once(subgraphs):
     next(event for event in events if "__interrupt__" in event[-1])
     assert graph.invoke(answer, THREAD)["text"] == "yes"
     assert asyncio.run(answer_async())["text"] == "yes"
+
+
+@pytest.mark.parametrize("has_async_node", [False, True])
+def test_a_burst_of_async_runs_does_not_take_a_thread_each(has_async_node):
+    inside, counts, may_leave = [], [], threading.Event()
+
+    async def first(state):
+        return None
+
+    def wait(state):
+        inside.append(1)
+        counts.append(len(inside))
+        may_leave.wait(60)
+        inside.pop()
+
+    graph = OURS.chain(Log, *[("first", first)] * has_async_node, ("wait", wait))
+
+    async def burst():
+        runs = asyncio.gather(*(graph.ainvoke({}) for _ in range(100)))
+        await asyncio.to_thread(eventually, lambda: len(counts) >= 64)
+        may_leave.set()
+        await runs
+
+    asyncio.run(burst())
+    assert (len(counts), max(counts)) == (100, 64)
