@@ -2,7 +2,8 @@
 
 An edit's author decides that:
 - nobody: all pending work stays, and the last step's routers choose again;
-- a node of the last step: its own choices are made again, and the others' stay;
+- a node of the last step: its own choices are made again, and the others' stay, unless a deploy
+  has changed where it leads;
 - a pending node: that task is finished, and the step ends once all its tasks are;
 - any other node, or END: all pending work is dropped, and the run goes on after that node.
 """
@@ -84,8 +85,18 @@ class Revision:
 
     def _is_jump(self) -> bool:
         """Whether an author is neither pending nor of the last step."""
-        nearby = {*self._position.triggers.causes, *(task.node.name for task in self._replaced)}
-        return self._edits[0].author == END or not self._authors <= nearby
+        not_pending = self._authors - {task.node.name for task in self._replaced}
+        return self._edits[0].author == END or not all(map(self._led_here, not_pending))
+
+    def _led_here(self, name: str) -> bool:
+        """Whether a node ran in the last step, and no deploy has since changed where it leads."""
+        plan, triggers = self._position.plan, self._position.triggers
+        if name not in triggers.causes:
+            return False
+        chosen = (key for keys in triggers.causes[name] for key in keys if isinstance(key, str))
+        return all(key in plan.nodes for key in chosen) and all(
+            node.trigger in triggers.armed for node in plan.sources[name].successors
+        )
 
     def _route(self, task: Task, state: State) -> Steps[list[Target]]:
         return ask_routers(self._position, task, state, self._driver)
