@@ -39,10 +39,16 @@ _NOUNS: Final = {"question": "question", "call": "tool call", "node": "node"}
 _MARKS: Final = {"question": ("? ", "warn bold"), "call": ("→ ", "dim"), "node": ("▶ ", "key")}
 _VERBS: Final = {
     "paused": "Approving runs",
-    "queued": "A worker will run",
     "running": "Running",
     "failed": "Retrying runs",
     "crashed": "Retrying runs",
+}
+_QUEUED_VERBS: Final = {
+    "resume": "A worker will run",
+    "reject": "A worker will end the run, and drop",
+    "skip": "A worker will skip ahead from",
+    "replay": "A worker will replay, in place of",
+    "ask_again": "A worker will ask again about",
 }
 _MOST_LINES: Final = 30
 _MOST_OF_STATE: Final = 8
@@ -50,10 +56,20 @@ _MOST_SENDS: Final = 10
 _INDENT: Final = ("  ", "")
 
 
+def _verb(view: ThreadView) -> str:
+    asks = any(action.kind == "question" for action in view.actions)
+    if (queued := view.thread.queued) is None:
+        is_asking = asks and view.thread.status == "paused"
+        return "Waiting on" if is_asking else _VERBS.get(view.thread.status, "Resuming runs")
+    kind, action = queued.request.get("kind", ""), queued.request.get("action", {})
+    if kind == "resume" and (asks or action.get("answers") or action.get("verdicts")):
+        return "A worker will take the decision to"
+    return _QUEUED_VERBS.get(kind, "A worker will make a change, and not run")
+
+
 def opening(view: ThreadView) -> Item:
     """The number of actions, as in "Approving runs 2 tool calls"."""
-    verb = _VERBS.get(view.thread.status, "Resuming runs")
-    actions = view.actions
+    verb, actions = _verb(view), view.actions
     if not actions:
         finished = status.tally(task.node for task in view.head.tasks)
         following = f"whatever follows {finished}" if finished else "nothing; the run ends"
@@ -61,10 +77,6 @@ def opening(view: ThreadView) -> Item:
         return text((f"{verb}: ", "bold"), (runs, "key bold"))
     kinds = Counter(action.kind for action in actions)
     counted = [count(number, _NOUNS[kind]) for kind, number in kinds.items()]
-    if "question" in kinds and view.thread.status == "paused":
-        verb = "Waiting on"
-    elif "question" in kinds and view.thread.status == "queued":
-        verb = "A worker will take the decision to"
     if len(kinds) == 1:
         return text((f"{verb} {counted[0]}", "bold"))
     return text(

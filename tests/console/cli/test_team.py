@@ -64,6 +64,22 @@ def test_a_decision_is_queued_without_the_code_and_run_by_a_worker(served):
     assert (entry["reviewer"], entry["note"], entry["outcome"]) == ("sam", "fine", "paused")
 
 
+@pytest.mark.parametrize(
+    ("graph", "command", "said"),
+    [
+        ("orders", "resume", "will run 1 node"),
+        ("orders", "reject --note no", "will end the run, and drop 1 node"),
+        ("orders", "edit --set note=x", "will make a change, and not run 1 node"),
+        ("orders", "edit --as-node pack", "will skip ahead from 1 node"),
+        ("tools", "reject --note no", "will take the decision to 2 tool calls"),
+    ],
+)
+def test_a_queued_thread_says_what_the_worker_will_do(served, graph, command, said):
+    served.start("a", graph)
+    assert without_code(served)(*command.split(), "a").code == 0
+    assert f"A worker {said}" in served("show", "a").out
+
+
 def test_a_queued_decision_is_withdrawn_by_the_command_that_was_suggested(served):
     served.start("a")
     words = served("resume", "a").out.splitlines()[-1].split("pausepoint ")[1].split()
