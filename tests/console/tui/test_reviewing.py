@@ -158,7 +158,7 @@ async def test_parallel_questions_are_answered_one_by_one_in_a_form(office):
         await person.press("ctrl+s")
         await person.sees("◉ strike", "risk: Input should be less than or equal")
         await person.press("backspace", "4", "enter")
-        await person.sees("✓ Question 1 of 2")
+        await person.sees("✓ Question 1 of 2", "Waiting on 1 question")
         await person.press("a", "ctrl+t")
         await person.retype('{"decision": "keep", "risk": 1}')
         await person.press("ctrl+s")
