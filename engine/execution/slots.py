@@ -6,18 +6,20 @@ old work with a time or an id in its input, and only a person can tell:
 
 - Beside a paused graph it starts afresh, and so asks again. It never gets that graph's answers.
 - Beside a finished call it fails once, since running it may repeat a side effect. A retry runs it.
-- After either, `accept_changes` lets it continue the earlier call.
+- Beside a graph that had the same input and other nodes, as after a deploy, it fails once too.
+- After any of these, `accept_changes` lets it continue the earlier call.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
 from threading import Lock
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from pausepoint.engine.checkpoint.comparing import value_digest
 from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_REFUSED, MEMO_RESULT
 from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
+from pausepoint.engine.constants import NS_SEPARATOR
 from pausepoint.engine.errors import GraphMismatchError, QuestionChangedError
 from pausepoint.engine.execution.run import TaskScope
 from pausepoint.engine.topology.plan import Graph
@@ -34,22 +36,33 @@ _REMEDY: Final = (
 _claiming = Lock()
 
 
+class _Call(NamedTuple):
+    digest: str
+    nodes: list[str]
+    input: Any
+
+    @property
+    def stored(self) -> str:
+        return NS_SEPARATOR.join([self.digest, *self.nodes])
+
+
 def claim_graph_slot(scope: TaskScope, graph: Graph, input: Any) -> str:
     """Of its input only what the graph stores counts, since a node often passes its whole state."""
     plan = graph.plan
     if isinstance(input, dict) and not plan.is_root:
         counted = plan.input_keys.keys() - plan.untracked
         input = {key: value for key, value in input.items() if key in counted}
-    return claim_slot(scope, "", [[*plan.nodes], input])
+    return claim_slot(scope, "", input, [*plan.nodes])
 
 
-def claim_slot(scope: TaskScope, prefix: str, call: Any) -> str:
-    """`call` is what tells this call from others. A `@task` has its name as `prefix`."""
-    key, digest = (scope.part, MEMO_CALL + prefix), value_digest(call, scope.task.id)
+def claim_slot(scope: TaskScope, prefix: str, input: Any, nodes: list[str] | None = None) -> str:
+    """A `@task` has its name as `prefix`, and a graph is told from others by its `nodes`."""
+    digest = value_digest(input if nodes is None else [nodes, input], scope.task.id)
+    key, call = (scope.part, MEMO_CALL + prefix), _Call(digest, nodes or [], input)
     with _claiming:
         if (slots := scope.per_attempt.get(key)) is None:
             slots = scope.per_attempt[key] = _Slots(scope, prefix)
-        slot: str = slots.claim(digest)
+        slot: str = slots.claim(call)
     return slot
 
 
@@ -72,8 +85,8 @@ class _Slots:
         self._memo = scope.task.track().memo
         self._by_digest: defaultdict[str, deque[int]] = defaultdict(deque)
         self._count = 0
-        while (digest := self._memo.get(self._key(self._count))) is not None:
-            self._by_digest[digest].append(self._count)
+        while (stored := self._memo.get(self._key(self._count))) is not None:
+            self._by_digest[stored.partition(NS_SEPARATOR)[0]].append(self._count)
             self._count += 1
         self._free = dict.fromkeys(range(self._count))
         """The slots of earlier starts that no call of this one has taken, in order."""
@@ -87,39 +100,46 @@ class _Slots:
     def _set_fate(self, number: int, fate: str) -> None:
         keep(self._scope, self._key(number, "?"), fate)
 
-    def claim(self, digest: str) -> str:
-        matching = self._by_digest[digest]
+    def claim(self, call: _Call) -> str:
+        matching = self._by_digest[call.digest]
         while matching and matching[0] not in self._free:
             matching.popleft()
         if matching:
             number = matching.popleft()
         elif (earlier := self._first_free()) is None:
-            number = self._add(digest)
+            number = self._add(call)
         else:
-            number = self._beside(earlier, digest)
+            number = self._beside(earlier, call)
         self._free.pop(number, None)
         return f"{self._prefix}{number}"
 
     def _first_free(self) -> int | None:
         return next((number for number in self._free if self._fate(number) != _REPLACED), None)
 
-    def _add(self, digest: str) -> int:
+    def _add(self, call: _Call) -> int:
         number, self._count = self._count, self._count + 1
-        keep(self._scope, self._key(number), digest)
+        keep(self._scope, self._key(number), call.stored)
         return number
 
-    def _beside(self, earlier: int, digest: str) -> int:
+    def _beside(self, earlier: int, call: _Call) -> int:
         """The slot of a call that comes where an earlier one had other input."""
         scope, fate = self._scope, self._fate(earlier)
         is_finished, was_refused = self._is_finished(earlier), MEMO_REFUSED in self._memo
         if self._task_name and not is_finished:
             # It runs on the new input, and its own questions and calls are compared one by one.
-            keep(scope, self._key(earlier), digest)
+            keep(scope, self._key(earlier), call.stored)
             return earlier
         was_shown = was_refused or fate == _REPLACEMENT
         if fate == _ACCEPTED or (was_shown and scope.run.root.context.options.accept_changes):
             self._set_fate(earlier, _ACCEPTED)
             return earlier
+        if not was_refused and self._had_same_input(earlier, call):
+            scope.task.remember(MEMO_REFUSED, True)
+            raise GraphMismatchError(
+                f"{self._caller()} with other nodes than before. Nothing was run. If a deploy "
+                "changed that graph, resume with --accept-changes (in Python, accept_changes=True) "
+                "to go on where it was. A plain retry runs it from its start."
+            )
         if is_finished and not was_refused:
             scope.task.remember(MEMO_REFUSED, True)
             raise GraphMismatchError(
@@ -132,8 +152,12 @@ class _Slots:
                 f"thread waits anew. {_REMEDY}"
             )
         self._set_fate(earlier, _REPLACED)
-        self._set_fate(number := self._add(digest), _REPLACEMENT)
+        self._set_fate(number := self._add(call), _REPLACEMENT)
         return number
+
+    def _had_same_input(self, number: int, call: _Call) -> bool:
+        digest, *nodes = self._memo[self._key(number)].split(NS_SEPARATOR)
+        return bool(nodes) and digest == value_digest([nodes, call.input], self._scope.task.id)
 
     def _is_finished(self, number: int) -> bool:
         place = f"{self._prefix}{number}"
