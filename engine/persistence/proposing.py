@@ -73,13 +73,17 @@ def _step_at(position: Position) -> PendingStep:
     return PendingStep(state, tasks, sends)
 
 
+def shape_at(shape: Shape | None, path: Path) -> Shape | None:
+    for node in path:
+        shape = shape["subgraphs"].get(node) if shape else None
+    return shape
+
+
 def unset_defaults(shape: Shape | None, tasks: Iterable[WaitingTask]) -> dict[str, str]:
     """In words, the default of each key that these tasks find unset, by the key's path."""
     found = {}
     for path, state in {task.path[:-1]: task.state for task in tasks}.items():
-        inner = shape
-        for node in path:
-            inner = inner["subgraphs"].get(node) if inner else None
+        inner = shape_at(shape, path)
         for key, words in inner.get("defaults", {}).items() if inner else ():
             if key not in state:
                 found["/".join((*path, key))] = words

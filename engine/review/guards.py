@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pausepoint.engine.checkpoint.proposal import Proposal
-from pausepoint.engine.checkpoint.threads import Thread
+from pausepoint.engine.checkpoint.threads import Shape, Thread
 from pausepoint.engine.config import thread_id_of
 from pausepoint.engine.errors import GraphMismatchError, ProposalChangedError
 from pausepoint.engine.persistence.proposing import (
     code_fingerprint,
     propose,
+    shape_at,
     unset_defaults,
     waiting_in,
 )
@@ -75,7 +76,7 @@ def require_as_proposed(recorder: Recorder) -> None:
         now = code_fingerprint(plan, (task.path for task in tasks))
         if has_changed(shown.fingerprint, now):
             transaction.note_details(fingerprint=now)
-    if why:
+    if why := why or _replaced_keys(thread.shape, plan.shape, tasks):
         transaction.refuse(why, propose(recorder, tasks)._replace(since=shown.since), plan.shape)
         transaction.commit(durable=True)
         raise ProposalChangedError(f"Thread {thread.thread_id!r} was not resumed. {why}")
@@ -90,6 +91,23 @@ def _changed_since_shape(thread: Thread, plan: Plan, tasks: Sequence[WaitingTask
     stored, whole = (unset_defaults(each, tasks) for each in (plan.shape, plan.shown_shape))
     begun = {key: shortened(words) for key, words in whole.items()}
     return changed_defaults(digests, stored) and changed_defaults(digests, begun)
+
+
+def _replaced_keys(was: Shape | None, now: Shape, tasks: Sequence[WaitingTask]) -> str | None:
+    """If a key was renamed, a node would run without the value that was shown."""
+    for path in dict.fromkeys(task.path[:-1] for task in tasks) if was != now else ():
+        old, new = shape_at(was, path), shape_at(now, path)
+        if old is None or new is None:
+            continue
+        gone = [repr(key) for key in old["channels"] if key not in new["channels"]]
+        added = [repr(key) for key in new["channels"] if key not in old["channels"]]
+        if gone and added:
+            return (
+                f"The state has lost {', '.join(gone)} and gained {', '.join(added)} since the run "
+                "paused, so nothing was run. If a key was renamed, edit its value in. Review it "
+                "again."
+            )
+    return None
 
 
 def _changed_actions(shown: Proposal, tasks: Sequence[WaitingTask]) -> str | None:
