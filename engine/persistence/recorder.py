@@ -88,10 +88,11 @@ class Recorder:
 
     # Whether the graph can go on from the checkpoint that was loaded.
 
-    def require_nodes(self) -> None:
-        if self.loaded is not None:
+    def require_nodes(self, skipped: Collection[str] = ()) -> None:
+        if self.loaded is not None and self.loaded.id == self._id:
             found = None if self.context.ns else self.transaction.found
-            checks.require_nodes(self.position, self.loaded.checkpoint, found and found.shape)
+            was = found.shape if found else None
+            checks.require_nodes(self.position, self.loaded.checkpoint, was, skipped)
 
     def require_classes(self) -> None:
         if self.loaded is not None:

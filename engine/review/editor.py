@@ -30,6 +30,7 @@ from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.tools import with_checked_calls
 from pausepoint.engine.review.revising import Edit, Revised, Revision
 from pausepoint.engine.review.values import state_after_edit
+from pausepoint.engine.superstep.checks import pending_nodes
 from pausepoint.engine.superstep.context import Options, RunContext
 from pausepoint.engine.superstep.state import same
 from pausepoint.engine.superstep.task import Task
@@ -55,7 +56,10 @@ class Editor:
         position = self.position
         edits = [edit._replace(writes=self._with_checked_calls(edit.writes)) for edit in edits]
         state, had_run = position.state.values, {*position.triggers.causes}
-        revised = yield from Revision(position, edits, self._driver).apply()
+        revision = Revision(position, edits, self._driver)
+        if (loaded := self.recorder.loaded) and not revision.is_jump():
+            self.recorder.require_nodes(revision.overruled(pending_nodes(loaded.checkpoint)))
+        revised = yield from revision.apply()
         for edit in edits:
             if revised.skipped or edit.author in position.plan.nodes.keys() - had_run:
                 self._note_skip(edit.author, state)

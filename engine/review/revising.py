@@ -2,13 +2,12 @@
 
 An edit's author decides that:
 - nobody: all pending work stays, and the last step's routers choose again;
-- a node of the last step: its own choices are made again, and the others' stay, unless a deploy
-  has changed where it leads;
+- a node of the last step: its own choices are made again, and the others' stay;
 - a pending node: that task is finished, and the step ends once all its tasks are;
 - any other node, or END: all pending work is dropped, and the run goes on after that node.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -64,7 +63,7 @@ class Revision:
 
     def apply(self) -> Steps[Revised]:
         position, tasks = self._position, self._position.tasks
-        is_jump = self._is_jump()
+        is_jump = self.is_jump()
         others_are_done = all(task.is_done for task in {*tasks} - self._replaced)
         ends_step = is_jump or (bool(self._replaced) and others_are_done)
 
@@ -83,20 +82,16 @@ class Revision:
         kept = yield from self._keep_step_open(state, stand_ins)
         return Revised(results, kept, bool(self._replaced), seen)
 
-    def _is_jump(self) -> bool:
+    def is_jump(self) -> bool:
         """Whether an author is neither pending nor of the last step."""
-        not_pending = self._authors - {task.node.name for task in self._replaced}
-        return self._edits[0].author == END or not all(map(self._led_here, not_pending))
+        nearby = {*self._position.triggers.causes, *(task.node.name for task in self._replaced)}
+        return self._edits[0].author == END or not self._authors <= nearby
 
-    def _led_here(self, name: str) -> bool:
-        """Whether a node ran in the last step, and no deploy has since changed where it leads."""
-        plan, triggers = self._position.plan, self._position.triggers
-        if name not in triggers.causes:
-            return False
-        chosen = (key for keys in triggers.causes[name] for key in keys if isinstance(key, str))
-        return all(key in plan.nodes for key in chosen) and all(
-            node.trigger in triggers.armed for node in plan.sources[name].successors
-        )
+    def overruled(self, pending: Iterable[str]) -> set[str]:
+        """The pending nodes that these edits skip or choose anew, and so the graph may lack."""
+        skipped = {task.node.name for task in self._replaced}
+        ran = self._position.triggers.causes.keys()
+        return {*pending} if ran and ran <= self._authors - skipped else skipped
 
     def _route(self, task: Task, state: State) -> Steps[list[Target]]:
         return ask_routers(self._position, task, state, self._driver)
@@ -147,7 +142,7 @@ class Revision:
         if self._writes:
             for task in position.tasks:
                 task.note_edit()
-        return self._redirect(choices)
+        return self._redirect(choices, is_as_node=bool(stand_ins))
 
     def _choose_again(self, state: State) -> Steps[Choices]:
         position = self._position
@@ -169,15 +164,19 @@ class Revision:
             choices[name] = Choice(choice.goto, routed)
         return choices
 
-    def _redirect(self, choices: Choices) -> dict[TaskKey, Task]:
+    def _redirect(self, choices: Choices, is_as_node: bool) -> dict[TaskKey, Task]:
         """Put new choices in place of the old, and return the tasks that go on."""
         position, old = self._position, self._position.choices()
         new = {name: Choice(*map(_without_end, choice)) for name, choice in choices.items()}
-        if all(same(choice, old[name]) for name, choice in new.items()):
-            return {task.key: task for task in position.tasks}
-        position.replace_choices(new)
+        are_same = all(same(choice, old[name]) for name, choice in new.items())
+        if not are_same:
+            position.replace_choices(new)
+        if is_as_node or not are_same:
+            position.follow_edges()
         due = {node.name for node in position.triggers.due()}
         kept: dict[TaskKey, Task] = {task.key: task for task in position.tasks if task.key in due}
+        if are_same:
+            return kept | {task.key: task for task in position.tasks if type(task.key) is int}
         sends = position.triggers.sends
         return kept | match_sends(position.tasks, sends, self._before, position.state)
 

@@ -145,7 +145,8 @@ def _open(context: RunContext, transaction: ThreadTransaction, driver: Driver) -
         recorders.append(recorder)
         transaction.left_at[level.ns] = recorder.position
         if inner is not None and level.task is not None:
-            recorder.require_nodes()
+            # What waits inside that task is for the editor of the inner graph to check.
+            recorder.require_nodes([t.node.name for t in recorder.tasks if t.key == level.task.key])
             task = next(task for task in recorder.tasks if task.key == level.task.key)
             graph = context.graph.subgraph_at(task.node.name)
             context = inner_context(context, task, graph, inner.ns, owner_of(inner.require()))
@@ -187,8 +188,6 @@ def _apply_updates(editor: Editor, updates: list[StateUpdate]) -> Steps[None]:
     if len(updates) > 1 and any(each.as_node is None for each in updates):
         raise InvalidUpdateError("Several updates in one superstep each need an `as_node`.")
     edits = [_read(editor, each) for each in updates]
-    if edits[0].author == EDIT:
-        editor.recorder.require_nodes()
     if editor.recorder.ref is None:
         editor.position.fill_defaults([write for edit in edits for write in edit.writes])
     return editor.apply(edits)

@@ -2,31 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import Checkpoint
 from pausepoint.engine.checkpoint.tasks import node_of
 from pausepoint.engine.checkpoint.threads import Shape
-from pausepoint.engine.constants import EDGE_PREFIX, END
+from pausepoint.engine.constants import EDGE_PREFIX, END, JOIN_PREFIX
 from pausepoint.engine.errors import GraphMismatchError, MissingClassError, suggest
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.task import Done
+from pausepoint.engine.superstep.triggers import join_ends
 from pausepoint.engine.topology.plan import Plan
 
 
-def require_nodes(position: Position, checkpoint: Checkpoint, was: Shape | None) -> None:
+def require_nodes(
+    position: Position, checkpoint: Checkpoint, was: Shape | None, skipped: Collection[str] = ()
+) -> None:
     """Without this, a thread whose pending node was renamed would look finished.
 
-    `was` is the graph that stored the checkpoint, if that is known.
+    `was` is the graph that stored the checkpoint, if that is known. `skipped` nodes will not run.
     """
-    for path in _pending_paths(position, checkpoint, was):
+    thread = f"Thread {position.context.thread_id!r}"
+    for path in _pending_paths(position, checkpoint, was, skipped):
         if missing := _missing_node(position.plan, path, was):
             name, plan = missing
             raise GraphMismatchError(
-                f"Thread {position.context.thread_id!r} waits on node {name!r}, which this graph "
-                f"does not have. {suggest(name, plan.nodes)} Nothing was changed."
+                f"{thread} waits on node {name!r}, which this graph does not have. "
+                f"{suggest(name, plan.nodes)} Nothing was changed."
             )
+    for channel in position.triggers.values:
+        if channel.startswith(JOIN_PREFIX) and channel not in position.plan.joins:
+            sources, target = join_ends(channel)
+            raise GraphMismatchError(
+                f"{thread} waits on the join of {', '.join(map(repr, sources))} before "
+                f"{target!r}, which this graph does not have. Nothing was changed."
+            )
+    if held := {*checkpoint.get("triggered", ())} - {*position.triggered_nodes(), *skipped}:
+        raise GraphMismatchError(
+            f"{thread} waits on node {min(held)!r}, in a step that this graph does not have, since "
+            "it defers that node. Nothing was changed."
+        )
+
+
+def pending_nodes(checkpoint: Checkpoint) -> list[str]:
+    sent = dict.fromkeys(send.node for send in checkpoint.get("pending_sends", ()))
+    return [*checkpoint.get("triggered", ()), *sent]
 
 
 def _missing_node(plan: Plan, path: list[str], was: Shape | None) -> tuple[str, Plan] | None:
@@ -45,18 +66,19 @@ def _missing_node(plan: Plan, path: list[str], was: Shape | None) -> tuple[str, 
 
 
 def _pending_paths(
-    position: Position, checkpoint: Checkpoint, was: Shape | None
+    position: Position, checkpoint: Checkpoint, was: Shape | None, skipped: Collection[str]
 ) -> Iterator[list[str]]:
-    yield from ([name] for name in checkpoint.get("triggered", ()))
-    yield from ([name] for name in {send.node for send in checkpoint.get("pending_sends", ())})
     edges = (name for name in checkpoint["channel_values"] if name.startswith(EDGE_PREFIX))
-    yield from ([name.removeprefix(EDGE_PREFIX)] for name in edges)
+    names = (*pending_nodes(checkpoint), *(name.removeprefix(EDGE_PREFIX) for name in edges))
+    yield from ([name] for name in names if name not in skipped)
     depth = len(node_path(position.context.ns))
     for task in position.tasks:
         if type(done := task.outcome) is Done and was:
             # Format 1 holds choices of nodes that never existed, which only ended that branch.
             chosen = map(node_of, (*done.goto, *done.routed))
             yield from ([name] for name in chosen if name in was["nodes"])
+        if task.node.name in skipped:
+            continue
         yield from (node_path(question.ns)[depth:] for question in task.open_questions)
         for gate in task.progress.gates if task.progress else ():
             if gate.reason == "before":

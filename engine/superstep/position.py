@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from pausepoint.engine.checkpoint.format import Notes, Target, gate_row, notes_of, progress_by_task
 from pausepoint.engine.checkpoint.records import CheckpointTuple, PendingWrite, TaskKey, Write
 from pausepoint.engine.checkpoint.threads import Gate
-from pausepoint.engine.constants import INPUT, MISSING, PARENT, ROOT, START
+from pausepoint.engine.constants import EDGE_PREFIX, INPUT, MISSING, PARENT, ROOT, START
 from pausepoint.engine.errors import ConcurrentWriteError
 from pausepoint.engine.primitives import Command, Overwrite
 from pausepoint.engine.superstep.context import RunContext
@@ -16,7 +16,7 @@ from pausepoint.engine.superstep.ids import CheckpointIds, CheckpointRef, StepId
 from pausepoint.engine.superstep.outputs import read_input
 from pausepoint.engine.superstep.state import State
 from pausepoint.engine.superstep.task import Task
-from pausepoint.engine.superstep.triggers import Triggers
+from pausepoint.engine.superstep.triggers import EARLIER, Triggers
 from pausepoint.engine.topology.plan import Node, Plan
 from pausepoint.engine.topology.schema import Values
 
@@ -223,6 +223,26 @@ class Position:
             by_command, by_router = triggers.causes[name] = [[], []]
             triggers.send_to(choice.goto, by_command)
             triggers.send_to(choice.routed, by_router)
+
+    def follow_edges(self) -> None:
+        """Let the last step lead where this graph's edges do, which a deploy may have changed."""
+        triggers, plan = self.triggers, self.plan
+        ran = [name for name in triggers.causes if name not in (INPUT, EARLIER)]
+        if not all(name in plan.sources for name in ran):
+            return  # What a node that is gone led to cannot be told from what is stale.
+        following = [node for name in ran for node in plan.sources[name].successors]
+        staying: set[TaskKey] = {task.key for task in self.tasks if task.is_done}
+        staying.update(
+            key for chosen in triggers.causes.values() for keys in chosen for key in keys
+        )
+        staying.update(node.name for node in following)
+        staying.update(node.name for node in triggers.armed.values() if node.defer)
+        for channel in [*triggers.values]:
+            if channel.startswith(EDGE_PREFIX) and channel.removeprefix(EDGE_PREFIX) not in staying:
+                triggers.clear(channel)
+        for node in following:
+            if node.trigger not in triggers.armed:
+                triggers.arm(node)
 
     def drop(self, nodes: Collection[Node]) -> None:
         self.triggers.drop(nodes)

@@ -13,12 +13,12 @@ from typing import Any, Final
 
 from pausepoint.engine.checkpoint.format import Causes, Target, notes_of
 from pausepoint.engine.checkpoint.records import Checkpoint, TaskKey
-from pausepoint.engine.constants import is_internal
+from pausepoint.engine.constants import JOIN_PREFIX, is_internal
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.superstep.task import Done, Task
 from pausepoint.engine.topology.plan import Node, Plan
 
-_EARLIER: Final = "__earlier__"
+EARLIER: Final = "__earlier__"
 """In `causes`, stands for the steps before the last."""
 
 
@@ -41,13 +41,23 @@ class Triggers:
             self.causes = notes_of(checkpoint).get("causes", {})
             self.was_wide = "wide" in notes_of(checkpoint)
         self.version = max(self.versions.values(), default=0)
+        self.changed: dict[str, None] = {}
+        self.seen_changed: dict[str, dict[str, int]] = {}
+        if plan.joins:
+            self._rename_joins()
         self.armed = {
             channel: node
             for channel in self.values
             if (node := plan.triggered.get(channel)) and self._is_new(channel, node)
         }
-        self.changed: dict[str, None] = {}
-        self.seen_changed: dict[str, dict[str, int]] = {}
+
+    def _rename_joins(self) -> None:
+        """A join's channel lists its sources in the order given, which another run may not keep."""
+        joins = self.plan.joins
+        for old in [key for key in self.values if key.startswith(JOIN_PREFIX) and key not in joins]:
+            if new := next((key for key in joins if join_ends(key) == join_ends(old)), None):
+                self.values[new], self.versions[new] = self.values.pop(old), self.versions[old]
+                self.changed[old] = self.changed[new] = None
 
     def _is_new(self, channel: str, node: Node) -> bool:
         join = self.plan.joins.get(channel)
@@ -129,7 +139,7 @@ class Triggers:
     def _note_held(self, node: Node) -> None:
         """An earlier step chose this deferred node too, which no edit of this one can undo."""
         if self.versions[node.trigger] < self.version:
-            self.causes.setdefault(_EARLIER, [[], []])[0].append(node.name)
+            self.causes.setdefault(EARLIER, [[], []])[0].append(node.name)
 
     def arm(self, node: Node, value: Any = None) -> None:
         channel = node.trigger
@@ -148,3 +158,9 @@ class Triggers:
         for channel in [*filter(is_internal, self.values)]:
             if self.armed.get(channel) in nodes or channel not in self.plan.triggered:
                 self.clear(channel)
+
+
+def join_ends(channel: str) -> tuple[list[str], str]:
+    """The sources, sorted, and the target of the join that has this channel."""
+    sources, _, target = channel.removeprefix(JOIN_PREFIX).rpartition(":")
+    return sorted(sources.split("+")), target

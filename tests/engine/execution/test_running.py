@@ -21,7 +21,7 @@ from pausepoint.engine import (
     StateGraph,
     interrupt,
 )
-from tests.engine.drivers import State, line, says, side_by_side, stored, thread
+from tests.engine.drivers import State, line, says, side_by_side
 from tests.engine.jobs import NESTINGS, as_node
 
 durabilities = pytest.mark.parametrize("durability", ["sync", "exit"])
@@ -171,24 +171,6 @@ def test_a_renamed_pending_node_is_an_error_that_changes_nothing(anywhere, nodes
     new = anywhere(line(a=says("a"), release=nodes.asks("?")))
     with old.unchanged(), pytest.raises(GraphMismatchError, match="'publish'"):
         new.resume() if gates else new.answer(1)
-
-
-@pytest.mark.parametrize("way", ["edge", "router", "Send"])
-@pytest.mark.parametrize("names", [["release"], ["check", "publish"]], ids=["renamed", "inserted"])
-def test_an_edit_as_the_last_node_follows_the_graph_as_deployed(run, way, names):
-    def version(first, *rest):
-        builder = line(a=says("a")).add_sequence([(each, says(each)) for each in (first, *rest)])
-        if way == "edge":
-            return builder.add_edge("a", first)
-        choice = first if way == "router" else Send(first, {})
-        return builder.add_conditional_edges("a", lambda _: choice)
-
-    old = run(stored(version("publish"), interrupt_before=["publish"]))
-    old.invoke({}, thread())
-    new = run(version(*names).compile(old.checkpointer))
-    new.update_state(thread(), None, as_node="a")
-    assert new.get_state(thread()).next == (names[0],)
-    assert new.invoke(None, thread())["log"] == ["a", *names]
 
 
 @pytest.mark.parametrize("chosen", ["Send", "sibling's goto", "sibling's router", "deferred"])
