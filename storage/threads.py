@@ -32,7 +32,14 @@ class Outcomes(NamedTuple):
 
 
 def awaiting_at_claim(thread: Thread | None) -> Status | None:
+    if thread and thread.queued and thread.queued.status == "running":
+        return "running"  # A worker handed it over, so the decision has been acted on.
     return thread.status if thread and thread.status in ("queued", "crashed") else None
+
+
+def outcome_at(status: Status) -> Status:
+    """Of a run that came to rest. The outcome `cancelled` is kept for a decision that never ran."""
+    return "unfinished" if status == "cancelled" else status
 
 
 def outcomes_of(awaiting: Status | None, statuses: Sequence[Status], logs: bool) -> Outcomes:
@@ -40,7 +47,7 @@ def outcomes_of(awaiting: Status | None, statuses: Sequence[Status], logs: bool)
 
     `awaiting` is the thread's status if an entry may await its outcome, and otherwise None.
     """
-    at_rest = statuses[-1] if statuses and statuses[-1] not in _UNDER_WAY else None
+    at_rest = outcome_at(statuses[-1]) if statuses and statuses[-1] not in _UNDER_WAY else None
     earlier: Status | None = None
     if awaiting:
         earlier = "crashed" if awaiting == "crashed" else at_rest

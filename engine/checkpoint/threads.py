@@ -16,7 +16,7 @@ Status: TypeAlias = Literal[
 ]  # fmt: skip
 """A saver reports `crashed` for a thread stored as `running` whose claim is dead.
 
-`unfinished` appears only in LangGraph's files.
+`unfinished` appears only in LangGraph's files, and as an outcome in the log.
 """
 
 INBOX_ORDER: tuple[Status, ...] = (
@@ -249,7 +249,11 @@ class Decision:
     waited: float | None = None
     """For how many seconds the thread had waited."""
     outcome: Status | None = None
-    """The status in which the run that this set going came to rest, once it has."""
+    """The status in which the run that this set going came to rest, once it has.
+
+    A run that was stopped part of the way is `unfinished`. `cancelled` is a queued decision that
+    was never carried out.
+    """
     erased: bool = False
     """Its values were removed by a prune or a deletion."""
     details: dict[str, Any] = field(default_factory=dict)

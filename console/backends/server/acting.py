@@ -33,6 +33,7 @@ from pausepoint.engine.errors import (
 from pausepoint.engine.proposals.breakpoints import Sides, in_force, with_added, with_breakpoints
 from pausepoint.engine.proposals.conversations import closing_results, result_ids
 from pausepoint.engine.proposals.entries import log_entry
+from pausepoint.storage.threads import outcome_at
 from pausepoint.storage.langgraph import Rewordings, require_steady
 
 
@@ -74,7 +75,8 @@ class Session:
         def on_end() -> None:
             self.on_change()
             if entry:
-                self.log.amend(replace(entry, outcome=self.threads.read(thread_id).status))
+                outcome = outcome_at(self.threads.read(thread_id).status)
+                self.log.amend(replace(entry, outcome=outcome))
 
         run = runs.ServerRun(self.threads.connection, thread_id, run_id, on_end, sequel)
         return Receipt(thread_id, "running", run)

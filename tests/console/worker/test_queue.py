@@ -237,3 +237,27 @@ def test_a_worker_from_python_needs_named_graphs_on_one_saver(office):
         Worker.for_graphs(builder.compile(office.saver))
     with pytest.raises(RequestError, match="saver"):
         Worker.for_graphs(builder.compile(name="editorial"))
+
+
+def hand_over(shop, order):
+    """Approve a refund, and stop its worker while it pays."""
+    shop.refund(order)
+    shop.may_pay.clear()
+    decide(shop.reviewer(), order)
+    with shop.worker().running() as worker:
+        assert shop.paying.wait(60)
+        worker.stop()
+        shop.may_pay.set()
+
+
+def outcome(office, order):
+    return office.saver.list_decisions(order)[-1].outcome
+
+
+def test_the_log_tells_a_withdrawn_approval_that_ran_from_one_that_did_not(shop, office):
+    hand_over(shop, "ran")
+    shop.refund("waited")
+    decide(shop.reviewer(), "waited")
+    for order in ("ran", "waited"):
+        decide(shop.reviewer(), order, Withdraw())
+    assert (outcome(office, "ran"), outcome(office, "waited")) == ("unfinished", "cancelled")
