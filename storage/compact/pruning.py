@@ -23,6 +23,7 @@ from pausepoint.storage.compact.backend import (
     EraseLogSummaries,
     EraseLogValues,
     Listed,
+    SetOutcome,
 )
 from pausepoint.storage.compact.copies import keep_only, last_rows
 from pausepoint.storage.compact.database import Database, is_thread_id
@@ -31,6 +32,7 @@ from pausepoint.storage.compact.log import log_entry, read_entry
 from pausepoint.storage.compact.session import CompactSession
 from pausepoint.storage.compact.writer import Part
 from pausepoint.storage.format import read_record
+from pausepoint.storage.threads import awaiting_at_claim, outcomes_of
 
 
 def _logged(
@@ -51,6 +53,16 @@ def _logged(
 
 def _removal(entry: Entry, logged: Change) -> list[Change]:
     return [EraseLogValues(entry.thread_id), logged, DropHistory(), DropThread()]
+
+
+def _last_outcome(database: Database, entry: Entry) -> list[Change]:
+    """For a decision that still awaits its outcome, which a deleted thread could never give it."""
+    awaiting = None
+    with suppress(DamagedDataError):
+        if entry.record:
+            awaiting = awaiting_at_claim(database.records.read(entry, "crashed"))
+    outcome = outcomes_of(awaiting, ["cancelled"], logs=True).earlier
+    return [SetOutcome(entry.thread_id, outcome)] if outcome else []
 
 
 def _was_pruned(database: Database, thread_id: str) -> bool:
@@ -74,7 +86,8 @@ def delete_thread(
                 "Review it again."
             )
         removal = _removal(entry, _logged(database, entry, "delete", reviewer))
-        session.commit([Part([EraseLogSummaries(thread_id), *removal])], durable=True)
+        changes = [*_last_outcome(database, entry), EraseLogSummaries(thread_id), *removal]
+        session.commit([Part(changes)], durable=True)
     database.backend.reclaim()
 
 

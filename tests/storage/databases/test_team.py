@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pausepoint.engine.checkpoint.team import ServedGraph
+from pausepoint.engine.checkpoint.threads import Decision, QueuedRequest
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.storage import DisconnectedError, RedisSaver, open_saver
 from pausepoint.storage.compact.backend import AddLogEntry
@@ -168,3 +169,22 @@ def test_a_worker_is_listed_again_after_the_server_restarts():
         saver.team.wait(0.01)
         server.restart()
         eventually(is_listed)
+
+
+@pytest.mark.parametrize(
+    ("status", "was", "outcome"),
+    [
+        ("queued", "paused", "cancelled"),
+        ("queued", "running", "unfinished"),
+        ("running", None, "crashed"),
+    ],
+)
+def test_deleting_a_thread_gives_its_last_decision_an_outcome(saver, status, was, outcome):
+    queued = was and QueuedRequest({}, "kim", 1.0, was)
+    record = store(saver, "t")._replace(status=status, queued=queued, serial=1)
+    session = saver.claim("t")
+    approval = session.prepare_decision(Decision("t", "approve", "kim", 1.0, "", ""))
+    session.commit([approval, session.prepare_thread(record)])
+    session.release()
+    saver.delete_thread("t")
+    assert [each.outcome for each in saver.list_decisions("t")] == [None, outcome]
