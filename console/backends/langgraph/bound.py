@@ -11,6 +11,7 @@ from typing import Any, Final, NamedTuple
 from pausepoint.console.backends.engines import graph_at
 from pausepoint.console.backends.event_loop import run_async
 from pausepoint.console.backends.langgraph.checkpointers import Proxy, connected
+from pausepoint.console.backends.langgraph.deploys import Rewired, Wiring
 from pausepoint.console.backends.langgraph.describing import describe
 from pausepoint.console.backends.langgraph.parts import Parts
 from pausepoint.console.backends.langgraph.targets import RouteCheck
@@ -27,6 +28,7 @@ from pausepoint.storage.langgraph import (
     DerivedStatus,
     KnownGraph,
     LangGraphReader,
+    Snapshot,
     StoredCheckpoint,
     layout,
 )
@@ -124,6 +126,27 @@ class BoundGraph:
         named.pop("checkpoint_id", None)
         return Namespace(graphs[0], {**config, "configurable": named}, self.parts.needs_event_loop)
 
+    def wiring(self, ns: str) -> Wiring | None:
+        """None where a node's code calls the graph, since only the call shows which it is."""
+        known = self.known.at(ns)
+        graph = graph_at(self.graph, ns) if known and not known.called else None
+        return None if graph is None else Wiring(graph.nodes, graph.channels)
+
+    def loss(self, snapshot: Snapshot, *, afresh: bool = False) -> str | None:
+        wiring = self.wiring(snapshot.checkpoint.ns)
+        return wiring.loss(snapshot, afresh=afresh) if wiring else None
+
+    def require_no_loss(self, snapshots: Iterable[Snapshot], *, afresh: bool = False) -> None:
+        for snapshot in snapshots:
+            if why := self.loss(snapshot, afresh=afresh):
+                stored = snapshot.checkpoint
+                inside = f" in {'/'.join(node_path(stored.ns))!r}" if stored.ns else ""
+                raise GraphMismatchError(
+                    f"At step {stored.step}{inside}, thread {stored.thread_id!r} {why}. Nothing "
+                    "was changed. Load the old code with --graph, replay from an earlier "
+                    "checkpoint, or reject the thread."
+                )
+
     def read(self, config: Config) -> Mapping[str, Any]:
         """The state at a checkpoint, as instances of the user's own classes."""
         named = config["configurable"]
@@ -134,7 +157,7 @@ class BoundGraph:
         if checkpoint is None:
             raise no_checkpoint(thread_id, checkpoint_id)
         with self.connected() as saver:
-            return self.namespace(checkpoint, config).values(Proxy(saver), checkpoint_id)
+            return self.namespace(checkpoint, config).values(saver, checkpoint_id)
 
     def fingerprint(self, pending: Iterable[str]) -> str:
         nodes = self.graph.nodes
@@ -160,6 +183,6 @@ class BoundGraph:
         return Proposal(self.known.name, "", (), {}, since, self.fingerprint(nodes), digests)
 
     @contextmanager
-    def connected(self, *, to_write: bool = False) -> Iterator[Any]:
+    def connected(self, *, to_write: bool = False) -> Iterator[Rewired]:
         with connected(self.reader, self.graph, to_write=to_write) as saver:
-            yield saver
+            yield Rewired(saver, self.wiring)

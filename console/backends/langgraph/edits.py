@@ -81,6 +81,7 @@ class Editor:
             raise InvalidUpdateError(
                 f"The graph has no node {update.as_node!r}. {suggest(update.as_node, nodes)}"
             )
+        self._require_no_loss(start, update)
         with self._explained():
             self.before = self._place.values(self._staging, start.checkpoint.id)
             if update.replace or start is not self._head:
@@ -117,6 +118,16 @@ class Editor:
             raise would_lose(self._thread_id, what, "It can be edited after its next step.")
         return start
 
+    def _require_no_loss(self, start: Snapshot, update: Update) -> None:
+        """A jump drops the pending work anyway. Any other edit must keep all of it."""
+        is_head = start is self._head
+        pending = {task.node for task in (start.unfinished if is_head else start.tasks)}
+        is_jump = update.as_node is not None and update.as_node not in pending
+        has_output = is_head and update.as_node != END and len(start.unfinished) < len(start.tasks)
+        if has_output or not is_jump:
+            moved = start.walk() if is_head and update.replace else [start]
+            self._bound.require_no_loss(moved, afresh=not is_head)
+
     def _replace(self, start: Snapshot, values: Mapping[str, Any]) -> None:
         self._refuse_misfits({**self.before, **values}, values)
         if start is self._head:
@@ -141,9 +152,11 @@ class Editor:
 
     def _end(self) -> None:
         """One `END` is not enough: it triggers deferred nodes, and what follows finished tasks."""
+        is_hidden = self._bound.loss(self._head) is not None  # The graph sees no task for it.
         for _ in range(len(self._place.graph.nodes) + 2):
-            if not self._place.state(self._staging).tasks:
+            if not (is_hidden or self._place.state(self._staging).tasks):
                 return
+            is_hidden = False
             self._update(None, END, {"as_node": [END], "after": []})
         raise RequestError(
             f"LangGraph keeps work pending in {self._thread_id!r}. Nothing was changed."

@@ -147,8 +147,11 @@ class LangGraphRunner(Runner):
             raise no_checkpoint(call.thread_id, checkpoint_id)
         source = found.thread()
         with transaction(self.bound, call._replace(thread_id=new_thread_id, thread=None)) as change:
-            saver = FilteringSaver(change.saver.inner, call, found.void)
-            self.bound.namespace(start, {}).state(saver, checkpoint_id)
+            rewired = change.saver.inner
+            readable = FilteringSaver(rewired, call, found.void)
+            self.bound.namespace(start, {}).state(readable, checkpoint_id)
+            # The copy keeps what this graph has no place for.
+            saver = FilteringSaver(rewired.inner, call, found.void)
             change.settings = source.settings._replace(interrupt_before=(), interrupt_after=())
             entry = log_entry(
                 source,

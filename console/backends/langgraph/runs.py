@@ -120,9 +120,11 @@ class Run:
         root = self._bound.namespace(found.root.checkpoint, self._config)
         state = root.values(transaction.saver, launch.checkpoint_id or found.root.checkpoint.id)
         if launch.checkpoint_id:
+            self._require_replayable(launch.checkpoint_id)
             return transaction.decision("replay", (), checkpoint_id=launch.checkpoint_id)
         if launch.input is not MISSING:
             return self._supersede(closing, state)
+        self._bound.require_no_loss(found.root.walk())
         self._require_shown_defaults(found)
         self._resumption = Resumption(transaction, launch, before)
         if not launch.ask_again and thread.status != "running":
@@ -131,6 +133,11 @@ class Run:
             return self._resumption.decision()
         is_approval = thread.status in ("paused", "unfinished") and not launch.ask_again
         return transaction.decision("approve" if is_approval else "retry")
+
+    def _require_replayable(self, checkpoint_id: str) -> None:
+        bound, thread_id = self._bound, self._transaction.call.thread_id
+        if start := bound.reader.load(thread_id, "", checkpoint_id, outline=True):
+            bound.require_no_loss([bound.reader.snapshot(start, bound.known)], afresh=True)
 
     def _supersede(self, closing: Staging, state: Mapping[str, Any]) -> Decision | None:
         found, thread = self._transaction.existing

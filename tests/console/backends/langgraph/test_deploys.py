@@ -1,0 +1,118 @@
+"""A deploy between a pause and the decision on it."""
+
+import pytest
+from langgraph.graph import START, StateGraph
+from langgraph.types import Send
+
+from pausepoint.console.review.requests import Place, Reject, Replay
+from pausepoint.engine.errors import GraphMismatchError
+from tests.console.backends.langgraph.apps import (
+    State,
+    answer,
+    approve,
+    ask,
+    build,
+    decide,
+    edit,
+    log,
+    on_both_databases,
+    ran,
+    status,
+    step,
+)
+
+
+def wired(edges, before=(), asks="q", deferred=""):
+    """`a>b` is an edge, `a+b>c` a join and `a*b` a Send. `^` is START."""
+    builder = StateGraph(State)
+    for name in dict.fromkeys(filter(str.isalpha, edges)):
+        builder.add_node(name, (ask if name in asks else step)(name), defer=name in deferred)
+    for edge in edges.split():
+        sources, target = edge[:-2].replace("^", START), edge[-1]
+        if edge[-2] == "*":
+            builder.add_conditional_edges(sources, lambda _, to=target: [Send(to, {})])
+        else:
+            builder.add_edge(sources.split("+") if "+" in sources else sources, target)
+    return builder.compile(interrupt_before=list(before))
+
+
+def deploy(app, old, new):
+    app.start(old)
+    ran.clear()
+    return app.backend(new)
+
+
+def nested(inner):
+    return build("s", s=inner).compile()
+
+
+def checkpoint_at(backend, number):
+    return next(Place("", e.id) for e in backend.history("t") if e.step == number and not e.ns)
+
+
+@on_both_databases
+@pytest.mark.parametrize("around", [lambda graph: graph, nested])
+def test_a_half_met_join_survives_another_order_of_its_sources(app, around):
+    old, new = (wired(f"^>a ^>b b>q q>c {join}>j", before="c") for join in ("a+c", "c+a"))
+    backend = deploy(app, around(old), around(new))
+    answer(backend, "q 0?", "yes")
+    approve(backend)
+    assert (ran, status(backend)) == (["q", "c", "j"], "done")
+
+
+def test_a_finished_sibling_still_counts_for_a_reordered_join(app):
+    backend = deploy(app, wired("^>a ^>q a+q>j"), wired("^>a ^>q q+a>j"))
+    answer(backend, "q 0?", "yes")
+    assert ran == ["q", "j"]
+
+
+LOSSES = {
+    "join": ("^>a ^>b b>q a+q>j", "^>a ^>b b>q q>d a+d>j", "join of 'a', 'q' before 'j'"),
+    "begun": ("^>a ^>b a+b>q", "^>a ^>b b+a>q", "has begun 'q'"),
+    "sibling's edge": ("^>a a>b b>y a>q", "^>a a>b b>z a>q", "node 'y'"),
+    "sibling's Send": ("^>a a>b b*y a>q", "^>a a>b b*z a>q", "node 'y'"),
+    "renamed deferred": ("^>a a>d a>q", "^>a a>e a>q", "node 'd'"),
+    "no longer deferred": ("^>a a>d a>q", "^>a a>d a>q", "'d', which this graph no longer defers"),
+}
+
+
+def losing(app, case, around=lambda graph: graph):
+    old, new, _ = LOSSES[case]
+    return deploy(app, around(wired(old, deferred="d")), around(wired(new, deferred="e")))
+
+
+@pytest.mark.parametrize("case", LOSSES)
+@pytest.mark.parametrize("around", [lambda graph: graph, nested])
+def test_pending_work_that_the_graph_would_drop_refuses_an_answer_and_an_edit(app, case, around):
+    backend = losing(app, case, around)
+    before = app.rows()
+    with pytest.raises(GraphMismatchError, match=LOSSES[case][2]):
+        answer(backend, "q 0?", "yes")
+    with pytest.raises(GraphMismatchError, match=LOSSES[case][2]):
+        edit(backend, text="v2")
+    assert (ran, log(backend), app.rows()) == ([], [], before)
+    old_code = app.backend()
+    answer(old_code, "q 0?", "yes")
+    assert status(old_code) == "done"
+
+
+def test_skipping_a_node_does_not_drop_a_changed_join(app):
+    with pytest.raises(GraphMismatchError, match="join"):
+        edit(losing(app, "join"), as_node="q")
+
+
+@on_both_databases
+@pytest.mark.parametrize("case", LOSSES)
+def test_rejecting_ends_the_work_that_the_graph_would_drop(app, case):
+    backend = losing(app, case)
+    decide(backend, Reject(), note="No")
+    assert (status(backend), app.state().next) == ("rejected", ())
+
+
+@on_both_databases
+@pytest.mark.parametrize("case", LOSSES)
+def test_a_replay_from_before_the_change_runs_the_new_graph(app, case):
+    backend = losing(app, case)
+    decide(backend, Replay(checkpoint_at(backend, 0)))
+    answer(backend, "q 0?", "yes")
+    assert (set(ran), status(backend)) == (set(filter(str.isalpha, LOSSES[case][1])), "done")
