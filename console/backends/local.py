@@ -20,6 +20,7 @@ from pausepoint.console.backends.reading import (
 )
 from pausepoint.console.backends.sources import GraphSource
 from pausepoint.console.review.backend import Admin, Receipt
+from pausepoint.console.review.background import cut_short_notices
 from pausepoint.console.review.deciding import status_refusals
 from pausepoint.console.review.errors import OtherGraphError
 from pausepoint.console.review.requests import (
@@ -248,6 +249,7 @@ class LocalBackend:
     ) -> Iterator[Notice]:
         if thread.refusal:
             yield Notice("refused", f"The last decision was not carried out. {thread.refusal}")
+        yield from cut_short_notices(self, thread)
         if isinstance(why_not, OtherGraphError):
             yield Notice(
                 "other graph",

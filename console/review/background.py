@@ -1,15 +1,16 @@
 """How a waiting thread came to be as it is."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Final, NamedTuple
 
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.diff import Change, diff_states
-from pausepoint.console.review.log import with_values
+from pausepoint.console.review.log import actions_decided, awaits_another, in_effect, with_values
 from pausepoint.console.review.requests import Place
-from pausepoint.console.review.views import State, ThreadView
-from pausepoint.engine.checkpoint.threads import Decision
+from pausepoint.console.review.views import Notice, State, ThreadView
+from pausepoint.engine.checkpoint.threads import Decision, Thread
 from pausepoint.engine.errors import UnknownCheckpointError
 
 _RESUMES: Final = ("approve", "answer", "replay", "supersede")
@@ -40,6 +41,30 @@ def read_background(backend: Backend, view: ThreadView) -> Background:
             break
     changes = diff_states(previous.values, view.head.values) if previous else []
     return Background(edits, previous, changes, recent[0] if recent else None)
+
+
+def cut_short_notices(backend: Backend, thread: Thread) -> Iterator[Notice]:
+    """For a pause that an edit made of a failed, crashed or cancelled run: going on is a retry."""
+    if thread.status != "paused":
+        return
+    resumed: set[str] = set()
+    for entry in in_effect(backend.decisions(thread.thread_id)):
+        if entry.action in ("supersede", "replay", "reject", "delete"):
+            return
+        if entry.action in ("approve", "answer", "retry") and not awaits_another(entry):
+            resumed |= {*entry.nodes, *(each.path[0] for each in actions_decided(entry))}
+            if resumed.issuperset(thread.next):
+                return
+        run = entry.details.get("cut_short")
+        # A decision on one part of the pause leaves the other parts in doubt.
+        if run and (not resumed or set(run["nodes"]) & set(thread.next) - resumed):
+            nodes = ", ".join(map(repr, dict.fromkeys(run["nodes"]))) or "a node"
+            yield Notice(
+                "cut short",
+                f"The run was edited while {run['status']}, and {nodes} may already have acted. "
+                "Rules leave it to a person.",
+            )
+            return
 
 
 def stored_state(backend: Backend, thread_id: str, at: Place) -> State | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.text import ago
+from pausepoint.engine.checkpoint.proposal import ProposedAction
 from pausepoint.engine.checkpoint.threads import Decision, DecisionKind
 
 _VERBS: Final[dict[DecisionKind, str]] = {
@@ -49,6 +50,22 @@ def decided(decision: Decision) -> str:
 def awaits_another(decision: Decision) -> bool:
     """Whether it is an approval after which the rules asked for more."""
     return bool(decision.details.get("approval", 1) < decision.details.get("of", 1))
+
+
+def in_effect(entries: Iterable[Decision]) -> Iterator[Decision]:
+    """Without those that were logged when they were queued, and then never carried out."""
+    return (entry for entry in entries if entry.outcome != "cancelled")
+
+
+def actions_decided(decision: Decision) -> list[ProposedAction]:
+    """An entry has all of its pause's actions, though it may have left some questions open."""
+    actions = decision.proposal.actions if decision.proposal else ()
+    if decision.action == "answer":
+        return [each for each in actions if each.question_id in decision.after]
+    if decision.action == "approve":
+        asking = {each.task_id for each in actions if each.question_id}
+        return [each for each in actions if each.task_id not in asking]
+    return list(actions)
 
 
 def search_log(

@@ -150,7 +150,7 @@ class State:
 class Notice(NamedTuple):
     """Something that a reviewer should know before deciding, as a sentence."""
 
-    kind: Literal["code changed", "refused", "no worker", "other graph", "source"]
+    kind: Literal["code changed", "cut short", "refused", "no worker", "other graph", "source"]
     text: str
 
 

@@ -110,6 +110,8 @@ def rule_request(backend: Backend, view: ThreadView, ruling: Ruling) -> Request 
     due = ruling.due(time.time())
     if due is None or view.thread.status != "paused":
         return None
+    if any(notice.kind == "cut short" for notice in view.warnings):
+        return None  # Its node may have acted already.
     verdict, reviewer = due
     is_expiry = ruling.effect == "ask"
     recent = list(islice(backend.decisions(view.thread_id), MAX_RULE_DECISIONS))

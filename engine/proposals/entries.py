@@ -10,6 +10,7 @@ from pausepoint.engine.checkpoint.threads import Approval, Decision, DecisionKin
 from pausepoint.engine.errors import RuleError
 
 RULE_PREFIX: Final = "rule:"
+_CUT_SHORT: Final = ("failed", "crashed", "cancelled")
 
 
 class Admission(NamedTuple):
@@ -36,6 +37,10 @@ def log_entry(
     """A decision on `thread` as it is, with its proposal. `nodes` default to the pending ones."""
     now, proposal = time.time(), thread.proposal
     fields.setdefault("checkpoint_id", thread.checkpoint_id)
+    if action in ("edit", "skip") and thread.status in _CUT_SHORT:
+        # The thread now pauses like any other, so only the log knows that its nodes had begun.
+        cut_short = {"status": thread.status, "nodes": list(thread.next)}
+        fields["details"] = {**fields.get("details", {}), "cut_short": cut_short}
     return Decision(
         thread_id=thread.thread_id,
         action=action,

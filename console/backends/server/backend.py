@@ -19,6 +19,7 @@ from pausepoint.console.backends.server.threads import SCRATCH, ServerThread, Th
 from pausepoint.console.backends.server.views import view_of
 from pausepoint.console.backends.updates import requested_change
 from pausepoint.console.review.backend import Admin, Receipt
+from pausepoint.console.review.background import cut_short_notices
 from pausepoint.console.review.deciding import (
     answers_of,
     check_request,
@@ -125,7 +126,8 @@ class ServerBackend:
         return inbox_row(self._threads.of_row(row).thread()) if row else None
 
     def get_thread(self, thread_id: str) -> ThreadView:
-        return view_of(self._threads.read(thread_id), read_only=self.source.read_only)
+        view = view_of(self._threads.read(thread_id), read_only=self.source.read_only)
+        return view._replace(warnings=(*view.warnings, *cut_short_notices(self, view.thread)))
 
     def get_state(self, thread_id: str, at: Place = HEAD) -> State:
         metadata = self._threads.require_row(thread_id).get("metadata") or {}

@@ -104,3 +104,18 @@ def test_a_stopped_worker_hands_the_rest_of_the_run_over(app):
     assert (ran, reviewer(app).get_row("t").status) == (["pay"], "queued")
     work(app)
     assert (ran, log(app)) == (["pay", "mail"], [("kim", "approve")])
+
+
+def test_no_rule_retries_a_run_that_failed_and_was_edited(app):
+    def pay(state):
+        ran.append("pay")
+        raise OSError("No reply.")
+
+    app.start(build("pay", pay=pay).compile(interrupt_before=["pay"]))
+    set_rule(app, 'when = "node:pay"\nthen = "allow"')
+    work(app)
+    decide(app.backend(), "t", Edit(((("text",), "v2"),)))
+    work(app)
+    view = reviewer(app).get_thread("t")
+    assert (ran, view.thread.status) == (["pay"], "paused")
+    assert [each.kind for each in view.warnings] == ["cut short"]

@@ -17,7 +17,7 @@ from pausepoint.engine import START, StateGraph
 from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.rules import RulesError
 from tests.console.office import BATCHED, config, decide
-from tests.console.worker.shop import until
+from tests.console.worker.shop import Refund, until
 
 SMALL = 'when = "node:pay amount<=50"\nthen = "allow"'
 LARGE = 'when = "graph:refunds amount>1000"\nthen = "ask"\napprovals = 2'
@@ -190,3 +190,45 @@ def test_a_trial_says_what_rules_would_do_and_would_have_done(shop, office):
         ("approved", "ask", "approve"),
     ]
     assert admin.get_rules() is None
+
+
+def stop_after_paying(office, status, paid):
+    """A thread whose allowed payment has been made, though its step was never stored."""
+
+    def pay(state):
+        paid.append(state["amount"])
+        if len(paid) == 1:
+            raise OSError("No reply.")
+
+    builder = StateGraph(Refund).add_sequence([pay, ("mail", lambda state: None)])
+    graph = office.add("flaky", builder.add_edge(START, "pay"), interrupt_before=["pay", "mail"])
+    graph.invoke({"amount": 5}, config("A"))
+    with pytest.raises(OSError, match="No reply"):
+        graph.invoke(None, config("A"))
+    session = office.saver.claim("A")
+    record = session.thread._replace(status="running" if status == "crashed" else status)
+    session.commit([session.prepare_thread(record)])
+    session.release()
+    assert office.status("A") == status
+
+
+@pytest.mark.parametrize("has_code", [False, True])
+@pytest.mark.parametrize("status", ["crashed", "failed", "cancelled"])
+def test_no_rule_retries_a_run_that_was_cut_short_and_edited(shop, office, status, has_code):
+    paid = []
+    shop.rules(SMALL, 'when = "node:mail"\nthen = "allow"')
+    stop_after_paying(office, status, paid)
+    shop.work()
+    editor = office.backend("sam", None if has_code else False)
+    for order in ("first", "second"):
+        decide(editor, "A", Edit(((("order",), order),)))
+        shop.work()
+    decide(shop.reviewer(), "A")
+    decide(shop.reviewer(), "A", Withdraw())
+    shop.work()
+    (warning,) = shop.reviewer().get_thread("A").warnings
+    assert (office.status("A"), paid) == ("paused", [5])
+    assert f"while {status}, and 'pay' may already have acted" in warning.text
+    decide(shop.reviewer(), "A")
+    shop.work()
+    assert (office.status("A"), paid, office.log("A")[-1][0]) == ("done", [5, 5], "rule:r2")
