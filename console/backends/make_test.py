@@ -14,7 +14,7 @@ from pausepoint.console.backends.catalog import Catalog
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.history import ancestry, parent_state
-from pausepoint.console.review.log import awaits_another
+from pausepoint.console.review.log import awaits_another, in_effect
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.values import comparable, is_secret
 from pausepoint.console.review.views import State, ThreadView
@@ -102,7 +102,7 @@ def _recorded_step(
 
 def _answers(backend: Backend, view: ThreadView, before: State) -> Iterator[Any]:
     """Those that the step's questions were given, in order."""
-    entries = backend.decisions(view.thread_id, values=True)
+    entries = in_effect(backend.decisions(view.thread_id, values=True))
     for entry in reversed([each for each in entries if each.checkpoint_id == before.id]):
         if entry.action == "answer" and not awaits_another(entry):
             yield from entry.after.values()

@@ -11,6 +11,7 @@ from pausepoint.console.backends.engines import Call, Runner, Update
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.diff import diff_states
 from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.log import in_effect
 from pausepoint.console.review.requests import Edit, Place, Skip, Undo
 from pausepoint.console.review.values import Path, to_json
 from pausepoint.console.review.views import Preview, State, ThreadView
@@ -113,7 +114,7 @@ def _target(backend: Backend, view: ThreadView, at: Place) -> tuple[State, tuple
 
 def _last_edit(backend: Backend, view: ThreadView) -> tuple[str, list[str]]:
     """The namespace and the keys of the edit that made the present state."""
-    for entry in backend.decisions(view.thread_id):
+    for entry in in_effect(backend.decisions(view.thread_id)):
         if entry.action == "edit":
             ns = entry.details.get("ns", "")
             head = next(backend.history(view.thread_id, ns=ns), None)

@@ -192,6 +192,8 @@ def _demands(view: ThreadView) -> str:
 
 
 def _recent(background: Background) -> Iterator[Block]:
+    if background.queued:
+        yield row(("◔ Queued, not yet changed: ", "key"), (changes.summary(background.queued), ""))
     for decision, changed in background.edits[:1]:
         yield row((f"✎ {decision.reviewer} edited: ", "human"), (changes.summary(changed), ""))
     if background.changes:

@@ -25,22 +25,28 @@ class Background(NamedTuple):
     changes: list[Change]
     """From that pause to now."""
     latest: Decision | None
+    queued: list[Change]
+    """What an edit that waits for a worker is to change."""
 
 
 def read_background(backend: Backend, view: ThreadView) -> Background:
     recent = list(islice(backend.decisions(view.thread_id), _RECENT_DECISIONS))
-    edits, previous = [], None
-    for decision in recent:
+    edits, previous, queued = [], None, []
+    for decision in in_effect(recent):
         if decision.action in ("edit", "skip") and decision.after:
             full = with_values(backend, decision)
-            edits.append((full, diff_states(full.before, full.after)))
+            changed = diff_states(full.before, full.after)
+            if view.thread.queued and decision is recent[0]:
+                queued = changed
+            else:
+                edits.append((full, changed))
         elif decision.action in _RESUMES and decision.checkpoint_id != view.head.id:
             if decision.action == "answer" and any(question.edited for question in view.open):
                 continue  # That was an answer to the present pause, from before the edit.
             previous = stored_state(backend, view.thread_id, Place("", decision.checkpoint_id))
             break
     changes = diff_states(previous.values, view.head.values) if previous else []
-    return Background(edits, previous, changes, recent[0] if recent else None)
+    return Background(edits, previous, changes, recent[0] if recent else None, queued)
 
 
 def cut_short_notices(backend: Backend, thread: Thread) -> Iterator[Notice]:

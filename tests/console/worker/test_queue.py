@@ -3,6 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from pausepoint.console.render import thread as rendering
+from pausepoint.console.review.background import read_background
 from pausepoint.console.review.deciding import answer
 from pausepoint.console.review.errors import FieldError, NoGraphError, RequestError
 from pausepoint.console.review.inbox import follow, watch
@@ -20,6 +22,7 @@ from pausepoint.console.worker import Worker
 from pausepoint.engine import START, StateGraph
 from pausepoint.engine.errors import ConflictError, NotPausedError, ThreadBusyError
 from tests.console.office import BATCHED, Article, config, decide
+from tests.console.render.pages import page
 from tests.console.worker.shop import until
 
 
@@ -261,3 +264,33 @@ def test_the_log_tells_a_withdrawn_approval_that_ran_from_one_that_did_not(shop,
     for order in ("ran", "waited"):
         decide(shop.reviewer(), order, Withdraw())
     assert (outcome(office, "ran"), outcome(office, "waited")) == ("unfinished", "cancelled")
+
+
+def review_of(backend, thread_id):
+    view = backend.get_thread(thread_id)
+    return page(rendering.review(view, read_background(backend, view)))
+
+
+def test_an_edit_is_shown_as_made_only_once_a_worker_has_made_it(shop):
+    kim = shop.reviewer()
+    shop.refund("A", 900)
+    decide(kim, "A", set_amount(90))
+    assert "not yet changed: amount 900 → 90" in review_of(kim, "A")
+    assert "edited" not in review_of(kim, "A")
+    decide(kim, "A", Withdraw())
+    assert "→" not in review_of(kim, "A")
+    decide(kim, "A", set_amount("much"))
+    shop.work()
+    assert "not carried out" in review_of(kim, "A") and "edited" not in review_of(kim, "A")
+    decide(kim, "A", set_amount(80))
+    shop.work()
+    assert "kim edited: amount 900 → 80" in review_of(kim, "A")
+
+
+def test_an_undo_passes_over_a_request_that_was_withdrawn(shop, office):
+    shop.refund("A", 900)
+    decide(office.backend(), "A", set_amount(90))
+    decide(shop.reviewer(), "A", Reject(), "No.")
+    decide(shop.reviewer(), "A", Withdraw())
+    decide(office.backend(), "A", Undo())
+    assert office.values("A")["amount"] == 900
