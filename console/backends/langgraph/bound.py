@@ -11,13 +11,13 @@ from typing import Any, Final, NamedTuple
 from pausepoint.console.backends.engines import graph_at
 from pausepoint.console.backends.event_loop import run_async
 from pausepoint.console.backends.langgraph.checkpointers import Proxy, connected
-from pausepoint.console.backends.langgraph.deploys import Rewired, Wiring
+from pausepoint.console.backends.langgraph.deploys import REMEDY, Rewired, Wiring
 from pausepoint.console.backends.langgraph.describing import describe
 from pausepoint.console.backends.langgraph.parts import Parts
 from pausepoint.console.backends.langgraph.targets import RouteCheck
 from pausepoint.console.backends.sources import LoadedGraph
 from pausepoint.console.review.errors import cause_of
-from pausepoint.engine.checkpoint.namespaces import node_path
+from pausepoint.engine.checkpoint.namespaces import node_path, shared_namespace
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.constants import ROOT, Config
 from pausepoint.engine.errors import GraphMismatchError, PausepointError
@@ -108,10 +108,20 @@ class BoundGraph:
         called = Parts(node).graphs if node else []
         return called if declared is None else [declared, *called]
 
+    def _only_graph(self, ns: str) -> Any:
+        """None if only a node's call will show which graph runs in a namespace."""
+        known = self.known.at(ns)
+        if known and not known.called:
+            return graph_at(self.graph, ns)
+        if known is None or ns != shared_namespace(ns):
+            return None
+        with_history = {id(each): each for each in self.candidates(ns) if each.checkpointer is True}
+        return with_history.popitem()[1] if len(with_history) == 1 else None
+
     def namespace(self, checkpoint: StoredCheckpoint, config: Config) -> Namespace:
-        graphs = self.candidates(checkpoint.ns)
-        known = self.known.at(checkpoint.ns)
-        if known is None or known.called:
+        only = self._only_graph(checkpoint.ns)
+        graphs = self.candidates(checkpoint.ns) if only is None else [only]
+        if only is None:
             agent = checkpoint.metadata.get(layout.AGENT_NAME)
             described = [(describe("", graph), graph) for graph in graphs]
             described.sort(key=lambda pair: pair[0].agent_name != agent)
@@ -127,9 +137,7 @@ class BoundGraph:
         return Namespace(graphs[0], {**config, "configurable": named}, self.parts.needs_event_loop)
 
     def wiring(self, ns: str) -> Wiring | None:
-        """None where a node's code calls the graph, since only the call shows which it is."""
-        known = self.known.at(ns)
-        graph = graph_at(self.graph, ns) if known and not known.called else None
+        graph = self._only_graph(ns)
         return None if graph is None else Wiring(graph.nodes, graph.channels)
 
     def loss(self, snapshot: Snapshot, *, afresh: bool = False) -> str | None:
@@ -143,8 +151,7 @@ class BoundGraph:
                 inside = f" in {'/'.join(node_path(stored.ns))!r}" if stored.ns else ""
                 raise GraphMismatchError(
                     f"At step {stored.step}{inside}, thread {stored.thread_id!r} {why}. Nothing "
-                    "was changed. Load the old code with --graph, replay from an earlier "
-                    "checkpoint, or reject the thread."
+                    f"was changed. {REMEDY}"
                 )
 
     def read(self, config: Config) -> Mapping[str, Any]:

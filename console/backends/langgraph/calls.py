@@ -15,6 +15,7 @@ from langgraph.channels import UntrackedValue
 from langgraph.types import Command
 
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
+from pausepoint.console.backends.langgraph.deploys import Wiring
 from pausepoint.console.backends.langgraph.describing import is_state, reducer_name
 from pausepoint.console.review.values import comparable
 from pausepoint.engine.checkpoint.comparing import describe_part, differences
@@ -29,6 +30,7 @@ class _Call(NamedTuple):
     given: Any
     """`MISSING` if it is not on record, as after an edit has moved the task."""
     nodes: set[str]
+    head: Snapshot
 
 
 class CalledGraphs:
@@ -41,13 +43,18 @@ class CalledGraphs:
         self._may_differ = may_differ
         self.changed: list[str] = []
         """In words, where the input differed of a call that was not let go on."""
+        self.loss: str | None = None
+        """What the graph would have dropped of the call that it was not let continue."""
 
     def number_of(self, given: Any, nodes: Collection[str], keys: Mapping[str, Any]) -> int | None:
-        """Of the call's namespace, or None if it would continue a call that had other input."""
+        """Of the call's namespace, or None if it must not continue the call that is nearest."""
         if not self._free:
             return next(self._unused)
         parts = {n: [*self._differences(c, given, nodes, keys)] for n, c in self._free.items()}
         nearest = min(parts, key=lambda number: len(parts[number]))
+        if loss := Wiring(nodes, keys, is_rewired=False).loss(self._free[nearest].head):
+            self.loss = loss
+            return None
         if parts[nearest] and not self._may_differ:
             self.changed = parts[nearest]
             return None
@@ -86,7 +93,7 @@ def _call(saver: Proxy, head: Snapshot) -> _Call:
     first = next(saver.list(place, filter={"source": "input"}, limit=1), None)
     given = first.checkpoint["channel_values"].get(START, MISSING) if first else MISSING
     pending = {task.node for task in head.tasks if task.is_node}
-    return _Call(given, head.checkpoint.nodes_run | pending)
+    return _Call(given, head.checkpoint.nodes_run | pending, head)
 
 
 def _kept(given: Any, keys: Mapping[str, Any]) -> Any:

@@ -7,7 +7,7 @@ and target. LangGraph ignores a trigger that the graph lacks, and the run then l
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
@@ -16,12 +16,18 @@ from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.constants import EDGE_PREFIX, END, JOIN_PREFIX, MISSING
 from pausepoint.storage.langgraph import Snapshot, StoredTask, layout
 
+REMEDY: Final = (
+    "Load the old code with --graph, replay from an earlier checkpoint, or reject the thread."
+)
+
 
 class Wiring(NamedTuple):
     """The nodes and channels of a graph as it is now. `stored` names a checkpoint's channels."""
 
     nodes: Collection[str]
     channels: Mapping[str, Any]
+    is_rewired: bool = True
+    """Whether the graph reads through `Rewired`. If not, each trigger must fit as it is stored."""
 
     def loss(self, snapshot: Snapshot, *, afresh: bool = False) -> str | None:
         """What going on would drop, as the end of a sentence about the thread.
@@ -36,15 +42,19 @@ class Wiring(NamedTuple):
         """None for a trigger that the graph lacks. The order of a join's sources means nothing."""
         if name in self.channels or not _is_trigger(name):
             return name
+        if not (self.is_rewired and name.startswith(JOIN_PREFIX)):
+            return None
         joins = (each for each in self.channels if each.startswith(JOIN_PREFIX))
         same = (each for each in joins if _ends(each) == _ends(name) and each not in stored)
-        return next(same, None) if name.startswith(JOIN_PREFIX) else None
+        return next(same, None)
 
     def value_for(self, trigger: str, value: Any) -> Any:
         """As this trigger of the graph holds it, or `MISSING` if that would start a node early."""
         channel = self.channels[trigger]
         if not _is_deferred(value) or _defers(channel):
             return value
+        if not self.is_rewired:
+            return MISSING
         arrived, is_released = value
         return arrived if is_released or not _is_met(channel, arrived) else MISSING
 

@@ -7,6 +7,7 @@ from typing import Any, Final
 from pausepoint.console.backends.engines import Launch
 from pausepoint.console.backends.langgraph.answers import Answered, Answers, Changed
 from pausepoint.console.backends.langgraph.calls import called_graphs
+from pausepoint.console.backends.langgraph.deploys import REMEDY
 from pausepoint.console.backends.langgraph.holds import held_tasks, open_interrupts
 from pausepoint.console.backends.langgraph.tasks import Supervisor
 from pausepoint.console.backends.langgraph.transaction import Transaction
@@ -14,7 +15,12 @@ from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import to_json
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision
-from pausepoint.engine.errors import NotPausedError, QuestionChangedError, UnknownInterruptError
+from pausepoint.engine.errors import (
+    GraphMismatchError,
+    NotPausedError,
+    QuestionChangedError,
+    UnknownInterruptError,
+)
 from pausepoint.storage.langgraph import DerivedStatus, Rewordings, require_steady
 
 _CUT_SHORT: Final = ("crashed", "cancelled")
@@ -82,6 +88,11 @@ class Resumption:
     def raise_if_unsteady(self) -> None:
         thread_id = self._thread.thread_id
         for ns, calls in self.supervisor.calls.items():
+            if calls.loss:
+                raise GraphMismatchError(
+                    f"In the graph that {node_path(ns)[-1]!r} calls, thread {thread_id!r} "
+                    f"{calls.loss}. That graph did not run, and the thread still waits. {REMEDY}"
+                )
             if calls.changed:
                 raise QuestionChangedError(
                     f"Node {node_path(ns)[-1]!r} now calls a graph with other input, in "

@@ -116,3 +116,31 @@ def test_a_replay_from_before_the_change_runs_the_new_graph(app, case):
     decide(backend, Replay(checkpoint_at(backend, 0)))
     answer(backend, "q 0?", "yes")
     assert (set(ran), status(backend)) == (set(filter(str.isalpha, LOSSES[case][1])), "done")
+
+
+def calling(inner):
+    return build("s", s=lambda state: inner.invoke({})).compile()
+
+
+@pytest.mark.parametrize("keeps_history", [None, True])
+@pytest.mark.parametrize(
+    ("old", "new", "why"), [("^>a a>q", "^>a a>r", "node 'q'"), LOSSES["join"]]
+)
+def test_accepting_changes_drops_no_work_of_a_called_graph(app, old, new, why, keeps_history):
+    graphs = (wired(each, asks="qr").copy({"checkpointer": keeps_history}) for each in (old, new))
+    backend = deploy(app, *map(calling, graphs))
+    for _ in range(2):
+        with pytest.raises(GraphMismatchError, match=why):
+            answer(backend, "q 0?", "yes", accept_changes=True)
+    assert (ran, status(backend)) == ([], "paused")
+    assert [each.value for each in backend.get_thread("t").open] == ["q 0?"]
+    decide(backend, Reject(), note="No")
+    assert app.state().next == ()
+
+
+def test_a_called_graph_whose_join_was_reordered_waits_for_the_old_code(app):
+    backend = deploy(app, *(calling(wired(f"^>a ^>b b>q {j}>j")) for j in ("a+q", "q+a")))
+    with pytest.raises(GraphMismatchError, match=r"join .* old code"):
+        answer(backend, "q 0?", "yes")
+    answer(app.backend(), "q 0?", "yes")
+    assert ran == ["q", "j"]
