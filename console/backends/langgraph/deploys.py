@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
 from pausepoint.engine.checkpoint.records import Write
-from pausepoint.engine.constants import EDGE_PREFIX, END, JOIN_PREFIX, MISSING
+from pausepoint.engine.constants import EDGE_PREFIX, END, INTERRUPT, JOIN_PREFIX, MISSING
 from pausepoint.storage.langgraph import Snapshot, StoredTask, layout
 
 REMEDY: Final = (
@@ -148,6 +148,26 @@ class Rewired(Proxy):
             self._renamed |= renamed
             checkpoint = {**checkpoint, "updated_channels": None}
         return {**checkpoint, **parts, "versions_seen": seen}
+
+
+class Resumed(Proxy):
+    """Marks every channel of the checkpoints that a run goes on from as seen by the reviewer.
+
+    A breakpoint holds while any stored channel is unseen, and LangGraph marks only those that the
+    graph still has.
+    """
+
+    def __init__(self, inner: Proxy, checkpoint_ids: Collection[str]) -> None:
+        super().__init__(inner)
+        self._ids = checkpoint_ids
+
+    def get_tuple(self, config: Any) -> CheckpointTuple | None:
+        saved = super().get_tuple(config)
+        if saved is None or saved.checkpoint["id"] not in self._ids:
+            return saved
+        stored = saved.checkpoint
+        seen = {**stored["versions_seen"], INTERRUPT: dict(stored["channel_versions"])}
+        return saved._replace(checkpoint={**stored, "versions_seen": seen})
 
 
 def _is_trigger(name: str) -> bool:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from pausepoint.console.backends.engines import Launch
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
+from pausepoint.console.backends.langgraph.deploys import Resumed
 from pausepoint.console.backends.langgraph.edits import require_later_clock, stage_closing
 from pausepoint.console.backends.langgraph.filtering import withheld
 from pausepoint.console.backends.langgraph.gates import gated, require_reachable
@@ -70,7 +71,8 @@ class Run:
         closing = Staging(transaction.saver)
         transaction.begin(self._prepare(closing, known.before))
 
-        storing = InPlaceChanges(transaction.saver, stores_all_values=bool(self._bound.reader.path))
+        resumed = Resumed(transaction.saver, self._starting_points())
+        storing = InPlaceChanges(resumed, stores_all_values=bool(self._bound.reader.path))
         # LangGraph would store an input while its entrypoint runs, and may change it in place.
         saver = _Announcing(storing, self._before_checkpoint, self._stream.may_start.set)
         if (given := None if launch.input is MISSING else launch.input) is None:
@@ -93,6 +95,14 @@ class Run:
             self._record_end(transaction.claim.by_checkpoints(known), error)
         if resumption:
             resumption.raise_if_unsteady()
+
+    def _starting_points(self) -> set[str]:
+        """The ids of the checkpoints that the run goes on from. New input goes on from none."""
+        found, launch = self._transaction.found, self._launch
+        if launch.checkpoint_id:
+            return {launch.checkpoint_id}
+        heads = found.root.walk() if found and self._resumption else ()
+        return {head.checkpoint.id for head in heads}
 
     def _remember_settings(self) -> None:
         transaction, call = self._transaction, self._transaction.call

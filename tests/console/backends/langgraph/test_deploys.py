@@ -1,5 +1,7 @@
 """A deploy between a pause and the decision on it."""
 
+from typing import TypedDict
+
 import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
@@ -144,3 +146,18 @@ def test_a_called_graph_whose_join_was_reordered_waits_for_the_old_code(app):
         answer(backend, "q 0?", "yes")
     answer(app.backend(), "q 0?", "yes")
     assert ran == ["q", "j"]
+
+
+def paying(*keys):
+    """`a` gives the first key a value."""
+    state = TypedDict("Payment", dict.fromkeys(("text", *keys), object), total=False)
+    nodes = {"a": lambda _: dict.fromkeys(keys[:1], 100), "pay": lambda got: ran.append({**got})}
+    return build("a pay", state=state, **nodes).compile(interrupt_before=["pay"])
+
+
+@on_both_databases
+@pytest.mark.parametrize("around", [lambda graph: graph, nested, calling])
+def test_a_breakpoint_is_passed_after_a_stored_key_was_removed(app, around):
+    backend = deploy(app, around(paying("unused")), around(paying()))
+    approve(backend)
+    assert (len(ran), status(backend), len(log(backend))) == (1, "done", 1)
