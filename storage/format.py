@@ -145,7 +145,7 @@ SETTINGS: Final = Layout(
 )
 GATE: Final = Layout(Gate, reason=_AS_IS, nodes=_NAMES, ns=_AS_IS)
 FAILURE: Final = Layout(Failure, node=_AS_IS, type=_AS_IS, message=_AS_IS, traceback=_AS_IS)
-APPROVAL: Final = Layout(Approval, reviewer=_AS_IS, at=_AS_IS, digest=_AS_IS)
+APPROVAL: Final = Layout(Approval, reviewer=_AS_IS, at=_AS_IS, digest=_AS_IS, question=_AS_IS)
 QUEUED: Final = Layout(QueuedRequest, request=_AS_IS, reviewer=_AS_IS, at=_AS_IS, status=_AS_IS)
 
 THREAD: Final = Layout(

@@ -96,5 +96,5 @@ def inbox_row(thread: Thread, damaged: bool = False, headline: Headline | None =
         thread.revision,
         damaged,
         thread.proposal.headline if thread.proposal else headline,
-        len(thread.approvals),
+        thread.approval_count,
     )

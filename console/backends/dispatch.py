@@ -190,8 +190,9 @@ class Dispatcher:
     def _count(self, view: ThreadView, job: Job) -> Receipt:
         """Log an approval that is not yet the last one that the rules ask for."""
         _check_against_schemas(view, job.answers)
-        self._engine.record(view.thread, entry_for(view, job), approvals=job.admission.approvals)
-        return Receipt(view.thread_id, "counted")
+        admission = job.admission
+        self._engine.record(view.thread, entry_for(view, job), approvals=admission.approvals)
+        return Receipt(view.thread_id, "counted", approvals=(admission.given, admission.needed))
 
     def _queue(self, view: ThreadView, job: Job) -> Receipt:
         thread, action = view.thread, job.request.action

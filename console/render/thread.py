@@ -29,7 +29,7 @@ from pausepoint.console.review.log import decided, describe
 from pausepoint.console.review.values import fields_of, same
 from pausepoint.console.review.views import ENDED, ThreadView
 from pausepoint.console.text import age, ago, count
-from pausepoint.engine.checkpoint.threads import Decision
+from pausepoint.engine.checkpoint.threads import Approval, Decision
 from pausepoint.engine.constants import MISSING
 
 _TRACEBACK_LINES: Final = 8
@@ -53,7 +53,7 @@ def headline(view: ThreadView) -> Line:
         since = view.proposal.since if view.proposal else thread.updated_at
         parts.append((f"waiting {age(time.time() - since)}", "dim"))
         if needed > 1:
-            parts.append((f"{len(thread.approvals)} of {needed} approvals", "human"))
+            parts.append((f"{thread.approval_count} of {needed} approvals", "human"))
     return joined(parts)
 
 
@@ -130,7 +130,7 @@ def notices(view: ThreadView) -> Iterator[Block]:
         )
         yield text((f"◔ {did} {ago(queued.at)}.", "key"))
     for approval in thread.approvals:
-        yield text((f"✓ Approved by {approval.reviewer} {ago(approval.at)}.", "ok"))
+        yield from _approval(view, approval)
     if rules.rules and thread.status == "paused":
         named = ", ".join(map(repr, rules.rules))
         style = "bad" if rules.verdict == "deny" else "human"
@@ -175,6 +175,13 @@ def _in_brief(view: ThreadView) -> Iterator[Block]:
         yield row((f"{failure.type}: {failure.message}", "bad"))
     yield from proposal.in_brief(view)
     yield from notices(view)
+
+
+def _approval(view: ThreadView, approval: Approval) -> Iterator[Block]:
+    ids = [each.id for each in view.questions]
+    is_one_of_several = approval.question in ids and len(ids) > 1
+    which = f" (question {ids.index(approval.question) + 1})" if is_one_of_several else ""
+    yield text((f"✓ Approved by {approval.reviewer} {ago(approval.at)}{which}.", "ok"))
 
 
 def _demands(view: ThreadView) -> str:

@@ -33,6 +33,8 @@ class Receipt(NamedTuple):
     """`counted` is an approval that is on record, while the rules ask for more."""
     run: Run | None = None
     """If it is `running`."""
+    approvals: tuple[int, int] = (1, 1)
+    """If it is `counted`: how many it now has, and how many it needs."""
 
 
 class Trial(NamedTuple):

@@ -1,6 +1,7 @@
 """What is stored about a thread as a whole: its status, its pause and the decisions on it."""
 
 import zlib
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
@@ -92,6 +93,8 @@ class Approval(NamedTuple):
     at: float
     digest: str
     """Of what was approved. The approvals of a pause count together only if theirs are equal."""
+    question: str = ""
+    """The id of the question that it answers. It is empty for a breakpoint or a retry."""
 
 
 class QueuedRequest(NamedTuple):
@@ -140,6 +143,11 @@ class Thread(NamedTuple):
     def revision(self) -> str:
         return revision_of(self.checkpoint_id, self.serial)
 
+    @property
+    def approval_count(self) -> int:
+        """Each question is approved on its own. This is the most approvals that one has."""
+        return max(Counter(each.question for each in self.approvals).values(), default=0)
+
 
 class ThreadRow(NamedTuple):
     """One line of the inbox. Listing these decodes no state."""
@@ -154,7 +162,7 @@ class ThreadRow(NamedTuple):
     damaged: bool = False
     headline: Headline | None = None
     approvals: int = 0
-    """How many have been given so far."""
+    """The thread's `approval_count`."""
 
 
 Operator: TypeAlias = Literal["=", "!=", "<", "<=", ">", ">="]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from pausepoint.engine.checkpoint.proposal import Proposal
@@ -46,16 +47,18 @@ def admit(
         return Admission()
     ruling = _judge(rules, thread, actions)
     _require_permitted(ruling, thread, reviewer)
-    approval = Approval(reviewer, time.time(), _digest(actions, answers or {}))
-    scope = approval.digest.partition(".")[0]
-    others = tuple(each for each in thread.approvals if not each.digest.startswith(scope))
+    own = list(_approvals(tasks, reviewer, answers))
+    decided = {each.question for each in own}
+    others = tuple(each for each in thread.approvals if each.question not in decided)
     rule = ", ".join(ruling.rules) or None
     if ruling.approvals == 1:
         return Admission(True, others, rule)
-    given = (*_agreeing(thread, approval, ruling), approval)
-    complete = len(given) >= ruling.approvals
-    kept = others if complete else others + given
-    return Admission(complete, kept, rule, len(given), ruling.approvals)
+    given = {each.question: (*_agreeing(thread, each, ruling), each) for each in own}
+    fewest = min(map(len, given.values()))
+    if fewest >= ruling.approvals:
+        return Admission(True, others, rule, fewest, ruling.approvals)
+    _require_countable(thread, own, given, ruling)
+    return Admission(False, (*others, *chain(*given.values())), rule, fewest, ruling.approvals)
 
 
 def refuse_bypass(rules: Rules, thread: Thread, tasks: Sequence[WaitingTask], what: str) -> None:
@@ -145,18 +148,27 @@ def _require_permitted(ruling: Ruling, thread: Thread, reviewer: str) -> None:
         )
 
 
+def _approvals(
+    tasks: Sequence[WaitingTask], reviewer: str, answers: Mapping[str, Any] | None
+) -> Iterator[Approval]:
+    """One for each question, so that answers count alike whether they come together or apart."""
+    now = time.time()
+    if not answers:
+        yield Approval(reviewer, now, _digest(list(_let_through(tasks, None)), None))
+    for name, answer in (answers or {}).items():
+        actions = list(_let_through(tasks, {name: answer}))
+        plain_answer = answer if any(each.question and not each.call for each in actions) else None
+        yield Approval(reviewer, now, _digest(actions, plain_answer), name)
+
+
 def _agreeing(thread: Thread, approval: Approval, ruling: Ruling) -> Iterator[Approval]:
-    """The earlier approvals that count with this one. Those of other values are void."""
-    what = approval.digest.rpartition(".")[0]
+    """Other people's approvals that count with this one. Those of other values are void."""
+    what = approval.digest.partition(".")[0]
     for earlier in thread.approvals:
         is_own = person(earlier.reviewer) == person(approval.reviewer)
-        if is_own and earlier.digest == approval.digest:
-            raise RuleError(
-                f"{earlier.reviewer} has already approved thread {thread.thread_id!r}. "
-                f"{_named(ruling)} needs another reviewer. Nothing was changed."
-            )
         is_permitted = ruling.reviewers is None or person(earlier.reviewer) in ruling.reviewers
-        if is_own or not is_permitted or not earlier.digest.startswith(what):
+        is_of_same = earlier.question == approval.question and earlier.digest.startswith(what)
+        if is_own or not is_permitted or not is_of_same:
             continue
         if earlier.digest != approval.digest:
             raise RuleError(
@@ -167,14 +179,32 @@ def _agreeing(thread: Thread, approval: Approval, ruling: Ruling) -> Iterator[Ap
         yield earlier
 
 
-def _digest(actions: Sequence[LiveAction], answers: Mapping[str, Any]) -> str:
-    """Three parts: which questions are decided, what would run, and the plain answers."""
+def _require_countable(
+    thread: Thread,
+    own: Sequence[Approval],
+    given: Mapping[str, Sequence[Approval]],
+    ruling: Ruling,
+) -> None:
+    """Refuse a decision that cannot run yet, if counting it would change nothing or mislead."""
+    # A decision runs whole or not at all, so such a question would wait with all its approvals.
+    if ready := [name for name, each in given.items() if len(each) >= ruling.approvals]:
+        raise RuleError(
+            f"Only some of these questions of thread {thread.thread_id!r} would have their "
+            f"{ruling.approvals} approvals. Nothing was changed. Answer those first, each with "
+            f"--interrupt: {', '.join(ready[:5])}."
+        )
+    earlier = {(person(each.reviewer), each.question, each.digest) for each in thread.approvals}
+    if all((person(each.reviewer), each.question, each.digest) in earlier for each in own):
+        raise RuleError(
+            f"{own[0].reviewer} has already approved thread {thread.thread_id!r}. "
+            f"{_named(ruling)} needs another reviewer. Nothing was changed."
+        )
+
+
+def _digest(actions: Sequence[LiveAction], answer: Any) -> str:
+    """Two parts: what would run, and the answer."""
     runs = [(each.task.task_id, each.name, each.call and each.call.args) for each in actions]
-    given = {e.question.id: answers[e.question.id] for e in actions if e.question and not e.call}
-    texts = (
-        json.dumps(plain(part), sort_keys=True, default=repr)
-        for part in (sorted(answers), runs, given)
-    )
+    texts = (json.dumps(plain(part), sort_keys=True, default=repr) for part in (runs, answer))
     return ".".join(digest_of(text.encode(), 12).hex() for text in texts)
 
 

@@ -89,7 +89,7 @@ class Flow:
         if receipt.outcome == "queued":
             return f"{did}. It is queued for a worker."
         if receipt.outcome == "counted":
-            given, needed = len(self.view.thread.approvals) + 1, self.view.requirement.approvals
+            given, needed = receipt.approvals
             return f"{did}: {given} of {needed} approvals. It waits for another reviewer."
         return f"{did}."
 

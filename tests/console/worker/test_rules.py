@@ -2,6 +2,9 @@ from typing import TypedDict
 
 import pytest
 
+from pausepoint.console.render import thread as rendering
+from pausepoint.console.render.lines import plain
+from pausepoint.console.review.deciding import approval
 from pausepoint.console.review.requests import (
     Edit,
     Fork,
@@ -13,10 +16,12 @@ from pausepoint.console.review.requests import (
     Withdraw,
 )
 from pausepoint.console.worker import jobs
-from pausepoint.engine import START, StateGraph
+from pausepoint.console.worker.notifying import message
+from pausepoint.engine import START, Send, StateGraph, interrupt
 from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.rules import RulesError
 from tests.console.office import BATCHED, config, decide
+from tests.console.render.pages import page
 from tests.console.worker.shop import Refund, until
 
 SMALL = 'when = "node:pay amount<=50"\nthen = "allow"'
@@ -232,3 +237,56 @@ def test_no_rule_retries_a_run_that_was_cut_short_and_edited(shop, office, statu
     decide(shop.reviewer(), "A")
     shop.work()
     assert (office.status("A"), paid, office.log("A")[-1][0]) == ("done", [5, 5], "rule:r2")
+
+
+@pytest.fixture
+def two_calls(shop, office):
+    """A thread with a question on each of two large calls. Gives their ids."""
+
+    def wire(amount):
+        asked = {"type": "tool_approval", "name": "wire", "args": {"amount": amount}}
+        if interrupt(asked)["type"] == "approve":
+            shop.paid.append(amount)
+
+    builder = StateGraph(Refund).add_node(wire)
+    builder.add_conditional_edges(START, lambda state: [Send("wire", n) for n in (2000, 3000)])
+    office.add("wires", builder).invoke({"order": "A"}, config("A"))
+    shop.rules('when = "amount>1000"\nthen = "ask"\napprovals = 2')
+    shop.work()
+    return [each.id for each in shop.reviewer().get_thread("A").open]
+
+
+def approval_of(question):
+    return lambda view: approval(view, question)
+
+
+@pytest.mark.parametrize("here", [False, True])
+def test_each_question_goes_on_once_it_has_its_approvals(shop, office, two_calls, here):
+    decide(office.backend("ann"), "A", here=here)
+    for question, paid in zip(two_calls, ([2000], [2000, 3000]), strict=True):
+        decide(office.backend("bob"), "A", approval_of(question), here=here)
+        shop.work()
+        assert shop.paid == paid
+    assert office.status("A") == "done"
+
+
+def test_one_person_who_approves_two_questions_is_counted_once(shop, two_calls):
+    ann = shop.reviewer("ann")
+    for question in two_calls:
+        assert decide(ann, "A", approval_of(question)).approvals == (1, 2)
+    view = ann.get_thread("A")
+    assert "1 of 2 approvals" in plain(rendering.headline(view))
+    assert "Approvals: 1 of 2" in message(view, with_fields=False)[1]
+    assert "(question 2)" in page(rendering.notices(view))
+    assert [each.approvals for each in (ann.get_row("A"), *ann.list_threads())] == [1, 1]
+    with pytest.raises(RuleError, match="already approved"):
+        decide(ann, "A")
+    decide(shop.reviewer("bob"), "A")
+    shop.work()
+    assert sorted(shop.paid) == [2000, 3000]
+
+
+def test_no_question_is_left_waiting_with_all_its_approvals(shop, two_calls):
+    decide(shop.reviewer("ann"), "A", approval_of(two_calls[0]))
+    with pytest.raises(RuleError, match=f"--interrupt: {two_calls[0]}"):
+        decide(shop.reviewer("bob"), "A")
