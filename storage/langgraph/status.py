@@ -138,7 +138,7 @@ class DerivedStatus:
             serial=record.serial + 1 if record else 1,
             updated_at=time.time(),
             summary=self.mark,
-            shape=None,
+            shape=valid.shape if valid else None,
             proposal=valid.proposal if valid else None,
         )._replace(**changes)
         # The rest of the settings is worked out on reading.

@@ -6,13 +6,15 @@ and target. LangGraph ignores a trigger that the graph lacks, and the run then l
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Final, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
+from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import Write
+from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import EDGE_PREFIX, END, INTERRUPT, JOIN_PREFIX, MISSING
 from pausepoint.storage.langgraph import Snapshot, StoredTask, layout
 
@@ -168,6 +170,32 @@ class Resumed(Proxy):
         stored = saved.checkpoint
         seen = {**stored["versions_seen"], INTERRUPT: dict(stored["channel_versions"])}
         return saved._replace(checkpoint={**stored, "versions_seen": seen})
+
+
+def replaced_keys(root: Snapshot, was: Shape | None, now: Shape) -> str | None:
+    """If a key was renamed, a node would run without the value that was shown."""
+    for snapshot in root.walk():
+        path = node_path(snapshot.checkpoint.ns)
+        old, new = _keys_at(was, path), _keys_at(now, path)
+        written = (key for task in snapshot.tasks for key, _ in task.output)
+        with_value = {*snapshot.checkpoint.versions, *written}
+        gone, added = (old - new) & with_value, new - old - with_value
+        if snapshot.tasks and gone and added:
+            lost, gained = (
+                ", ".join(repr("/".join((*path, key))) for key in sorted(keys))
+                for keys in (gone, added)
+            )
+            return (
+                f"The state has lost {lost} and gained {gained} since the run paused, so nothing "
+                "was run. If a key was renamed, edit its value in. Review it again."
+            )
+    return None
+
+
+def _keys_at(shape: Shape | None, path: Iterable[str]) -> set[str]:
+    for node in path:
+        shape = shape["subgraphs"].get(node) if shape else None
+    return set(shape["channels"] if shape else ())
 
 
 def _is_trigger(name: str) -> bool:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from pausepoint.console.backends.engines import Launch
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
-from pausepoint.console.backends.langgraph.deploys import Resumed
+from pausepoint.console.backends.langgraph.deploys import Resumed, replaced_keys
 from pausepoint.console.backends.langgraph.edits import require_later_clock, stage_closing
 from pausepoint.console.backends.langgraph.filtering import withheld
 from pausepoint.console.backends.langgraph.gates import gated, require_reachable
@@ -135,7 +135,7 @@ class Run:
         if launch.input is not MISSING:
             return self._supersede(closing, state)
         self._bound.require_no_loss(found.root.walk())
-        self._require_shown_defaults(found)
+        self._require_shown_values(found)
         self._resumption = Resumption(transaction, launch, before)
         if not launch.ask_again and thread.status != "running":
             require_admitted(transaction, self._config, launch.answers)
@@ -159,20 +159,17 @@ class Run:
             stage_closing(self._bound, closing, found.root, config, thread.status, reason, answered)
         return self._transaction.decision("supersede")
 
-    def _require_shown_defaults(self, found: DerivedStatus) -> None:
-        """They are on record only for a pause that the console or a worker has seen begin."""
-        recorded = found.valid_record.proposal if found.valid_record else None
-        is_handed_over = self._transaction.existing[1].status == "running"
-        if (
-            recorded
-            and not is_handed_over
-            and (why := changed_defaults(recorded.defaults, self._bound.defaults(found)))
-        ):
-            now = self._bound.pending_code(found, recorded.since).defaults
-            proposal = recorded._replace(defaults=now)
-            thread, reviewer = self._transaction.existing[1], self._transaction.call.reviewer
-            entry = log_entry(thread, "refuse", reviewer, note=why)
-            self._transaction.keep(entry, proposal=proposal, refusal=why, approvals=())
+    def _require_shown_values(self, found: DerivedStatus) -> None:
+        """Defaults and keys are on record only if the console or a worker saw the pause begin."""
+        record, thread, bound = found.valid_record, self._transaction.existing[1], self._bound
+        if not (record and record.proposal) or thread.status == "running":  # Handed over.
+            return
+        shown, shape = record.proposal, bound.known.shape
+        why = replaced_keys(found.root, record.shape, shape)
+        if why := why or changed_defaults(shown.defaults, bound.defaults(found)):
+            proposal = shown._replace(defaults=bound.pending_code(found, shown.since).defaults)
+            entry = log_entry(thread, "refuse", self._transaction.call.reviewer, note=why)
+            self._transaction.keep(entry, proposal=proposal, shape=shape, refusal=why, approvals=())
             raise ProposalChangedError(f"Thread {thread.thread_id!r} was not resumed. {why}")
 
     def _before_checkpoint(self, ns: str, checkpoint_id: str) -> None:

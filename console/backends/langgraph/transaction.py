@@ -127,6 +127,7 @@ class Transaction:
             status=status or ("paused" if thread.status == "unfinished" else thread.status),
             gate=thread.gate or left.innermost_gate,
             proposal=proposal if thread.next else None,
+            shape=self.bound.known.shape if thread.next else None,
             **changes,
         )
         self.claim.store(record, secret=self.secret)

@@ -6,8 +6,10 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
+from pausepoint.console.backends.langgraph import LangGraphEngine
+from pausepoint.console.backends.local import LocalBackend
 from pausepoint.console.review.requests import Place, Reject, Replay
-from pausepoint.engine.errors import GraphMismatchError
+from pausepoint.engine.errors import GraphMismatchError, ProposalChangedError
 from tests.console.backends.langgraph.apps import (
     State,
     answer,
@@ -19,9 +21,11 @@ from tests.console.backends.langgraph.apps import (
     log,
     on_both_databases,
     ran,
+    start,
     status,
     step,
 )
+from tests.console.office import Graphs
 
 
 def wired(edges, before=(), asks="q", deferred=""):
@@ -161,3 +165,34 @@ def test_a_breakpoint_is_passed_after_a_stored_key_was_removed(app, around):
     backend = deploy(app, around(paying("unused")), around(paying()))
     approve(backend)
     assert (len(ran), status(backend), len(log(backend))) == (1, "done", 1)
+
+
+@pytest.mark.parametrize("around", [lambda graph: graph, nested])
+def test_a_renamed_key_refuses_one_decision(app, around):
+    start(app.backend(around(paying("amount"))), {"text": "v1"})
+    backend = app.backend(around(paying("total")))
+    with pytest.raises(ProposalChangedError, match=r"lost '(s/)?amount' and gained '(s/)?total'"):
+        approve(backend)
+    assert (ran, status(backend), log(backend)[0].action) == ([], "paused", "refuse")
+    approve(backend)
+    assert ran == [{"text": "v1"}]
+
+
+def test_a_renamed_key_is_noticed_in_a_finished_siblings_output_if_a_worker_saw_the_pause(app):
+    def graph(key):
+        state = TypedDict("Payment", {"text": str, "log": list, key: int}, total=False)
+        return build("a", "q", state=state, a=lambda _: {key: 100}, q=ask("q")).compile()
+
+    app.start(graph("amount"))
+    engine = LangGraphEngine(app.reader())
+    LocalBackend(engine, Graphs({"app": app.graph})).graphs()
+    engine.find_pauses()
+    with pytest.raises(ProposalChangedError, match="lost 'amount' and gained 'total'"):
+        answer(app.backend(graph("total")), "q 0?", "yes")
+
+
+@pytest.mark.parametrize("keys", [("unset",), ("amount", "unset", "new"), ("amount", "renamed")])
+def test_a_key_that_was_only_removed_or_added_or_had_no_value_blocks_nothing(app, keys):
+    start(app.backend(paying("amount", "unset")), {"text": "v1"})
+    approve(app.backend(paying(*keys)))
+    assert len(ran) == 1
