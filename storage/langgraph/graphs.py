@@ -47,13 +47,13 @@ class KnownGraph:
             graph = graph and graph.subgraphs.get(node)
         return graph
 
-    def misfit(self, stored: StoredCheckpoint) -> str | None:
+    def misfit(self, stored: StoredCheckpoint, *, by_nodes: bool = True) -> str | None:
         """Why a checkpoint cannot be this graph's, as the end of a sentence about its thread."""
         if stored.sealed:
             return "is encrypted or pickled, and the graph's checkpointer cannot read it"
         pending = {task.node for task in tasks_of(stored) if task.is_node}
         for verb, nodes in (("waits on", pending), ("has run", stored.nodes_run)):
-            if lacking := sorted(nodes.difference(self.shape["nodes"])):
+            if by_nodes and (lacking := sorted(nodes.difference(self.shape["nodes"]))):
                 return f"{verb} {lacking[0]!r}, a node that graph {self.name!r} does not have"
         keys = sorted(filter(stored.is_key, stored.versions))
         if keys and self.shape["channels"] and self.shape["channels"].keys().isdisjoint(keys):

@@ -144,7 +144,12 @@ class Rewired(Proxy):
         def rekeyed(by_channel: Mapping[str, Any]) -> dict[str, Any]:
             return {new: each for old, each in by_channel.items() if (new := names.get(old, old))}
 
-        seen = {node: rekeyed(of) for node, of in checkpoint["versions_seen"].items()}
+        # Without the nodes that are gone, the next checkpoint is known as this graph's.
+        seen = {
+            node: rekeyed(of)
+            for node, of in checkpoint["versions_seen"].items()
+            if node in wiring.nodes or node.startswith("__")
+        }
         parts = {"channel_values": rekeyed(values), "channel_versions": rekeyed(stored)}
         if renamed := {new for old, new in names.items() if new and new != old}:
             self._renamed |= renamed

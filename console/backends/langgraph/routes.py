@@ -55,6 +55,7 @@ def reroute(
     What a Command chose is in neither answer, and so stays.
     """
     builder = getattr(place.graph, "builder", None)
+    ran = [node for node in ran if node in place.graph.nodes]
     if not builder or not any(builder.branches.get(node) for node in ran):
         return Rerouting({}, set())
     trial = Staging(saver)

@@ -219,6 +219,6 @@ class LangGraphRunner(Runner):
     def _unclaimed(self, call: Call) -> DerivedStatus:
         record, known = self._reader.side_store.get_thread(call.thread_id), self.bound.known
         derived = self._reader.derive(call.thread_id, record, known)
-        if found := checked(derived, call.thread_id, call.expect, known):
+        if found := checked(derived, call.thread_id, call.expect, known, bool(call.as_graph)):
             return found
         raise no_thread(call.thread_id)

@@ -20,7 +20,7 @@ from pausepoint.storage.langgraph import DerivedStatus, KnownGraph
 
 @contextmanager
 def transaction(bound: BoundGraph, call: Call) -> Iterator[Transaction]:
-    with claimed(bound.reader, call.thread_id, bound.known) as claim:
+    with claimed(bound.reader, call.thread_id, bound.known, is_chosen=bool(call.as_graph)) as claim:
         found = claim.require(call.expect)
         with bound.connected(to_write=True) as saver:
             void = found.void if found else ()

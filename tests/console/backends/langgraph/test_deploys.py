@@ -8,7 +8,9 @@ from langgraph.types import Send
 
 from pausepoint.console.backends.langgraph import LangGraphEngine
 from pausepoint.console.backends.local import LocalBackend
-from pausepoint.console.review.requests import Place, Reject, Replay
+from pausepoint.console.review import deciding
+from pausepoint.console.review.errors import NoGraphError
+from pausepoint.console.review.requests import Edit, Place, Reject, Replay, Resume, Skip, Start
 from pausepoint.engine.errors import GraphMismatchError, ProposalChangedError
 from tests.console.backends.langgraph.apps import (
     State,
@@ -196,3 +198,59 @@ def test_a_key_that_was_only_removed_or_added_or_had_no_value_blocks_nothing(app
     start(app.backend(paying("amount", "unset")), {"text": "v1"})
     approve(app.backend(paying(*keys)))
     assert len(ran) == 1
+
+
+@pytest.mark.parametrize("around", [lambda graph: graph, nested])
+def test_a_renamed_node_that_has_run_blocks_nothing_once_the_graph_is_named(app, around):
+    old, new = (around(wired(f"^>{first} {first}>q q>r", asks="qr")) for first in "ae")
+    backend = deploy(app, old, new)
+    with pytest.raises((NoGraphError, GraphMismatchError), match="'a'"):
+        answer(backend, "q 0?", "yes")
+    decide(backend, lambda view: deciding.answer(view, "yes"), as_graph="app")
+    answer(backend, "r 0?", "yes")
+    assert (ran, status(backend)) == (["q", "r", "r"], "done")
+
+
+def test_an_edit_does_not_ask_the_router_of_a_node_that_is_gone(app):
+    old, new = (wired(f"^>{each} ^>b {each}>c b*d", before="c") for each in "ae")
+    backend = deploy(app, old, new)
+    decide(backend, Edit(((("text",), "v2"),)), as_graph="app")
+    approve(backend, confirmed=True)
+    assert sorted(ran) == ["c", "d"]
+
+
+def test_a_done_thread_takes_new_input_after_a_node_was_renamed(app):
+    backend = deploy(app, wired("^>a a>b"), wired("^>e e>b"))
+    decide(backend, Start({"text": "v2"}), as_graph="app")
+    assert ran == ["e", "b"]
+
+
+@on_both_databases
+@pytest.mark.parametrize("edge", ">*")
+@pytest.mark.parametrize(
+    ("action", "then_runs"),
+    [
+        (lambda backend: Reject(), []),
+        (lambda backend: Skip("a", None), ["c"]),
+        (lambda backend: Replay(checkpoint_at(backend, 0)), ["a", "c"]),
+        (lambda backend: Start({"text": "v2"}), ["a", "c"]),
+    ],
+)
+def test_a_missing_pending_node_blocks_only_what_would_run_it(app, edge, action, then_runs):
+    backend = deploy(app, *(wired(f"^>a a{edge}{node}", before=node) for node in "bc"))
+    named = {"as_graph": "app", "confirmed": True, "note": "Renamed"}
+    with pytest.raises(GraphMismatchError, match="node 'b'"):
+        decide(backend, Resume(), **named)
+    with pytest.raises(NoGraphError):
+        decide(backend, action(backend), confirmed=True, note="Renamed")
+    decide(backend, action(backend), **named)
+    assert "b" not in app.state().next
+    if then_runs:
+        approve(backend, confirmed=True)
+    assert (ran, backend.get_thread("t").thread.next) == (then_runs, ())
+
+
+def test_a_replay_is_refused_from_a_checkpoint_that_waits_on_a_missing_node(app):
+    backend = deploy(app, wired("^>a a>q"), wired("^>e e>q"))
+    with pytest.raises(GraphMismatchError, match=r"At step 0, .* node 'a'"):
+        decide(backend, Replay(checkpoint_at(backend, 0)), as_graph="app")
