@@ -20,7 +20,7 @@ from pausepoint.console.backends.reading import (
 )
 from pausepoint.console.backends.sources import GraphSource
 from pausepoint.console.review.backend import Admin, Receipt
-from pausepoint.console.review.background import cut_short_notices
+from pausepoint.console.review.background import counted_answers, cut_short_notices
 from pausepoint.console.review.deciding import status_refusals
 from pausepoint.console.review.errors import OtherGraphError
 from pausepoint.console.review.requests import (
@@ -120,6 +120,7 @@ class LocalBackend:
         view = view._replace(
             breakpoints=_breakpoints(thread, graph, served),
             warnings=tuple(self._warnings(thread, graph, why_not)),
+            answered=counted_answers(self, thread),
         )
         return self._with_permissions(view, served=served is not None)
 

@@ -11,6 +11,7 @@ from pausepoint.console.render import changes, proposal, state, status
 from pausepoint.console.render.document import (
     BLANK,
     DEFAULT,
+    PRINTED,
     Block,
     Display,
     behind,
@@ -25,12 +26,13 @@ from pausepoint.console.render.tree import Tree
 from pausepoint.console.review.background import Background
 from pausepoint.console.review.diff import diff_states
 from pausepoint.console.review.inbox import short_id
-from pausepoint.console.review.log import decided, describe
+from pausepoint.console.review.log import VERDICTS, decided, describe
 from pausepoint.console.review.values import fields_of, same
 from pausepoint.console.review.views import ENDED, ThreadView
 from pausepoint.console.text import age, ago, count
 from pausepoint.engine.checkpoint.threads import Approval, Decision
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.proposals.entries import verdicts_in
 
 _TRACEBACK_LINES: Final = 8
 _FOLDERS: Final = r'^( *File ")[^"]+(?=[/\\][^/\\"]+[/\\][^/\\"]+")'
@@ -181,7 +183,20 @@ def _approval(view: ThreadView, approval: Approval) -> Iterator[Block]:
     ids = [each.id for each in view.questions]
     is_one_of_several = approval.question in ids and len(ids) > 1
     which = f" (question {ids.index(approval.question) + 1})" if is_one_of_several else ""
-    yield text((f"✓ Approved by {approval.reviewer} {ago(approval.at)}{which}.", "ok"))
+    by, entry = f"{approval.reviewer} {ago(approval.at)}{which}", view.answered.get(approval)
+    answer = entry.after[approval.question] if entry else MISSING
+    verdicts = verdicts_in(entry.before.get(approval.question), answer) if entry else []
+    if not entry or {each.choice for each in verdicts} == {"approve"}:
+        yield text((f"✓ Approved by {by}.", "ok"))
+        return
+    yield text((f"✎ Answered by {by}. The others must answer the same:", "human"))
+    tree = Tree(approval, PRINTED)
+    if not verdicts:
+        yield from tree.inside((), answer, 1)
+    for index, each in enumerate(verdicts):
+        call = each.runs or each.asked
+        label = [(f"{VERDICTS[each.choice]} ", "human bold"), (call.name, "data bold")]
+        yield from tree.branch((index,), each.response or call.args, 1, label)
 
 
 def _demands(view: ThreadView) -> str:

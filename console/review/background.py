@@ -10,7 +10,7 @@ from pausepoint.console.review.diff import Change, diff_states
 from pausepoint.console.review.log import actions_decided, awaits_another, in_effect, with_values
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.views import Notice, State, ThreadView
-from pausepoint.engine.checkpoint.threads import Decision, Thread
+from pausepoint.engine.checkpoint.threads import Approval, Decision, Thread
 from pausepoint.engine.errors import UnknownCheckpointError
 
 _RESUMES: Final = ("approve", "answer", "replay", "supersede")
@@ -71,6 +71,17 @@ def cut_short_notices(backend: Backend, thread: Thread) -> Iterator[Notice]:
                 "Rules leave it to a person.",
             )
             return
+
+
+def counted_answers(backend: Backend, thread: Thread) -> dict[Approval, Decision]:
+    """An approval holds only a digest of its answer. The answer is in the log."""
+    wanted = {(each.reviewer, each.question): each for each in thread.approvals if each.question}
+    found: dict[Approval, Decision] = {}
+    entries = filter(awaits_another, backend.decisions(thread.thread_id))
+    while wanted and (entry := next(entries, None)):
+        if own := [key for name in entry.after if (key := (entry.reviewer, name)) in wanted]:
+            found |= dict.fromkeys(map(wanted.pop, own), with_values(backend, entry))
+    return found
 
 
 def stored_state(backend: Backend, thread_id: str, at: Place) -> State | None:

@@ -9,6 +9,7 @@ from pausepoint.console.review.backend import Backend
 from pausepoint.console.text import ago
 from pausepoint.engine.checkpoint.proposal import ProposedAction
 from pausepoint.engine.checkpoint.threads import Decision, DecisionKind
+from pausepoint.engine.proposals.calls import Choice
 
 _VERBS: Final[dict[DecisionKind, str]] = {
     "approve": "approved",
@@ -19,6 +20,12 @@ _VERBS: Final[dict[DecisionKind, str]] = {
     "retry": "retried",
     "replay": "replayed",
     "supersede": "started a new run over",
+}
+VERDICTS: Final[dict[Choice, str]] = {
+    "approve": "approved",
+    "edit": "edited",
+    "reject": "rejected",
+    "respond": "responded to",
 }
 _PHRASES: Final[dict[DecisionKind, str]] = {
     "fork": "forked the thread",

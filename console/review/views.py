@@ -10,7 +10,14 @@ from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import ACTIONS, Action, Kind, Place, Request
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.proposal import Proposal, ProposedAction
-from pausepoint.engine.checkpoint.threads import Breakpoints, Gate, Shape, Thread
+from pausepoint.engine.checkpoint.threads import (
+    Approval,
+    Breakpoints,
+    Decision,
+    Gate,
+    Shape,
+    Thread,
+)
 from pausepoint.engine.constants import MISSING, START, is_internal
 from pausepoint.engine.errors import PausepointError
 
@@ -195,6 +202,8 @@ class ThreadView(NamedTuple):
     """A question that takes a yes before the thread is resumed or rejected."""
     fault: str | None = None
     """If it is stuck in a way that `Repair` mends: what is wrong, and the remedy."""
+    answered: Mapping[Approval, Decision] = {}
+    """For each of `Thread.approvals` that answers a question: its log entry, with the values."""
 
     @property
     def thread_id(self) -> str:

@@ -12,9 +12,16 @@ from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import Approval, Thread
 from pausepoint.engine.errors import RuleError
+from pausepoint.engine.primitives import Interrupt
 from pausepoint.engine.proposals.breakpoints import Sides
 from pausepoint.engine.proposals.calls import calls_let_through, read_calls
-from pausepoint.engine.proposals.entries import RULE_PREFIX, Admission, is_rule, reserved_name
+from pausepoint.engine.proposals.entries import (
+    RULE_PREFIX,
+    Admission,
+    is_rule,
+    reserved_name,
+    verdicts_in,
+)
 from pausepoint.engine.proposals.judging import Ruling, judge_actions
 from pausepoint.engine.proposals.making import LiveAction, WaitingTask, beside, live_actions
 from pausepoint.engine.proposals.plain import plain
@@ -51,8 +58,8 @@ def admit(
     decided = {each.question for each in own}
     others = tuple(each for each in thread.approvals if each.question not in decided)
     rule = ", ".join(ruling.rules) or None
-    if ruling.approvals == 1:
-        return Admission(True, others, rule)
+    if ruling.approvals == 1 and not any(each.question for each in actions):
+        return Admission(True, others, rule)  # Whatever others said, one person may say no.
     given = {each.question: (*_agreeing(thread, each, ruling), each) for each in own}
     fewest = min(map(len, given.values()))
     if fewest >= ruling.approvals:
@@ -155,10 +162,22 @@ def _approvals(
     now = time.time()
     if not answers:
         yield Approval(reviewer, now, _digest(list(_let_through(tasks, None)), None))
-    for name, answer in (answers or {}).items():
-        actions = list(_let_through(tasks, {name: answer}))
-        plain_answer = answer if any(each.question and not each.call for each in actions) else None
-        yield Approval(reviewer, now, _digest(actions, plain_answer), name)
+        return
+    for task in tasks:
+        for question in task.questions:
+            if question.id in answers:
+                digest = _digest_of_answer(task, question, answers[question.id])
+                yield Approval(reviewer, now, digest, question.id)
+
+
+def _digest_of_answer(task: WaitingTask, question: Interrupt, answer: Any) -> str:
+    """Two people may reject a call for different reasons, and still agree."""
+    asked = [each for each in live_actions([task]) if each.question is question]
+    verdicts = [
+        (each.choice, each.runs and each.runs[:2], each.response)
+        for each in verdicts_in(question.value, answer)
+    ]
+    return _digest([*asked, *beside(task, question)], verdicts or answer)
 
 
 def _agreeing(thread: Thread, approval: Approval, ruling: Ruling) -> Iterator[Approval]:
@@ -173,8 +192,8 @@ def _agreeing(thread: Thread, approval: Approval, ruling: Ruling) -> Iterator[Ap
         if earlier.digest != approval.digest:
             raise RuleError(
                 f"{earlier.reviewer} gave thread {thread.thread_id!r} a different answer, and "
-                f"{_named(ruling, 'rule')} needs the same one from each reviewer. Nothing was "
-                "changed."
+                "each reviewer must give the same one. Nothing was changed. Give that answer, have "
+                f"{earlier.reviewer} answer again, or reject it."
             )
         yield earlier
 
@@ -202,7 +221,7 @@ def _require_countable(
 
 
 def _digest(actions: Sequence[LiveAction], answer: Any) -> str:
-    """Two parts: what would run, and the answer."""
+    """Two parts: what is proposed, and what the reviewer makes of it."""
     runs = [(each.task.task_id, each.name, each.call and each.call.args) for each in actions]
     texts = (json.dumps(plain(part), sort_keys=True, default=repr) for part in (runs, answer))
     return ".".join(digest_of(text.encode(), 12).hex() for text in texts)

@@ -8,6 +8,8 @@ from typing import Any, Final, NamedTuple
 
 from pausepoint.engine.checkpoint.threads import Approval, Decision, DecisionKind, Thread
 from pausepoint.engine.errors import RuleError
+from pausepoint.engine.proposals.calls import Choice, ToolCall, calls_let_through, read_calls
+from pausepoint.engine.proposals.plain import fields_of, plain
 
 RULE_PREFIX: Final = "rule:"
 _CUT_SHORT: Final = ("failed", "crashed", "cancelled")
@@ -52,6 +54,37 @@ def log_entry(
         waited=max(now - proposal.since, 0) if proposal else None,
         **fields,
     )
+
+
+class CallVerdict(NamedTuple):
+    choice: Choice
+    asked: ToolCall
+    runs: ToolCall | None = None
+    """The call as it would run, unless it would not."""
+    response: Any = None
+    """What the model gets in place of the call's result."""
+
+
+def verdicts_in(question: Any, answer: Any) -> list[CallVerdict]:
+    """What an answer decides on each call of a question. A plain question has none."""
+    convention, calls = read_calls(question, None)
+    if convention is None:
+        return []
+    verdicts = []
+    for index, runs in enumerate(calls_let_through(convention, calls, answer)):
+        asked = calls[index]
+        if runs:
+            is_as_asked = plain(runs[:2]) == plain(asked[:2])
+            verdicts.append(CallVerdict("approve" if is_as_asked else "edit", asked, runs))
+            continue
+        given = (fields_of(answer) or {})["decisions"] if convention == "batched" else answer
+        said = fields_of(given[index] if isinstance(given, list | tuple) else given) or {}
+        if said["type"] in ("respond", "response"):
+            response = said.get("message", said.get("args"))
+            verdicts.append(CallVerdict("respond", asked, response=response))
+        else:
+            verdicts.append(CallVerdict("reject", asked))
+    return verdicts
 
 
 def is_rule(reviewer: str) -> bool:

@@ -4,7 +4,7 @@ import pytest
 
 from pausepoint.console.render import thread as rendering
 from pausepoint.console.render.lines import plain
-from pausepoint.console.review.deciding import approval
+from pausepoint.console.review.deciding import answer, approval, rejection
 from pausepoint.console.review.requests import (
     Edit,
     Fork,
@@ -19,6 +19,7 @@ from pausepoint.console.worker import jobs
 from pausepoint.console.worker.notifying import message
 from pausepoint.engine import START, Send, StateGraph, interrupt
 from pausepoint.engine.errors import RuleError
+from pausepoint.engine.proposals.calls import Verdict
 from pausepoint.engine.proposals.rules import RulesError
 from tests.console.office import BATCHED, config, decide
 from tests.console.render.pages import page
@@ -290,3 +291,60 @@ def test_no_question_is_left_waiting_with_all_its_approvals(shop, two_calls):
     decide(shop.reviewer("ann"), "A", approval_of(two_calls[0]))
     with pytest.raises(RuleError, match=f"--interrupt: {two_calls[0]}"):
         decide(shop.reviewer("bob"), "A")
+
+
+YES, NO = Verdict("approve"), Verdict("reject", "Fraud.")
+ALL_CALLS = 'when = "node:ask"\nthen = "ask"\napprovals = 2'
+
+
+def verdicts(*given):
+    return lambda view: Resume(verdicts={view.open[0].id: given})
+
+
+@pytest.mark.parametrize(
+    ("first", "shown"),
+    [
+        (NO, "rejected refund"),
+        (Verdict("edit", {"amount": 15}), 'edited refund {"amount": 15}'),
+        (Verdict("respond", "Paid already."), "responded to refund Paid already."),
+    ],
+)
+def test_a_decision_on_calls_is_shown_and_no_other_replaces_it(shop, office, first, shown):
+    shop.rules(ALL_CALLS)
+    office.ask(BATCHED)
+    decide(shop.reviewer("ann"), "ask-1", verdicts(first, YES))
+    said = page(rendering.notices(shop.reviewer().get_thread("ask-1")))
+    assert "Approved by" not in said and shown in " ".join(said.split())
+    with pytest.raises(RuleError, match=r"ann gave .* a different answer"):
+        decide(shop.reviewer("bob"), "ask-1")
+    assert decide(shop.reviewer("bob"), "ask-1", verdicts(first, YES)).outcome == "queued"
+
+
+def test_a_plain_answer_that_waits_for_another_is_shown(shop, office):
+    shop.rules(ALL_CALLS)
+    office.ask("Pay?")
+    decide(shop.reviewer("ann"), "ask-1", lambda view: answer(view, {"ok": False}))
+    said = page(rendering.notices(shop.reviewer().get_thread("ask-1")))
+    assert "Answered by ann" in said and "ok false" in " ".join(said.split())
+
+
+def test_a_call_that_one_rejected_is_not_run_by_avoiding_the_rule(shop, office):
+    shop.rules('when = "tool:refund"\nthen = "ask"\napprovals = 2')
+    office.ask(BATCHED)
+    decide(shop.reviewer("ann"), "ask-1", verdicts(YES, NO))
+    with pytest.raises(RuleError, match="different answer"):
+        decide(shop.reviewer("bob"), "ask-1", verdicts(NO, YES))
+
+
+def test_a_disagreement_ends_with_a_new_answer_or_a_rejection(shop, office):
+    shop.rules(ALL_CALLS)
+    for name in ("changed", "rejected"):
+        office.ask(BATCHED, name)
+        decide(shop.reviewer("ann"), name, verdicts(NO, YES))
+    decide(shop.reviewer("ann"), "changed")
+    assert "Approved by ann" in page(rendering.notices(shop.reviewer().get_thread("changed")))
+    decide(shop.reviewer("bob"), "changed")
+    decide(shop.reviewer("bob"), "rejected", lambda view: rejection(view, "No."))
+    shop.work()
+    for name, kind in (("changed", "approve"), ("rejected", "reject")):
+        assert [each["type"] for each in office.values(name)["answer"]["decisions"]] == [kind] * 2
