@@ -10,13 +10,14 @@ from itertools import chain
 from typing import Any, Final
 
 from pausepoint.console.cli import documents
+from pausepoint.console.review.log import actions_decided, verdicts_of
 from pausepoint.console.text import visible_json
 from pausepoint.engine.checkpoint.threads import Decision
 
 _COLUMNS: Final = (
     "number", "at", "thread_id", "graph", "action", "nodes", "title", "fields", "reviewer",
     "account", "rule", "waited", "outcome", "note", "revision", "checkpoint_id", "proposal",
-    "before", "after", "erased", "details",
+    "before", "after", "erased", "details", "verdicts",
 )  # fmt: skip
 _FORMULA: Final = re.compile(r"\s*[=+\-@＝＋－＠]|\t")
 _NUMBER_OR_DATE: Final = re.compile(r"\s*\.?\d[\d.,:/\-eE% ]*")
@@ -33,11 +34,15 @@ def csv_lines(entries: Iterable[Decision]) -> Iterator[str]:
 
 def _cells(entry: Decision) -> list[Any]:
     document, proposal = documents.decision(entry), entry.proposal
+    first = next(iter(actions_decided(entry)), None)
+    # A proposal's title is that of its first action.
+    is_other = proposal and first and first is not proposal.actions[0]
     document |= {
         "nodes": ", ".join(entry.nodes),
         "graph": proposal and proposal.graph,
-        "title": proposal and proposal.title,
-        "fields": proposal and proposal.headline.fields,
+        "title": first.name if first and is_other else proposal and proposal.title,
+        "fields": first and first.fields,
+        "verdicts": ", ".join(each.choice for each in verdicts_of(entry)),
     }
     return [_cell(document[name]) for name in _COLUMNS]
 

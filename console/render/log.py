@@ -21,10 +21,13 @@ from pausepoint.console.render.keys import Entry
 from pausepoint.console.render.lines import Line, Span, joined, wrap
 from pausepoint.console.render.tree import Tree
 from pausepoint.console.review.diff import diff_states
-from pausepoint.console.review.log import describe
+from pausepoint.console.review.log import VERDICTS, actions_decided, describe, verdicts_of
 from pausepoint.console.review.runs import Event
 from pausepoint.console.text import age
+from pausepoint.engine.checkpoint.proposal import Fields
 from pausepoint.engine.checkpoint.threads import Decision
+from pausepoint.engine.proposals.calls import ToolCall
+from pausepoint.engine.proposals.plain import short_fields
 
 _STYLES: Final = {
     "approve": "ok", "answer": "ok", "reject": "bad", "refuse": "bad", "edit": "human",
@@ -38,6 +41,7 @@ _EVENTS: Final = {
     "error": ("✗", "bad", "bad"),
 }
 _INDENT: Final = ("  ", "")
+_SUBJECTS: Final = 3
 
 
 def sentence(decision: Decision) -> Line:
@@ -56,8 +60,11 @@ def sentence(decision: Decision) -> Line:
         line.append((" (it may not have reached the server)", "warn"))
     if decision.outcome:
         line += [(" → ", "dim"), status.word(decision.outcome)]
-    if decision.proposal and (held := decision.proposal.headline.fields):
-        line += [("  ", ""), *fields.listed(fields.glance(held)[:3])]
+    subjects = [each for each in _subjects(decision) if each]
+    if len(subjects) > _SUBJECTS:
+        subjects[_SUBJECTS:] = [[(f"{len(subjects) - _SUBJECTS} more", "dim")]]
+    for index, subject in enumerate(subjects):
+        line += [("; " if index else "  ", "faint"), *subject]
     return line
 
 
@@ -102,6 +109,35 @@ def clock(at: float) -> str:
     """The local time, with the date unless it is today's."""
     is_today = time.localtime(at)[:3] == time.localtime()[:3]
     return time.strftime("%H:%M:%S" if is_today else "%Y-%m-%d %H:%M", time.localtime(at))
+
+
+def _subjects(decision: Decision) -> Iterator[Line]:
+    """What was decided on: each action that an answer is about, or else the first."""
+    # What was not approved as it stood comes first, so that a long line never leaves it out.
+    verdicts = sorted(verdicts_of(decision), key=lambda each: each.choice == "approve")
+    for verdict in verdicts:
+        said = (f"{VERDICTS[verdict.choice]} ", _STYLES.get(verdict.choice, "human"))
+        line = [said, *_call(verdict.asked)]
+        if verdict.choice == "edit" and verdict.runs:
+            line += [(" into ", "human"), *_call(verdict.runs)]
+        yield line
+    actions = actions_decided(decision)
+    for action in actions if decision.action == "answer" else actions[:1]:
+        if action.kind == "question" and decision.action == "answer" and not decision.erased:
+            given = short_fields(decision.after[action.question_id or ""])
+            with_answer = [(" with " if action.fields else "with ", "dim"), *fields.exact(given, 3)]
+            yield [*_glance(action.fields), *(with_answer if given else ())]
+        elif not verdicts:
+            yield _glance(action.fields)
+
+
+def _call(call: ToolCall) -> Line:
+    held = _glance(short_fields(call.args))
+    return [(call.name, "data"), (" " if held else "", ""), *held]
+
+
+def _glance(held: Fields) -> Line:
+    return fields.listed(fields.glance(held)[:3])
 
 
 def _details(decision: Decision, tree: Tree) -> Iterator[Block]:

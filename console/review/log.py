@@ -10,6 +10,7 @@ from pausepoint.console.text import ago
 from pausepoint.engine.checkpoint.proposal import ProposedAction
 from pausepoint.engine.checkpoint.threads import Decision, DecisionKind
 from pausepoint.engine.proposals.calls import Choice
+from pausepoint.engine.proposals.entries import CallVerdict, verdicts_in
 
 _VERBS: Final[dict[DecisionKind, str]] = {
     "approve": "approved",
@@ -75,6 +76,16 @@ def actions_decided(decision: Decision) -> list[ProposedAction]:
     return list(actions)
 
 
+def verdicts_of(decision: Decision) -> list[CallVerdict]:
+    """On each call that an answer decided. The entry must have been read with its values."""
+    answers = decision.after if decision.action == "answer" else {}
+    return [
+        verdict
+        for name, answer in answers.items()
+        for verdict in verdicts_in(decision.before.get(name), answer)
+    ]
+
+
 def search_log(
     backend: Backend,
     thread_id: str | None = None,
@@ -93,8 +104,13 @@ def search_log(
             entry.reviewer.casefold(),
             (entry.account or "").casefold(),
         ):
-            yield entry
+            yield entry if values else with_answers(backend, entry)
 
 
 def with_values(backend: Backend, entry: Decision) -> Decision:
     return next(backend.decisions(entry.thread_id, before=entry.number + 1, values=True))
+
+
+def with_answers(backend: Backend, entry: Decision) -> Decision:
+    """Enough to put an entry in one line. Only an answer needs its values for that."""
+    return with_values(backend, entry) if entry.action == "answer" else entry

@@ -11,7 +11,7 @@ from pausepoint.console.render import log
 from pausepoint.console.render.document import BLANK, Block, Document, heading, more, text
 from pausepoint.console.render.keys import Entry
 from pausepoint.console.render.status import tally
-from pausepoint.console.review.log import with_values
+from pausepoint.console.review.log import with_answers, with_values
 from pausepoint.console.review.runs import Event, stray_output
 from pausepoint.console.tui.reading import Reading
 from pausepoint.console.tui.tabs.tab import ThreadTab
@@ -89,7 +89,9 @@ class LogTab(ThreadTab):
     def _read(self, reading: Reading, opened: set[Hashable], whole: bool) -> list[Decision]:
         entries = self.backend.decisions(reading.view.thread_id, values=whole)
         return [
-            with_values(self.backend, each) if Entry(each.number) in opened else each
+            with_values(self.backend, each)
+            if Entry(each.number) in opened
+            else with_answers(self.backend, each)
             for each in islice(entries, self._wanted())
         ][::-1]
 
