@@ -206,6 +206,10 @@ class Detail(Frame):
         if reading and self.view and reading.view.revision == self.view.revision:
             self.drawn_at = min(self.drawn_at, time.monotonic() + self._dwell)
 
+    def redraw_ages(self) -> None:
+        self.redraw_header()
+        self._tabs["review"].rebuild()
+
     def redraw_header(self) -> None:
         """The parts of the headline that the top border has no room for go to the bottom one."""
         view, room = self.view, (self.outer_size.width or self.app.size.width // 2) - 6

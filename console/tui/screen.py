@@ -200,7 +200,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def _redraw_ages(self) -> None:
         self.inbox.redraw()
-        self.detail.redraw_header()
+        self.detail.redraw_ages()
 
 
 async def _in_daemon(call: Callable[[], list[GraphInfo]]) -> list[GraphInfo]:

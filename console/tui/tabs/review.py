@@ -25,7 +25,8 @@ class ReviewTab(ThreadTab):
             self.rebuild()
 
     def blocks(self, reading: Reading) -> Iterator[Block]:
-        yield from reading.news
+        if reading.news_since:  # Worded afresh, since it says how long ago.
+            yield from thread.news(reading.news_since, reading.view, reading.background.latest)
         yield from thread.review(reading.view, reading.background, self.shown_as, reading.saw)
 
     def start(self, reading: Reading, document: Document) -> None:

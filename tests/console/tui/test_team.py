@@ -1,5 +1,9 @@
 """A reviewer who has none of the code, with workers and rules."""
 
+import time
+from typing import TypedDict
+
+from tests.console.office import decide
 from tests.console.tui.person import console
 from tests.console.worker.conftest import shop
 
@@ -58,3 +62,25 @@ async def test_a_denied_run_is_refused_by_the_key_and_left_out_of_a_batch(shop):
         await person.until(lambda: "Too much." in "".join(person.lines[-4:]))
         await person.press("*", "a")
         await person.sees("Approve 1 run?", "large left out")
+
+
+async def test_the_review_tabs_times_move_on_while_the_reader_keeps_their_place(
+    shop, office, monkeypatch
+):
+    shop.rules('when = "node:use"\nthen = "ask"\napprovals = 2\nexpires = "330m"')
+    values = {f"key{number:02}": number for number in range(60)}
+    office.hold("A", TypedDict("Long", dict.fromkeys(values, int)), values)
+    decide(office.backend("ann"), "A")
+    async with console(office.backend("bob"), (130, 30)) as bob:
+        await bob.sees("expires in 5h")
+        tab = bob.main.detail.tab
+        tab.go_to(40)
+        await bob.settle()
+        place = tab.cursor, tab.top
+        now = time.time
+        monkeypatch.setattr(time, "time", lambda: now() + 2 * 3600)
+        bob.main._redraw_ages()
+        await bob.settle()
+        assert (tab.cursor, tab.top) == place and tab.top.item > 0
+        tab.scroll_lines(-100)
+        await bob.sees("Approved by ann 2h ago", "expires in 3h")
