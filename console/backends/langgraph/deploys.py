@@ -51,12 +51,17 @@ class Wiring(NamedTuple):
         return next(same, None)
 
     def value_for(self, trigger: str, value: Any) -> Any:
-        """As this trigger of the graph holds it, or `MISSING` if that would start a node early."""
+        """As this trigger of the graph holds it, or `MISSING` if it cannot.
+
+        A node that is due stays due. One that waits for the others can do so only if deferred.
+        """
         channel = self.channels[trigger]
-        if not _is_deferred(value) or _defers(channel):
+        if _is_deferred(value) == _defers(channel):
             return value
         if not self.is_rewired:
             return MISSING
+        if _defers(channel):
+            return value, _is_met(channel, value)
         arrived, is_released = value
         return arrived if is_released or not _is_met(channel, arrived) else MISSING
 
@@ -72,12 +77,14 @@ class Wiring(NamedTuple):
             if task.is_node and task.node not in self.nodes:
                 yield _lacks(f"{EDGE_PREFIX}{task.node}")
         for name, value in stored.values.items():
-            if not _is_trigger(name) or _is_empty_join(value):
+            if not _is_trigger(name):
                 continue
-            if (trigger := self.channel_for(name, stored.versions)) is None:
+            trigger = self.channel_for(name, stored.versions)
+            if trigger is None and not _is_empty_join(value):
                 yield _lacks(name)
-            elif self.value_for(trigger, value) is MISSING:
-                yield f"waits on {layout.triggered_node(name)!r}, which this graph no longer defers"
+            elif trigger and self.value_for(trigger, value) is MISSING:
+                when = "no longer" if _is_deferred(value) else "now"
+                yield f"waits on {layout.triggered_node(name)!r}, which this graph {when} defers"
         for task in () if afresh else snapshot.tasks:
             for name, value in task.output:
                 if not self.takes((name, value), stored.versions):
@@ -107,7 +114,7 @@ class Rewired(Proxy):
     def __init__(self, inner: Any, wiring_at: Callable[[str], Wiring | None]) -> None:
         super().__init__(inner)
         self._wiring_at = wiring_at
-        self._renamed: set[str] = set()
+        self._rewritten: set[str] = set()
 
     def get_tuple(self, config: Any) -> CheckpointTuple | None:
         saved = super().get_tuple(config)
@@ -124,18 +131,22 @@ class Rewired(Proxy):
         return saved._replace(checkpoint=checkpoint, pending_writes=writes)
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        # Most savers store a value only with a new version, and have none under the new name.
+        # Most savers store a value only with a new version, and so lack one that was rewritten.
         versions = checkpoint["channel_versions"]
-        renamed = {name: versions[name] for name in self._renamed if name in versions}
-        return super().put(config, checkpoint, metadata, {**renamed, **new_versions})
+        rewritten = {name: versions[name] for name in self._rewritten if name in versions}
+        return super().put(config, checkpoint, metadata, {**rewritten, **new_versions})
 
     def _rewired(self, checkpoint: Any, wiring: Wiring) -> Any:
         stored, values = checkpoint["channel_versions"], dict(checkpoint["channel_values"])
         names = {name: wiring.channel_for(name, stored) for name in stored}
-        for name, trigger in names.items():
-            if trigger and _is_trigger(name) and name in values:
-                values[name] = wiring.value_for(trigger, values[name])
-                names[name] = None if values[name] is MISSING else trigger
+        rewritten = {new for old, new in names.items() if new and new != old}
+        for name, value in checkpoint["channel_values"].items():
+            if _is_trigger(name) and (trigger := names.get(name)):
+                values[name] = wiring.value_for(trigger, value)
+                if values[name] is MISSING:
+                    names[name] = None
+                elif values[name] is not value:
+                    rewritten.add(trigger)
         # Among others a Send must keep its place, and LangGraph clears them all together.
         sends = values.get(layout.SENDS)
         if sends and not any(wiring.takes((layout.SENDS, send), stored) for send in sends):
@@ -151,8 +162,8 @@ class Rewired(Proxy):
             if node in wiring.nodes or node.startswith("__")
         }
         parts = {"channel_values": rekeyed(values), "channel_versions": rekeyed(stored)}
-        if renamed := {new for old, new in names.items() if new and new != old}:
-            self._renamed |= renamed
+        if rewritten:
+            self._rewritten |= rewritten
             checkpoint = {**checkpoint, "updated_channels": None}
         return {**checkpoint, **parts, "versions_seen": seen}
 

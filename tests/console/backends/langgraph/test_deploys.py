@@ -254,3 +254,29 @@ def test_a_replay_is_refused_from_a_checkpoint_that_waits_on_a_missing_node(app)
     backend = deploy(app, wired("^>a a>q"), wired("^>e e>q"))
     with pytest.raises(GraphMismatchError, match=r"At step 0, .* node 'a'"):
         decide(backend, Replay(checkpoint_at(backend, 0)), as_graph="app")
+
+
+@on_both_databases
+@pytest.mark.parametrize("edges", ["^>a a>d d>z", "^>a ^>b a+b>d d>z"])
+@pytest.mark.parametrize(("old", "new"), [("", "d"), ("d", "")])
+def test_a_node_that_is_due_runs_whether_or_not_it_is_now_deferred(app, edges, old, new):
+    backend = deploy(app, *(wired(edges, before="d", deferred=each) for each in (old, new)))
+    edit(backend, text="v2")
+    approve(backend)
+    assert (ran, status(backend)) == (["d", "z"], "done")
+
+
+@on_both_databases
+@pytest.mark.parametrize(("old", "new"), [("", "j"), ("j", "")])
+def test_a_half_met_join_survives_a_change_of_defer(app, old, new):
+    backend = deploy(app, *(wired("^>a ^>b b>q a+q>j", deferred=each) for each in (old, new)))
+    answer(backend, "q 0?", "yes")
+    assert ran == ["q", "j"]
+
+
+def test_a_called_graph_that_now_defers_its_pending_node_is_refused_with_that_reason(app):
+    backend = deploy(app, *(calling(wired("^>a a>q", deferred=each)) for each in ("", "q")))
+    with pytest.raises(GraphMismatchError, match="'q', which this graph now defers"):
+        answer(backend, "q 0?", "yes")
+    decide(backend, Reject(), note="No")
+    assert status(backend) == "rejected"
