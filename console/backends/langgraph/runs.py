@@ -112,7 +112,8 @@ class Run:
             # The app may pass this breakpoint to `invoke`. A loop must then stop here each time.
             stopped = transaction.found.root
             nodes = (task.node for task in stopped.unfinished if task.id not in stopped.inner)
-            settings = with_added(settings, (tuple(n for n in nodes if n != START), ()))
+            known = self._bound.known.shape["nodes"]
+            settings = with_added(settings, (tuple(n for n in nodes if n in known), ()))
         transaction.settings = settings._replace(
             recursion_limit=call.config.get("recursion_limit", settings.recursion_limit),
             withheld=withheld(call),

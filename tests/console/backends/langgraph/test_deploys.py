@@ -280,3 +280,9 @@ def test_a_called_graph_that_now_defers_its_pending_node_is_refused_with_that_re
         answer(backend, "q 0?", "yes")
     decide(backend, Reject(), note="No")
     assert status(backend) == "rejected"
+
+
+def test_a_missing_node_is_not_kept_as_a_breakpoint(app):
+    backend = deploy(app, *(wired(f"^>a a>{node}", before=node) for node in "bc"))
+    decide(backend, Replay(checkpoint_at(backend, 0)), as_graph="app", confirmed=True)
+    assert backend.get_thread("t").thread.settings.interrupt_before == ("c",)
