@@ -33,8 +33,8 @@ from pausepoint.engine.errors import (
 from pausepoint.engine.proposals.breakpoints import Sides, in_force, with_added, with_breakpoints
 from pausepoint.engine.proposals.conversations import closing_results, result_ids
 from pausepoint.engine.proposals.entries import log_entry
-from pausepoint.storage.threads import outcome_at
 from pausepoint.storage.langgraph import Rewordings, require_steady
+from pausepoint.storage.threads import outcome_at
 
 
 @dataclass(frozen=True)
