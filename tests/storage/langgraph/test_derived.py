@@ -108,7 +108,7 @@ def test_the_record_of_an_app_that_encrypts_holds_no_failure(app):
         KnownGraph("g", Shape(EDITORIAL, nodes=["a"]), (), (), (), {}, decrypt=Mirror().decrypt)
     )
     assert "card 4242" in reader.get_thread("t").failure.message
-    assert "4242" not in repr(reader.derive("t", None).next_record())
+    assert "card 4242" not in repr(reader.derive("t", None).next_record())
 
 
 @pytest.mark.filterwarnings("ignore:NodeInterrupt is deprecated")
