@@ -55,8 +55,8 @@ def admit(
     ruling = _judge(rules, thread, actions)
     _require_permitted(ruling, thread, reviewer)
     own = list(_approvals(tasks, reviewer, answers))
-    decided = {each.question for each in own}
-    others = tuple(each for each in thread.approvals if each.question not in decided)
+    scopes = tuple(each.digest.partition(".")[0] for each in own)
+    others = tuple(each for each in thread.approvals if not each.digest.startswith(scopes))
     rule = ", ".join(ruling.rules) or None
     if ruling.approvals == 1 and not any(each.question for each in actions):
         return Admission(True, others, rule)  # Whatever others said, one person may say no.
@@ -161,7 +161,7 @@ def _approvals(
     """One for each question, so that answers count alike whether they come together or apart."""
     now = time.time()
     if not answers:
-        yield Approval(reviewer, now, _digest(list(_let_through(tasks, None)), None))
+        yield Approval(reviewer, now, _digest([], list(_let_through(tasks, None)), {}))
         return
     for task in tasks:
         for question in task.questions:
@@ -177,17 +177,18 @@ def _digest_of_answer(task: WaitingTask, question: Interrupt, answer: Any) -> st
         (each.choice, each.runs and each.runs[:2], each.response)
         for each in verdicts_in(question.value, answer)
     ]
-    return _digest([*asked, *beside(task, question)], verdicts or answer)
+    is_as_asked = {choice for choice, _, _ in verdicts} == {"approve"}
+    given = {} if is_as_asked else {question.id: verdicts or answer}
+    return _digest([question.id], [*asked, *beside(task, question)], given)
 
 
 def _agreeing(thread: Thread, approval: Approval, ruling: Ruling) -> Iterator[Approval]:
     """Other people's approvals that count with this one. Those of other values are void."""
-    what = approval.digest.partition(".")[0]
+    what = approval.digest.rpartition(".")[0]
     for earlier in thread.approvals:
         is_own = person(earlier.reviewer) == person(approval.reviewer)
         is_permitted = ruling.reviewers is None or person(earlier.reviewer) in ruling.reviewers
-        is_of_same = earlier.question == approval.question and earlier.digest.startswith(what)
-        if is_own or not is_permitted or not is_of_same:
+        if is_own or not is_permitted or not earlier.digest.startswith(what):
             continue
         if earlier.digest != approval.digest:
             raise RuleError(
@@ -195,7 +196,7 @@ def _agreeing(thread: Thread, approval: Approval, ruling: Ruling) -> Iterator[Ap
                 "each reviewer must give the same one. Nothing was changed. Give that answer, have "
                 f"{earlier.reviewer} answer again, or reject it."
             )
-        yield earlier
+        yield earlier._replace(question=approval.question)  # Older records lack it.
 
 
 def _require_countable(
@@ -212,18 +213,23 @@ def _require_countable(
             f"{ruling.approvals} approvals. Nothing was changed. Answer those first, each with "
             f"--interrupt: {', '.join(ready[:5])}."
         )
-    earlier = {(person(each.reviewer), each.question, each.digest) for each in thread.approvals}
-    if all((person(each.reviewer), each.question, each.digest) in earlier for each in own):
+    earlier = {(person(each.reviewer), each.digest) for each in thread.approvals}
+    if all((person(each.reviewer), each.digest) in earlier for each in own):
         raise RuleError(
             f"{own[0].reviewer} has already approved thread {thread.thread_id!r}. "
             f"{_named(ruling)} needs another reviewer. Nothing was changed."
         )
 
 
-def _digest(actions: Sequence[LiveAction], answer: Any) -> str:
-    """Two parts: what is proposed, and what the reviewer makes of it."""
+def _digest(questions: list[str], actions: Sequence[LiveAction], given: dict[str, Any]) -> str:
+    """Three parts: the question, what is proposed, and any answer other than a plain approval.
+
+    Waiting threads hold these, so a change here voids the approvals that they have been given.
+    """
     runs = [(each.task.task_id, each.name, each.call and each.call.args) for each in actions]
-    texts = (json.dumps(plain(part), sort_keys=True, default=repr) for part in (runs, answer))
+    texts = (
+        json.dumps(plain(part), sort_keys=True, default=repr) for part in (questions, runs, given)
+    )
     return ".".join(digest_of(text.encode(), 12).hex() for text in texts)
 
 
