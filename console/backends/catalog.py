@@ -177,7 +177,7 @@ def _no_single_fit(
     return NoGraphError(
         f"Thread {thread.thread_id!r} has the nodes {', '.join(map(repr, sorted(nodes)))}, "
         f"which fit none of the loaded graphs: {_names(graphs)}. Nothing was changed. "
-        "Load its graph with --graph."
+        "Load its graph with --graph or, if its nodes were renamed, pass --as-graph NAME."
     )
 
 

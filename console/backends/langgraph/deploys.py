@@ -16,6 +16,8 @@ from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import EDGE_PREFIX, END, INTERRUPT, JOIN_PREFIX, MISSING
+from pausepoint.engine.persistence.proposing import shape_at
+from pausepoint.engine.superstep.triggers import join_ends
 from pausepoint.storage.langgraph import Snapshot, StoredTask, layout
 
 REMEDY: Final = (
@@ -47,7 +49,7 @@ class Wiring(NamedTuple):
         if not (self.is_rewired and name.startswith(JOIN_PREFIX)):
             return None
         joins = (each for each in self.channels if each.startswith(JOIN_PREFIX))
-        same = (each for each in joins if _ends(each) == _ends(name) and each not in stored)
+        same = (each for each in joins if join_ends(each) == join_ends(name) and each not in stored)
         return next(same, None)
 
     def value_for(self, trigger: str, value: Any) -> Any:
@@ -209,24 +211,17 @@ def replaced_keys(root: Snapshot, was: Shape | None, now: Shape) -> str | None:
 
 
 def _keys_at(shape: Shape | None, path: Iterable[str]) -> set[str]:
-    for node in path:
-        shape = shape["subgraphs"].get(node) if shape else None
-    return set(shape["channels"] if shape else ())
+    return set(inner["channels"] if (inner := shape_at(shape, (*path,))) else ())
 
 
 def _is_trigger(name: str) -> bool:
     return name.startswith((EDGE_PREFIX, JOIN_PREFIX)) and layout.triggered_node(name) != END
 
 
-def _ends(join: str) -> tuple[list[str], str]:
-    sources, _, target = join.removeprefix(JOIN_PREFIX).rpartition(":")
-    return sorted(sources.split("+")), target
-
-
 def _lacks(trigger: str) -> str:
     what = f"node {layout.triggered_node(trigger)!r}"
     if trigger.startswith(JOIN_PREFIX):
-        sources, target = _ends(trigger)
+        sources, target = join_ends(trigger)
         what = f"the join of {', '.join(map(repr, sources))} before {target!r}"
     return f"waits on {what}, which this graph does not have"
 
