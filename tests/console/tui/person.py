@@ -13,6 +13,7 @@ from pausepoint.console.tui.dialogs.dialog import Dialog
 from pausepoint.console.tui.keys import REPEAT_DELAY
 
 PATIENCE = 60
+QUICK_RUN = 2
 
 
 @asynccontextmanager
@@ -30,6 +31,7 @@ class Person:
     def __init__(self, app, pilot, import_hangs):
         self.app, self.pilot, self.main = app, pilot, app.main
         self._import_hangs = import_hangs
+        self._run_deadlines = {}
 
     @property
     def lines(self):
@@ -115,8 +117,18 @@ class Person:
         await self.pilot.click(offset=(line.index(text) + 1, y), times=times)
         await self.settle()
 
+    def _awaits_run(self):
+        """A run gets time to stop and be shown. One that a test holds is waited for only once."""
+        detail, now = self.main.detail, time.monotonic()
+        run = detail.view and detail.backend.runs.get(detail.view.thread_id)
+        if not run or (run.finished and detail.view.thread.status != "running"):
+            return False
+        return now < self._run_deadlines.setdefault(run, now + QUICK_RUN)
+
     def _is_ready(self):
         top, main = self.app.screen, self.main
+        if self._awaits_run():
+            return False
         if isinstance(top, Dialog):
             return not top.working and top.drawn_at <= time.monotonic()
         drawn = main.detail.reading is None or main.detail.drawn_at <= time.monotonic()
