@@ -69,6 +69,8 @@ def review(location, name):
             if not rows:
                 continue
             view = backend.get_thread(random.choice(rows).thread_id)
+            if view.thread.status not in ("paused", "queued"):
+                continue  # It has ended since the listing, and a skip would rightly mail again.
             edit = Edit(((("amount",), random.choice(AMOUNTS)),))
             actions = [Resume(), edit, Withdraw(), Reject(), Skip("pay")]
             (action,) = random.choices(actions, [20, 3, 3, 1, 0.2])
