@@ -18,7 +18,7 @@ from pausepoint.engine.checkpoint.records import (
 )
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.tasks import PendingTask, waiting_gates
-from pausepoint.engine.checkpoint.threads import Shape, Thread
+from pausepoint.engine.checkpoint.threads import Shape, Thread, shape_at
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR
 from pausepoint.engine.errors import UnknownCheckpointError
 from pausepoint.engine.proposals.calls import read_calls
@@ -107,8 +107,7 @@ def _checkpoint(reader: Reader, thread: Thread, at: Place) -> CheckpointTuple:
 
 
 def _state(ns: str, saved: CheckpointTuple, tasks: list[PendingTask], shape: Shape | None) -> State:
-    for node in node_path(ns):
-        shape = shape["subgraphs"].get(node) if shape else None
+    shape = shape_at(shape, node_path(ns))
     checkpoint, parent = saved.checkpoint, saved.parent_config
     sends = dict(enumerate(send.arg for send in checkpoint.get("pending_sends", ())))
     return State(

@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
@@ -84,6 +85,13 @@ class Shape(TypedDict):
     """In words, what a node gets for a key that has no value. Those that are empty are left out."""
     tool_nodes: NotRequired[list[str]]
     """The nodes that run the tool calls of the last AI message."""
+
+
+def shape_at(shape: Shape | None, path: Iterable[str]) -> Shape | None:
+    """Of the subgraph that these nodes lead to, if it is known."""
+    for node in path:
+        shape = shape["subgraphs"].get(node) if shape else None
+    return shape
 
 
 class Approval(NamedTuple):

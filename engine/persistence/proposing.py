@@ -11,7 +11,7 @@ from pausepoint.engine.checkpoint.format import Progress
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.checkpoint.tasks import PendingTask, pending_tasks
-from pausepoint.engine.checkpoint.threads import Shape
+from pausepoint.engine.checkpoint.threads import Shape, shape_at
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.untracked import UntrackedFilter
 from pausepoint.engine.proposals.defaults import default_digests
@@ -71,12 +71,6 @@ def _step_at(position: Position) -> PendingStep:
         if not task.is_done
     ]
     return PendingStep(state, tasks, sends)
-
-
-def shape_at(shape: Shape | None, path: Path) -> Shape | None:
-    for node in path:
-        shape = shape["subgraphs"].get(node) if shape else None
-    return shape
 
 
 def unset_defaults(shape: Shape | None, tasks: Iterable[WaitingTask]) -> dict[str, str]:

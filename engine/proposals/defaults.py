@@ -1,9 +1,9 @@
-"""Binding an approval to the defaults that were shown, without storing them."""
+"""Binding an approval to the defaults and keys that were shown, without storing them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pausepoint.engine.checkpoint.tasks import digest_of
 
@@ -25,6 +25,17 @@ def changed_defaults(digests: Mapping[str, str], shown: Mapping[str, str]) -> st
     return (
         f"The default of {', '.join(map(repr, changed))} changed after the run paused, so nothing "
         "was run. Review it again."
+    )
+
+
+def changed_keys(gone: Sequence[str], added: Sequence[str]) -> str | None:
+    """A sentence for a state that has both lost and gained keys, as when one was renamed."""
+    if not (gone and added):
+        return None
+    return (
+        f"The state has lost {', '.join(map(repr, gone))} and gained {', '.join(map(repr, added))} "
+        "since the run paused, so nothing was run. If a key was renamed, edit its value in. Review "
+        "it again."
     )
 
 

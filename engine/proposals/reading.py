@@ -12,7 +12,7 @@ from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.tasks import PendingTask, waiting_gates
-from pausepoint.engine.checkpoint.threads import Gate, Shape, Thread
+from pausepoint.engine.checkpoint.threads import Gate, Shape, Thread, shape_at
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, is_internal
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.proposals.making import WaitingTask, make_proposal
@@ -140,8 +140,7 @@ def _held(
 
 def _waiting(step: PendingStep, ns: str, task: PendingTask, shape: Shape | None) -> WaitingTask:
     path = node_path(ns) if ns else ()
-    for node in path:
-        shape = shape["subgraphs"].get(node) if shape else None
+    shape = shape_at(shape, path)
     tool_nodes = shape.get("tool_nodes") if shape else None
     is_sent = isinstance(task.key, int) and task.key < len(step.sends)
     return WaitingTask(

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pausepoint.engine.checkpoint.proposal import Proposal
-from pausepoint.engine.checkpoint.threads import Shape, Thread
+from pausepoint.engine.checkpoint.threads import Shape, Thread, shape_at
 from pausepoint.engine.config import thread_id_of
 from pausepoint.engine.errors import GraphMismatchError, ProposalChangedError
 from pausepoint.engine.persistence.proposing import (
     code_fingerprint,
     propose,
-    shape_at,
     unset_defaults,
     waiting_in,
 )
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.transaction import ThreadTransaction
-from pausepoint.engine.proposals.defaults import changed_defaults, default_digests
+from pausepoint.engine.proposals.defaults import changed_defaults, changed_keys, default_digests
 from pausepoint.engine.proposals.fingerprint import has_changed
 from pausepoint.engine.proposals.making import WaitingTask, live_actions, plain_payloads
 from pausepoint.engine.review.rules import refuse_bypass
@@ -99,14 +98,10 @@ def _replaced_keys(was: Shape | None, now: Shape, tasks: Sequence[WaitingTask]) 
         old, new = shape_at(was, path), shape_at(now, path)
         if old is None or new is None:
             continue
-        gone = [repr(key) for key in old["channels"] if key not in new["channels"]]
-        added = [repr(key) for key in new["channels"] if key not in old["channels"]]
-        if gone and added:
-            return (
-                f"The state has lost {', '.join(gone)} and gained {', '.join(added)} since the run "
-                "paused, so nothing was run. If a key was renamed, edit its value in. Review it "
-                "again."
-            )
+        gone = [key for key in old["channels"] if key not in new["channels"]]
+        added = [key for key in new["channels"] if key not in old["channels"]]
+        if why := changed_keys(gone, added):
+            return why
     return None
 
 

@@ -14,9 +14,9 @@ from langgraph.checkpoint.base import CheckpointTuple
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import Write
-from pausepoint.engine.checkpoint.threads import Shape
+from pausepoint.engine.checkpoint.threads import Shape, shape_at
 from pausepoint.engine.constants import EDGE_PREFIX, END, INTERRUPT, JOIN_PREFIX, MISSING
-from pausepoint.engine.persistence.proposing import shape_at
+from pausepoint.engine.proposals.defaults import changed_keys
 from pausepoint.engine.superstep.triggers import join_ends
 from pausepoint.storage.langgraph import Snapshot, StoredTask, layout
 
@@ -198,20 +198,14 @@ def replaced_keys(root: Snapshot, was: Shape | None, now: Shape) -> str | None:
         written = (key for task in snapshot.tasks for key, _ in task.output)
         with_value = {*snapshot.checkpoint.versions, *written}
         gone, added = (old - new) & with_value, new - old - with_value
-        if snapshot.tasks and gone and added:
-            lost, gained = (
-                ", ".join(repr("/".join((*path, key))) for key in sorted(keys))
-                for keys in (gone, added)
-            )
-            return (
-                f"The state has lost {lost} and gained {gained} since the run paused, so nothing "
-                "was run. If a key was renamed, edit its value in. Review it again."
-            )
+        lost, gained = (["/".join((*path, key)) for key in sorted(keys)] for keys in (gone, added))
+        if snapshot.tasks and (why := changed_keys(lost, gained)):
+            return why
     return None
 
 
 def _keys_at(shape: Shape | None, path: Iterable[str]) -> set[str]:
-    return set(inner["channels"] if (inner := shape_at(shape, (*path,))) else ())
+    return set(inner["channels"] if (inner := shape_at(shape, path)) else ())
 
 
 def _is_trigger(name: str) -> bool:

@@ -15,7 +15,7 @@ from pausepoint.console.review.views import State, Task
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.tasks import is_question_id
-from pausepoint.engine.checkpoint.threads import Shape
+from pausepoint.engine.checkpoint.threads import Shape, shape_at
 from pausepoint.engine.constants import MISSING, ROOT
 from pausepoint.engine.primitives import Interrupt
 from pausepoint.engine.proposals.calls import read_calls
@@ -193,9 +193,7 @@ class ServerState:
         return (*node_path(self.ns), task.node)
 
     def view(self, root_shape: Shape | None) -> State:
-        shape = root_shape
-        for node in node_path(self.ns):
-            shape = shape["subgraphs"].get(node) if shape else None
+        shape = shape_at(root_shape, node_path(self.ns))
         tasks = (
             Task(task.id, task.node, task.result is not None, _is_held(task), task.error)
             for task in self.tasks
