@@ -156,8 +156,10 @@ class _Slots:
         return number
 
     def _had_same_input(self, number: int, call: _Call) -> bool:
-        digest, *nodes = self._memo[self._key(number)].split(NS_SEPARATOR)
-        return bool(nodes) and digest == value_digest([nodes, call.input], self._scope.task.id)
+        digest, *nodes = str(self._memo[self._key(number)]).split(NS_SEPARATOR)
+        if not nodes or nodes == call.nodes:  # With the same nodes the digests would have matched.
+            return False
+        return digest == value_digest([nodes, call.input], self._scope.task.id)
 
     def _is_finished(self, number: int) -> bool:
         place = f"{self._prefix}{number}"

@@ -54,7 +54,7 @@ def admit(
         return Admission()
     ruling = _judge(rules, thread, actions)
     _require_permitted(ruling, thread, reviewer)
-    own = list(_approvals(tasks, reviewer, answers))
+    own = list(_approvals(tasks, actions, reviewer, answers))
     scopes = tuple(each.digest.partition(".")[0] for each in own)
     others = tuple(each for each in thread.approvals if not each.digest.startswith(scopes))
     rule = ", ".join(ruling.rules) or None
@@ -156,12 +156,15 @@ def _require_permitted(ruling: Ruling, thread: Thread, reviewer: str) -> None:
 
 
 def _approvals(
-    tasks: Sequence[WaitingTask], reviewer: str, answers: Mapping[str, Any] | None
+    tasks: Sequence[WaitingTask],
+    actions: Sequence[LiveAction],
+    reviewer: str,
+    answers: Mapping[str, Any] | None,
 ) -> Iterator[Approval]:
     """One for each question, so that answers count alike whether they come together or apart."""
     now = time.time()
     if not answers:
-        yield Approval(reviewer, now, _digest([], list(_let_through(tasks, None)), {}))
+        yield Approval(reviewer, now, _digest([], actions, {}))
         return
     for task in tasks:
         for question in task.questions:

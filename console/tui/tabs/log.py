@@ -88,11 +88,14 @@ class LogTab(ThreadTab):
 
     def _read(self, reading: Reading, opened: set[Hashable], whole: bool) -> list[Decision]:
         entries = self.backend.decisions(reading.view.thread_id, values=whole)
+        entries = islice(entries, self._wanted())
+        if whole:
+            return [*entries][::-1]
         return [
             with_values(self.backend, each)
             if Entry(each.number) in opened
             else with_answers(self.backend, each)
-            for each in islice(entries, self._wanted())
+            for each in entries
         ][::-1]
 
     def _follow_run(self) -> None:
