@@ -12,6 +12,7 @@ from pausepoint.console.backends.engines import Engine
 from pausepoint.console.backends.make_test import make_test
 from pausepoint.console.backends.rules import requirement_of, ruling_on
 from pausepoint.console.review.backend import Backend, Trial
+from pausepoint.console.review.background import cut_short_notices
 from pausepoint.console.review.deciding import opened_read_only
 from pausepoint.console.review.errors import ReadOnlyError, RequestError, UnavailableError
 from pausepoint.console.review.log import awaits_another
@@ -94,10 +95,13 @@ class LocalAdmin:
         for row in reader.list_threads(ThreadQuery(("paused",))):
             if thread := reader.get_thread(row.thread_id):
                 thread = thread._replace(proposal=read_proposal(reader, thread))
-                yield Trial(row.thread_id, requirement_of(ruling_on(self._engine, rules, thread)))
+                ruling = ruling_on(
+                    self._engine, rules, thread, cut_short_notices(self._backend, thread)
+                )
+                yield Trial(row.thread_id, requirement_of(ruling))
         for entry in self._backend.decisions(values=True):
-            if ruling := self._ruling_in_place_of(entry, rules):
-                yield Trial(entry.thread_id, requirement_of(ruling), _as_decided(entry))
+            if instead := self._ruling_in_place_of(entry, rules):
+                yield Trial(entry.thread_id, requirement_of(instead), _as_decided(entry))
 
     def _ruling_in_place_of(self, entry: Decision, rules: Rules) -> Ruling | None:
         """None unless a person decided a pause here, and its checkpoint is still stored."""

@@ -138,7 +138,9 @@ class Dispatcher:
     def _admission(self, view: ThreadView, request: Request, answers: dict[str, Any]) -> Admission:
         looks_ahead = request.kind in ("skip", "replay", "breakpoints") or request.as_graph
         may_apply = view.requirement.rules or answers or looks_ahead
-        if not (may_apply and (text := self._engine.rules_text())):
+        text = self._engine.rules_text() if may_apply else None
+        # An answer that waits still holds once the rules that made it wait are gone.
+        if not (text or (view.thread.approvals and request.kind == "resume")):
             return Admission()
         from pausepoint.console.backends.rules import admit_request
         from pausepoint.engine.proposals.rules import parse_rules

@@ -205,20 +205,20 @@ class LocalBackend:
     def _with_permissions(self, view: ThreadView, *, served: bool) -> ThreadView:
         thread = view.thread
         view = view._replace(
-            requirement=self._requirement(thread),
+            requirement=self._requirement(view),
             served=served,
             caution=self.engine.caution(thread),
             fault=self.engine.diagnose(thread),
         )
         return view._replace(refusals=self._refusals(view))
 
-    def _requirement(self, thread: Thread) -> Requirement:
-        if not (thread.proposal and (text := self.engine.rules_text())):
+    def _requirement(self, view: ThreadView) -> Requirement:
+        if not (view.proposal and (text := self.engine.rules_text())):
             return Requirement()
         from pausepoint.console.backends.rules import requirement_of, ruling_on
         from pausepoint.engine.proposals.rules import parse_rules
 
-        return requirement_of(ruling_on(self.engine, parse_rules(text), thread))
+        return requirement_of(ruling_on(self.engine, parse_rules(text), view.thread, view.warnings))
 
     def _shape_of(self, thread: Thread) -> Shape | None:
         """That of the graph which would run the thread, if it is loaded."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pausepoint.console.backends.engines import Engine
@@ -16,23 +16,28 @@ from pausepoint.console.review.requests import (
     SetBreakpoints,
     Skip,
 )
-from pausepoint.console.review.views import Requirement, ThreadView
+from pausepoint.console.review.views import Notice, Requirement, ThreadView
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Thread
 from pausepoint.engine.proposals.admitting import admit, refuse_bypass, refuse_clearing, refuse_skip
 from pausepoint.engine.proposals.breakpoints import Sides, removed
-from pausepoint.engine.proposals.entries import Admission
+from pausepoint.engine.proposals.entries import Admission, is_plain_approval
 from pausepoint.engine.proposals.judging import Ruling, judge
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.reading import replayed_tasks, waiting_tasks
 from pausepoint.engine.proposals.rules import Rules
 
 
-def ruling_on(engine: Engine, rules: Rules, thread: Thread) -> Ruling:
+def ruling_on(engine: Engine, rules: Rules, thread: Thread, warnings: Iterable[Notice]) -> Ruling:
+    """No rule approves what may have acted already, or over an answer that a person has given."""
     if not rules or thread.proposal is None:
         return Ruling()
     proposal = thread.proposal._replace(graph=thread.graph)
-    return judge(rules, proposal, waiting_tasks(engine.reader, thread))
+    ruling = judge(rules, proposal, waiting_tasks(engine.reader, thread))
+    is_answered = not all(map(is_plain_approval, thread.approvals))
+    if ruling.approves and (is_answered or any(each.is_of_repeat for each in warnings)):
+        return ruling.left_to_people()
+    return ruling
 
 
 def requirement_of(ruling: Ruling) -> Requirement:
@@ -50,8 +55,6 @@ def admit_request(
     engine: Engine, rules: Rules, view: ThreadView, request: Request, answers: Mapping[str, Any]
 ) -> Admission:
     """Count the request if it approves something, and raise if the rules do not permit it."""
-    if not rules:
-        return Admission()
     thread, action = view.thread, request.action
     if thread.queued:
         thread = thread._replace(status=thread.queued.status)

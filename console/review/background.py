@@ -50,7 +50,7 @@ def read_background(backend: Backend, view: ThreadView) -> Background:
 
 
 def cut_short_notices(backend: Backend, thread: Thread) -> Iterator[Notice]:
-    """For a pause that an edit made of a failed, crashed or cancelled run: going on is a retry."""
+    """For a pause whose nodes may act twice: a fork's, or one that an edit made of a broken run."""
     if thread.status != "paused":
         return
     resumed: set[str] = set()
@@ -68,9 +68,27 @@ def cut_short_notices(backend: Backend, thread: Thread) -> Iterator[Notice]:
             yield Notice(
                 "cut short",
                 f"The run was edited while {run['status']}, and {nodes} may already have acted. "
-                "Rules leave it to a person.",
+                "No rule approves it.",
             )
             return
+        if entry.action == "fork":
+            yield from _fork_notices(backend, thread, entry, resumed)
+            return
+
+
+def _fork_notices(
+    backend: Backend, thread: Thread, fork: Decision, resumed: set[str]
+) -> Iterator[Notice]:
+    """The source may have run the copied step, crashed in it, or be about to run it."""
+    start = stored_state(backend, thread.thread_id, Place("", fork.checkpoint_id))
+    copied = [task.node for task in start.tasks] if start else thread.next
+    if nodes := [each for each in copied if each in thread.next and each not in resumed]:
+        named = ", ".join(map(repr, dict.fromkeys(nodes)))
+        yield Notice(
+            "fork",
+            f"It is a fork, and {named} may already have acted in the original. "
+            "No rule approves it.",
+        )
 
 
 def counted_answers(backend: Backend, thread: Thread) -> dict[Approval, Decision]:

@@ -157,8 +157,15 @@ class State:
 class Notice(NamedTuple):
     """Something that a reviewer should know before deciding, as a sentence."""
 
-    kind: Literal["code changed", "cut short", "refused", "no worker", "other graph", "source"]
+    kind: Literal[
+        "code changed", "cut short", "fork", "refused", "no worker", "other graph", "source"
+    ]
     text: str
+
+    @property
+    def is_of_repeat(self) -> bool:
+        """Whether it says that going on may do something a second time."""
+        return self.kind in ("cut short", "fork")
 
 
 class Requirement(NamedTuple):

@@ -71,7 +71,7 @@ class Jobs:
         text = team.get_rules()
         if rules := parse_rules(text):
             view = self._backend.get_thread(row.thread_id)
-            ruling = ruling_on(self._engine, rules, view.thread)
+            ruling = ruling_on(self._engine, rules, view.thread, view.warnings)
             if request := rule_request(self._backend, view, ruling):
                 if refusal := self._attempt(view, request):
                     rule = (request.reviewer or "").removeprefix(RULE_PREFIX)
@@ -110,8 +110,6 @@ def rule_request(backend: Backend, view: ThreadView, ruling: Ruling) -> Request 
     due = ruling.due(time.time())
     if due is None or view.thread.status != "paused":
         return None
-    if any(notice.kind == "cut short" for notice in view.warnings):
-        return None  # Its node may have acted already.
     verdict, reviewer = due
     is_expiry = ruling.effect == "ask"
     recent = list(islice(backend.decisions(view.thread_id), MAX_RULE_DECISIONS))
@@ -128,4 +126,7 @@ def rule_request(backend: Backend, view: ThreadView, ruling: Ruling) -> Request 
     if verdict == "approve":
         return view.request(Resume(ruling.answers or {}), note, reviewer=reviewer)
     note = note or f"Denied by the rule {ruling.rules[0]!r}."
+    if doubt := next((each for each in view.warnings if each.is_of_repeat), None):
+        # A question's own reject answer would run its node again, so the run ends instead.
+        return view.request(Reject(), f"{note} {doubt.text}", reviewer=reviewer)
     return view.request(rejection(view, note), note, reviewer=reviewer)

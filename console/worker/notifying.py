@@ -84,7 +84,7 @@ class Notifier:
 
     def _is_for_rule(self, view: ThreadView) -> bool:
         engine = self._backend.engine
-        ruling = ruling_on(engine, parse_rules(engine.rules_text()), view.thread)
+        ruling = ruling_on(engine, parse_rules(engine.rules_text()), view.thread, view.warnings)
         return rule_request(self._backend, view, ruling) is not None
 
 

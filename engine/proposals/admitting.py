@@ -18,6 +18,7 @@ from pausepoint.engine.proposals.calls import calls_let_through, read_calls
 from pausepoint.engine.proposals.entries import (
     RULE_PREFIX,
     Admission,
+    is_plain_approval,
     is_rule,
     reserved_name,
     verdicts_in,
@@ -50,7 +51,7 @@ def admit(
                 "if the others were rejected. Nothing was changed."
             )
         return Admission(rule=reviewer.removeprefix(RULE_PREFIX))
-    if not rules:
+    if not (rules or thread.approvals):
         return Admission()
     ruling = _judge(rules, thread, actions)
     _require_permitted(ruling, thread, reviewer)
@@ -109,7 +110,10 @@ def check_reviewer(
     """A decision is made in a rule's name only if that rule makes this decision now."""
     if not is_rule(reviewer):
         return
-    due = _judge(rules, thread, live_actions(tasks)).due(time.time())
+    ruling = _judge(rules, thread, live_actions(tasks))
+    if not all(map(is_plain_approval, thread.approvals)):
+        ruling = ruling.left_to_people()
+    due = ruling.due(time.time())
     if thread.status != "paused" or due != ("approve" if approving else "reject", reviewer):
         raise reserved_name(reviewer)
 

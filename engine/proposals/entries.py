@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
+from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import Approval, Decision, DecisionKind, Thread
 from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.calls import Choice, ToolCall, calls_let_through, read_calls
@@ -85,6 +86,14 @@ def verdicts_in(question: Any, answer: Any) -> list[CallVerdict]:
         else:
             verdicts.append(CallVerdict("reject", asked))
     return verdicts
+
+
+def is_plain_approval(approval: Approval) -> bool:
+    """False for a rejection or an edit of a call, and for an answer to any other question.
+
+    The last part of its digest is of the answer, and is that of no answer if it only approves.
+    """
+    return approval.digest.endswith(digest_of(b"{}", 12).hex())
 
 
 def is_rule(reviewer: str) -> bool:

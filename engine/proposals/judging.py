@@ -42,6 +42,17 @@ class Ruling(NamedTuple):
         """Whether it takes more than any one person's word to go on."""
         return self.effect == "deny" or self.approvals > 1 or self.reviewers is not None
 
+    @property
+    def approves(self) -> bool:
+        """Whether a rule would let it run with no person, now or at the deadline."""
+        return self.effect == "allow" or self.on_expiry == "approve"
+
+    def left_to_people(self) -> Ruling:
+        """The same, for a pause that no rule may approve."""
+        if not self.approves:
+            return self
+        return Ruling("ask", self.rules, approvals=self.approvals, reviewers=self.reviewers)
+
     def due(self, now: float) -> tuple[Literal["reject", "approve"], str] | None:
         """What a worker is to do now, and the reviewer's name that it does it under."""
         if self.effect != "ask":

@@ -32,7 +32,9 @@ def admit(recorder: Recorder, answers: Mapping[str, Any], is_edited: bool) -> Ad
     transaction, request = recorder.transaction, recorder.transaction.request
     reviewer = transaction.reviewer
     is_handed_over = request is not None and request.status == "running"
-    if is_handed_over or not (transaction.session.rules or is_rule(reviewer)):
+    # An answer that waits still holds once the rules that made it wait are gone.
+    has_answers = bool(transaction.require_thread().approvals)
+    if is_handed_over or not (transaction.session.rules or has_answers or is_rule(reviewer)):
         return ADMITTED
     from pausepoint.engine.proposals import admitting
 

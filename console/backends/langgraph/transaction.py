@@ -102,7 +102,9 @@ class Transaction:
         # An edit is no proof that nothing else is running the thread.
         if changed and thread.status == "unfinished":
             status = status or changed.thread().status
-        self.rest(changed, status, is_same_wait=True, **changes)
+        # A deadline counts from the pause, and not from a failure that came before it.
+        was_waiting = thread.status in ("paused", "unfinished")
+        self.rest(changed, status, is_same_wait=was_waiting, **changes)
 
     def rest(
         self,

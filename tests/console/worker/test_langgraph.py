@@ -1,10 +1,14 @@
 """Workers for a LangGraph app, whose own process knows nothing of them."""
 
+import time
+
 import pytest
 
 from pausepoint.console.review.deciding import answer
-from pausepoint.console.review.requests import Edit, Reject, Withdraw
+from pausepoint.console.review.requests import Edit, Fork, Reject, Resume, Withdraw
 from pausepoint.console.worker import Worker
+from pausepoint.engine.errors import RuleError
+from pausepoint.engine.proposals.calls import Verdict
 from tests.console.backends.langgraph.apps import REQUEST, App, agent, ask, build, editorial, ran
 from tests.console.office import decide
 from tests.console.worker.shop import until
@@ -106,7 +110,7 @@ def test_a_stopped_worker_hands_the_rest_of_the_run_over(app):
     assert (ran, log(app)) == (["pay", "mail"], [("kim", "approve")])
 
 
-def test_no_rule_retries_a_run_that_failed_and_was_edited(app):
+def fail_after_paying(app):
     def pay(state):
         ran.append("pay")
         raise OSError("No reply.")
@@ -114,8 +118,51 @@ def test_no_rule_retries_a_run_that_failed_and_was_edited(app):
     app.start(build("pay", pay=pay).compile(interrupt_before=["pay"]))
     set_rule(app, 'when = "node:pay"\nthen = "allow"')
     work(app)
+
+
+def test_no_rule_retries_a_run_that_failed_and_was_edited(app):
+    fail_after_paying(app)
     decide(app.backend(), "t", Edit(((("text",), "v2"),)))
     work(app)
     view = reviewer(app).get_thread("t")
     assert (ran, view.thread.status) == (["pay"], "paused")
     assert [each.kind for each in view.warnings] == ["cut short"]
+
+
+def test_no_rule_approves_a_fork(app):
+    fail_after_paying(app)
+    decide(app.backend(), "t", Edit(((("text",), "v2"),)))
+    decide(app.backend(), "t", Fork(to="copy"))
+    work(app)
+    view = reviewer(app).get_thread("copy")
+    assert (ran, view.thread.status, view.requirement.verdict) == (["pay"], "paused", "ask")
+
+
+def test_a_rule_rejects_a_run_that_failed_and_was_edited(app):
+    fail_after_paying(app)
+    edited_at = time.time()
+    decide(app.backend(), "t", Edit(((("text",), "v2"),)))
+    assert reviewer(app).get_thread("t").proposal.since >= edited_at
+    set_rule(app, 'when = "node:pay"\nthen = "deny"')
+    work(app)
+    assert (ran, log(app)[-1]) == (["pay"], ("rule:r", "reject"))
+
+
+@pytest.mark.parametrize(
+    "looser", ['[[rule]]\nname = "r"\nwhen = "{}"\nthen = "allow"', ""], ids=["allow", "none"]
+)
+def test_looser_rules_do_not_drop_an_answer_that_waits(app, looser):
+    app.start(agent(), REQUEST)
+    set_rule(app, 'when = "tool:refund"\nthen = "ask"\napprovals = 2')
+    work(app)
+    (question,) = reviewer(app).get_thread("t").open
+    lower = Verdict("edit", {"order": "A-17", "amount": 15}), Verdict("approve")
+    decide(reviewer(app), "t", Resume(verdicts={question.id: lower}))
+    reviewer(app).admin().set_rules(looser.format(f"node:{question.path[0]}"))
+    work(app)
+    assert ran == []
+    with pytest.raises(RuleError, match="different answer"):
+        decide(reviewer(app, "sam"), "t")
+    decide(reviewer(app, "sam"), "t", Resume(verdicts={question.id: lower}))
+    work(app)
+    assert sorted(ran) == ["email", "refund 15"]

@@ -1,3 +1,4 @@
+import time
 from typing import TypedDict
 
 import pytest
@@ -17,7 +18,7 @@ from pausepoint.console.review.requests import (
 )
 from pausepoint.console.worker import jobs
 from pausepoint.console.worker.notifying import message
-from pausepoint.engine import START, Send, StateGraph, interrupt
+from pausepoint.engine import START, Command, Send, StateGraph, interrupt
 from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.calls import Verdict
 from pausepoint.engine.proposals.rules import RulesError
@@ -240,6 +241,94 @@ def test_no_rule_retries_a_run_that_was_cut_short_and_edited(shop, office, statu
     assert (office.status("A"), paid, office.log("A")[-1][0]) == ("done", [5, 5], "rule:r2")
 
 
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_no_rule_approves_a_fork_of_a_crashed_run(shop, office, is_edited):
+    paid = []
+    shop.rules(SMALL, 'when = "node:mail"\nthen = "allow"')
+    stop_after_paying(office, "crashed", paid)
+    if is_edited:
+        decide(office.backend(), "A", Edit(((("order",), "new"),)))
+    decide(office.backend(), "A", Fork(to="B"))
+    office.graphs["flaky"].fork(config("B"), "C")
+    shop.work()
+    assert (office.status("B"), office.status("C"), paid) == ("paused", "paused", [5])
+    said = page(rendering.notices(shop.reviewer().get_thread("B")))
+    assert "fork, and 'pay' may already have acted" in said and "allowed" not in said
+    trials = shop.reviewer().admin().test_rules(shop.reviewer().admin().get_rules())
+    assert {each.requirement.verdict for each in trials if not each.decision} == {"ask"}
+    decide(shop.reviewer(), "B")
+    shop.work()
+    assert (office.status("B"), paid, office.log("B")[-1][0]) == ("done", [5, 5], "rule:r2")
+
+
+def test_no_rule_pays_again_in_a_fork_of_a_run_that_has_paid(shop, office):
+    shop.rules(SMALL)
+    shop.refund("A", 20)
+    before_paying = shop.reviewer().get_state("A").place
+    shop.work()
+    decide(office.backend(), "A", Fork(before_paying, "B"))
+    shop.work()
+    assert (office.status("B"), shop.paid) == ("paused", [("A", 20)])
+
+
+def test_rules_approve_a_new_run_on_a_fork_of_one_that_had_ended(shop, office):
+    shop.rules(SMALL)
+    shop.refund("A", 20)
+    shop.work()
+    decide(office.backend(), "A", Fork(to="B"))
+    shop.refund("B", 30)
+    shop.work()
+    assert shop.paid == [("A", 20), ("B", 30)]
+
+
+DEADLINE = 'when = "node:pay"\nthen = "ask"\nexpires = "1h"'
+
+
+def wait_an_hour(monkeypatch):
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 3601)
+
+
+@pytest.mark.parametrize("rule", ['when = "node:pay"\nthen = "deny"', DEADLINE])
+def test_a_rule_rejects_a_run_that_crashed_and_was_edited(shop, office, monkeypatch, rule):
+    paid = []
+    stop_after_paying(office, "crashed", paid)
+    decide(office.backend(), "A", Edit(((("order",), "new"),)))
+    shop.rules(rule)
+    wait_an_hour(monkeypatch)
+    shop.work()
+    last = next(shop.reviewer().decisions("A"))
+    assert (office.status("A"), last.reviewer, paid) == ("rejected", "rule:r1", [5])
+    assert "'pay' may already have acted" in last.note
+
+
+def test_a_deadline_counts_from_the_edit_that_paused_a_failed_run(shop, office):
+    stop_after_paying(office, "failed", [])
+    edited_at = time.time()
+    decide(office.backend(), "A", Edit(((("order",), "new"),)))
+    shop.rules(DEADLINE)
+    assert shop.reviewer().get_thread("A").requirement.expires_at >= edited_at + 3600
+
+
+def test_a_deadline_that_would_retry_a_crashed_run_is_not_shown(shop, office, monkeypatch):
+    paid = []
+    stop_after_paying(office, "crashed", paid)
+    decide(office.backend(), "A", Edit(((("order",), "new"),)))
+    shop.rules(DEADLINE + '\non_expiry = "approve"')
+    assert "expire" not in page(rendering.notices(shop.reviewer().get_thread("A")))
+    wait_an_hour(monkeypatch)
+    shop.work()
+    assert (office.status("A"), paid) == ("paused", [5])
+
+
+def test_a_denial_runs_no_node_of_a_fork(shop, office):
+    office.ask(BATCHED)
+    decide(office.backend(), "ask-1", Fork(to="B"))
+    shop.rules('when = "tool:refund"\nthen = "deny"')
+    shop.work()
+    assert (office.status("ask-1"), office.status("B")) == ("done", "rejected")
+
+
 @pytest.fixture
 def two_calls(shop, office):
     """A thread with a question on each of two large calls. Gives their ids."""
@@ -348,3 +437,51 @@ def test_a_disagreement_ends_with_a_new_answer_or_a_rejection(shop, office):
     shop.work()
     for name, kind in (("changed", "approve"), ("rejected", "reject")):
         assert [each["type"] for each in office.values(name)["answer"]["decisions"]] == [kind] * 2
+
+
+ALLOW_CALLS = 'when = "node:ask"\nthen = "allow"'
+APPROVE_LATE = 'when = "node:ask"\nthen = "ask"\nexpires = "1h"\non_expiry = "approve"'
+APPROVALS = {"decisions": [{"type": "approve"}] * 2}
+
+
+@pytest.mark.parametrize("first", [NO, Verdict("edit", {"amount": 15})])
+@pytest.mark.parametrize("looser", [[ALLOW_CALLS], [APPROVE_LATE], []])
+def test_looser_rules_do_not_drop_an_answer_that_waits(shop, office, monkeypatch, first, looser):
+    shop.rules(ALL_CALLS)
+    office.ask(BATCHED)
+    decide(shop.reviewer("ann"), "ask-1", verdicts(first, YES))
+    shop.rules(*looser)
+    wait_an_hour(monkeypatch)
+    shop.work()
+    assert office.log("ask-1") == [("ann", "answer")]
+    assert shop.reviewer().get_thread("ask-1").requirement.verdict == "ask"
+    with pytest.raises(RuleError, match="different answer"):
+        decide(shop.reviewer("bob"), "ask-1")
+    for name in ("bob", "rule:r1"):
+        with pytest.raises(RuleError):
+            office.graphs["asking"].invoke(
+                Command(resume=APPROVALS), config("ask-1"), reviewer=name
+            )
+    decide(shop.reviewer("bob"), "ask-1", verdicts(first, YES))
+    shop.work()
+    assert office.values("ask-1")["answer"]["decisions"][0]["type"] == first.choice
+
+
+def test_a_looser_rule_completes_a_plain_approval(shop, office):
+    shop.rules(ALL_CALLS)
+    office.ask(BATCHED)
+    decide(shop.reviewer("ann"), "ask-1")
+    shop.rules(ALLOW_CALLS)
+    shop.work()
+    assert office.values("ask-1")["answer"] == APPROVALS
+
+
+def test_without_rules_an_answer_still_waits_while_another_question_is_decided(shop, two_calls):
+    lower = Resume(verdicts={two_calls[0]: (Verdict("edit", {"amount": 1500}),)})
+    decide(shop.reviewer("ann"), "A", lower)
+    shop.rules()
+    decide(shop.reviewer("bob"), "A", approval_of(two_calls[1]))
+    shop.work()
+    with pytest.raises(RuleError, match="different answer"):
+        decide(shop.reviewer("bob"), "A")
+    assert shop.paid == [3000]
