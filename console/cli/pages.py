@@ -72,6 +72,8 @@ def _resume_flags(view: ThreadView) -> list[str]:
     for option, names in (("--config", settings.withheld), ("--context", settings.context)):
         if names and not view.served:
             flags += [option, "{" + ", ".join(f"{visible_json(name)}: ..." for name in names) + "}"]
+    if view.agreeable:
+        return [*flags, "--agree"]
     if any(question.edited for question in view.open):
         return [*flags, "--ask-again"]
     if plain := next((question for question in view.open if not question.calls), None):

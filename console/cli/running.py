@@ -93,6 +93,7 @@ def run(
     multiple=True,
     help="approve, edit=JSON, reject=REASON or respond=TEXT. One for each tool call, in order.",
 )
+@click.option("--agree", is_flag=True, help="Give the answer that another reviewer has given.")
 @interrupt_option
 @click.option(
     "--accept-changes",
@@ -108,13 +109,14 @@ def resume(
     where: str | None,
     value: Given | None,
     verdicts: tuple[Verdict, ...],
+    agree: bool,
     interrupt: str | None,
     accept_changes: bool,
     ask_again: bool,
 ) -> Exit:
     """Approve a pause, answer a question, or retry a failed run."""
-    if bool(value) + bool(verdicts) + ask_again > 1:
-        raise click.UsageError("Give only one of --value, --decide and --ask-again.")
+    if bool(value) + bool(verdicts) + agree + ask_again > 1:
+        raise click.UsageError("Give only one of --value, --decide, --agree and --ask-again.")
     answer = _answer(value) if value else MISSING
 
     def decide(view: ThreadView) -> Action:
@@ -122,6 +124,8 @@ def resume(
             return AskAgain()
         if verdicts:
             action = _with_verdicts(view, interrupt, verdicts)
+        elif agree:
+            action = deciding.agreement(view, interrupt)
         elif answer is not MISSING:
             action = deciding.answer(view, answer, interrupt)
         else:

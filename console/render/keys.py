@@ -16,10 +16,11 @@ class Part(NamedTuple):
 
 
 class Asked(NamedTuple):
-    """A question, or one of its tool calls."""
+    """A question, one of its tool calls, or the answer to it that waits for agreement."""
 
     id: str
     call: int = 0
+    is_answer: bool = False
 
 
 class Action(NamedTuple):

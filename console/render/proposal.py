@@ -59,7 +59,8 @@ _INDENT: Final = ("  ", "")
 def _verb(view: ThreadView) -> str:
     asks = any(action.kind == "question" for action in view.actions)
     if (queued := view.thread.queued) is None:
-        is_asking = asks and view.thread.status == "paused"
+        # Where an answer waits, a plain approval is refused.
+        is_asking = (asks or bool(view.waiting_answers)) and view.thread.status == "paused"
         return "Waiting on" if is_asking else _VERBS.get(view.thread.status, "Resuming runs")
     kind, action = queued.request.get("kind", ""), queued.request.get("action", {})
     if kind == "resume" and (asks or action.get("answers") or action.get("verdicts")):

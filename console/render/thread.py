@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from pausepoint.console.render import changes, proposal, state, status
@@ -20,7 +20,9 @@ from pausepoint.console.render.document import (
     more,
     row,
     text,
+    unselectable,
 )
+from pausepoint.console.render.keys import Asked
 from pausepoint.console.render.lines import Line, joined
 from pausepoint.console.render.tree import Tree
 from pausepoint.console.review.background import Background
@@ -28,11 +30,11 @@ from pausepoint.console.review.diff import diff_states
 from pausepoint.console.review.inbox import short_id
 from pausepoint.console.review.log import VERDICTS, decided, describe
 from pausepoint.console.review.values import fields_of, same
-from pausepoint.console.review.views import ENDED, ThreadView
+from pausepoint.console.review.views import ENDED, ThreadView, WaitingAnswer
 from pausepoint.console.text import age, ago, count
 from pausepoint.engine.checkpoint.threads import Approval, Decision
 from pausepoint.engine.constants import MISSING
-from pausepoint.engine.proposals.entries import verdicts_in
+from pausepoint.engine.proposals.entries import is_plain_approval, verdicts_in
 
 _TRACEBACK_LINES: Final = 8
 _FOLDERS: Final = r'^( *File ")[^"]+(?=[/\\][^/\\"]+[/\\][^/\\"]+")'
@@ -103,6 +105,7 @@ def situation(
         yield text((cause, f"{status.mark(thread.status)[1]} bold"))
         if latest and thread.status == "crashed":
             yield text((f"{decided(latest)}; the outcome is unknown.", ""))
+    yield from answers(view)
     yield from proposal.actions(view, display)
     yield from notices(view)
     if background:
@@ -131,8 +134,11 @@ def notices(view: ThreadView) -> Iterator[Block]:
             else f"{queued.reviewer} decided"
         )
         yield text((f"◔ {did} {ago(queued.at)}.", "key"))
+    answering = {each for answer in view.waiting_answers.values() for each in answer.given_by}
     for approval in thread.approvals:
-        yield from _approval(view, approval)
+        if approval not in answering:
+            did = "✓ Approved" if is_plain_approval(approval) else "✎ Answered"
+            yield text((f"{did} by {_given(view, [approval])}.", "ok"))
     if rules.rules and thread.status == "paused":
         named = ", ".join(map(repr, rules.rules))
         style = "bad" if rules.verdict == "deny" else "human"
@@ -140,6 +146,29 @@ def notices(view: ThreadView) -> Iterator[Block]:
     for warning in (*(each.text for each in view.warnings), view.fault):
         if warning:
             yield text((f"⚠ {warning}", "warn"))
+
+
+def answers(view: ThreadView) -> Iterator[Block]:
+    for each in view.waiting_answers.values():
+        yield from waiting_answer(view, each)
+
+
+def waiting_answer(view: ThreadView, answer: WaitingAnswer) -> Iterator[Block]:
+    """What agreeing would send, with nothing folded."""
+    key = Asked(answer.question.id, is_answer=True)
+    by = f"✎ Answered by {_given(view, answer.given_by)}"
+    if answer.value is MISSING:
+        yield text((f"{by}. Give the same answer; the log does not hold it.", "human"), key=key)
+        return
+    lead = ". Agreeing sends:" if view.thread.status == "paused" else ":"
+    yield text((by + lead, "human bold"), key=key)
+    tree, verdicts = Tree(key, PRINTED), verdicts_in(answer.question.value, answer.value)
+    if not verdicts:
+        yield from tree.inside((), answer.value, 1)
+    for index, each in enumerate(verdicts):
+        call = each.runs or each.asked
+        label = [(f"{VERDICTS[each.choice]} ", "human bold"), (call.name, "data bold")]
+        yield from tree.branch((index,), each.response or each.reason or call.args, 1, label)
 
 
 def edits(background: Background, *, glance: bool = False) -> Iterator[Block]:
@@ -175,28 +204,16 @@ def _ending(view: ThreadView, latest: Decision | None) -> Block:
 def _in_brief(view: ThreadView) -> Iterator[Block]:
     if failure := view.thread.failure if view.thread.status == "failed" else None:
         yield row((f"{failure.type}: {failure.message}", "bad"))
+    yield from unselectable(answers(view))
     yield from proposal.in_brief(view)
     yield from notices(view)
 
 
-def _approval(view: ThreadView, approval: Approval) -> Iterator[Block]:
-    ids = [each.id for each in view.questions]
-    is_one_of_several = approval.question in ids and len(ids) > 1
-    which = f" (question {ids.index(approval.question) + 1})" if is_one_of_several else ""
-    by, entry = f"{approval.reviewer} {ago(approval.at)}{which}", view.answered.get(approval)
-    answer = entry.after[approval.question] if entry else MISSING
-    verdicts = verdicts_in(entry.before.get(approval.question), answer) if entry else []
-    if not entry or {each.choice for each in verdicts} == {"approve"}:
-        yield text((f"✓ Approved by {by}.", "ok"))
-        return
-    yield text((f"✎ Answered by {by}. The others must answer the same:", "human"))
-    tree = Tree(approval, PRINTED)
-    if not verdicts:
-        yield from tree.inside((), answer, 1)
-    for index, each in enumerate(verdicts):
-        call = each.runs or each.asked
-        label = [(f"{VERDICTS[each.choice]} ", "human bold"), (call.name, "data bold")]
-        yield from tree.branch((index,), each.response or call.args, 1, label)
+def _given(view: ThreadView, approvals: Sequence[Approval]) -> str:
+    """As in "ann 3m ago (question 2)"."""
+    ids, question = [each.id for each in view.questions], approvals[0].question
+    which = f" (question {ids.index(question) + 1})" if question in ids and len(ids) > 1 else ""
+    return ", ".join(f"{each.reviewer} {ago(each.at)}" for each in approvals) + which
 
 
 def _demands(view: ThreadView) -> str:

@@ -22,10 +22,12 @@ from pausepoint.console.review.requests import (
     Request,
     Resume,
 )
+from pausepoint.console.review.values import to_json
 from pausepoint.console.review.views import ENDED, ThreadView
 from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.tasks import is_question_id
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape
+from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import (
     AmbiguousAnswerError,
     NotPausedError,
@@ -57,6 +59,23 @@ def answer(view: ThreadView, value: Any, question: str | None = None) -> Resume:
     is_map = isinstance(value, dict) and value and all(map(is_question_id, value))
     given = value if question is None and is_map else {question: value}
     return Resume({open_question(view, name).id: each for name, each in given.items()})
+
+
+def agreement(view: ThreadView, question: str | None = None) -> Resume:
+    """Give the answers that other reviewers gave: to the named question, or else to all."""
+    named = None if question is None else open_question(view, question).id
+    waiting = [each for name, each in view.waiting_answers.items() if named in (None, name)]
+    if not waiting:
+        raise RequestError(
+            f"Thread {view.thread_id!r} has no answer to agree with. Nothing was changed. A plain "
+            "approval needs no --agree."
+        )
+    if unknown := [each.given_by[0].reviewer for each in waiting if each.value is MISSING]:
+        raise RequestError(
+            f"The log does not hold the answer that {unknown[0]} gave. Nothing was changed. Ask "
+            "for it, and give the same one."
+        )
+    return Resume({each.question.id: to_json(each.value) for each in waiting})
 
 
 def rejection(view: ThreadView, reason: str, question: str | None = None) -> Resume | Reject:

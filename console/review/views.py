@@ -20,6 +20,7 @@ from pausepoint.engine.checkpoint.threads import (
 )
 from pausepoint.engine.constants import MISSING, START, is_internal
 from pausepoint.engine.errors import PausepointError
+from pausepoint.engine.proposals.entries import is_plain_approval
 
 
 class SourceInfo(NamedTuple):
@@ -181,6 +182,15 @@ class Requirement(NamedTuple):
     reason: str | None = None
 
 
+class WaitingAnswer(NamedTuple):
+    """An answer, other than a plain approval, that the next reviewer has to give too."""
+
+    question: Question
+    given_by: tuple[Approval, ...]
+    value: Any
+    """`MISSING` if the log does not have it, as for an app that encrypts its state."""
+
+
 class ThreadView(NamedTuple):
     """What a decision is made on. A request made from it carries its revision."""
 
@@ -237,6 +247,23 @@ class ThreadView(NamedTuple):
         if self.thread.status in ENDED:
             return []
         return [question for question in self.questions if question.answer is MISSING]
+
+    @property
+    def waiting_answers(self) -> dict[str, WaitingAnswer]:
+        """By question id. All the answers that are counted for one question are the same."""
+        given = [each for each in self.thread.approvals if not is_plain_approval(each)]
+        found = {}
+        for question in self.open if given else ():
+            if own := tuple(each for each in given if each.question == question.id):
+                entry = self.answered.get(own[0])
+                value = entry.after[question.id] if entry else MISSING
+                found[question.id] = WaitingAnswer(question, own, value)
+        return found
+
+    @property
+    def agreeable(self) -> list[str]:
+        """The ids of the questions whose waiting answer can be given again as it is."""
+        return [name for name, each in self.waiting_answers.items() if each.value is not MISSING]
 
     @property
     def nodes(self) -> set[str]:

@@ -42,7 +42,8 @@ class Workspace(Horizontal):
     BINDINGS: ClassVar[list[BindingType]] = [
         *_acting(
             "a", "approve", "Approve, answer or retry, then go to the next run",
-            marked="approve marked", answer="answer", retry="retry", resume="approve",
+            marked="approve marked", agree="agree", answer="answer", retry="retry",
+            resume="approve",
         ),
         *_acting("r", "reject", "Reject, with a reason", marked="reject marked", reject="reject"),
         *_acting(
@@ -217,7 +218,8 @@ class Workspace(Horizontal):
         self.toggle_class("-table")
 
     def _offers(self) -> set[str]:
-        found = offers(self.detail.backend.source, self.detail.reading, self.code)
+        detail = self.detail
+        found = offers(detail.backend.source, detail.reading, self.code, detail.tab.key)
         if self.inbox.marked and not self.detail.backend.source.read_only:
             return {"marked"}
         in_detail = self.screen.focused is self.detail.tab

@@ -200,8 +200,8 @@ def _agreeing(thread: Thread, approval: Approval, ruling: Ruling) -> Iterator[Ap
         if earlier.digest != approval.digest:
             raise RuleError(
                 f"{earlier.reviewer} gave thread {thread.thread_id!r} a different answer, and "
-                "each reviewer must give the same one. Nothing was changed. Give that answer, have "
-                f"{earlier.reviewer} answer again, or reject it."
+                "each reviewer must give the same one. Nothing was changed. Give that answer "
+                f"(resume --agree), have {earlier.reviewer} answer again, or reject it."
             )
         yield earlier._replace(question=approval.question)  # Older records lack it.
 

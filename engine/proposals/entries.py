@@ -64,6 +64,8 @@ class CallVerdict(NamedTuple):
     """The call as it would run, unless it would not."""
     response: Any = None
     """What the model gets in place of the call's result."""
+    reason: Any = None
+    """What the model is told of a rejection."""
 
 
 def verdicts_in(question: Any, answer: Any) -> list[CallVerdict]:
@@ -84,7 +86,7 @@ def verdicts_in(question: Any, answer: Any) -> list[CallVerdict]:
             response = said.get("message", said.get("args"))
             verdicts.append(CallVerdict("respond", asked, response=response))
         else:
-            verdicts.append(CallVerdict("reject", asked))
+            verdicts.append(CallVerdict("reject", asked, reason=said.get("message")))
     return verdicts
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
 from typing import Any
 
-from pausepoint.console.render import proposal, state
+from pausepoint.console.render import proposal, state, thread
 from pausepoint.console.render.changes import changes
 from pausepoint.console.render.document import BLANK, Block, Display, heading, text
-from pausepoint.console.render.keys import Action, Asked, owner
+from pausepoint.console.render.keys import Action, Asked, Part, owner
 from pausepoint.console.render.leaves import is_short
 from pausepoint.console.render.status import path_name, tally
 from pausepoint.console.render.tree import Tree
@@ -19,10 +19,12 @@ from pausepoint.console.review.forms import Field, Form
 from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import AskAgain, Repair, Resume, Withdraw
 from pausepoint.console.review.values import path_text, same, value_at
+from pausepoint.console.review.views import ThreadView
 from pausepoint.console.tui.dialogs.calls import CallsDialog
 from pausepoint.console.tui.dialogs.dialog import Dialog
 from pausepoint.console.tui.dialogs.form import FormDialog, Prompt
 from pausepoint.console.tui.flows.flow import Flow, Outcome
+from pausepoint.console.tui.offers import question_meant
 from pausepoint.engine.checkpoint.proposal import ProposedAction
 from pausepoint.engine.proposals.calls import ToolCall, Verdict
 
@@ -53,6 +55,8 @@ class Deciding(Flow):
         if question is None:
             waited = self.view.thread.status in ("paused", "unfinished")
             return await self._pass(Resume(), "Approved" if waited else "Retrying")
+        if question.id in self.view.agreeable and not self._accepts_changes:
+            return await self._agree(question)
         if not question.calls:
             return await self._answer(question)
         calls = {Asked(question.id, index) for index in range(len(question.calls))}
@@ -154,8 +158,7 @@ class Deciding(Flow):
         }
 
         async def send(verdicts: object = None) -> None:
-            if self.view.revision != seen.revision:
-                raise RequestError("The run has changed. Close this and review it again.")
+            self._require_revision(seen)
             self._receipt = await self.submit(resume)
 
         if not calls or self._has_seen(calls):
@@ -165,6 +168,34 @@ class Deciding(Flow):
         ):
             return None
         return self._decided(did)
+
+    async def _agree(self, question: Question) -> Outcome | None:
+        """Give another reviewer's answer, once it has been seen with all that it lets run."""
+        seen, resume = self.view, deciding.agreement(self.view, question.id)
+        unasked = seen.unasked_calls(question)
+        keys: list[Hashable] = [Asked(question.id, is_answer=True), *map(Action, unasked)]
+        about = [*thread.waiting_answer(seen, seen.waiting_answers[question.id])]
+        if unasked:
+            about += [BLANK, heading("Also runs, whatever the answer")]
+        for index, action in unasked.items():
+            about += proposal.waiting_action(action, index)
+        if not question.calls:
+            about += [BLANK, heading("The question"), *proposal.question(question), *self._draft()]
+
+        async def send(_: object = None) -> None:
+            self._require_revision(seen)
+            self._receipt = await self.submit(resume)
+
+        if self._has_seen(keys if question.calls else [*keys, Asked(question.id)]):
+            await send()
+        else:
+            dialog = Dialog(
+                self._title("Agree on", question), about, "agree", send, runs_nodes=True
+            )
+            dialog.unseen = [Part(keys[0], (at,)) for at in range(len(question.calls))] + keys[1:]
+            if not await self.ask(dialog):
+                return None
+        return self._decided("Agreed on", question)
 
     async def _answer(self, question: Question) -> Outcome | None:
         async def send(value: Any) -> None:
@@ -178,6 +209,10 @@ class Deciding(Flow):
 
     def _has_seen(self, calls: Collection[Hashable]) -> bool:
         return not self.moved_on and self.detail.shows(calls)
+
+    def _require_revision(self, seen: ThreadView) -> None:
+        if self.view.revision != seen.revision:
+            raise RequestError("The run has changed. Close this and review it again.")
 
     def _require_unchanged(self, question: Question) -> None:
         """A dialog that has met a conflict still shows the question as it was."""
@@ -203,11 +238,7 @@ class Deciding(Flow):
         return f"{verb} {self.name} · {path_name(question.path)}"
 
     def _question(self) -> Question | None:
-        """The selected question, else the first that is open."""
-        selected = owner(self.selected)
-        wanted = selected.id if isinstance(selected, Asked) else None
-        questions = self.view.open if self.view.thread.status == "paused" else []
-        return next((each for each in questions if each.id == wanted), next(iter(questions), None))
+        return question_meant(self.view, self.selected)
 
     def _decided(self, did: str, question: Question | None = None) -> Outcome:
         """The next run comes up, unless this one has other questions."""

@@ -3,7 +3,10 @@
 import time
 from typing import TypedDict
 
-from tests.console.office import decide
+from pausepoint.console.review.deciding import answer
+from pausepoint.console.review.requests import Resume
+from pausepoint.engine.proposals.calls import Verdict
+from tests.console.office import BATCHED, decide
 from tests.console.tui.person import console
 from tests.console.worker.conftest import shop
 
@@ -51,6 +54,55 @@ async def test_the_second_reviewer_sees_who_gave_the_first_of_two_approvals(shop
         await sam.sees("1 queued")
     shop.work()
     assert shop.paid == [("A", 5000)]
+
+
+def edited_by_ann(shop, office, arguments):
+    shop.rules('when = "node:ask"\nthen = "ask"\napprovals = 2')
+    office.ask(BATCHED)
+    given = Verdict("edit", arguments), Verdict("reject", "No mail.")
+    decide(shop.reviewer("ann"), "ask-1", lambda view: Resume(verdicts={view.open[0].id: given}))
+
+
+async def test_one_key_agrees_with_the_first_reviewers_answer(shop, office):
+    edited_by_ann(shop, office, {"amount": 15})
+    async with console(shop.reviewer("bob")) as bob:
+        await bob.sees("Agreeing sends", "edited refund", "No mail.", "a agree")
+        await bob.press("a")
+        await bob.sees("1 queued")
+    shop.work()
+    edit, rejection = office.values("ask-1")["answer"]["decisions"]
+    assert (edit["edited_action"]["args"], rejection["message"]) == ({"amount": 15}, "No mail.")
+
+
+async def test_the_key_does_not_turn_a_reviewers_own_answer_into_an_approval(shop, office):
+    edited_by_ann(shop, office, {"amount": 15})
+    async with console(shop.reviewer("ann"), (130, 40)) as ann:
+        await ann.press("a")
+        await ann.sees("needs another reviewer")
+    assert office.log("ask-1") == [("ann", "answer")]
+
+
+async def test_an_answer_that_is_not_all_on_the_screen_opens_before_it_is_agreed_with(shop, office):
+    edited_by_ann(shop, office, {f"line{n}": "word " * 12 for n in range(40)})
+    async with console(shop.reviewer("bob")) as bob:
+        await bob.press("a")
+        await bob.sees("Agree on ask-1")
+        assert office.status("ask-1") == "paused"
+        await bob.press("enter")
+        await bob.sees("Agree on ask-1")
+        await bob.press("end", "enter")
+        await bob.sees("1 queued")
+
+
+async def test_one_key_agrees_with_the_answer_to_a_plain_question(shop, office):
+    shop.rules('when = "node:ask"\nthen = "ask"\napprovals = 2')
+    office.ask("Pay?")
+    decide(shop.reviewer("ann"), "ask-1", lambda view: answer(view, False))
+    async with console(shop.reviewer("bob")) as bob:
+        await bob.press("a")
+        await bob.sees("1 queued")
+    shop.work()
+    assert office.values("ask-1")["answer"] is False
 
 
 async def test_a_denied_run_is_refused_by_the_key_and_left_out_of_a_batch(shop):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pausepoint.console.review.deciding import answer
+from pausepoint.console.review.deciding import agreement, answer
 from pausepoint.console.review.requests import Edit, Fork, Reject, Resume, Withdraw
 from pausepoint.console.worker import Worker
 from pausepoint.engine.errors import RuleError
@@ -163,6 +163,6 @@ def test_looser_rules_do_not_drop_an_answer_that_waits(app, looser):
     assert ran == []
     with pytest.raises(RuleError, match="different answer"):
         decide(reviewer(app, "sam"), "t")
-    decide(reviewer(app, "sam"), "t", Resume(verdicts={question.id: lower}))
+    decide(reviewer(app, "sam"), "t", agreement)
     work(app)
     assert sorted(ran) == ["email", "refund 15"]

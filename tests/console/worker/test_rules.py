@@ -5,7 +5,8 @@ import pytest
 
 from pausepoint.console.render import thread as rendering
 from pausepoint.console.render.lines import plain
-from pausepoint.console.review.deciding import answer, approval, rejection
+from pausepoint.console.review.deciding import agreement, answer, approval, rejection
+from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import (
     Edit,
     Fork,
@@ -22,7 +23,7 @@ from pausepoint.engine import START, Command, Send, StateGraph, interrupt
 from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.calls import Verdict
 from pausepoint.engine.proposals.rules import RulesError
-from tests.console.office import BATCHED, config, decide
+from tests.console.office import BATCHED, Ruling, config, decide
 from tests.console.render.pages import page
 from tests.console.worker.shop import Refund, until
 
@@ -393,7 +394,7 @@ def verdicts(*given):
 @pytest.mark.parametrize(
     ("first", "shown"),
     [
-        (NO, "rejected refund"),
+        (NO, "rejected refund Fraud."),
         (Verdict("edit", {"amount": 15}), 'edited refund {"amount": 15}'),
         (Verdict("respond", "Paid already."), "responded to refund Paid already."),
     ],
@@ -402,18 +403,49 @@ def test_a_decision_on_calls_is_shown_and_no_other_replaces_it(shop, office, fir
     shop.rules(ALL_CALLS)
     office.ask(BATCHED)
     decide(shop.reviewer("ann"), "ask-1", verdicts(first, YES))
-    said = page(rendering.notices(shop.reviewer().get_thread("ask-1")))
+    said = page(rendering.situation(shop.reviewer().get_thread("ask-1")))
+    assert said.startswith("✎ Answered by ann") and "Approving runs" not in said
     assert "Approved by" not in said and shown in " ".join(said.split())
     with pytest.raises(RuleError, match=r"ann gave .* a different answer"):
         decide(shop.reviewer("bob"), "ask-1")
-    assert decide(shop.reviewer("bob"), "ask-1", verdicts(first, YES)).outcome == "queued"
+    assert decide(shop.reviewer("bob"), "ask-1", agreement).outcome == "queued"
+    shop.work()
+    assert office.values("ask-1")["answer"]["decisions"][0]["type"] == first.choice
+
+
+def test_there_is_nothing_to_agree_with_after_a_plain_approval(shop, office):
+    shop.rules(ALL_CALLS)
+    office.ask(BATCHED)
+    decide(shop.reviewer("ann"), "ask-1")
+    with pytest.raises(RequestError, match="no answer to agree with"):
+        decide(shop.reviewer("bob"), "ask-1", agreement)
+
+
+def test_an_answer_that_python_gave_as_a_model_can_be_agreed_with(shop, office):
+    shop.rules('when = "node:judge"\nthen = "ask"\napprovals = 2')
+    office.contract("rent")
+    given = Command(resume=Ruling(decision="strike", risk=4))
+    office.graphs["contract"].invoke(given, config("lease"), reviewer="ann")
+    decide(shop.reviewer("bob"), "lease", agreement)
+    shop.work()
+    assert office.values("lease")["rulings"] == ["rent: strike 4"]
+
+
+def test_an_answer_that_the_log_lacks_is_not_shown_as_an_approval(shop, office):
+    shop.rules(ALL_CALLS)
+    office.ask(BATCHED)
+    decide(shop.reviewer("ann"), "ask-1", verdicts(NO, YES))
+    view = shop.reviewer().get_thread("ask-1")._replace(answered={})
+    assert "Approv" not in page(rendering.situation(view)).partition("§")[0]
+    with pytest.raises(RequestError, match="does not hold the answer that ann gave"):
+        agreement(view)
 
 
 def test_a_plain_answer_that_waits_for_another_is_shown(shop, office):
     shop.rules(ALL_CALLS)
     office.ask("Pay?")
     decide(shop.reviewer("ann"), "ask-1", lambda view: answer(view, {"ok": False}))
-    said = page(rendering.notices(shop.reviewer().get_thread("ask-1")))
+    said = page(rendering.situation(shop.reviewer().get_thread("ask-1")))
     assert "Answered by ann" in said and "ok false" in " ".join(said.split())
 
 
