@@ -10,6 +10,7 @@ from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import ACTIONS, Action, Kind, Place, Request
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.proposal import Proposal, ProposedAction
+from pausepoint.engine.checkpoint.secrets import MASK
 from pausepoint.engine.checkpoint.threads import (
     Approval,
     Breakpoints,
@@ -21,6 +22,7 @@ from pausepoint.engine.checkpoint.threads import (
 from pausepoint.engine.constants import MISSING, START, is_internal
 from pausepoint.engine.errors import PausepointError
 from pausepoint.engine.proposals.entries import is_plain_approval
+from pausepoint.engine.proposals.plain import leaves, plain
 
 
 class SourceInfo(NamedTuple):
@@ -130,7 +132,8 @@ class State:
     @cached_property
     def channels(self) -> list[Channel]:
         declared = self.shape["channels"] if self.shape else {}
-        defaults = self.shape.get("defaults", {}) if self.shape else {}
+        shape = self.shape
+        defaults = shape.get("starts", {}) | shape.get("defaults", {}) if shape else {}
         seen: dict[str, dict[str, Any]] = {}
         for node, versions in self.seen.items():
             for name, version in versions.items():
@@ -188,7 +191,7 @@ class WaitingAnswer(NamedTuple):
     question: Question
     given_by: tuple[Approval, ...]
     value: Any
-    """`MISSING` if the log does not have it, as for an app that encrypts its state."""
+    """`MISSING` if it holds a secret, or the log lacks it because the app encrypts its state."""
 
 
 class ThreadView(NamedTuple):
@@ -257,6 +260,8 @@ class ThreadView(NamedTuple):
             if own := tuple(each for each in given if each.question == question.id):
                 entry = self.answered.get(own[0])
                 value = entry.after[question.id] if entry else MISSING
+                if MASK in leaves(plain(value)):
+                    value = MISSING  # Agreeing would send the mask in place of the secret.
                 found[question.id] = WaitingAnswer(question, own, value)
         return found
 

@@ -85,6 +85,8 @@ class Shape(TypedDict):
     """In words, what a node gets for a key that has no value. Those that are empty are left out."""
     tool_nodes: NotRequired[list[str]]
     """The nodes that run the tool calls of the last AI message."""
+    starts: NotRequired[dict[str, str]]
+    """In words, what a key with a reducer holds before its first write, unless that is empty."""
 
 
 def shape_at(shape: Shape | None, path: Iterable[str]) -> Shape | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from enum import Enum
 from typing import Any, Final
 
@@ -36,6 +37,22 @@ def shown_defaults(state: Any, inputs: Mapping[str, Any], *, text: bool = False)
     return common | {
         key: f"{common.get(key, 'empty')}, but {'; '.join(each)}" for key, each in others.items()
     }
+
+
+def shown_starts(channels: Mapping[str, Any]) -> dict[str, str]:
+    """By key, the start of each of these unwritten reducers, such as the 0 of an `int`.
+
+    The channels may be LangGraph's, which raise an error of their own when they have no value.
+    """
+    words = {}
+    for key, channel in channels.items():
+        with suppress(Exception):
+            start = channel.get()
+            if hasattr(start, "__float__") and not start:
+                words[key] = str(start)  # A zero of any kind, which is no secret.
+            elif start:
+                words[key] = f"a new {type(start).__name__}"
+    return words
 
 
 def _in_words(schema: Any, with_text: bool) -> dict[str, str]:

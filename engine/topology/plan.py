@@ -33,7 +33,7 @@ from pausepoint.engine.errors import suggest
 from pausepoint.engine.primitives import StreamMode
 from pausepoint.engine.topology.actions import Action, name_of
 from pausepoint.engine.topology.branches import BranchSpec
-from pausepoint.engine.topology.defaults import shown_defaults
+from pausepoint.engine.topology.defaults import shown_defaults, shown_starts
 from pausepoint.engine.topology.schema import Values, defaults_of, reader_of, type_name
 from pausepoint.engine.topology.spec import GraphSpec, NodeSpec
 
@@ -304,6 +304,9 @@ class Plan:
             shape["tool_nodes"] = tool_nodes
         if defaults := shown_defaults(self.state_schema, inputs, text=text):
             shape["defaults"] = defaults
+        reducing = {key: each for key, each in self.special.items() if reducer_of(each)}
+        if starts := shown_starts(reducing):
+            shape["starts"] = starts
         return shape
 
     def breakpoints(self, names: str | Sequence[str] | None) -> Breakpoints:

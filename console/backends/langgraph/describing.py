@@ -11,7 +11,7 @@ from langgraph.channels import BaseChannel
 from pausepoint.console.backends.engines import as_breakpoints
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, JOIN_PREFIX, ROOT, START, is_internal
-from pausepoint.engine.topology.defaults import shown_defaults
+from pausepoint.engine.topology.defaults import shown_defaults, shown_starts
 from pausepoint.engine.topology.schema import type_name
 from pausepoint.storage.langgraph import KnownGraph, layout
 
@@ -45,6 +45,9 @@ def describe(
         # Unlike Pausepoint, LangGraph starts a key that has a reducer empty.
         if unreduced := {k: v for k, v in defaults.items() if not _has_reducer(shape, k)}:
             shape["defaults"] = unreduced
+    reducing = {key: each for key, each in state_channels(graph).items() if reducer_name(each)}
+    if starts := shown_starts(reducing):
+        shape["starts"] = starts
     return KnownGraph(
         name,
         shape,

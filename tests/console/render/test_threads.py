@@ -1,8 +1,11 @@
+import operator
 import time
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
 
 import pytest
 
-from pausepoint.console.render import history, inbox, proposal, status, thread
+from pausepoint.console.render import history, inbox, proposal, state, status, thread
 from pausepoint.console.render.document import PRINTED, Document
 from pausepoint.console.render.keys import Action, owner
 from pausepoint.console.render.lines import plain, width_of
@@ -135,3 +138,23 @@ def test_a_headline_names_the_breakpoints_that_wait_beside_a_question():
     asking = view().thread._replace(gate=Gate("question", ("ask",)))
     gates = [Gate("before", ("pay",), f"billing:{task}") for task in "12"]
     assert status.standing(asking, gates) == "asking in ask, and paused before billing › pay ×2"
+
+
+@dataclass
+class Usage:
+    calls: int = 0
+
+
+class Counted(TypedDict, total=False):
+    order: str
+    tries: Annotated[int, operator.add]
+    usage: Annotated[Usage, lambda old, new: new]
+    log: Annotated[list, operator.add]
+
+
+def test_a_key_that_its_reducer_starts_is_not_called_empty(office):
+    office.hold("A", Counted, {"order": "A-17"})
+    view = office.backend(graphs=False).get_thread("A")
+    assert view.actions[0].fields == {"order": "A-17", "tries": 0, "usage.calls": 0}
+    shown = " ".join(page(state.table(view.head)).split())
+    assert shown.endswith("tries – 0 (default) usage – a new Usage (default) empty: log")

@@ -1,5 +1,7 @@
 import itertools
+import operator
 from dataclasses import dataclass
+from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.types import interrupt
@@ -181,3 +183,15 @@ def test_code_that_changed_after_the_pause_is_noted_and_blocks_nothing(app):
     approve(deployed)
     entry = log(deployed)[0]
     assert (ran, entry.details["fingerprint"] != entry.proposal.fingerprint) == (["new"], True)
+
+
+def test_a_key_that_its_reducer_starts_is_shown_as_the_node_gets_it(app):
+    class Counted(TypedDict):
+        text: str
+        tries: Annotated[int, operator.add]
+
+    graph = build("pay", state=Counted, pay=lambda state: ran.append(state["tries"]))
+    app.start(graph.compile(interrupt_before=["pay"]))
+    channels = app.backend().get_thread("t").head.channels
+    approve(app.backend())
+    assert ([each.default for each in channels if each.name == "tries"], ran) == (["0"], [0])
