@@ -158,7 +158,7 @@ def waiting_answer(view: ThreadView, answer: WaitingAnswer) -> Iterator[Block]:
     key = Asked(answer.question.id, is_answer=True)
     by = f"✎ Answered by {_given(view, answer.given_by)}"
     if answer.value is MISSING:
-        yield text((f"{by}. Give the same answer; the log does not hold it.", "human"), key=key)
+        yield text((f"{by}. Give the same answer, which cannot be shown.", "human"), key=key)
         return
     lead = ". Agreeing sends:" if view.thread.status == "paused" else ":"
     yield text((by + lead, "human bold"), key=key)

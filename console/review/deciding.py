@@ -72,8 +72,8 @@ def agreement(view: ThreadView, question: str | None = None) -> Resume:
         )
     if unknown := [each.given_by[0].reviewer for each in waiting if each.value is MISSING]:
         raise RequestError(
-            f"The log does not hold the answer that {unknown[0]} gave. Nothing was changed. Ask "
-            "for it, and give the same one."
+            f"The answer that {unknown[0]} gave is secret or not in the log. Nothing was changed. "
+            "Ask for it, and give the same one."
         )
     return Resume({each.question.id: to_json(each.value) for each in waiting})
 

@@ -93,9 +93,9 @@ def verdicts_in(question: Any, answer: Any) -> list[CallVerdict]:
 def is_plain_approval(approval: Approval) -> bool:
     """False for a rejection or an edit of a call, and for an answer to any other question.
 
-    The last part of its digest is of the answer, and is that of no answer if it only approves.
+    The third part of its digest is of the answer, and is that of no answer if it only approves.
     """
-    return approval.digest.endswith(digest_of(b"{}", 12).hex())
+    return approval.digest.split(".")[2:] in ([], [digest_of(b"{}", 12).hex()])
 
 
 def is_rule(reviewer: str) -> bool:

@@ -134,6 +134,17 @@ def test_the_first_of_two_approvals_exits_3_and_the_next_reviewer_sees_it(ruled)
     assert "kim approved 'pack' (2 of 2)" in ruled("log").out
 
 
+def test_the_next_reviewer_agrees_with_an_answer_by_the_command_that_was_suggested(shop):
+    write("rules.toml", '[[rule]]\nname = "two"\nwhen = "graph:tools"\nthen = "ask"\napprovals = 2')
+    shop("rules", "set", "rules.toml")
+    shop.start("a", "tools")
+    assert shop("resume", "a", "--decide", "reject=Fraud", "--decide", "approve").code == 3
+    assert shop("show", "a").out.rstrip().endswith("--agree")
+    assert "--agree" in shop("resume", "a", "--reviewer", "kim").refused(2)
+    agreed = shop("resume", "a", "--agree", "--reviewer", "kim", "--json").json
+    assert agreed["values"]["extra"]["decisions"][0] == {"type": "reject", "message": "Fraud"}
+
+
 def test_a_denied_approval_is_an_error_that_gives_the_rule(ruled):
     ruled.start("a", note="glass", count=50)
     assert "It breaks." in ruled("resume", "a").refused()

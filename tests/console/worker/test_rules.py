@@ -2,6 +2,7 @@ import time
 from typing import TypedDict
 
 import pytest
+from pydantic import SecretStr
 
 from pausepoint.console.render import thread as rendering
 from pausepoint.console.render.lines import plain
@@ -437,8 +438,17 @@ def test_an_answer_that_the_log_lacks_is_not_shown_as_an_approval(shop, office):
     decide(shop.reviewer("ann"), "ask-1", verdicts(NO, YES))
     view = shop.reviewer().get_thread("ask-1")._replace(answered={})
     assert "Approv" not in page(rendering.situation(view)).partition("§")[0]
-    with pytest.raises(RequestError, match="does not hold the answer that ann gave"):
+    with pytest.raises(RequestError, match="ann gave is secret or not in the log"):
         agreement(view)
+
+
+def test_agreeing_never_sends_the_mask_of_a_secret(shop, office):
+    shop.rules(ALL_CALLS)
+    office.ask("Which key?")
+    given = Command(resume={"key": SecretStr("sk-1")})
+    office.graphs["asking"].invoke(given, config("ask-1"), reviewer="ann")
+    with pytest.raises(RequestError, match="secret"):
+        decide(shop.reviewer("bob"), "ask-1", agreement)
 
 
 def test_a_plain_answer_that_waits_for_another_is_shown(shop, office):
