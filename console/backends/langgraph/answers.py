@@ -51,6 +51,19 @@ class Answers:
     as_stored: Callable[[Any], Any] = lambda value: value
     changed: dict[str, Changed] = field(default_factory=dict)
     """By the id that the question has now."""
+    askers: dict[str, int] = field(default_factory=dict)
+    """By task and index, the call of a `ToolNode` that took an answer."""
+
+    def awaited(self, ns: str) -> Answered | None:
+        """The answer to a question of this very task, if it has not been handed over yet."""
+        return next((each for each in [*self.given.values()] if each.ns == ns), None)
+
+    def differences(self, earlier: Answered, asked: Any) -> list[str]:
+        # An older LangGraph may have asked, which stores no schema.
+        schema = earlier.schema and to_json(getattr(asked, "response_schema", None))
+        old = Interrupt(earlier.value, "", earlier.schema)
+        new = Interrupt(to_json(self.as_stored(asked.value)), "", schema)
+        return changed_parts(old, new, earlier.accepted)
 
     def give(self, asked: Any, ns: str, home: str, index: int, answers: list[Any]) -> bool:
         """Whether `answers[index]`, which this may add or remove, is the answer to `asked`."""
@@ -60,11 +73,7 @@ class Answers:
                 return True  # The app gave this answer, and its question is on no record.
         elif index > len(answers) or (earlier := self._take(asked.id, ns, home)) is None:
             return False
-        # An older LangGraph may have asked, which stores no schema.
-        schema = earlier.schema and to_json(getattr(asked, "response_schema", None))
-        old = Interrupt(earlier.value, "", earlier.schema)
-        new = Interrupt(to_json(self.as_stored(asked.value)), "", schema)
-        if parts := changed_parts(old, new, earlier.accepted):
+        if parts := self.differences(earlier, asked):
             self.changed[asked.id] = Changed(earlier, parts, ns)
             del answers[index:]
         elif is_new:

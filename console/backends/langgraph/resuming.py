@@ -26,9 +26,10 @@ from pausepoint.storage.langgraph import DerivedStatus, Rewordings, require_stea
 _CUT_SHORT: Final = ("crashed", "cancelled")
 _MAX_RETRIES: Final = 100
 _DELIVERED: Final = "delivered"
+_ASKERS: Final = "askers"
 _CALLS: Final = "calls"
-"""Keys of a record's `reworded`, beside the ids of questions. The first holds `Answers.delivered`.
-The second says, by task that has called a graph with other input, whether that was accepted."""
+"""Keys of a record's `reworded`, beside the ids of questions. The first two are of `Answers`.
+The third says, by task that has called a graph with other input, whether that was accepted."""
 
 
 class Resumption:
@@ -55,10 +56,12 @@ class Resumption:
         }
         calls = called_graphs(saver, root, transaction.bound.known, self._other_input)
         held = held_tasks(root, self._open if launch.ask_again else self._answers, before)
+        asking = {question.ns for question in found.open}
+        askers = dict(self._history.of(_ASKERS))
         self.supervisor = Supervisor(
-            Answers(self._given(), delivered, saver.as_stored),
+            Answers(self._given(), delivered, saver.as_stored, askers=askers),
             calls,
-            open_interrupts(saver, root, {*held, *calls}),
+            open_interrupts(saver, root, {*held, *calls, *asking}),
             held,
         )
 
@@ -81,6 +84,7 @@ class Resumption:
         if left.root.checkpoint.id == self._found.root.checkpoint.id:
             refused = {ns: False for ns, each in calls.items() if each.changed}
             reworded[_CALLS] = {**self._history.of(_CALLS), **self._other_input, **refused}
+            reworded[_ASKERS] = answers.askers
             if not self._transaction.secret:
                 reworded[_DELIVERED] = {key: [*each] for key, each in answers.delivered.items()}
         return {name: each for name, each in reworded.items() if each}
@@ -100,6 +104,13 @@ class Resumption:
                     f"{thread_id!r} still waits. To go on with the earlier input, decide with "
                     "--accept-changes. To start on the new, replay from the checkpoint before."
                 )
+        for ns in self.supervisor.unmatched:
+            raise RequestError(
+                f"Node {node_path(ns)[-1]!r} holds an earlier answer, and LangGraph does not store "
+                f"which of its tool calls asked for it. Yours was not used, and thread "
+                f"{thread_id!r} still waits. To answer them all here, replay from the checkpoint "
+                "before."
+            )
         for change in self.supervisor.answers.changed.values():
             require_steady(self._entry(change), node_path(change.ns)[-1], thread_id)
 

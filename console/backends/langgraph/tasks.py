@@ -2,7 +2,7 @@
 
 LangGraph has no hook around a task, and the graphs that nodes call cannot be copied with one. So
 its constructor of tasks is wrapped, for the whole process. Only a run whose config names a
-`Supervisor` is affected. All that relies on how LangGraph runs a task is in this file.
+`Supervisor` is affected. All that relies on how LangGraph runs a task is here and in `tool_calls`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import count
 from typing import Any, Final
 
 from langchain_core.runnables.config import var_child_runnable_config
@@ -28,6 +27,7 @@ from langsmith import tracing_context
 from pausepoint.console.backends.langgraph.answers import Answered, Answers
 from pausepoint.console.backends.langgraph.calls import CalledGraphs
 from pausepoint.console.backends.langgraph.targets import require_targets
+from pausepoint.console.backends.langgraph.tool_calls import Pause, Turns, take_turns
 from pausepoint.console.review.errors import NoGraphError, cause_of
 from pausepoint.storage.langgraph import layout
 
@@ -36,10 +36,6 @@ _WATCHER: Final = "__pausepoint_watcher"
 _HOME: Final = "__pausepoint_home"
 """Within a graph that stores nothing: the namespace of the task that keeps its questions."""
 _SCRATCHPAD: Final = "__pregel_scratchpad"
-
-
-class Pause(BaseException):
-    """Carries a `GraphInterrupt` through a node's code, past any `except Exception`."""
 
 
 @dataclass
@@ -52,6 +48,8 @@ class Supervisor:
     """The open questions of each task that had begun."""
     held: Collection[str] = ()
     """The tasks that nobody has decided on. Each pauses again as it starts."""
+    unmatched: set[str] = field(default_factory=set)
+    """The tasks that hold an answer of which it is not known which tool call it is for."""
 
     def over(self, config: Any) -> Any:
         return _configured(config, {_WATCHER: self})
@@ -69,6 +67,8 @@ class _Task:
         self.supervisor: Supervisor = above.supervisor if isinstance(above, _Task) else above
         self.pauses: list[GraphInterrupt] = []
         """Those that were raised in this attempt, whether or not the node let them out."""
+        self.turns: Turns | None = None
+        self._asked = 0
         self._lock = threading.Lock()
 
     def invoke(self, given: Any, config: Any) -> Any:
@@ -95,9 +95,10 @@ class _Task:
     def _attempt(self, config: Any) -> Iterator[Any]:
         if self._ns in self.supervisor.held:
             raise self._pause_as_before()
-        pad, self.pauses = config["configurable"][_SCRATCHPAD], []
+        pad = config["configurable"][_SCRATCHPAD]
+        self.pauses, self._asked, self.turns = [], 0, self._turns(len(pad.resume))
         hooks = {
-            "interrupt_counter": partial(self._on_question, config, count()),
+            "interrupt_counter": partial(self._on_question, config),
             "subgraph_counter": partial(self._on_graph, pad.subgraph_counter),
         }
         try:
@@ -111,23 +112,51 @@ class _Task:
             raise self.pauses[0]
         self.require_targets()
 
-    def _on_question(self, config: Any, counter: Iterator[int]) -> int:
+    def _turns(self, stored_answers: int) -> Turns | None:
+        answers = self.supervisor.answers
+        if not (stored_answers or answers.awaited(self._ns)):
+            return None
+        take_turns(_turns_now)
+        places = (layout.question_id(self._ns, index) for index in range(stored_answers))
+        return Turns([answers.askers[place] for place in places if place in answers.askers])
+
+    def _on_question(self, config: Any) -> int:
         """Called by `interrupt()` for the index of its answer. Returns only if it may have one."""
-        caller, named = sys._getframe(1), config["configurable"]
+        caller = sys._getframe(1)
         if caller.f_code is not interrupt.__code__:
             raise RuntimeError("What a node asks cannot be read.")
-        pad = named[_SCRATCHPAD]
+        return self._answer(config, dict(caller.f_locals))
+
+    def _answer(self, config: Any, arguments: Mapping[str, Any]) -> int:
+        pad, answers = config["configurable"][_SCRATCHPAD], self.supervisor.answers
         with self._lock:
-            index = next(counter)
+            index, self._asked = self._asked, self._asked + 1
             if index == len(pad.resume) and pad.get_null_resume(False) is not None:
                 return index  # The node that called this graph has given it an answer.
-            pause = copy_context().run(_unanswered, config, index, caller.f_locals)
-            asked, answers = pause.args[0][0], self.supervisor.answers
+            pause = copy_context().run(_unanswered, config, index, arguments)
+            asked, call = pause.args[0][0], self.turns.current if self.turns else None
+            if self.turns and call is not None:
+                self._require_own_answer(call, index, len(pad.resume))
+                new = answers.awaited(self._ns) if index == len(pad.resume) else None
+                if new and answers.differences(new, asked):
+                    self._asked = index
+                    self.turns.put_off.append(partial(self._answer, config, arguments))
+                    raise Pause(pause)
             if answers.give(asked, self._ns, self._home, index, pad.resume):
+                if call is not None:
+                    answers.askers[layout.question_id(self._ns, index)] = call
                 return index
             # Answers to questions that have changed are gone from this list.
             self._task.writes.append((layout.RESUME, list(pad.resume)))
         raise self._carry(pause)
+
+    def _require_own_answer(self, call: int, index: int, stored_answers: int) -> None:
+        """Of an answer that the app gave, nothing says which call asked for it."""
+        asker = self.supervisor.answers.askers.get(layout.question_id(self._ns, index))
+        if index < stored_answers and asker != call:
+            self.supervisor.unmatched.add(self._ns)
+        if self._ns in self.supervisor.unmatched:
+            raise self._carry(self._pause_as_before())
 
     def _on_graph(self, counter: Callable[[], int]) -> int:
         """Called as a graph starts in this task, for the number of its namespace."""
@@ -194,6 +223,11 @@ def _new_task(*arguments: Any, **options: Any) -> PregelExecutableTask:
     writers: Any = [*task.writers, _TargetCheck(watched)]
     config = _configured(task.config, {_WATCHER: watched})
     return replace(task, proc=watched, writers=writers, config=config)
+
+
+def _turns_now() -> Turns | None:
+    task = (var_child_runnable_config.get() or {}).get("configurable", {}).get(_WATCHER)
+    return task.turns if isinstance(task, _Task) else None
 
 
 def _unanswered(config: Any, index: int, arguments: Mapping[str, Any]) -> GraphInterrupt:

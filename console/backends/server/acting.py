@@ -10,7 +10,11 @@ from functools import partial
 from typing import Any
 
 from pausepoint.console.backends.server import runs, updates
-from pausepoint.console.backends.server.answering import Comparison, must_ask_first
+from pausepoint.console.backends.server.answering import (
+    Comparison,
+    must_ask_first,
+    require_one_asker,
+)
 from pausepoint.console.backends.server.connection import Json, OvertakenError, UnansweredError
 from pausepoint.console.backends.server.launching import run_breakpoints, run_metadata, run_settings
 from pausepoint.console.backends.server.locks import Lock, locked_in_turn
@@ -102,6 +106,8 @@ class Actor:
             kind: DecisionKind = "approve" if self._view.thread.status == "paused" else "retry"
             afresh = {"checkpoint_id": self._view.head.id} if thread.repeats_step else {}
             return self._run(self._entry(kind), afresh, single_step=single_step)
+        if not action.accept_changes:
+            require_one_asker(thread.id, thread.head, answers)
         history = Rewordings(thread.record.get("reworded", {}), action.accept_changes)
         asked = [question for question in self._view.open if question.id in answers]
         fields = history.logged({question.id: question.value for question in asked})

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from pausepoint.console.backends.server.connection import Json
 from pausepoint.console.backends.server.states import ServerState, ServerTask
+from pausepoint.console.review.errors import UnavailableError
 from pausepoint.engine.checkpoint.comparing import changed_parts
 from pausepoint.engine.primitives import Interrupt
 from pausepoint.engine.proposals.calls import read_calls, unanswered_calls
@@ -26,6 +27,22 @@ def must_ask_first(head: ServerState, answers: Json) -> bool:
             if task.is_edited or not is_middleware or any(c[:2] not in stored for c in calls):
                 return True
     return False
+
+
+def require_one_asker(thread_id: str, head: ServerState, answers: Json) -> None:
+    """A `ToolNode` runs its calls side by side, and an answer goes to the one that asks first.
+
+    The API does not say what a node is, so one is known by the name that it has by default.
+    """
+    for state, task in head.innermost():
+        is_alone = task.node == "tools" and state.next.count(task.node) == 1
+        is_answered = any(each.id in answers for each in task.questions)
+        if is_alone and is_answered and len(calls := unanswered_calls(state.values)) > 1:
+            raise UnavailableError(
+                f"In thread {thread_id!r}, 'tools' runs {len(calls)} calls side by side, and a "
+                "server gives an answer to whichever asks first. Nothing was run. If only one of "
+                "them asks, answer with `pausepoint resume --accept-changes`."
+            )
 
 
 class Comparison:

@@ -15,7 +15,7 @@ HERE = Path(__file__).parent
 GRAPHS = [
     "editorial", "asking", "nested", "stepwise", "plain", "refunds", "parallel", "outer", "gated",
     "parser", "sleeper", "limited", "charging", "jumping", "routed", "support", "held_agent",
-    "deep", "misrouted", "live", "beside",
+    "deep", "misrouted", "live", "beside", "confirming",
 ]  # fmt: skip
 
 

@@ -17,7 +17,8 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langgraph.config import get_config, get_stream_writer
 from langgraph.errors import NodeInterrupt
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 from langgraph_runtime_inmem.ops import Runs
 from typing_extensions import TypedDict
@@ -181,5 +182,16 @@ support = create_agent(
 )
 held_agent = create_agent(ScriptedModel(calls=[REFUND]), [refund], interrupt_before=["tools"])
 deep = create_deep_agent(ScriptedModel(calls=[WRITE]), interrupt_on={"write_file": True})
+
+
+@tool
+def confirm(order: str) -> str:
+    """Confirm an order."""
+    did(f"confirm {order} {interrupt('Sure?')}")
+    return "confirmed"
+
+
+confirming = StateGraph(MessagesState).add_node(ToolNode([confirm, refund]))
+confirming = confirming.add_edge(START, "tools").compile()
 
 editorial, asking, nested = contract_graphs(StateGraph, interrupt).values()

@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from pausepoint.console.review.deciding import answer, approval
+from pausepoint.console.review.errors import UnavailableError
 from pausepoint.console.review.requests import AskAgain, Edit
 from pausepoint.engine.errors import ConflictError, QuestionChangedError
 from tests.console.backends.server.reviewing import REQUEST, decide, edit, log, start
@@ -75,6 +76,22 @@ def test_an_answer_is_kept_back_from_a_breakpoint_that_nobody_has_seen(server, b
     view = decide(backend, start(backend, "beside"), yes)
     assert isinstance(backend.runs[view.thread_id].error, ConflictError)
     assert server.effects(view.thread_id) == ["draft v1", "review v1"]
+
+
+def test_an_answer_is_not_left_to_the_quickest_of_several_tool_calls(server, backend):
+    def calling(*names):
+        arguments = {"order": "A-17", "amount": 5}
+        calls = [{"name": name, "args": arguments, "id": name} for name in names]
+        message = {"role": "assistant", "content": "", "tool_calls": calls}
+        return start(backend, "confirming", {"messages": [message]})
+
+    assert decide(backend, calling("confirm"), yes).thread.status == "done"
+    view = calling("confirm", "refund")
+    with pytest.raises(UnavailableError, match="2 calls side by side"):
+        decide(backend, view, yes)
+    assert log(backend, view) == []
+    decide(backend, view, yes(view)._replace(accept_changes=True))
+    assert "confirm A-17 yes" in server.effects(view.thread_id)
 
 
 def test_stored_tool_calls_are_approved_in_one_run_unless_they_were_edited(server, backend, app):
