@@ -14,6 +14,7 @@ from pausepoint.engine.checkpoint.threads import (
     Failure,
     Gate,
     Settings,
+    Shape,
     Status,
     Thread,
 )
@@ -107,6 +108,11 @@ class DerivedStatus:
             return record if same_head and not self._has_ended else None
         return record if record.summary == self.mark else None
 
+    @property
+    def recorded_shape(self) -> Shape | None:
+        """That of the graph under which the console last saw the thread wait."""
+        return self.valid_record.shape if self.valid_record else None
+
     def thread(self) -> Thread:
         """All but the proposal, which takes the state's values."""
         stored, record, graph = self.root.checkpoint, self.record, self.graph
@@ -138,7 +144,7 @@ class DerivedStatus:
             serial=record.serial + 1 if record else 1,
             updated_at=time.time(),
             summary=self.mark,
-            shape=valid.shape if valid else None,
+            shape=self.recorded_shape,
             proposal=valid.proposal if valid else None,
         )._replace(**changes)
         # The rest of the settings is worked out on reading.

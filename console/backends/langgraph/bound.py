@@ -11,14 +11,15 @@ from typing import Any, Final, NamedTuple
 from pausepoint.console.backends.engines import graph_at
 from pausepoint.console.backends.event_loop import run_async
 from pausepoint.console.backends.langgraph.checkpointers import Proxy, connected
-from pausepoint.console.backends.langgraph.deploys import REMEDY, Rewired, Wiring
-from pausepoint.console.backends.langgraph.describing import describe
+from pausepoint.console.backends.langgraph.deploys import REMEDY, Rewired, Wiring, replaced_keys
+from pausepoint.console.backends.langgraph.describing import describe, state_channels
 from pausepoint.console.backends.langgraph.parts import Parts
 from pausepoint.console.backends.langgraph.targets import RouteCheck
 from pausepoint.console.backends.sources import LoadedGraph
 from pausepoint.console.review.errors import cause_of
 from pausepoint.engine.checkpoint.namespaces import node_path, shared_namespace
 from pausepoint.engine.checkpoint.proposal import Proposal
+from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import ROOT, Config
 from pausepoint.engine.errors import GraphMismatchError, PausepointError
 from pausepoint.engine.proposals.defaults import default_digests
@@ -108,6 +109,10 @@ class BoundGraph:
         called = Parts(node).graphs if node else []
         return called if declared is None else [declared, *called]
 
+    def types(self, ns: str) -> Mapping[str, Any]:
+        graphs = reversed(self.candidates(ns))
+        return {key: each.ValueType for g in graphs for key, each in state_channels(g).items()}
+
     def _only_graph(self, ns: str) -> Any:
         """None if only a node's call will show which graph runs in a namespace."""
         known = self.known.at(ns)
@@ -188,6 +193,13 @@ class BoundGraph:
         nodes = [task.node for task in derived.root.unfinished]
         digests = default_digests(self.defaults(derived))
         return Proposal(self.known.name, "", (), {}, since, self.fingerprint(nodes), digests)
+
+    def replaced_keys(self, derived: DerivedStatus, earlier: Shape | None) -> str | None:
+        return replaced_keys(derived.root, earlier, self.known.shape, self.types)
+
+    def shape_to_record(self, derived: DerivedStatus, earlier: Shape | None = None) -> Shape | None:
+        """Not this graph's while it may have renamed a key, which that would hide."""
+        return earlier if self.replaced_keys(derived, earlier) else self.known.shape
 
     @contextmanager
     def connected(self, *, to_write: bool = False) -> Iterator[Rewired]:

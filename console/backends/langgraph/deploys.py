@@ -190,16 +190,28 @@ class Resumed(Proxy):
         return saved._replace(checkpoint={**stored, "versions_seen": seen})
 
 
-def replaced_keys(root: Snapshot, was: Shape | None, now: Shape) -> str | None:
-    """If a key was renamed, a node would run without the value that was shown."""
-    for snapshot in root.walk():
-        path = node_path(snapshot.checkpoint.ns)
-        old, new = _keys_at(was, path), _keys_at(now, path)
+def replaced_keys(
+    root: Snapshot, was: Shape | None, now: Shape, known_in: Callable[[str], Collection[str]]
+) -> str | None:
+    """If a key was renamed, a node would run without the value that was shown.
+
+    Without `was`, the graph that made the pause, any key that has no value may be the new name.
+    `known_in` gives the keys of all graphs that a namespace may run, of which a shape has only one.
+    """
+    for snapshot in (each for each in root.walk() if each.tasks):
+        stored, path = snapshot.checkpoint, node_path(snapshot.checkpoint.ns)
         written = (key for task in snapshot.tasks for key, _ in task.output)
-        with_value = {*snapshot.checkpoint.versions, *written}
+        with_value = set(filter(stored.is_key, (*stored.values, *stored.delta_keys, *written)))
+        old, new = _keys_at(was, path) if was else with_value, _keys_at(now, path)
         gone, added = (old - new) & with_value, new - old - with_value
+        gone = {key for key in gone if added and key not in known_in(stored.ns)}
         lost, gained = (["/".join((*path, key)) for key in sorted(keys)] for keys in (gone, added))
-        if snapshot.tasks and (why := changed_keys(lost, gained)):
+        if lost and not was:
+            return (
+                f"It holds {', '.join(map(repr, lost))}, which the graph has no key for, so "
+                "nothing was run. If a key was renamed, edit its value in. Review it again."
+            )
+        if why := changed_keys(lost, gained):
             return why
     return None
 

@@ -159,7 +159,7 @@ class LangGraphEngine(Engine):
                 serial=old.serial if old else 0,
                 updated_at=thread.updated_at,
                 proposal=runner and shown and runner.bound.pending_code(found, shown.since),
-                shape=runner.shape if runner and shown else None,
+                shape=runner.bound.shape_to_record(found) if runner and shown else None,
             )
             dropped = old and old.queued and log_entry(thread, "refuse", "worker", note=_OVERTAKEN)
             claim.store(record, dropped or None, secret=found.confidential)

@@ -18,7 +18,6 @@ from pausepoint.console.backends.engines import (
 )
 from pausepoint.console.backends.langgraph.bound import BoundGraph
 from pausepoint.console.backends.langgraph.claims import checked
-from pausepoint.console.backends.langgraph.describing import state_channels
 from pausepoint.console.backends.langgraph.edits import Editor, stage_closing
 from pausepoint.console.backends.langgraph.filtering import FilteringSaver
 from pausepoint.console.backends.langgraph.forks import copy_thread
@@ -66,8 +65,7 @@ class LangGraphRunner(Runner):
         return with_needed_keys(schema, graph, self.shape)
 
     def types(self, ns: str) -> Mapping[str, Any]:
-        graphs = reversed(self.bound.candidates(ns))
-        return {key: each.ValueType for g in graphs for key, each in state_channels(g).items()}
+        return self.bound.types(ns)
 
     def tools(self) -> Mapping[str, Any]:
         return self.bound.parts.tools

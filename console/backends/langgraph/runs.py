@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from pausepoint.console.backends.engines import Launch
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
-from pausepoint.console.backends.langgraph.deploys import Resumed, replaced_keys
+from pausepoint.console.backends.langgraph.deploys import Resumed
 from pausepoint.console.backends.langgraph.edits import require_later_clock, stage_closing
 from pausepoint.console.backends.langgraph.filtering import withheld
 from pausepoint.console.backends.langgraph.gates import gated, require_reachable
@@ -36,7 +36,7 @@ from pausepoint.engine.errors import ProposalChangedError
 from pausepoint.engine.proposals.breakpoints import with_added
 from pausepoint.engine.proposals.calls import unanswered_calls
 from pausepoint.engine.proposals.conversations import result_ids
-from pausepoint.engine.proposals.defaults import changed_defaults
+from pausepoint.engine.proposals.defaults import changed_defaults, default_digests
 from pausepoint.engine.proposals.entries import log_entry
 from pausepoint.storage.langgraph import DerivedStatus
 
@@ -161,14 +161,14 @@ class Run:
         return self._transaction.decision("supersede")
 
     def _require_shown_values(self, found: DerivedStatus) -> None:
-        """Defaults and keys are on record only if the console or a worker saw the pause begin."""
-        record, thread, bound = found.valid_record, self._transaction.existing[1], self._bound
-        if not (record and record.proposal) or thread.status == "running":  # Handed over.
+        """Defaults are on record only if the console or a worker saw the pause begin."""
+        thread, bound = self._transaction.existing[1], self._bound
+        if thread.status == "running":  # Handed over.
             return
-        shown, shape = record.proposal, bound.known.shape
-        why = replaced_keys(found.root, record.shape, shape)
-        if why := why or changed_defaults(shown.defaults, bound.defaults(found)):
-            proposal = shown._replace(defaults=bound.pending_code(found, shown.since).defaults)
+        shown, shape = found.valid_record and found.valid_record.proposal, bound.known.shape
+        why = bound.replaced_keys(found, found.recorded_shape)
+        if why := why or (shown and changed_defaults(shown.defaults, bound.defaults(found))):
+            proposal = shown and shown._replace(defaults=default_digests(bound.defaults(found)))
             entry = log_entry(thread, "refuse", self._transaction.call.reviewer, note=why)
             self._transaction.keep(entry, proposal=proposal, shape=shape, refusal=why, approvals=())
             raise ProposalChangedError(f"Thread {thread.thread_id!r} was not resumed. {why}")

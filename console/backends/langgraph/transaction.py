@@ -124,12 +124,13 @@ class Transaction:
         proposal = self.bound.pending_code(left, earlier.since if earlier else time.time())
         if earlier and earlier.fingerprint and old and old.next == thread.next:
             proposal = proposal._replace(fingerprint=earlier.fingerprint)
+        was = self.found.recorded_shape if self.found else None
         record = self._record(
             left,
             status=status or ("paused" if thread.status == "unfinished" else thread.status),
             gate=thread.gate or left.innermost_gate,
             proposal=proposal if thread.next else None,
-            shape=self.bound.known.shape if thread.next else None,
+            shape=self.bound.shape_to_record(left, was) if thread.next else None,
             **changes,
         )
         self.claim.store(record, secret=self.secret)

@@ -127,7 +127,7 @@ def test_a_replay_from_before_the_change_runs_the_new_graph(app, case):
 
 
 def calling(inner):
-    return build("s", s=lambda state: inner.invoke({})).compile()
+    return build("s", s=lambda state: inner.invoke({"text": state["text"]})).compile()
 
 
 @pytest.mark.parametrize("keeps_history", [None, True])
@@ -180,15 +180,57 @@ def test_a_renamed_key_refuses_one_decision(app, around):
     assert ran == [{"text": "v1"}]
 
 
+def seen_by_a_worker(app, graph):
+    engine = LangGraphEngine(app.reader())
+    LocalBackend(engine, Graphs({"app": graph})).graphs()
+    engine.find_pauses()
+
+
+@on_both_databases
+@pytest.mark.parametrize("around", [lambda graph: graph, nested, calling])
+def test_a_renamed_key_is_noticed_though_only_the_app_saw_the_pause(app, around):
+    backend = deploy(app, around(paying("amount")), around(paying("total")))
+    with pytest.raises(ProposalChangedError, match=r"holds '(s/)?amount', which the graph has no"):
+        approve(backend)
+    assert (ran, status(backend), log(backend)[0].action) == ([], "paused", "refuse")
+    approve(backend)
+    assert len(ran) == 1
+
+
+def test_neither_a_new_worker_nor_another_edit_hides_a_renamed_key(app):
+    new = paying("total", "unset")
+    backend = deploy(app, paying("amount"), new)
+    seen_by_a_worker(app, new)
+    edit(backend, text="v2")
+    with pytest.raises(ProposalChangedError, match="'amount'"):
+        approve(backend)
+    edit(backend, total=100)
+    approve(backend)
+    assert ran == [{"text": "v2", "total": 100}]
+
+
+def test_two_graphs_that_one_node_calls_are_not_taken_for_a_rename(app):
+    first, second = paying("total", "unset"), paying("amount")
+    pick = build("s", s=lambda state: (first if state["text"] == "v2" else second).invoke({}))
+    app.start(pick.compile())
+    approve(app.backend(), confirmed=True)
+    assert ran == [{"amount": 100}]
+
+
+def test_a_key_that_was_removed_before_the_last_step_blocks_nothing(app):
+    app.start(paying("amount"))
+    app.start(paying("total", "unset"))
+    approve(app.backend())
+    assert ran == [{"text": "v1", "total": 100}]
+
+
 def test_a_renamed_key_is_noticed_in_a_finished_siblings_output_if_a_worker_saw_the_pause(app):
     def graph(key):
         state = TypedDict("Payment", {"text": str, "log": list, key: int}, total=False)
         return build("a", "q", state=state, a=lambda _: {key: 100}, q=ask("q")).compile()
 
     app.start(graph("amount"))
-    engine = LangGraphEngine(app.reader())
-    LocalBackend(engine, Graphs({"app": app.graph})).graphs()
-    engine.find_pauses()
+    seen_by_a_worker(app, app.graph)
     with pytest.raises(ProposalChangedError, match="lost 'amount' and gained 'total'"):
         answer(app.backend(graph("total")), "q 0?", "yes")
 
