@@ -171,12 +171,20 @@ class Baseline:
         self._watch(new)
         return self._item_count <= 2 * len(value)
 
-    def restore(self, value: Any) -> bool:
-        """Undo the changes to its lists, dicts and sets, and return whether those were all."""
-        for container in self._empty:
-            container.clear()
+    def restore(self, value: Any, shared: Baseline | None = None) -> bool:
+        """Undo the changes to its lists, dicts and sets, and return whether those were all.
+
+        If one of the changed parts is also a part of `shared`, nothing is undone.
+        """
         pairs = [*zip(self._containers, self._copies, strict=True), *self._fields]
-        for container, copy in [*pairs, (value, self._items)] if self._is_list else pairs:
+        pairs += [(container, type(container)()) for container in self._empty]
+        pairs += [(value, self._items)] if self._is_list else []
+        # The others are left alone, since a parallel node may be reading them.
+        changed = [pair for pair in pairs if not _holds_same(*pair)]
+        theirs = {*map(id, shared._holders), *map(id, shared._empty)} if shared else ()
+        if any(id(container) in theirs for container, _ in changed):
+            return False
+        for container, copy in changed:
             container.clear()
             (container.extend if type(container) is list else container.update)(copy)
         attributes = get_referents(*self._objects)
@@ -189,6 +197,14 @@ class Baseline:
 
 def _are_identical(one: list[Any], other: list[Any]) -> bool:
     return len(one) == len(other) and all(map(is_, one, other))
+
+
+def _holds_same(container: Any, copy: Any) -> bool:
+    if type(container) is set:  # A copy may have another order.
+        return bool(container == copy)
+    if type(container) is dict and not _are_identical([*container.values()], [*copy.values()]):
+        return False
+    return _are_identical([*container], [*copy])
 
 
 def _starts_with(items: list[Any], start: list[Any]) -> bool:

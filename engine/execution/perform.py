@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -22,9 +23,16 @@ from pausepoint.engine.drivers.effects import (
     Steps,
     Wait,
 )
-from pausepoint.engine.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, PausepointError
+from pausepoint.engine.errors import (
+    GraphBubbleUp,
+    GraphInterrupt,
+    InvalidUpdateError,
+    ParentCommand,
+    PausepointError,
+)
 from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, Start, TaskScope
 from pausepoint.engine.execution.runtime import injected
+from pausepoint.engine.persistence.undo import StepStart
 from pausepoint.engine.persistence.untracked import UntrackedFilter
 from pausepoint.engine.primitives import Command
 from pausepoint.engine.superstep.context import RunContext
@@ -53,15 +61,53 @@ def perform(run: Run, task: Task, driver: Driver, alone: bool) -> Steps[None]:
 
 
 def _recovering(scope: TaskScope, driver: Driver, alone: bool) -> Steps[None]:
-    run, node = scope.run, scope.task.node
-    # Beside other tasks, there is no telling whose a change in place is. And a state that is not
-    # stored may hold live objects, such as a cache that other runs share.
-    if alone and run.recorder is not None and node.graph is None:
-        scope.step_start = run.recorder.step_start
-        scope.step_start.note(run.position.state)
+    node = scope.task.node
+    scope.step_start = _watch_input(scope.run, scope.task, alone)
     if node.handler is None:
         return _retrying(scope, node, driver)
     return _handling_errors(scope, node.handler, driver)
+
+
+def _watch_input(run: Run, task: Task, alone: bool) -> StepStart | None:
+    """What the task is given, so that a failed attempt's changes in place are not made twice."""
+    node, recorder = task.node, run.recorder
+    if recorder and node.graph is not None and node.graph.checkpointer is not False:
+        return None  # It goes on from its own checkpoint, with its own copy of the values.
+    if not (node.retries or (alone and recorder and node.graph is None)):
+        return None  # A handler repeats nothing, so it is not worth a copy of its own.
+    is_sent = task.arg is not MISSING and bool(node.retries)
+    if alone and not is_sent:
+        start = run.step_start
+    else:
+        start = recorder.new_step_start() if recorder else StepStart()
+    if is_sent:
+        start.watch({"Send.arg": task.arg})
+    else:
+        start.note(run.position.state)
+    return start
+
+
+def _start_again(scope: TaskScope, failure: Exception) -> None:
+    start = scope.step_start
+    if start is not None and (keys := start.undo(_parallel_inputs(scope))):
+        is_alone = next(_parallel_inputs(scope), MISSING) is MISSING
+        raise InvalidUpdateError(
+            f"Node {scope.task.node.name!r} raised {type(failure).__name__} after it"
+            f"{'' if is_alone else ', or a parallel node,'} changed {', '.join(map(repr, keys))} "
+            "in place. The change cannot be undone, so the run stops here. Retry the thread. In "
+            "the code, return the new value instead."
+        ) from failure
+    scope.start_again()
+
+
+def _parallel_inputs(scope: TaskScope | None) -> Iterator[Any]:
+    """What the tasks beside this one were given, in its own graph and in those around it."""
+    while scope is not None:
+        position = scope.run.position
+        for task in position.tasks:
+            if task is not scope.task:
+                yield position.state.values if task.arg is MISSING else task.arg
+        scope = scope.run.parent
 
 
 def _handling_errors(scope: TaskScope, handler: Node, driver: Driver) -> Steps[None]:
@@ -75,7 +121,7 @@ def _handling_errors(scope: TaskScope, handler: Node, driver: Driver) -> Steps[N
         except Exception as error:
             if _cannot_store(scope.run):
                 raise
-            scope.start_again(error)
+            _start_again(scope, error)
             task.track().memo[MEMO_FAILURE] = error
     try:
         yield from _retrying(scope, handler, driver)
@@ -111,7 +157,7 @@ def _retrying(scope: TaskScope, node: Node, driver: Driver) -> Steps[None]:
             delay = retry_delay(node.retries, error, attempts)
             if delay is None or _cannot_store(scope.run):
                 raise
-            scope.start_again(error)
+            _start_again(scope, error)
         yield Wait(driver.wakeup(), delay)
         if scope.run.must_stop():
             raise Cancelled

@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
+from functools import cached_property
 from itertools import count
 from time import monotonic
 from typing import Any, NamedTuple, TypeAlias
@@ -16,7 +17,7 @@ from pausepoint.engine.config import TASK_KEY
 from pausepoint.engine.constants import MISSING, Config
 from pausepoint.engine.drivers.effects import Driver, Wakeup
 from pausepoint.engine.drivers.pool import Jobs
-from pausepoint.engine.errors import GraphInterrupt, InvalidUpdateError, QuestionChangedError
+from pausepoint.engine.errors import GraphInterrupt, QuestionChangedError
 from pausepoint.engine.execution.observer import Outbox, RunObserver
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.persistence.undo import StepStart
@@ -105,6 +106,11 @@ class Run:
     @property
     def root(self) -> Run:
         return self if self.parent is None else self.parent.run.root
+
+    @cached_property
+    def step_start(self) -> StepStart:
+        """For tasks that run alone. It lasts, so that unchanged values are not copied again."""
+        return StepStart() if self.recorder is None else self.recorder.step_start
 
     @property
     def output(self) -> Any:
@@ -201,13 +207,8 @@ class TaskScope:
         part = _PART.get()
         return part if part.scope is self else _WHOLE
 
-    def start_again(self, failure: Exception) -> None:
-        if self.step_start is not None and (keys := self.step_start.undo()):
-            raise InvalidUpdateError(
-                f"The node changed {', '.join(map(repr, keys))} in place and then raised "
-                f"{type(failure).__name__}. The change cannot be undone, so the run stops here. "
-                "Retry the thread. In the code, return the new value instead."
-            ) from failure
+    def start_again(self) -> None:
+        """Forget the attempt that failed."""
         self.attempt += 1
         self.pauses, self.calls = [], []
         self.task.returned = MISSING

@@ -73,7 +73,11 @@ class Recorder:
 
     @cached_property
     def step_start(self) -> StepStart:
-        return StepStart(self._writer)
+        return StepStart(self._writer.fingerprint, self._writer.baselines)
+
+    def new_step_start(self) -> StepStart:
+        """For a task that cannot share `step_start`."""
+        return StepStart(self._writer.fingerprint)
 
     @property
     def origin(self) -> Origin:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+from zlib import crc32
 
 from pausepoint.engine.checkpoint.baseline import Baseline
-from pausepoint.engine.checkpoint.writer import NamespaceWriter
 from pausepoint.engine.constants import ATOMS, MISSING
 from pausepoint.engine.persistence.in_place import is_altered
 from pausepoint.engine.superstep.state import State, detached
@@ -14,13 +16,19 @@ from pausepoint.engine.superstep.state import State, detached
 class StepStart:
     """The state as the open step was given it, so that its changes in place can be undone."""
 
-    def __init__(self, writer: NamespaceWriter) -> None:
-        self._fingerprint = writer.fingerprint
-        self._baselines = {key: baseline.copy() for key, baseline in writer.baselines.items()}
+    def __init__(
+        self,
+        fingerprint: Callable[[Any], bytes] | None = None,
+        baselines: Mapping[str, Baseline] | None = None,
+    ) -> None:
+        self._fingerprint = fingerprint or _unstored_fingerprint
+        self._baselines = {key: baseline.copy() for key, baseline in (baselines or {}).items()}
         self._values: dict[str, Any] = {}
 
     def note(self, state: State) -> None:
-        values = {key: state.checkpoint(key) for key in state.values}
+        self.watch({key: state.checkpoint(key) for key in state.values})
+
+    def watch(self, values: Mapping[str, Any]) -> None:
         self._values = {
             key: value
             for key, value in values.items()
@@ -33,13 +41,16 @@ class StepStart:
                 baseline = Baseline(value, self._fingerprint)
             self._baselines[key] = baseline
 
-    def undo(self) -> list[str]:
-        """Return the keys whose change cannot be undone, such as one in an array."""
-        return [
-            key
-            for key, value in self._values.items()
-            if (baseline := self._baselines[key]).differs(value) and not baseline.restore(value)
-        ]
+    def undo(self, parallel_inputs: Iterable[Any]) -> list[str]:
+        """Return the keys whose change cannot be undone, such as one in an array.
+
+        Nor can a change to something that parallel tasks were given, since it may be theirs.
+        """
+        baselines, values = self._baselines, self._values
+        if not (changed := [key for key in values if baselines[key].differs(values[key])]):
+            return []
+        shared = Baseline([*parallel_inputs], lambda _: b"")
+        return [key for key in changed if not baselines[key].restore(values[key], shared)]
 
     def earlier_values(self, ignored: set[str]) -> dict[str, Any]:
         """What each key that the open step changed held before, or `MISSING` if that is lost."""
@@ -52,3 +63,13 @@ class StepStart:
                 if is_altered(old, value):
                     earlier[key] = old
         return earlier
+
+
+def _unstored_fingerprint(value: Any) -> bytes:
+    """Of collections and arrays. Any other object may be a live one, such as a client."""
+    try:
+        if isinstance(value, dict | list | set | deque):
+            return ascii(value).encode()
+        return crc32(memoryview(value).tobytes()).to_bytes(4)
+    except Exception:  # It is no array, or a part has a `repr` that fails.
+        return b""

@@ -16,16 +16,19 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from pausepoint.engine import (
+    START,
     Command,
     InPlaceChangeError,
     InvalidUpdateError,
     MessagesState,
     RetryPolicy,
+    Send,
+    StateGraph,
     interrupt,
 )
 from pausepoint.storage import InMemorySaver, SqliteSaver
 from pausepoint.storage.codec import encode
-from tests.engine.drivers import asks, line, side_by_side, stored
+from tests.engine.drivers import State, asks, line, side_by_side, stored
 
 THREAD = {"configurable": {"thread_id": "t"}}
 sizes = pytest.mark.parametrize("size", [0, 500])
@@ -83,6 +86,80 @@ def test_a_retry_policy_undoes_the_change_of_a_failed_attempt(job, nodes, durabi
     builder = line(first=lambda _: None).add_node("charge", charge, retry_policy=RetryPolicy(0))
     job = job(builder.add_edge("first", "charge")).start(order(), durability=durability)
     assert job.state.values["value"]["total"] == 110
+
+
+AT_ONCE = RetryPolicy(0, jitter=False)
+with_and_without_saver = pytest.mark.parametrize("saver", [InMemorySaver, lambda: None])
+
+
+def retried(node):
+    builder = StateGraph(State).add_node("charge", node, retry_policy=AT_ONCE)
+    return builder.add_edge(START, "charge")
+
+
+def sent_to(node, arguments):
+    builder = StateGraph(State).add_node("charge", node, retry_policy=AT_ONCE)
+    return builder.add_conditional_edges(START, lambda _: [Send("charge", a) for a in arguments])
+
+
+def test_a_retry_policy_undoes_the_change_without_a_checkpointer(run, nodes):
+    graph = retried(nodes.fails_once("charge", add_fee)).compile()
+    assert run(graph).invoke(order())["value"]["total"] == 110
+
+
+@with_and_without_saver
+def test_a_retry_policy_on_a_subgraph_makes_the_change_once(run, nodes, saver):
+    inner = line(charge=nodes.fails_once("charge", add_fee)).compile()
+    assert run(retried(inner).compile(saver())).invoke(order(), THREAD)["value"]["total"] == 110
+
+
+@pytest.mark.parametrize("make", [lambda: numpy.zeros(1), collections.Counter])
+def test_without_a_checkpointer_a_change_that_cannot_be_undone_fails_the_run(run, nodes, make):
+    def count(state):
+        state["value"][0] += 1
+
+    with pytest.raises(InvalidUpdateError, match="changed 'value' in place"):
+        run(retried(nodes.fails_once("count", count)).compile()).invoke({"value": make()})
+
+
+@with_and_without_saver
+@pytest.mark.parametrize("sends", [1, 3])
+def test_a_retry_policy_undoes_a_change_to_a_sends_own_argument(run, saver, sends):
+    failed, prices = set(), {"fee": 10}
+
+    def charge(argument):
+        argument["total"] += argument["prices"]["fee"]
+        argument["notes"].append("fee")
+        if argument["id"] not in failed:
+            failed.add(argument["id"])
+            raise ConnectionError
+        return {"log": [(argument["total"], argument["notes"])]}
+
+    arguments = [{"id": n, "total": 100, "notes": [], "prices": prices} for n in range(sends)]
+    graph = sent_to(charge, arguments).compile(saver())
+    assert run(graph).invoke({"log": []}, THREAD)["log"] == [(110, ["fee"])] * sends
+
+
+@with_and_without_saver
+@pytest.mark.parametrize("beside", ["node", "send", "subgraph"])
+def test_a_change_that_a_parallel_node_may_have_made_is_not_retried(run, nodes, saver, beside):
+    charge, given = nodes.fails_once("charge", add_fee), order()
+    if beside == "send":
+        builder = sent_to(charge, [{"value": given["value"]} for _ in range(2)])
+    elif beside == "node":
+        builder = retried(charge).add_node("other", lambda _: None).add_edge(START, "other")
+    else:
+        builder = side_by_side(inner=retried(charge).compile(), other=lambda _: None)
+    with pytest.raises(InvalidUpdateError, match="or a parallel node, changed") as refused:
+        run(builder.compile(saver())).invoke(given, THREAD)
+    assert isinstance(refused.value.__cause__, ConnectionError)
+
+
+@with_and_without_saver
+def test_a_parallel_node_that_changes_nothing_in_place_is_retried(run, nodes, saver):
+    builder = retried(nodes.fails_once("charge", lambda _: {"text": "paid"}))
+    builder.add_node("other", lambda _: {"log": ["other"]}).add_edge(START, "other")
+    assert run(builder.compile(saver())).invoke(order(), THREAD)["text"] == "paid"
 
 
 @pytest.mark.parametrize(
