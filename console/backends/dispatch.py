@@ -19,7 +19,7 @@ from pausepoint.console.review.deciding import (
     opened_read_only,
     stale,
 )
-from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.errors import ConfirmationNeededError, RequestError
 from pausepoint.console.review.requests import (
     NEVER_QUEUED,
     RUNS_NODES,
@@ -112,7 +112,14 @@ class Dispatcher:
         if (run := self._backend.runs.get(thread.thread_id)) and thread.status != "running":
             run.wait(1)  # It has stored its last step, and is about to let go of the thread.
         view = self._view_for(request, thread)
-        check_request(self._backend, view, request)
+        try:
+            check_request(self._backend, view, request)
+        except ConfirmationNeededError:
+            self._job(view, request)  # Nobody is asked to confirm what would then be refused.
+            raise
+        return self._job(view, request)
+
+    def _job(self, view: ThreadView, request: Request) -> Job:
         job = self._admitted(view, request)
         if request.kind == "withdraw" or not job.admission.complete:
             return job

@@ -73,6 +73,14 @@ def test_an_unfinished_thread_needs_a_yes(app, run):
     assert (run("resume", "t", "--yes").code, ran) == (3, ["draft"])
 
 
+@pytest.mark.parametrize("command", [["resume"], ["reject", "--note", "no"]])
+def test_a_builder_is_refused_before_anything_is_asked(app, run, command):
+    app.start(editorial())
+    write("app.py", f"from {APPS} import build\nbuilder = build('draft review publish')\n")
+    refusal = run(*command, "t", "--graph", "app.py:builder").refused()
+    assert ("is a LangGraph builder" in refusal, "anyway" in refusal) == (True, False)
+
+
 def test_nothing_is_deleted(app, run):
     app.start(editorial())
     assert "LangGraph" in run("delete", "t", "--yes").refused()
