@@ -3,6 +3,7 @@
 from pausepoint.engine.constants import INTERRUPT, START
 from pausepoint.engine.errors import (
     ClaimLostError,
+    StaleRevisionError,
     StorageError,
     ThreadBusyError,
     UnknownCheckpointError,
@@ -20,6 +21,12 @@ def busy(thread_id: str) -> ThreadBusyError:
     return ThreadBusyError(
         f"Thread {thread_id!r} is held by another run or edit. Nothing ran and nothing was "
         "changed. Look at it again when that has finished."
+    )
+
+
+def changed(thread_id: str) -> StaleRevisionError:
+    return StaleRevisionError(
+        f"Thread {thread_id!r} changed after you opened it. Nothing was changed. Review it again."
     )
 
 

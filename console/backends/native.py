@@ -25,8 +25,8 @@ from pausepoint.console.review.errors import NoGraphError
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Shape, Thread
 from pausepoint.engine.constants import INPUT, MISSING, ROOT, Config
-from pausepoint.engine.errors import StaleRevisionError
 from pausepoint.engine.primitives import Command, Overwrite
+from pausepoint.storage.errors import changed
 
 
 class NativeEngine(Engine):
@@ -68,14 +68,14 @@ class NativeEngine(Engine):
         try:
             stored = session.thread
             if stored is None or stored.revision != thread.revision:
-                raise StaleRevisionError(f"Thread {thread.thread_id!r} has changed.")
-            changed = stored._replace(
+                raise changed(thread.thread_id)
+            record = stored._replace(
                 serial=stored.serial + 1,
                 updated_at=decision.at,
                 proposal=thread.proposal,
                 **changes,
             )
-            parts = [session.prepare_decision(decision), session.prepare_thread(changed)]
+            parts = [session.prepare_decision(decision), session.prepare_thread(record)]
             session.commit(parts, durable=True)
         finally:
             session.release()

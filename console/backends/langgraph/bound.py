@@ -141,6 +141,21 @@ class BoundGraph:
         named.pop("checkpoint_id", None)
         return Namespace(graphs[0], {**config, "configurable": named}, self.parts.needs_event_loop)
 
+    def require_fit(self, root: Snapshot, *, is_chosen: bool) -> None:
+        """Through the wrong graph a thread looks finished, and an edit would make it so.
+
+        A graph that the reviewer has chosen with `--as-graph` need not have the thread's nodes.
+        """
+        choice = f", or choose this one with --as-graph {self.known.name}"
+        for stored in (snapshot.checkpoint for snapshot in root.walk()):
+            inner = self.known.at(stored.ns)
+            if inner and not inner.called and (why := inner.misfit(stored, by_nodes=not is_chosen)):
+                may_choose = not inner.misfit(stored, by_nodes=False)
+                raise GraphMismatchError(
+                    f"Thread {stored.thread_id!r} {why}. Nothing was changed. Load its own graph "
+                    f"with --graph{choice if may_choose else ''}."
+                )
+
     def wiring(self, ns: str) -> Wiring | None:
         graph = self._only_graph(ns)
         return None if graph is None else Wiring(graph.nodes, graph.channels)

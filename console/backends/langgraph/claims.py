@@ -11,55 +11,22 @@ from pausepoint.console.review.values import to_json
 from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.checkpoint.session import Session
 from pausepoint.engine.checkpoint.threads import Decision, Thread
-from pausepoint.engine.errors import GraphMismatchError, StaleRevisionError
-from pausepoint.storage.langgraph import DerivedStatus, KnownGraph, LangGraphReader, Snapshot
+from pausepoint.storage.errors import changed
+from pausepoint.storage.langgraph import DerivedStatus, KnownGraph, LangGraphReader
 
 
-def checked(
-    derived: DerivedStatus | None,
-    thread_id: str,
-    revision: str,
-    graph: KnownGraph | None,
-    is_chosen: bool,
-) -> DerivedStatus | None:
-    """The thread as it is now, if that is what the reviewer saw and it fits the graph.
-
-    A graph that the reviewer has chosen with `--as-graph` need not have the thread's nodes.
-    """
+def require_revision(derived: DerivedStatus | None, thread_id: str, revision: str) -> None:
     if (derived.thread().revision if derived else "") != revision:
-        raise StaleRevisionError(
-            f"Thread {thread_id!r} changed after you opened it. Nothing was changed. "
-            "Review it again."
-        )
-    if derived and graph:
-        _require_fit(derived.root, graph, is_chosen)
-    return derived
-
-
-def _require_fit(root: Snapshot, graph: KnownGraph, is_chosen: bool) -> None:
-    """Through the wrong graph a thread looks finished, and an edit would make it so."""
-    for stored in (snapshot.checkpoint for snapshot in root.walk()):
-        inner = graph.at(stored.ns)
-        if inner and not inner.called and (why := inner.misfit(stored, by_nodes=not is_chosen)):
-            may_choose = not inner.misfit(stored, by_nodes=False)
-            choice = f", or choose this one with --as-graph {graph.name}" if may_choose else ""
-            raise GraphMismatchError(
-                f"Thread {stored.thread_id!r} {why}. Nothing was changed. Load its own graph with "
-                f"--graph{choice}."
-            )
+        raise changed(thread_id)
 
 
 @contextmanager
 def claimed(
-    reader: LangGraphReader,
-    thread_id: str,
-    graph: KnownGraph | None = None,
-    *,
-    is_chosen: bool = False,
+    reader: LangGraphReader, thread_id: str, graph: KnownGraph | None = None
 ) -> Iterator[Claim]:
     session = reader.side_store.claim(thread_id)
     try:
-        yield Claim(reader, session, thread_id, graph, is_chosen)
+        yield Claim(reader, session, thread_id, graph)
     finally:
         session.release()
 
@@ -68,18 +35,12 @@ class Claim:
     """The one writer of a thread's record and of its log entries."""
 
     def __init__(
-        self,
-        reader: LangGraphReader,
-        session: Session,
-        thread_id: str,
-        graph: KnownGraph | None,
-        is_chosen: bool,
+        self, reader: LangGraphReader, session: Session, thread_id: str, graph: KnownGraph | None
     ) -> None:
         self._reader = reader
         self._session = session
         self._thread_id = thread_id
         self._graph = graph
-        self._is_chosen = is_chosen
         self._record = session.thread
 
     def derive(self) -> DerivedStatus | None:
@@ -87,7 +48,9 @@ class Claim:
 
     def require(self, revision: str) -> DerivedStatus | None:
         """The app takes no claim, so this is called again just before anything is stored."""
-        return checked(self.derive(), self._thread_id, revision, self._graph, self._is_chosen)
+        derived = self.derive()
+        require_revision(derived, self._thread_id, revision)
+        return derived
 
     def by_checkpoints(self, graph: KnownGraph | None = None) -> DerivedStatus | None:
         """The thread after a change. Of its record, only the settings still count."""

@@ -15,12 +15,7 @@ from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import to_json
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision
-from pausepoint.engine.errors import (
-    GraphMismatchError,
-    NotPausedError,
-    QuestionChangedError,
-    UnknownInterruptError,
-)
+from pausepoint.engine.errors import GraphMismatchError, QuestionChangedError, UnknownInterruptError
 from pausepoint.storage.langgraph import DerivedStatus, Rewordings, require_steady
 
 _CUT_SHORT: Final = ("crashed", "cancelled")
@@ -35,12 +30,9 @@ The third says, by task that has called a graph with other input, whether that w
 class Resumption:
     def __init__(self, transaction: Transaction, launch: Launch, before: Breakpoints) -> None:
         self._transaction = transaction
-        self._found, self._thread = found, thread = transaction.existing
+        self._found = found = transaction.derived
+        self._thread = thread = transaction.thread
         self._history = Rewordings(thread.reworded, launch.accept_changes)
-        if thread.status in ("done", "rejected"):
-            raise NotPausedError(
-                f"Thread {thread.thread_id!r} is {thread.status}: nothing is pending."
-            )
         self._open = {question.interrupt.id: question for question in found.open}
         self._answers = dict(launch.answers or {})
         is_lost = thread.status in _CUT_SHORT and not launch.answers and not launch.ask_again

@@ -24,7 +24,7 @@ def require_admitted(
     transaction: Transaction, config: Config, answers: Mapping[str, Any] | None
 ) -> None:
     reader, reviewer = transaction.bound.reader, transaction.call.reviewer
-    team, thread = reader.side_store.team, transaction.existing[1]
+    team, thread = reader.side_store.team, transaction.thread
     if is_rule(reviewer) or not (rules := parse_rules(team.get_rules() if team else None)):
         return
     tasks = _as_read(transaction, config, waiting_tasks(reader, thread))
@@ -40,7 +40,7 @@ def _as_read(
     transaction: Transaction, config: Config, tasks: list[WaitingTask]
 ) -> list[WaitingTask]:
     states: dict[str, Mapping[str, Any]] = {}
-    for snapshot in transaction.existing[0].root.walk():
+    for snapshot in transaction.derived.root.walk():
         own = {each.id for each in snapshot.unfinished}
         if not (first := next((task for task in tasks if task.task_id in own), None)):
             continue

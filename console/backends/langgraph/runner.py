@@ -17,7 +17,7 @@ from pausepoint.console.backends.engines import (
     with_needed_keys,
 )
 from pausepoint.console.backends.langgraph.bound import BoundGraph
-from pausepoint.console.backends.langgraph.claims import checked
+from pausepoint.console.backends.langgraph.claims import require_revision
 from pausepoint.console.backends.langgraph.edits import Editor, stage_closing
 from pausepoint.console.backends.langgraph.filtering import FilteringSaver
 from pausepoint.console.backends.langgraph.forks import copy_thread
@@ -31,7 +31,6 @@ from pausepoint.console.backends.sources import LoadedGraph, StoreChoice
 from pausepoint.console.review.errors import RequestError, cause_of
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape, Thread
-from pausepoint.engine.errors import NotPausedError
 from pausepoint.engine.proposals.breakpoints import in_force, with_breakpoints
 from pausepoint.engine.proposals.entries import log_entry
 from pausepoint.engine.topology.schema import defaults_of, field_types, is_model
@@ -112,7 +111,7 @@ class LangGraphRunner(Runner):
 
     def update(self, call: Call, update: Update) -> None:
         with transaction(self.bound, call) as change:
-            staging, root = Staging(change.saver), change.existing[0].root
+            staging, root = Staging(change.saver), change.derived.root
             editor = Editor(self.bound, staging, root, call.run_config(), update.ns)
             after = editor.edit(update).values
             keys = (*update.replace, *update.output)
@@ -128,14 +127,11 @@ class LangGraphRunner(Runner):
 
     def reject(self, call: Call) -> None:
         with transaction(self.bound, call) as change:
-            found, thread = change.existing
-            if thread.status in ("done", "rejected"):
-                raise NotPausedError(
-                    f"Thread {call.thread_id!r} is {thread.status}: there is nothing to reject."
-                )
-            staging, config = Staging(change.saver), call.run_config()
+            staging, root = Staging(change.saver), change.derived.root
             reason = f"A reviewer rejected it: {call.note}"
-            stage_closing(self.bound, staging, found.root, config, thread.status, reason)
+            stage_closing(
+                self.bound, staging, root, call.run_config(), change.thread.status, reason
+            )
             change.commit(change.decision("reject"), staging, "rejected")
 
     def fork(self, call: Call, checkpoint_id: str, new_thread_id: str) -> None:
@@ -195,7 +191,7 @@ class LangGraphRunner(Runner):
     def repair(self, call: Call) -> None:
         """Open each stuck task's latest question again. These writes replace the stored ones."""
         with transaction(self.bound, call) as change:
-            found, staging, taken_back = change.existing[0], Staging(change.saver), {}
+            found, staging, taken_back = change.derived, Staging(change.saver), {}
             for snapshot, task in found.stuck:
                 saved = load(staging, snapshot)
                 answers = dict(writes_by_task(saved)[task.id])[layout.RESUME]
@@ -212,11 +208,13 @@ class LangGraphRunner(Runner):
             decision = change.decision(
                 "edit", nodes, before=taken_back, after=dict.fromkeys(taken_back)
             )
-            change.commit(decision, staging, reworded=change.existing[1].reworded)
+            change.commit(decision, staging, reworded=change.thread.reworded)
 
     def _unclaimed(self, call: Call) -> DerivedStatus:
-        record, known = self._reader.side_store.get_thread(call.thread_id), self.bound.known
-        derived = self._reader.derive(call.thread_id, record, known)
-        if found := checked(derived, call.thread_id, call.expect, known, bool(call.as_graph)):
-            return found
-        raise no_thread(call.thread_id)
+        record = self._reader.side_store.get_thread(call.thread_id)
+        found = self._reader.derive(call.thread_id, record, self.bound.known)
+        require_revision(found, call.thread_id, call.expect)
+        if found is None:
+            raise no_thread(call.thread_id)
+        self.bound.require_fit(found.root, is_chosen=bool(call.as_graph))
+        return found

@@ -23,6 +23,7 @@ from pausepoint.console.backends.langgraph.streams import Stream
 from pausepoint.console.backends.langgraph.tasks import Supervisor, require_supervision
 from pausepoint.console.backends.langgraph.transaction import Transaction
 from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.views import ENDED
 from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.checkpoint.threads import (
     Breakpoints,
@@ -108,7 +109,7 @@ class Run:
         transaction, call = self._transaction, self._transaction.call
         require_reachable(self._bound.known, self._launch.added)
         settings = with_added(transaction.settings, self._launch.added)
-        if transaction.found and transaction.existing[1].status == "unfinished":
+        if transaction.found and transaction.thread.status == "unfinished":
             # The app may pass this breakpoint to `invoke`. A loop must then stop here each time.
             stopped = transaction.found.root
             nodes = (task.node for task in stopped.unfinished if task.id not in stopped.inner)
@@ -123,9 +124,8 @@ class Run:
     def _prepare(self, closing: Staging, before: Breakpoints) -> Decision | None:
         """Check what can be checked, and return the entry for the log."""
         transaction, launch = self._transaction, self._launch
-        if transaction.found is None:
+        if (found := transaction.found) is None:
             return None
-        found, thread = transaction.existing
         require_later_clock(found.root)
         # Whatever cannot be loaded is refused here.
         root = self._bound.namespace(found.root.checkpoint, self._config)
@@ -138,11 +138,12 @@ class Run:
         self._bound.require_no_loss(found.root.walk())
         self._require_shown_values(found)
         self._resumption = Resumption(transaction, launch, before)
-        if not launch.ask_again and thread.status != "running":
+        status = transaction.thread.status
+        if not launch.ask_again and status != "running":
             require_admitted(transaction, self._config, launch.answers)
         if launch.answers:
             return self._resumption.decision()
-        is_approval = thread.status in ("paused", "unfinished") and not launch.ask_again
+        is_approval = status in ("paused", "unfinished") and not launch.ask_again
         return transaction.decision("approve" if is_approval else "retry")
 
     def _require_replayable(self, checkpoint_id: str) -> None:
@@ -151,18 +152,17 @@ class Run:
             bound.require_no_loss([bound.reader.snapshot(start, bound.known)], afresh=True)
 
     def _supersede(self, closing: Staging, state: Mapping[str, Any]) -> Decision | None:
-        found, thread = self._transaction.existing
-        if thread.status in ("done", "rejected"):
+        root, status = self._transaction.derived.root, self._transaction.thread.status
+        if status in ENDED:
             return None
-        if unanswered_calls(state) or found.root.inner:
+        if unanswered_calls(state) or root.inner:
             reason, answered = "New input took its place.", result_ids(self._launch.input)
-            config = self._config
-            stage_closing(self._bound, closing, found.root, config, thread.status, reason, answered)
+            stage_closing(self._bound, closing, root, self._config, status, reason, answered)
         return self._transaction.decision("supersede")
 
     def _require_shown_values(self, found: DerivedStatus) -> None:
         """Defaults are on record only if the console or a worker saw the pause begin."""
-        thread, bound = self._transaction.existing[1], self._bound
+        thread, bound = self._transaction.thread, self._bound
         if thread.status == "running":  # Handed over.
             return
         shown, shape = found.valid_record and found.valid_record.proposal, bound.known.shape

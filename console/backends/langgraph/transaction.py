@@ -20,8 +20,9 @@ from pausepoint.storage.langgraph import DerivedStatus, KnownGraph
 
 @contextmanager
 def transaction(bound: BoundGraph, call: Call) -> Iterator[Transaction]:
-    with claimed(bound.reader, call.thread_id, bound.known, is_chosen=bool(call.as_graph)) as claim:
-        found = claim.require(call.expect)
+    with claimed(bound.reader, call.thread_id, bound.known) as claim:
+        if found := claim.require(call.expect):
+            bound.require_fit(found.root, is_chosen=bool(call.as_graph))
         with bound.connected(to_write=True) as saver:
             void = found.void if found else ()
             yield Transaction(bound, call, claim, found, FilteringSaver(saver, call, void))
@@ -47,18 +48,24 @@ class Transaction:
         self.secret = found.confidential if found else bound.reader.encrypted
 
     @property
-    def existing(self) -> tuple[DerivedStatus, Thread]:
-        """A queued thread comes in the status that it had before."""
-        thread = self.call.thread
-        if self.found is None or thread is None:
+    def derived(self) -> DerivedStatus:
+        """`found`, for a call that needs the thread to exist."""
+        if self.found is None:
             raise no_thread(self.call.thread_id)
-        return self.found, thread._replace(status=thread.queued.status) if thread.queued else thread
+        return self.found
+
+    @property
+    def thread(self) -> Thread:
+        """A queued thread comes in the status that it had before."""
+        if (thread := self.call.thread) is None:
+            raise no_thread(self.call.thread_id)
+        return thread._replace(status=thread.queued.status) if thread.queued else thread
 
     def decision(
         self, action: DecisionKind, nodes: Iterable[str] | None = None, **fields: Any
     ) -> Decision | None:
         """None if it was logged when it was queued."""
-        call, thread = self.call, self.existing[1]
+        call, thread = self.call, self.thread
         if thread.queued:
             return None
         details = {"as_graph": call.as_graph} if call.as_graph else {}
@@ -79,7 +86,7 @@ class Transaction:
 
     def keep(self, decision: Decision | None, **changes: Any) -> None:
         """Store a record that leaves the thread waiting as it did."""
-        thread = self.existing[1]
+        thread = self.thread
         kept = {"status": thread.status, "approvals": thread.approvals, "reworded": thread.reworded}
         record = self._record(self.claim.require(self.call.expect), **kept | changes)
         self.claim.store(record, decision, secret=self.secret)
@@ -92,7 +99,6 @@ class Transaction:
         **changes: Any,
     ) -> None:
         """Store a change that runs no node. It is logged first, so a crash here hides nothing."""
-        thread = self.existing[1]
         if decision:
             self.keep(decision, approvals=())
         else:
@@ -100,7 +106,7 @@ class Transaction:
         staging.commit()
         changed = self.claim.by_checkpoints()
         # An edit is no proof that nothing else is running the thread.
-        if changed and thread.status == "unfinished":
+        if changed and self.thread.status == "unfinished":
             status = status or changed.thread().status
         # A deadline counts from the pause, and not from a failure that came before it.
         was_waiting = thread.status in ("paused", "unfinished")

@@ -28,15 +28,11 @@ from pausepoint.console.review.requests import HEAD, Place, Request, Resume, Sta
 from pausepoint.console.review.views import ThreadView
 from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Settings
 from pausepoint.engine.constants import COPY, MISSING, Config
-from pausepoint.engine.errors import (
-    ConflictError,
-    PausepointError,
-    StaleRevisionError,
-    StorageError,
-)
+from pausepoint.engine.errors import ConflictError, PausepointError, StorageError
 from pausepoint.engine.proposals.breakpoints import Sides, in_force, with_added, with_breakpoints
 from pausepoint.engine.proposals.conversations import closing_results, result_ids
 from pausepoint.engine.proposals.entries import log_entry
+from pausepoint.storage.errors import changed
 from pausepoint.storage.langgraph import Rewordings, require_steady
 from pausepoint.storage.threads import outcome_at
 
@@ -303,14 +299,9 @@ class Actor:
 
     def _require_as_seen(self) -> None:
         """A last look, since the app takes no lock and checking a request takes a while."""
-        if (
-            self._threads.require_row(self._thread.id)["updated_at"]
-            != self._thread.row["updated_at"]
-        ):
-            raise StaleRevisionError(
-                f"Thread {self._thread.id!r} changed after you opened it. Nothing was changed. "
-                "Review it again."
-            )
+        seen = self._thread
+        if self._threads.require_row(seen.id)["updated_at"] != seen.row["updated_at"]:
+            raise changed(seen.id)
 
     def _may_have_had_effect(self, error: PausepointError) -> bool:
         """A change of several requests may be refused after the first."""
