@@ -127,11 +127,9 @@ class LangGraphRunner(Runner):
 
     def reject(self, call: Call) -> None:
         with transaction(self.bound, call) as change:
-            staging, root = Staging(change.saver), change.derived.root
+            staging, root, config = Staging(change.saver), change.derived.root, call.run_config()
             reason = f"A reviewer rejected it: {call.note}"
-            stage_closing(
-                self.bound, staging, root, call.run_config(), change.thread.status, reason
-            )
+            stage_closing(self.bound, staging, root, config, change.thread.status, reason)
             change.commit(change.decision("reject"), staging, "rejected")
 
     def fork(self, call: Call, checkpoint_id: str, new_thread_id: str) -> None:

@@ -109,7 +109,7 @@ class Transaction:
         if changed and self.thread.status == "unfinished":
             status = status or changed.thread().status
         # A deadline counts from the pause, and not from a failure that came before it.
-        was_waiting = thread.status in ("paused", "unfinished")
+        was_waiting = self.thread.status in ("paused", "unfinished")
         self.rest(changed, status, is_same_wait=was_waiting, **changes)
 
     def rest(
