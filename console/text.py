@@ -3,6 +3,9 @@
 import json
 import re
 import time
+from collections.abc import Callable
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 # Controls, bidi marks, characters of no width, lone surrogates and Unicode tags. The two joiners
 # stay, since emoji and several scripts are spelled with them.
@@ -16,14 +19,18 @@ def visible(text: str, *, one_line: bool = False) -> str:
     """`text` with each hidden character spelled out. With `one_line`, so are newlines and tabs."""
     if text.isprintable():
         return text
-    text = re.sub(_HIDDEN, lambda found: found[0].encode("unicode_escape").decode(), text)
+    text = _with_hidden_as(lambda found: found[0].encode("unicode_escape").decode(), text)
     return text.replace("\n", "\\n").replace("\t", "\\t") if one_line else text
 
 
 def visible_json(value: object, *, indent: int | None = None) -> str:
     """JSON that is safe to print, and that still parses to `value`."""
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
-    return text if text.isprintable() else re.sub(_HIDDEN, _json_escape, text)
+    return _with_hidden_as(_json_escape, json.dumps(value, ensure_ascii=False, indent=indent))
+
+
+def _with_hidden_as(spell: Callable[[re.Match[str]], str], text: str) -> str:
+    # Compiling the pattern would be a hundredth of a command's time, and most text needs none.
+    return text if text.replace("\n", " ").isprintable() else re.sub(_HIDDEN, spell, text)
 
 
 def _json_escape(found: re.Match[str]) -> str:

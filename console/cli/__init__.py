@@ -2,7 +2,7 @@
 
 import gc
 
-from pausepoint.console.cli.startup import lasting_imports
+from pausepoint.console.startup import lasting_imports
 
 with lasting_imports():
     from pausepoint.console.cli.program import main

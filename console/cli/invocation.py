@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import click
 
-from pausepoint.console.cli import startup
+from pausepoint.console import startup
 from pausepoint.console.cli.arguments import COUNT, JSON_OBJECT, NAME
 from pausepoint.console.cli.terminal import Terminal
 from pausepoint.console.project import Options, SettingsError, open_backend
@@ -21,9 +21,8 @@ from pausepoint.console.render.lines import UNLIMITED
 from pausepoint.console.review.backend import Backend, Receipt
 from pausepoint.console.review.deciding import opened_read_only, stale
 from pausepoint.console.review.errors import ConfirmationNeededError, RequestError
-from pausepoint.console.review.inbox import POLL_SECONDS, catch_up, find_thread
+from pausepoint.console.review.inbox import POLL_SECONDS, catch_up, find_thread, is_at_work
 from pausepoint.console.review.requests import Action, Request
-from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import ThreadView
 from pausepoint.engine.errors import PausepointError, UnknownThreadError
 
@@ -78,7 +77,7 @@ class Invocation:
         return self.flags.limit or (None if gets_all else _SCREENFUL)
 
     def open(self, *, create: bool = False, code: bool = True) -> Backend:
-        startup.load("project.local")
+        startup.load("pausepoint.console.project.local")
         with self.terminal.working("Opening the database"):
             self.backend = self.closing.enter_context(
                 open_backend(self.options, create=create, code=code)
@@ -190,22 +189,16 @@ class Invocation:
 
         A sync node cannot be stopped. Leaving before it returns would cut its work short.
         """
-
-        def has_stopped(run: Run) -> bool:
-            row = self.backend.get_row(run.thread_id)
-            return run.finished and not (row and row.status == "running")
-
-        for run in [
-            each for each in self.backend.runs.values() if each.cancelled or not each.finished
-        ]:
+        backend = self.backend
+        for run in [each for each in backend.runs.values() if each.cancelled or not each.finished]:
             run.cancel()
             try:
                 run.wait(0.5)
-                if not has_stopped(run):
+                if is_at_work(backend, run):
                     self.terminal.remark(
                         "Cancelling once the running node returns. Ctrl-C again leaves now."
                     )
-                while not has_stopped(run):
+                while is_at_work(backend, run):
                     time.sleep(POLL_SECONDS)
             except KeyboardInterrupt:
                 self.terminal.remark(f"Left thread {run.thread_id!r} in the middle of a node.")
@@ -231,54 +224,52 @@ def flag(*names: str, **settings: Any) -> Callable[[Any], Any]:
     return click.option(*names, callback=_keep, expose_value=False, **settings)
 
 
-_FLAGS: Final = {
-    "json": flag("--json", is_flag=True, help="Print JSON."),
-    "limit": flag("--limit", type=COUNT, metavar="N", help="List at most this many."),
-    "expect": flag(
+def _shared(*names: str, **settings: Any) -> click.Option:
+    """The same, made once for all the commands that take it, since few of those will run."""
+    return click.Option(names, callback=_keep, expose_value=False, **settings)
+
+
+_FLAGS: Final = (
+    _shared("--json", is_flag=True, help="Print JSON."),
+    _shared("--limit", type=COUNT, metavar="N", help="List at most this many."),
+    _shared(
         "--expect", type=NAME, metavar="REVISION", help="Refuse if the thread has changed since."
     ),
-    "note": flag("--note", metavar="TEXT", help="A remark for the log."),
-    "yes": flag("--yes", "-y", is_flag=True, help="Do not ask."),
-    "dry_run": flag("--dry-run", is_flag=True, help="Preview, and change nothing."),
-    "verbose": flag(
+    _shared("--note", metavar="TEXT", help="A remark for the log."),
+    _shared("--yes", "-y", is_flag=True, help="Do not ask."),
+    _shared("--dry-run", is_flag=True, help="Preview, and change nothing."),
+    _shared(
         "--verbose", "-v", is_flag=True, help="Tell of nodes and tokens on stderr as they come."
     ),
-    "here": flag(
-        "--here", is_flag=True, help="Run in this process, though workers serve the graph."
-    ),
-    "wait": flag(
-        "--wait", is_flag=True, help="If it is queued, wait for a worker to carry it out."
-    ),
-    "as_graph": flag(
+    _shared("--here", is_flag=True, help="Run in this process, though workers serve the graph."),
+    _shared("--wait", is_flag=True, help="If it is queued, wait for a worker to carry it out."),
+    _shared(
         "--as-graph", type=NAME, help="Use this loaded graph, though the thread began on another."
     ),
-}
+)
 CHANGING: Final = ("expect", "note", "as_graph", "wait", "json")
 RUNNING: Final = ("expect", "note", "as_graph", "here", "wait", "yes", "verbose", "json")
 
-
-def common_options() -> list[click.Parameter]:
-    def option(*names: str, **settings: Any) -> click.Option:
-        return click.Option(names, callback=_keep, expose_value=False, **settings)
-
-    path = click.Path(readable=False)
-    return [
-        option("--db", type=path, metavar="PATH|URL", help="The database, or a LangGraph server."),
-        option(
-            "--graph",
-            "graphs",
-            type=path,
-            multiple=True,
-            metavar="TARGET",
-            help="file.py:name or package.module:name. Repeatable.",
-        ),
-        option("--store", type=path, metavar="PATH|URL|TARGET", help="The store that nodes get."),
-        option("--demo", is_flag=True, help="Use the demo's database and graphs."),
-        option("--read-only", is_flag=True, help="Refuse every change."),
-        option("--reviewer", type=NAME, help="The name in the log. Default: your login name."),
-        option("--config", type=JSON_OBJECT, help="Configurable values that were not stored."),
-        option("--context", type=JSON_OBJECT, help="The run's context, which is never stored."),
-    ]
+_LOCATION: Final = click.Path(readable=False)
+COMMON_OPTIONS: Final = (
+    _shared(
+        "--db", type=_LOCATION, metavar="PATH|URL", help="The database, or a LangGraph server."
+    ),
+    _shared(
+        "--graph",
+        "graphs",
+        type=_LOCATION,
+        multiple=True,
+        metavar="TARGET",
+        help="file.py:name or package.module:name. Repeatable.",
+    ),
+    _shared("--store", type=_LOCATION, metavar="PATH|URL|TARGET", help="The store that nodes get."),
+    _shared("--demo", is_flag=True, help="Use the demo's database and graphs."),
+    _shared("--read-only", is_flag=True, help="Refuse every change."),
+    _shared("--reviewer", type=NAME, help="The name in the log. Default: your login name."),
+    _shared("--config", type=JSON_OBJECT, help="Configurable values that were not stored."),
+    _shared("--context", type=JSON_OBJECT, help="The run's context, which is never stored."),
+)
 
 
 class Command(click.Command):
@@ -287,14 +278,13 @@ class Command(click.Command):
     def __init__(self, *args: Any, example: str, **settings: Any) -> None:
         super().__init__(*args, **settings)
         self.example = example
-        self._common = common_options()
-        self.params += self._common
+        self.params += COMMON_OPTIONS
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         write_example(formatter, self.example)
         taken = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
-        own = [each for each in taken if each not in self._common]
-        for title, options in (("Options", own), ("Options of every command", self._common)):
+        own = [each for each in taken if each not in COMMON_OPTIONS]
+        for title, options in (("Options", own), ("Options of every command", COMMON_OPTIONS)):
             with formatter.section(title):
                 formatter.write_dl([row for each in options if (row := each.get_help_record(ctx))])
 
@@ -311,8 +301,8 @@ def command(
 
     def decorate(function: Callable[..., Exit | None]) -> click.Command:
         made = click.command(name, cls=Command, example=example)(function)
-        for each in flags:
-            _FLAGS[each](made)
+        by_name = {each.name: each for each in _FLAGS}
+        made.params += (by_name[each] for each in flags)
 
         @click.pass_obj
         def call(invocation: Invocation, /, **arguments: Any) -> Exit | None:

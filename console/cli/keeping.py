@@ -9,7 +9,6 @@ from typing import Final
 
 import click
 
-from pausepoint.console.cli import pages
 from pausepoint.console.cli.arguments import COUNT, DURATION, FILE, NAME
 from pausepoint.console.cli.completion import thread_argument
 from pausepoint.console.cli.invocation import Invocation, command
@@ -42,6 +41,8 @@ def export(invocation: Invocation, thread_id: str, file: Path) -> None:
 @click.option("--to", type=NAME, metavar="THREAD", help="Its id here. Default: the one it had.")
 def import_(invocation: Invocation, file: Path, to: str | None) -> None:
     """Read an exported thread. It runs nothing, and replaces no thread."""
+    from pausepoint.console.cli import pages
+
     if not file.is_file():  # Found out first, so that a slip makes no database.
         raise click.UsageError(f"There is no file {file}.")
     # Graphs are loaded only where they decide which database is meant.
@@ -107,6 +108,8 @@ def delete(invocation: Invocation, thread_id: str) -> None:
     admin.require_removable()
     thread_id = invocation.thread_id(thread_id)
     if revision or not flags.yes:
+        from pausepoint.console.cli import pages
+
         try:
             view = invocation.view(thread_id)
             about, revision = pages.title(view), view.revision

@@ -1,4 +1,4 @@
-"""The commands that list steps and decisions."""
+"""The commands that list and compare steps, and list decisions."""
 
 from __future__ import annotations
 
@@ -12,12 +12,15 @@ from pausepoint.console.cli import completion, documents
 from pausepoint.console.cli.arguments import NAME, SINCE, UNTIL
 from pausepoint.console.cli.completion import thread_argument
 from pausepoint.console.cli.invocation import Invocation, command
+from pausepoint.console.render.changes import changes
 from pausepoint.console.render.document import PRINTED, Block, text
 from pausepoint.console.render.history import HistoryTable
 from pausepoint.console.render.lines import Line
 from pausepoint.console.render.log import details, sentence
-from pausepoint.console.review.history import HistoryRow, search, tree
+from pausepoint.console.review.history import HistoryRow, find_checkpoint, find_step, search, tree
+from pausepoint.console.review.history import diff as compare
 from pausepoint.console.review.log import search_log
+from pausepoint.console.review.requests import Place
 from pausepoint.console.review.steps import summarize
 from pausepoint.console.text import local_time
 from pausepoint.engine.checkpoint.threads import Decision
@@ -97,6 +100,36 @@ def log(
         lambda entries: terminal.print(_log_page(entries, values)),
         "No decision matches." if is_narrowed else "Nothing has been decided yet.",
     )
+
+
+@command("diff article-1 --step 3", "json")
+@thread_argument
+@click.argument("ids", metavar="[A] [B]", nargs=-1, shell_complete=completion.checkpoint_ids)
+@click.option(
+    "--step", "steps", type=int, multiple=True, metavar="N", help="In place of A or B: a step."
+)
+def diff(
+    invocation: Invocation, thread_id: str, ids: tuple[str, ...], steps: tuple[int, ...]
+) -> None:
+    """Show what checkpoint A changed, or what differs from A to B.
+
+    A is the latest checkpoint if it is left out.
+    """
+    if len(ids) + len(steps) > 2:
+        raise click.UsageError("Name at most two checkpoints.")
+    backend, terminal = invocation.to_read(), invocation.terminal
+    view = invocation.view(thread_id)
+    entries = [find_checkpoint(backend, view.thread_id, each) for each in ids]
+    entries += [find_step(backend, view.thread_id, each) for each in steps]
+    states = [backend.get_state(view.thread_id, Place(each.ns, each.id)) for each in entries]
+    *before, after = states or [view.head]
+    found = compare(backend, view.thread_id, after, *before)
+    if invocation.flags.json:
+        terminal.json_list(map(documents.change, found))
+    elif found:
+        terminal.print(changes(found))
+    else:
+        terminal.remark("No value differs.")
 
 
 def _log_page(entries: Iterable[Decision], values: bool) -> Iterator[Block]:

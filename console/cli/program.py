@@ -9,19 +9,24 @@ from typing import Any, Final
 
 import click
 
-from pausepoint.console.cli import startup
+from pausepoint.console import startup
 from pausepoint.console.cli.invocation import (
+    COMMON_OPTIONS,
     COMPLETION_VARIABLE,
     Exit,
     Invocation,
-    common_options,
     write_example,
 )
 from pausepoint.console.cli.terminal import without_passwords
 from pausepoint.engine.errors import ConflictError, PausepointError, suggest
 
 _SECTIONS: Final = {
-    "Read": {"listing": "threads watch", "past": "history log", "reading": "show diff graph"},
+    "Read": {
+        "listing": "threads watch",
+        "past": "history log diff",
+        "reading": "show",
+        "drawing": "graph",
+    },
     "Run": {"running": "run resume reject step replay"},
     "Change": {"editing": "edit undo fork breakpoints repair"},
     "Work as a team": {"team": "worker withdraw rules"},
@@ -60,14 +65,14 @@ class _Program(click.Group):
 
 
 def load_command(name: str) -> click.Command:
-    module = startup.load(f"cli.{_MODULES[name]}")
+    module = startup.load(f"{__package__}.{_MODULES[name]}")
     commands = (each for each in vars(module).values() if isinstance(each, click.Command))
     return next(each for each in commands if each.name == name)
 
 
 @click.group(
     cls=_Program,
-    params=common_options(),
+    params=[*COMMON_OPTIONS],
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 success, 1 the graph failed, 2 bad input, 3 paused, 4 conflict.",

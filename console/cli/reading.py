@@ -1,4 +1,4 @@
-"""The commands that show one thread."""
+"""The command that shows one thread."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from itertools import chain
 import click
 
 from pausepoint.console.cli import completion, documents, pages
-from pausepoint.console.cli.arguments import NAME, PATH
+from pausepoint.console.cli.arguments import PATH
 from pausepoint.console.cli.completion import thread_argument
 from pausepoint.console.cli.invocation import Invocation, command
 from pausepoint.console.cli.selection import (
@@ -18,16 +18,14 @@ from pausepoint.console.cli.selection import (
     state_at,
     subgraph_option,
 )
-from pausepoint.console.render import changes, state, status, thread
+from pausepoint.console.render import state, status, thread
 from pausepoint.console.render.document import PRINTED, Block, text
 from pausepoint.console.review import history
 from pausepoint.console.review.background import read_background, waiting_states
 from pausepoint.console.review.drafts import Draft
-from pausepoint.console.review.errors import NoGraphError, RequestError
-from pausepoint.console.review.requests import Place
-from pausepoint.console.review.steps import totals
+from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import Path, path_text, to_json, value_at
-from pausepoint.console.review.views import GraphInfo, State, ThreadView
+from pausepoint.console.review.views import State, ThreadView
 from pausepoint.engine.checkpoint.threads import TEXT_DEFAULT
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import suggest
@@ -58,61 +56,6 @@ def show(invocation: Invocation, thread_id: str, key: Path | None, channels: boo
         invocation.terminal.json(documents.thread(view, shown))
     else:
         invocation.terminal.print(_page(invocation, view, shown, channels))
-
-
-@command("diff article-1 --step 3", "json")
-@thread_argument
-@click.argument("ids", metavar="[A] [B]", nargs=-1, shell_complete=completion.checkpoint_ids)
-@click.option(
-    "--step", "steps", type=int, multiple=True, metavar="N", help="In place of A or B: a step."
-)
-def diff(
-    invocation: Invocation, thread_id: str, ids: tuple[str, ...], steps: tuple[int, ...]
-) -> None:
-    """Show what checkpoint A changed, or what differs from A to B.
-
-    A is the latest checkpoint if it is left out.
-    """
-    if len(ids) + len(steps) > 2:
-        raise click.UsageError("Name at most two checkpoints.")
-    backend, terminal = invocation.to_read(), invocation.terminal
-    view = invocation.view(thread_id)
-    entries = [history.find_checkpoint(backend, view.thread_id, each) for each in ids]
-    entries += [history.find_step(backend, view.thread_id, each) for each in steps]
-    states = [state_at(invocation, view, Place(each.ns, each.id)) for each in entries]
-    *before, after = states or [view.head]
-    found = history.diff(backend, view.thread_id, after, *before)
-    if invocation.flags.json:
-        terminal.json_list(map(documents.change, found))
-    elif found:
-        terminal.print(changes.changes(found))
-    else:
-        terminal.remark("No value differs.")
-
-
-@command("graph article-1", "json")
-@click.argument(
-    "thread_id", metavar="[THREAD]", required=False, shell_complete=completion.thread_ids
-)
-@click.option("--name", type=NAME, help="Without THREAD: which of the loaded graphs.")
-def graph(invocation: Invocation, thread_id: str | None, name: str | None) -> None:
-    """Draw a thread's graph, or a loaded one."""
-    from pausepoint.console.render.graph import graph as drawn
-
-    if thread_id is not None and name:
-        raise click.UsageError("Give THREAD or --name, not both.")
-    backend, terminal = invocation.to_read(), invocation.terminal
-    view = None if thread_id is None else invocation.view(thread_id)
-    shape = view.thread.shape if view else None
-    if shape is None:
-        shape = _named(backend.graphs(), view.thread.graph if view else name).shape
-    if invocation.flags.json:
-        terminal.json(shape)
-    elif view:
-        steps = list(history.ancestry(backend, view.thread_id, view.head))
-        terminal.print(drawn(shape, view, history.route(steps, view.head), totals(steps)))
-    else:
-        terminal.print(drawn(shape))
 
 
 def _lacks_a_default(view: ThreadView) -> bool:
@@ -162,16 +105,3 @@ def _show_value(invocation: Invocation, shown: State, path: Path) -> None:
     if (draft := Draft.of(plain)).is_json:
         terminal.remark("Hidden characters are spelled out here. --json gives the exact text.")
     return terminal.text(plain if draft.is_json else draft.text)
-
-
-def _named(graphs: list[GraphInfo], name: str | None) -> GraphInfo:
-    names = [each.name for each in graphs]
-    if name in names:
-        return graphs[names.index(name)]
-    if not graphs:
-        raise NoGraphError("No graph is loaded. Name one with --graph file.py:name.")
-    if name is not None:
-        raise NoGraphError(f"No loaded graph is called {name!r}. {suggest(name, names)}")
-    if len(graphs) > 1:
-        raise NoGraphError(f"Several graphs are loaded. Choose with --name: {', '.join(names)}.")
-    return graphs[0]

@@ -15,7 +15,7 @@ import click
 from pausepoint.console.cli import documents, pages
 from pausepoint.console.cli.arguments import FILE, NAME
 from pausepoint.console.cli.completion import thread_argument
-from pausepoint.console.cli.invocation import Invocation, command, common_options, write_example
+from pausepoint.console.cli.invocation import COMMON_OPTIONS, Invocation, command, write_example
 from pausepoint.console.project import read_file, read_stream
 from pausepoint.console.render.lines import Line
 from pausepoint.console.render.log import clock
@@ -146,7 +146,7 @@ class _Rules(click.Group):
 rules = _Rules(
     "rules",
     [set_rules, show_rules, test_rules],
-    params=common_options(),
+    params=[*COMMON_OPTIONS],
     no_args_is_help=False,
     help="Set, show or try the rules that allow, ask and deny.",
 )

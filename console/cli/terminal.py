@@ -17,7 +17,7 @@ import click
 
 from pausepoint.console.render.document import Block, lines_of
 from pausepoint.console.render.lines import UNLIMITED, Line, fit, plain
-from pausepoint.console.text import visible, visible_json
+from pausepoint.console.text import SPINNER, visible, visible_json
 
 _CODES: Final = {
     "key": "34", "data": "36", "human": "35", "ok": "32", "warn": "33", "bad": "31", "dim": "2",
@@ -27,12 +27,13 @@ _CODES: Final = {
 """The ANSI codes of the renderer's styles."""
 _WITHOUT_COLOUR: Final = {"removed": ("[-", "-]"), "added": ("{+", "+}")}
 """Changed words are marked as `git diff --word-diff` marks them."""
-_SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _PATIENCE: Final = 0.4
 _PASSWORD: Final = r"(?i)(://[^\s:/@]*:)\S*(?=@)|(password\s*=\s*)(?:'[^']*'|[^\s&]+)"
 
 
 def without_passwords(text: str) -> str:
+    if "@" not in text and "=" not in text:
+        return text
     return re.sub(_PASSWORD, lambda found: f"{found[1] or found[2]}***", text)
 
 
@@ -152,7 +153,7 @@ class Terminal:
                 if not self._mid_line:
                     room = (os.get_terminal_size(self._err.fileno()).columns or 80) - 12
                     status = plain(fit([(self._status, "")], room))
-                    self._err.write(f"\r\x1b[K{_SPINNER[turn % len(_SPINNER)]} {status}{seconds}")
+                    self._err.write(f"\r\x1b[K{SPINNER[turn % len(SPINNER)]} {status}{seconds}")
                     self._err.flush()
                     self._spinning = True
             done.wait(0.1)

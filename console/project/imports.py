@@ -83,11 +83,13 @@ class Importer:
 
     def _rivals(self, root: Path) -> list[str]:
         """Modules from other graphs' folders that have a namesake in this one."""
+        if not (others := self._roots - {root}):
+            return []
         return [
             file.stem
             for file in root.glob("*.py")
             if (origin := getattr(sys.modules.get(file.stem), "__file__", None))
-            and Path(origin).parent in self._roots - {root}
+            and Path(origin).parent in others
         ]
 
 

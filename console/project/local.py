@@ -8,8 +8,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pausepoint.console import startup
 from pausepoint.console.backends.config import as_config
 from pausepoint.console.backends.local import LocalBackend
+from pausepoint.console.backends.native import NativeEngine
 from pausepoint.console.backends.sources import (
     NO_STORE,
     FixedGraphs,
@@ -45,9 +47,12 @@ class _OnFirstUse:
     def __init__(self, sources: Sources, config: Config, opened: ExitStack) -> None:
         self._arguments = sources, config
         self._opened = opened.enter_context(ExitStack())
+        self.is_for_native = False
 
     @cached_property
     def loader(self) -> Loader:
+        if self.is_for_native:  # The user's module would import it, too late to be lasting.
+            startup.load("pausepoint.engine.api.builder")
         from pausepoint.console.project.loader import Loader
 
         return self._opened.enter_context(closing(Loader(*self._arguments)))
@@ -78,7 +83,9 @@ def _project(
     )
     if settings.db is None:
         return graphs, opener.open_default(sources.manifest)
-    return graphs, opener.open(settings.db)
+    database = opener.open(settings.db)
+    loader.is_for_native = isinstance(database.engine, NativeEngine)
+    return graphs, database
 
 
 def _demo(options: Options, settings: Settings, opened: ExitStack) -> tuple[GraphSource, Database]:

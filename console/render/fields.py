@@ -11,7 +11,7 @@ from pausepoint.console.render.lines import Line, Span
 from pausepoint.engine.checkpoint.proposal import Fields, Scalar
 
 _SUMS: Final = ("amount", "total", "price", "cost")
-_IDENTIFIER: Final = re.compile(r"(^|[._])(id|uuid)$|[a-z]Id$")
+_IDENTIFIER: Final = r"(^|[._])(id|uuid)$|[a-z]Id$"
 
 
 def ordered(fields: Fields, first: Sequence[str] = ()) -> list[str]:
@@ -22,7 +22,7 @@ def ordered(fields: Fields, first: Sequence[str] = ()) -> list[str]:
             return first.index(name) - len(first)
         if is_sum(name, fields):
             return 0
-        return 2 if _IDENTIFIER.search(name) or isinstance(fields[name], bool) else 1
+        return 2 if re.search(_IDENTIFIER, name) or isinstance(fields[name], bool) else 1
 
     return sorted((name for name in fields if fields[name] != ""), key=rank)
 

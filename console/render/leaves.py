@@ -26,7 +26,7 @@ _DATA_URL: Final = r"data:([\w.+-]+/[\w.+-]+)(?:;[\w=.-]{1,40}){0,3};base64,"
 _BASE64: Final = r"[A-Za-z0-9+/_-]*={0,2}"
 _BASE64_NAMES: Final = ("base64", "data", "file_data")
 _TYPE_NAMES: Final = ("mime_type", "media_type", "mimeType", "format")
-_OTHER_SCALAR: Final = re.compile(r"-?\d+(\.\d+)?|true|false|null")
+_OTHER_SCALAR: Final = r"-?\d+(\.\d+)?|true|false|null"
 
 
 def attachment(value: Any, name: Any = None, holder: Mapping[Any, Any] | None = None) -> str | None:
@@ -38,7 +38,7 @@ def attachment(value: Any, name: Any = None, holder: Mapping[Any, Any] | None = 
     if not isinstance(value, str):
         return f"{kind or 'binary'}, {byte_size(len(value))}"
     start = 0
-    if url := re.match(_DATA_URL, value):
+    if url := value.startswith("data:") and re.match(_DATA_URL, value):
         kind, start = url[1], url.end()
     elif kind is None or name not in _BASE64_NAMES:
         return None
@@ -55,7 +55,7 @@ def is_plain_text(value: Any) -> bool:
     """Whether it is text that needs no quotes to be told from a number, or to show a space."""
     if not isinstance(value, str) or not value:
         return False
-    return value == value.strip() and not _OTHER_SCALAR.fullmatch(value)
+    return value == value.strip() and not re.fullmatch(_OTHER_SCALAR, value)
 
 
 def spelled(value: Any) -> str:

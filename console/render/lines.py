@@ -23,12 +23,12 @@ UNLIMITED: Final = sys.maxsize // 8
 _WORD: Final = re.compile(r"[^ ]+ *| +")
 # Latin text and the marks that we draw take one cell each. Only other text needs Rich's tables,
 # whose import would slow every command.
-_NOT_LATIN: Final = re.compile("[^ -~\xa0-\u02ff\u2010-\u2027\u2030-\u205e\u2190-\u22ff─-◼✓✗✎]")
+_NOT_LATIN: Final = "[^ -~\xa0-\u02ff\u2010-\u2027\u2030-\u205e\u2190-\u22ff─-◼✓✗✎]"
 
 
 def cells(text: str) -> int:
     """The columns that `text` takes."""
-    if text.isascii() or not _NOT_LATIN.search(text):
+    if text.isascii() or not re.search(_NOT_LATIN, text):
         return len(text)
     from rich.cells import cell_len
 

@@ -12,12 +12,14 @@ from typing import Final
 
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.errors import RequestError
+from pausepoint.console.review.runs import Run
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.checkpoint.threads import INBOX_ORDER, Status, ThreadQuery, ThreadRow
 from pausepoint.engine.errors import PausepointError
 
 POLL_SECONDS: Final = 0.1
 _SHORT_ID: Final = 8
+_UUID_LENGTH: Final = 36
 _UUID: Final = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _UUID_START: Final = r"(?i)[0-9a-f]{8}[0-9a-f-]{0,27}"
 _SAMPLE: Final = 200
@@ -31,7 +33,7 @@ _CLOCK_SLACK: Final = 60.0
 
 def short_id(thread_id: str) -> str:
     """Eight digits of a UUID: its first or, where those are the time, its last."""
-    if not re.fullmatch(_UUID, thread_id):
+    if len(thread_id) != _UUID_LENGTH or not re.fullmatch(_UUID, thread_id):
         return thread_id
     is_time_ordered = thread_id[14] in "167"
     return thread_id[-_SHORT_ID:] if is_time_ordered else thread_id[:_SHORT_ID]
@@ -39,7 +41,7 @@ def short_id(thread_id: str) -> str:
 
 def find_thread(backend: Backend, name: str) -> str:
     """The id of the thread that `name` is the short form of, or else `name` itself."""
-    if not re.fullmatch(_UUID_START, name) or backend.get_row(name):
+    if len(name) < _SHORT_ID or not re.fullmatch(_UUID_START, name) or backend.get_row(name):
         return name
     ids = (row.thread_id for row in backend.list_threads(ThreadQuery(text=name)))
     uuids, wanted = (each for each in ids if short_id(each) != each), name.lower()
@@ -75,6 +77,14 @@ def catch_up(backend: Backend, progress: Callable[[int, int], None] | None = Non
         while reached := backend.poll(POLL_SECONDS).indexing:
             if progress:
                 progress(*reached)
+
+
+def is_at_work(backend: Backend, run: Run) -> bool:
+    """A cancelled run has ended, but its sync node may not have."""
+    if not run.finished:
+        return True
+    row = backend.get_row(run.thread_id) if run.cancelled else None
+    return row is not None and row.status == "running"
 
 
 def follow(backend: Backend, thread_id: str, after: str = "") -> Iterator[HistoryEntry]:

@@ -6,7 +6,7 @@ import asyncio
 import gc
 import sys
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, ClassVar, Final
 
@@ -18,7 +18,7 @@ from textual.screen import Screen
 from pausepoint.console.render.document import text
 from pausepoint.console.render.inbox import Columns
 from pausepoint.console.review.backend import Backend
-from pausepoint.console.review.inbox import short_id
+from pausepoint.console.review.inbox import is_at_work, short_id
 from pausepoint.console.review.runs import Run
 from pausepoint.console.text import count, visible
 from pausepoint.console.tui.base import DARK, LIGHT, BaseApp
@@ -132,12 +132,8 @@ class ConsoleApp(BaseApp):
             sys.__stderr__.flush()
 
     def _in_progress(self) -> list[Run]:
-        """A cancelled run has ended, but its sync node may not have."""
-        runs = list(self.backend.runs.values())
-        running = [run for run in runs if not run.finished]
-        with suppress(PausepointError):  # A lost database must not keep anyone from quitting.
-            for run in runs:
-                if run.cancelled and run not in running:
-                    row = self.backend.get_row(run.thread_id)
-                    running += [run] if row and row.status == "running" else []
-        return running
+        runs = self.backend.runs.values()
+        try:
+            return [run for run in runs if is_at_work(self.backend, run)]
+        except PausepointError:  # A lost database must not keep anyone from quitting.
+            return [run for run in runs if not run.finished]

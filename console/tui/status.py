@@ -9,12 +9,11 @@ from typing import Final
 from pausepoint.console.render.lines import Line, Span, joined, spread, width_of, wrap
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.views import CodeStatus, Poll
-from pausepoint.console.text import count
+from pausepoint.console.text import SPINNER, count
 from pausepoint.console.tui.base import Caption
 from pausepoint.engine.checkpoint.team import Worker
 
 _LINGER: Final = 8.0
-_SPINNER: Final = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _NAME: Final = ("Pausepoint", "human bold")
 _MOST_LINES: Final = 4
 _LONGEST_LABEL: Final = 28
@@ -61,7 +60,7 @@ class StatusLine(Caption):
     def _facts(self) -> list[Span]:
         source, indexing = self._backend.source, self.poll.indexing
         running = sum(not run.finished for run in self._backend.runs.values())
-        spinner = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)]
+        spinner = SPINNER[int(time.monotonic() * 10) % len(SPINNER)]
         label = source.label if "://" in source.label else os.path.basename(source.label)
         facts = [
             (label if len(label) <= _LONGEST_LABEL else "…" + label[1 - _LONGEST_LABEL :], "dim"),

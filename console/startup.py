@@ -26,4 +26,4 @@ def lasting_imports() -> Iterator[None]:
 @cache
 def load(module: str) -> ModuleType:
     with lasting_imports():
-        return import_module(f"pausepoint.console.{module}")
+        return import_module(module)
