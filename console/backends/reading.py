@@ -65,14 +65,16 @@ def read_writes(reader: Reader, thread_id: str, entry: HistoryEntry) -> list[Wri
     return [(key, saved.checkpoint["channel_values"].get(key)) for key in entry.keys]
 
 
-def in_pages(read: Callable[[T | None, int], list[T]], first: int = _FIRST_PAGE) -> Iterator[T]:
+def in_pages(
+    read: Callable[[T | None, int], list[T]], first: int = _FIRST_PAGE, largest: int = _LARGEST_PAGE
+) -> Iterator[T]:
     """All items, from `read(last item so far, limit)`. Pages grow as more is asked for."""
     last, size = None, first
     while page := read(last, size):
         yield from page
         if len(page) < size:
             return
-        last, size = page[-1], min(size * 4, _LARGEST_PAGE)
+        last, size = page[-1], min(size * 4, largest)
 
 
 def _view(reader: Reader, thread: Thread) -> ThreadView:

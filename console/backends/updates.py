@@ -32,11 +32,28 @@ class RequestedChange(NamedTuple):
     values: Mapping[str, Any]
     """Those of `state`, in the same form as `replaced`."""
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.replaced and self.as_node is None
+
+    def preview(self, values: Mapping[str, Any], then_pending: tuple[str, ...]) -> Preview:
+        """From the state that it leads to."""
+        touched = [*self.replaced, *self.output]
+        changes = diff_states(_only(self.values, touched), _only(values, touched))
+        return Preview(changes, self.pending, then_pending, self.as_node)
+
+
+def would_lose(thread_id: str, what: str, advice: str) -> RequestError:
+    return RequestError(
+        f"On LangGraph this change to thread {thread_id!r} would lose {what}. Nothing was changed. "
+        f"{advice}"
+    )
+
 
 def plan_update(
     backend: Backend, runner: Runner, call: Call, view: ThreadView, action: Edit | Skip | Undo
 ) -> tuple[Update, Preview]:
-    state, pending, is_branch, replaced, output, as_node, values = _requested(
+    change = _requested(
         backend,
         view,
         action,
@@ -44,13 +61,11 @@ def plan_update(
         types_of=lambda state: runner.types(state.ns),
         tools=runner.tools(),
     )
-    update = Update(replaced, output, as_node, state.ns, state.id if is_branch else None)
-    if not replaced and as_node is None:
-        return update, Preview([], pending, pending)
-    outcome = runner.preview(call, update)
-    touched = [*replaced, *output]
-    changes = diff_states(_only(values, touched), _only(outcome.values, touched))
-    return update, Preview(changes, pending, outcome.next, as_node)
+    branch_from = change.state.id if change.is_branch else None
+    update = Update(change.replaced, change.output, change.as_node, change.state.ns, branch_from)
+    if change.is_empty:
+        return update, change.preview({}, change.pending)
+    return update, change.preview(*runner.preview(call, update))
 
 
 def requested_change(

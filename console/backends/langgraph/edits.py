@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from typing import Any, Final
 from uuid import uuid4
 
+from pausepoint.console.backends.declared import require_keys
 from pausepoint.console.backends.engines import Outcome, Update
 from pausepoint.console.backends.langgraph.bound import BoundGraph
 from pausepoint.console.backends.langgraph.describing import reducer_name, state_channels
-from pausepoint.console.backends.langgraph.rewriting import Change, Rewriter, Successor
-from pausepoint.console.backends.langgraph.routes import would_lose
+from pausepoint.console.backends.langgraph.rewriting import Change, Rewriter, Successor, same_json
 from pausepoint.console.backends.langgraph.staging import Staging, load, writes_by_task
+from pausepoint.console.backends.updates import would_lose
 from pausepoint.console.review.errors import RequestError, cause_of
-from pausepoint.console.review.values import same, to_json
 from pausepoint.engine.checkpoint.namespaces import shared_namespace
 from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.constants import END, INTERRUPT, ROOT, START, Config
@@ -136,7 +136,7 @@ class Editor:
         new_id = self._rewriter.rewrite(start, change, keep_progress=start is self._head)
         stored = self._place.values(self._staging, new_id)
         for key, value in values.items():
-            if not same(to_json(stored.get(key)), to_json(value)):
+            if not same_json(stored.get(key), value):
                 raise InvalidUpdateError(
                     f"LangGraph would not store {key!r} as you gave it. Nothing was changed."
                 )
@@ -198,12 +198,7 @@ class Editor:
     def _refuse_misfits(self, values: Mapping[str, Any], keys: Collection[str]) -> None:
         """LangGraph stores a wrong type, and with pydantic state every later read then raises."""
         channels, before = state_channels(self._place.graph), self.before
-        for key in keys:
-            if key not in channels:
-                raise InvalidUpdateError(
-                    f"Thread {self._thread_id!r} has no key {key!r}. {suggest(key, channels)} "
-                    "Nothing was changed."
-                )
+        require_keys(self._thread_id, keys, channels)
         schema = getattr(getattr(self._place.graph, "builder", None), "state_schema", None)
         problems = {
             key: problem

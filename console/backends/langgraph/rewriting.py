@@ -15,8 +15,9 @@ from langgraph.checkpoint.base import copy_checkpoint
 from langgraph.checkpoint.base.id import uuid6
 
 from pausepoint.console.backends.langgraph.bound import BoundGraph
-from pausepoint.console.backends.langgraph.routes import reroute, would_lose
+from pausepoint.console.backends.langgraph.routes import reroute
 from pausepoint.console.backends.langgraph.staging import Staging, load, writes_by_task
+from pausepoint.console.backends.updates import would_lose
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import same, to_json
 from pausepoint.engine.checkpoint.namespaces import node_path
@@ -160,7 +161,7 @@ class Rewriter:
         self, task: StoredTask, inner: Snapshot, outer: Change, ns: str, parents: Mapping[str, str]
     ) -> None:
         stored = inner.checkpoint
-        edited = [key for key, new in outer.new.items() if not _same(new, outer.old.get(key))]
+        edited = [key for key, new in outer.new.items() if not same_json(new, outer.old.get(key))]
         reads_state = isinstance(task.key, str)
         known = self._bound.known.at(stored.ns)
         if edited and reads_state and (known is None or known.called):
@@ -170,7 +171,7 @@ class Rewriter:
         if shared or stored.delta_keys:
             state = self._bound.namespace(stored, self._config).values(self._staging, stored.id)
         for key in shared:
-            if key in state and not _same(state[key], outer.old.get(key)):
+            if key in state and not same_json(state[key], outer.old.get(key)):
                 raise self._out_of_reach(inner, f"has changed its own {key!r}")
         if shared or ns != stored.ns:
             self.rewrite(inner, Change(state, {k: outer.new[k] for k in shared}), to=(ns, parents))
@@ -201,5 +202,5 @@ class Rewriter:
         ]
 
 
-def _same(first: Any, second: Any) -> bool:
+def same_json(first: Any, second: Any) -> bool:
     return same(to_json(first), to_json(second))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pausepoint.console.backends.langgraph.bound import Namespace
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
 from pausepoint.console.backends.langgraph.staging import Staging
-from pausepoint.console.review.errors import RequestError
+from pausepoint.console.backends.updates import would_lose
 from pausepoint.console.review.values import same, to_json
 from pausepoint.engine.checkpoint.records import TaskKey
 from pausepoint.engine.constants import EDGE_PREFIX, MISSING
@@ -38,13 +38,6 @@ class _Unstarted(Proxy):
         saved = super().get_tuple(config)
         is_hidden = saved and saved.checkpoint["id"] == self._id
         return saved._replace(pending_writes=[]) if saved and is_hidden else saved
-
-
-def would_lose(thread_id: str, what: str, advice: str) -> RequestError:
-    return RequestError(
-        f"On LangGraph this change to thread {thread_id!r} would lose {what}. Nothing was changed. "
-        f"{advice}"
-    )
 
 
 def reroute(

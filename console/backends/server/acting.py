@@ -16,20 +16,20 @@ from pausepoint.console.backends.server.answering import (
     require_one_asker,
 )
 from pausepoint.console.backends.server.connection import Json, OvertakenError, UnansweredError
-from pausepoint.console.backends.server.launching import run_breakpoints, run_metadata, run_settings
+from pausepoint.console.backends.server.graphs import ServerGraph, as_compiled, breakpoints_under
 from pausepoint.console.backends.server.locks import Lock, locked_in_turn
 from pausepoint.console.backends.server.log import Log
 from pausepoint.console.backends.server.states import ServerState
-from pausepoint.console.backends.server.threads import Record, ServerThread, Threads
-from pausepoint.console.backends.server.updates import Change, Plan, Update
+from pausepoint.console.backends.server.threads import DECISION, Record, ServerThread, Threads
+from pausepoint.console.backends.server.updates import Plan, Update
 from pausepoint.console.review.backend import Receipt
 from pausepoint.console.review.errors import UnavailableError
 from pausepoint.console.review.requests import HEAD, Place, Request, Resume, Start
-from pausepoint.console.review.views import ThreadView
-from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Settings
-from pausepoint.engine.constants import COPY, MISSING, Config
+from pausepoint.console.review.views import ENDED, ThreadView
+from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, DecisionKind, Settings
+from pausepoint.engine.constants import COPY, END, MISSING, Config
 from pausepoint.engine.errors import ConflictError, PausepointError, StorageError
-from pausepoint.engine.proposals.breakpoints import Sides, in_force, with_added, with_breakpoints
+from pausepoint.engine.proposals.breakpoints import Sides, with_added, with_breakpoints
 from pausepoint.engine.proposals.conversations import closing_results, result_ids
 from pausepoint.engine.proposals.entries import log_entry
 from pausepoint.storage.errors import changed
@@ -49,21 +49,40 @@ class Session:
 
     def start_thread(self, request: Request, start: Start, assistant: str, added: Sides) -> Receipt:
         """Creating the thread fails if its id is taken, so this needs no lock."""
-        graph, settings = self.threads.graphs.of(assistant), Settings(added=added)
-        compiled = (graph.before, graph.after) if graph else ((), ())
-        wanted = in_force(compiled, settings, graph.shape["nodes"] if graph else ())
+        graph = self.threads.graphs.of(assistant)
+        options = {"input": start.input, **self.run_options(request, graph, Settings(added=added))}
         with self.threads.connection.client() as client:
             row = client.threads.create(thread_id=request.thread_id or None, if_exists="raise")
         thread_id = row["thread_id"]
         if any(added):
             self.threads.store_record(thread_id, Record(added=list(added)))
-        options = {
-            "input": start.input,
-            "metadata": run_metadata(request.reviewer or "", os.urandom(8).hex(), settings),
-            **run_settings(None, self.config, self.context),
-            **run_breakpoints(compiled, wanted),
-        }
         return self.follow(thread_id, runs.create_run(self.threads, thread_id, assistant, options))
+
+    def run_options(
+        self,
+        request: Request,
+        graph: ServerGraph | None,
+        settings: Settings,
+        last_run: Json | None = None,
+        *,
+        single_step: bool = False,
+    ) -> Json:
+        """What a run is sent with, so that it goes on as the app had run the thread."""
+        compiled, (before, after) = as_compiled(graph)[0], breakpoints_under(graph, settings)
+        # The next run reads the app's own breakpoints from here, since ours are added to them.
+        replaced = [list(each) if isinstance(each, tuple) else each for each in settings.replaced]
+        decision = {"token": os.urandom(8).hex(), "replaced": replaced}
+        # The server forgets a run's context, and refuses `configurable` beside one. It gives each
+        # of the two to the graph as the other, so both are sent as the context.
+        earlier = ((last_run or {}).get("kwargs") or {}).get("context") or {}
+        config = {name: value for name, value in self.config.items() if name != "configurable"}
+        return {
+            "metadata": {"pausepoint_reviewer": request.reviewer or "", DECISION: decision},
+            "config": config or None,
+            "context": {**earlier, **self.config["configurable"], **self.context} or None,
+            "interrupt_before": _passed(compiled[0], before),
+            "interrupt_after": _passed(compiled[1], "*" if single_step else after),
+        }
 
     def follow(
         self,
@@ -166,7 +185,7 @@ class Actor:
         return self._run(entry, {} if goes_on else {"checkpoint_id": checkpoint_id})
 
     def start(self, given: Any, assistant: str, added: Sides) -> Receipt:
-        has_ended = self._view.thread.status in ("done", "rejected")
+        has_ended = self._view.thread.status in ENDED
         details = {"as_graph": self._request.as_graph} if self._request.as_graph else {}
         entry = None if has_ended and not details else self._entry("supersede", details=details)
         settings = with_added(self._thread.settings, added)
@@ -188,8 +207,8 @@ class Actor:
             self._store_record(thread_id, mark=head.mark if head else "", rejected=True)
         return Receipt(thread_id, "stored")
 
-    def update(self, change: Change, plan: Plan) -> Receipt:
-        thread_id, changes = self._thread.id, plan.preview.changes
+    def update(self, plan: Plan) -> Receipt:
+        thread_id, change, changes = self._thread.id, plan.change, plan.preview.changes
         if not plan.updates or plan.preview.empty:
             return Receipt(thread_id, "unchanged")
         entry = self._entry(
@@ -200,7 +219,7 @@ class Actor:
             details={"ns": change.state.ns} if change.state.ns else {},
         )
         with self._on_record(entry):
-            updates.carry_out(self._threads, thread_id, change, plan.updates)
+            updates.carry_out(self._threads, thread_id, plan)
             is_same_wait = not (change.as_node or change.is_branch)
             proposal = self._view.proposal if is_same_wait else None
             head = self._thread.head if is_same_wait else None
@@ -236,8 +255,8 @@ class Actor:
         thread, in_effect = self._thread, self._view.breakpoints
         if _inner_breakpoints(wanted) != _inner_breakpoints(in_effect):
             raise no_inner_breakpoints()
-        nodes = thread.graph.shape["nodes"] if thread.graph else ()
-        settings = with_breakpoints(thread.settings, thread.compiled, wanted, nodes)
+        compiled, nodes = as_compiled(thread.graph)
+        settings = with_breakpoints(thread.settings, compiled, wanted, nodes)
         old, new = ({"before": each[0], "after": each[1]} for each in (in_effect, wanted))
         with self._on_record(self._entry("breakpoints", (), before=old, after=new)):
             self._store_breakpoints(settings)
@@ -265,14 +284,9 @@ class Actor:
                 "The server does not show this graph, and the breakpoints that were added to the "
                 "thread would replace its own. Nothing was run."
             )
-        nodes = thread.graph.shape["nodes"] if thread.graph else ()
-        before, after = in_force(thread.compiled, settings, nodes)
-        options = {
-            **options,
-            "metadata": run_metadata(self._request.reviewer or "", os.urandom(8).hex(), settings),
-            **run_settings(thread, session.config, session.context),
-            **run_breakpoints(thread.compiled, (before, "*" if single_step else after)),
-        }
+        options = options | session.run_options(
+            self._request, thread.graph, settings, thread.last_run, single_step=single_step
+        )
         with self._on_record(entry) as logged:
             if settings.added != thread.settings.added:
                 self._store_breakpoints(settings)
@@ -339,6 +353,13 @@ def no_inner_breakpoints() -> UnavailableError:
         "A server's API cannot change the breakpoints inside a subgraph. Nothing was changed. "
         "Compile them into that subgraph."
     )
+
+
+def _passed(compiled: Breakpoints, wanted: Breakpoints) -> str | list[str] | None:
+    """A list replaces the graph's own. An empty one would leave them, so `END` stands for none."""
+    if wanted == compiled:
+        return None
+    return "*" if wanted == "*" else [name for name in wanted if "/" not in name] or [END]
 
 
 def _inner_breakpoints(sides: Sides) -> list[set[str]]:

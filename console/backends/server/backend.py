@@ -189,7 +189,7 @@ class ServerBackend:
             return Preview([], (), ())
         thread, view = self._checked(request)
         if isinstance(request.action, Edit | Skip | Undo):
-            return self._planned(thread, view, request.action)[1].preview
+            return self._planned(thread, view, request.action).preview
         return Preview([], view.head.next, view.head.next)
 
     def submit(self, request: Request) -> Receipt:
@@ -248,7 +248,7 @@ class ServerBackend:
             case Reject():
                 return actor.reject()
             case Edit() | Skip() | Undo():
-                return actor.update(*self._planned(thread, view, action))
+                return actor.update(self._planned(thread, view, action))
             case Fork(at):
                 return actor.fork(at)
             case SetBreakpoints(before, after):
@@ -260,13 +260,8 @@ class ServerBackend:
 
     def _planned(
         self, thread: ServerThread, view: ThreadView, action: Edit | Skip | Undo
-    ) -> tuple[updates.Change, updates.Plan]:
-        asked = requested_change(self, view, action)
-        is_branch = asked.is_branch or thread.repeats_step
-        at = asked.state.place if is_branch else Place(asked.state.ns)
-        state = self._threads.require_state(thread.id, at, subgraphs=True)
-        change = updates.Change(state, is_branch, asked.replaced, asked.output, asked.as_node)
-        return change, updates.plan(self._threads, thread, change)
+    ) -> updates.Plan:
+        return updates.plan(self._threads, thread, requested_change(self, view, action))
 
     def _new_run(self, request: Request, start: Start) -> tuple[str, Sides]:
         if request.revision:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Final, TypeAlias
 from urllib.parse import SplitResult, urlsplit
@@ -101,6 +101,20 @@ class Connection:
                 f"The answer of {self.url} cannot be read: {self._quoted(error)}. Check that the "
                 "URL is that of a LangGraph server's API."
             ) from None
+
+    def listed(
+        self, read: Callable[..., Any], first: int, largest: int | None = None
+    ) -> Iterator[Json]:
+        """All items, from `read(client, limit=, offset=)`. Pages grow up to `largest`."""
+        offset, limit = 0, first
+        while True:
+            with self.client() as client:
+                if not isinstance(page := read(client, limit=limit, offset=offset), list):
+                    raise ValueError("it is not a list")
+            yield from page
+            if len(page) < limit:
+                return
+            offset, limit = offset + limit, min(limit * 4, largest or first)
 
     def close(self) -> None:
         self._http.close()

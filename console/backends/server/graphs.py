@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, Final
 
 from pausepoint.console.backends.server.connection import (
@@ -16,8 +15,9 @@ from pausepoint.console.backends.server.connection import (
     RefusedError,
     ServerFailedError,
 )
-from pausepoint.engine.checkpoint.threads import Breakpoints, Shape
+from pausepoint.engine.checkpoint.threads import Breakpoints, Settings, Shape
 from pausepoint.engine.constants import END, START
+from pausepoint.engine.proposals.breakpoints import Sides, in_force
 
 _KEPT_SECONDS: Final = 60.0
 _PAGE: Final = 100
@@ -33,6 +33,16 @@ class ServerGraph:
     state_schema: Json
 
 
+def as_compiled(graph: ServerGraph | None) -> tuple[Sides, list[str]]:
+    """Its breakpoints and its nodes. A graph that the server does not show has none."""
+    return ((graph.before, graph.after), graph.shape["nodes"]) if graph else (((), ()), [])
+
+
+def breakpoints_under(graph: ServerGraph | None, settings: Settings) -> Sides:
+    compiled, nodes = as_compiled(graph)
+    return in_force(compiled, settings, nodes)
+
+
 class Graphs:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -40,16 +50,11 @@ class Graphs:
 
     def assistants(self) -> dict[str, str]:
         """By each graph's name, the id of the assistant that the server itself made for it."""
-        found: dict[str, str] = {}
-        for offset in count(0, _PAGE):
-            with self._connection.client() as client:
-                page = client.assistants.search(
-                    metadata={"created_by": "system"}, limit=_PAGE, offset=offset
-                )
-            found |= {each["graph_id"]: each["assistant_id"] for each in page}
-            if len(page) < _PAGE:
-                break
-        return dict(sorted(found.items()))
+        own = {"created_by": "system"}
+        found = self._connection.listed(
+            lambda client, **page: client.assistants.search(metadata=own, **page), _PAGE
+        )
+        return dict(sorted({each["graph_id"]: each["assistant_id"] for each in found}.items()))
 
     def of(self, assistant: str | None) -> ServerGraph | None:
         """None if the assistant is gone, or the server cannot or may not draw its graph."""

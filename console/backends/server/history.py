@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import Final, cast
 
+from pausepoint.console.backends.reading import in_pages
 from pausepoint.console.backends.server.states import ServerState
 from pausepoint.console.backends.server.threads import Threads, checkpoint_of, is_uuid
 from pausepoint.console.review.requests import Place
@@ -55,20 +56,20 @@ class History:
 
     def _states(self, thread_id: str, ns: str, before: str | None) -> Iterator[ServerState]:
         """A bound that is no whole id means nothing to the server."""
-        below, limit = before if before and is_uuid(before) else None, _FIRST_PAGE
-        while True:
+        bound = before if before and is_uuid(before) else None
+
+        def page(last: ServerState | None, limit: int) -> list[ServerState]:
+            below = last.id if last else bound
             with self._threads.connection.client() as client:
-                page = client.threads.get_history(
+                states = client.threads.get_history(
                     thread_id,
                     limit=limit,
                     checkpoint=checkpoint_of(Place(ns)),
                     before=below and {"configurable": {"checkpoint_id": below}},
                 )
-            states = [state for state in map(ServerState.parse, page) if state]
-            yield from states
-            if len(states) < limit:
-                return
-            below, limit = states[-1].id, min(limit * 3, _LARGEST_PAGE)
+            return [state for state in map(ServerState.parse, states) if state]
+
+        return in_pages(page, _FIRST_PAGE, _LARGEST_PAGE)
 
     def _parent(
         self, thread_id: str, state: ServerState, at_hand: ServerState | None

@@ -9,7 +9,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator
-from itertools import count
 from typing import Any, Final
 
 from pausepoint.console.backends.server.connection import Json, NotFoundError, ServerFailedError
@@ -123,19 +122,10 @@ class Inbox:
             self._latest, self._settled_at = changed_at, time.monotonic() + _OVERLAP_SECONDS
 
     def _listing(self, **options: Any) -> Iterator[Json]:
-        offset = 0
-        for number in count():
-            limit = min(_FIRST_PAGE * 4**number, _LARGEST_PAGE)
-            with self._threads.connection.client() as client:
-                page = client.threads.search(
-                    select=_COLUMNS, sort_order="desc", limit=limit, offset=offset, **options
-                )
-                if not isinstance(page, list):
-                    raise ValueError("it is not a list of threads")
-            yield from page
-            if len(page) < limit:
-                return
-            offset += limit
+        def read(client: Any, **page: int) -> Any:
+            return client.threads.search(select=_COLUMNS, sort_order="desc", **page, **options)
+
+        return self._threads.connection.listed(read, _FIRST_PAGE, _LARGEST_PAGE)
 
     def _count(self, **options: Any) -> int:
         with self._threads.connection.client() as client:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
-from itertools import count
 from typing import Any, Final
 
 from pausepoint.console.backends.server.connection import Connection, Json
@@ -64,12 +63,10 @@ class Log:
     def _entries(self, thread_id: str | None) -> Iterator[Decision]:
         """The store promises no order, so all of them are read."""
         prefix = [*_ENTRIES, thread_id] if thread_id else [*_ENTRIES]
-        for offset in count(0, _PAGE):
-            with self._connection.client() as client:
-                items = client.store.search_items(prefix, limit=_PAGE, offset=offset)["items"]
-            yield from map(_entry, items)
-            if len(items) < _PAGE:
-                return
+        items = self._connection.listed(
+            lambda client, **page: client.store.search_items(prefix, **page)["items"], _PAGE
+        )
+        return map(_entry, items)
 
     def _with_values(self, entry: Decision) -> Decision:
         if not (entry.before or entry.after):

@@ -9,22 +9,23 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Final, TypedDict
 
+from pausepoint.console.backends.engines import as_breakpoints
 from pausepoint.console.backends.server.connection import Connection, Json, NotFoundError
-from pausepoint.console.backends.server.graphs import Graphs, ServerGraph
+from pausepoint.console.backends.server.graphs import Graphs, ServerGraph, breakpoints_under
 from pausepoint.console.backends.server.states import ServerState, unix_time
 from pausepoint.console.review.requests import HEAD, Place
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.threads import (
-    Breakpoints,
     Failure,
     Gate,
     Settings,
+    Shape,
     Status,
     Thread,
 )
 from pausepoint.engine.errors import UnknownCheckpointError, UnknownThreadError
-from pausepoint.engine.proposals.breakpoints import Sides, in_force
+from pausepoint.engine.proposals.breakpoints import Sides
 from pausepoint.engine.proposals.making import make_proposal
 from pausepoint.engine.proposals.summary import gist, of_gates, summary_line
 from pausepoint.storage.langgraph import failure_from, layout, with_notices, with_proposal
@@ -204,8 +205,8 @@ class ServerThread:
         return next((run for run in runs if run["run_id"] != self.record.get("withdrawn_run")), {})
 
     @property
-    def compiled(self) -> Sides:
-        return (self.graph.before, self.graph.after) if self.graph else ((), ())
+    def shape(self) -> Shape | None:
+        return self.graph.shape if self.graph else None
 
     @cached_property
     def settings(self) -> Settings:
@@ -216,11 +217,10 @@ class ServerThread:
         settings = Settings(
             added=_sides(self.record.get("added")),
             cleared=_sides(self.record.get("cleared")),
-            replaced=(_names(before) or None, _names(after) or None),
+            replaced=(as_breakpoints(before) or None, as_breakpoints(after) or None),
             named=True,
         )
-        nodes = self.graph.shape["nodes"] if self.graph else ()
-        before, after = in_force(self.compiled, settings, nodes)
+        before, after = breakpoints_under(self.graph, settings)
         return settings._replace(interrupt_before=before, interrupt_after=after)
 
     @cached_property
@@ -325,10 +325,6 @@ class ServerThread:
         return of_gates(self.gates, telling)
 
 
-def _names(names: Any) -> Breakpoints:
-    return "*" if names == "*" else tuple(map(str, names or ()))
-
-
 def _sides(stored: Any) -> Sides:
     before, after = stored or ((), ())
-    return _names(before), _names(after)
+    return as_breakpoints(before), as_breakpoints(after)

@@ -19,7 +19,7 @@ from pausepoint.console.backends.server.threads import (
     Threads,
     checkpoint_of,
 )
-from pausepoint.console.review.diff import diff_states
+from pausepoint.console.backends.updates import RequestedChange, would_lose
 from pausepoint.console.review.errors import FieldError, RequestError
 from pausepoint.console.review.forms import check
 from pausepoint.console.review.requests import Place
@@ -32,16 +32,6 @@ _MOST_ENDS: Final = 20
 _CANDIDATES: Final = 4
 
 
-class Change(NamedTuple):
-    """What a reviewer asks for: values to replace, and then a node to skip."""
-
-    state: ServerState
-    is_branch: bool
-    replaced: Json
-    output: Json
-    as_node: str | None
-
-
 class Update(NamedTuple):
     """One call of `update_state`."""
 
@@ -50,31 +40,32 @@ class Update(NamedTuple):
 
 
 class Plan(NamedTuple):
+    change: RequestedChange
     updates: list[Update]
     preview: Preview
 
 
-def plan(threads: Threads, thread: ServerThread, change: Change) -> Plan:
-    state = change.state
-    pending = tuple(task.node for task in state.tasks) if change.is_branch else state.next
-    if not change.replaced and change.as_node is None:
-        return Plan([], Preview([], pending, pending))
+def plan(threads: Threads, thread: ServerThread, change: RequestedChange) -> Plan:
+    if change.is_empty:
+        return Plan(change, [], change.preview({}, change.pending))
+    change = change._replace(is_branch=change.is_branch or thread.repeats_step)
+    at = change.state.place if change.is_branch else Place(change.state.ns)
+    state = threads.require_state(thread.id, at, subgraphs=True)
     _require_fit(thread, change)
     if not change.is_branch:
-        _require_nothing_lost(thread.id, change)
+        _require_nothing_lost(thread.id, state, change.as_node)
     with _trial(threads, thread.id) as trial:
         updates, result = [], state
         if change.replaced:
-            as_node = trial.node_that_keeps(state, pending, _candidates(threads, thread, state))
+            candidates = _candidates(threads, thread, state)
+            as_node = trial.node_that_keeps(state, change.pending, candidates)
             update, result = trial.replacing(state, change.replaced, as_node)
             updates.append(update)
         if change.as_node is not None:
             output = change.output.get(ROOT, change.output or None)
             updates.append(Update(output, change.as_node))
             result = trial.apply(result, updates[-1])
-    keys = [*change.replaced, *change.output]
-    changes = diff_states(_only(state.values, keys), _only(result.values, keys))
-    return Plan(updates, Preview(changes, pending, result.next, change.as_node))
+    return Plan(change, updates, change.preview(result.values, result.next))
 
 
 def apply(threads: Threads, thread_id: str, update: Update, at: Place) -> None:
@@ -85,10 +76,10 @@ def apply(threads: Threads, thread_id: str, update: Update, at: Place) -> None:
         )
 
 
-def carry_out(threads: Threads, thread_id: str, change: Change, updates: list[Update]) -> None:
-    ns, parent = change.state.ns, change.state.id
-    for number, update in enumerate(updates):
-        starts_branch = change.is_branch and number == 0
+def carry_out(threads: Threads, thread_id: str, plan: Plan) -> None:
+    ns, parent = plan.change.state.ns, plan.change.state.id
+    for number, update in enumerate(plan.updates):
+        starts_branch = plan.change.is_branch and number == 0
         apply(threads, thread_id, update, Place(ns, parent if starts_branch else None))
         head = threads.require_state(thread_id, Place(ns))
         if head.parent_id != parent and not starts_branch:
@@ -178,7 +169,7 @@ def _trial(threads: Threads, thread_id: str) -> Iterator[Trial]:
 def _candidates(threads: Threads, thread: ServerThread, state: ServerState) -> list[str]:
     """The nodes that an edit could be made as: those that ran last, then any with an edge."""
     step = threads.last_step(thread.id, state)
-    shape = state.view(thread.graph.shape if thread.graph else None).shape
+    shape = state.view(thread.shape).shape
     pending = {task.node for task in state.tasks} or {END}
     edges = shape["edges"] if shape else []
     nodes = [
@@ -230,12 +221,12 @@ def _agree(stored: Any, wanted: Any) -> bool:
     )
 
 
-def _require_fit(thread: ServerThread, change: Change) -> None:
+def _require_fit(thread: ServerThread, change: RequestedChange) -> None:
     """LangGraph stores a value of the wrong type."""
     schema = thread.graph.state_schema if thread.graph and not change.state.ns else {}
     for key, value in change.replaced.items():
         declared = schema.get("properties", {}).get(key)
-        old = change.state.values.get(key, MISSING)
+        old = change.values.get(key, MISSING)
         if not isinstance(declared, dict) or _is_conversation(old):
             continue
         declared = {**declared, "$defs": schema.get("$defs", {})}
@@ -253,26 +244,16 @@ def _misfit(value: Any, schema: Json) -> FieldError | None:
     return None
 
 
-def _require_nothing_lost(thread_id: str, change: Change) -> None:
+def _require_nothing_lost(thread_id: str, state: ServerState, as_node: str | None) -> None:
     """An update forgets what the tasks of the step have done, so that they would do it again."""
-    tasks = change.state.tasks
+    tasks, wait = state.tasks, "Let the step finish first."
     finished = [task.node for task in tasks if task.result is not None]
-    others = [task.node for task in tasks if change.as_node not in (None, END, task.node)]
-    is_skipped = change.as_node is not None
-    under_way = [task.node for task in tasks if task.inner and not is_skipped]
-    if finished and change.as_node != END:
-        what, advice = f"what {finished[0]!r} has done in this step", "Let the step finish first."
-    elif under_way:
-        what, advice = f"the progress of {under_way[0]!r}", "Edit the state of that subgraph."
-    elif others and len(others) < len(tasks):
-        what, advice = f"the pending node {others[0]!r}", "Let the step finish first."
-    else:
-        return
-    raise RequestError(
-        f"On a server this change to thread {thread_id!r} would lose {what}. Nothing was changed. "
-        f"{advice}"
-    )
-
-
-def _only(values: Json, keys: list[str]) -> Json:
-    return {key: values[key] for key in keys if key in values}
+    if finished and as_node != END:
+        raise would_lose(thread_id, f"what {finished[0]!r} has done in this step", wait)
+    under_way = [task.node for task in tasks if task.inner]
+    if under_way and as_node is None:
+        advice = "Edit the state of that subgraph."
+        raise would_lose(thread_id, f"the progress of {under_way[0]!r}", advice)
+    others = [task.node for task in tasks if as_node not in (None, END, task.node)]
+    if others and len(others) < len(tasks):
+        raise would_lose(thread_id, f"the pending node {others[0]!r}", wait)

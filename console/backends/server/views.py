@@ -10,8 +10,7 @@ from pausepoint.console.review.views import Notice, State, ThreadView, subgraph_
 
 
 def view_of(thread: ServerThread, *, read_only: bool) -> ThreadView:
-    head, settings = thread.head, thread.settings
-    shape = thread.graph.shape if thread.graph else None
+    head, settings, shape = thread.head, thread.settings, thread.shape
     record = thread.thread()._replace(settings=settings, shape=shape)
     inner = {state.ns: state for state in head.walk() if state.ns} if head else {}
     gates = tuple(gate for gate in thread.gates if gate.reason != "question")
