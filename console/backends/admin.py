@@ -13,7 +13,7 @@ from pausepoint.console.backends.make_test import make_test
 from pausepoint.console.backends.rules import requirement_of, ruling_on
 from pausepoint.console.review.backend import Backend, Trial
 from pausepoint.console.review.background import cut_short_notices
-from pausepoint.console.review.deciding import opened_read_only
+from pausepoint.console.review.deciding import permitted_reviewer
 from pausepoint.console.review.errors import ReadOnlyError, RequestError, UnavailableError
 from pausepoint.console.review.log import awaits_another
 from pausepoint.console.review.requests import HEAD, Place
@@ -23,7 +23,7 @@ from pausepoint.engine.checkpoint.threads import Decision, Pruned, Thread, Threa
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.primitives import Interrupt
 from pausepoint.engine.proposals.calls import calls_let_through, read_calls
-from pausepoint.engine.proposals.entries import is_rule, reserved_name
+from pausepoint.engine.proposals.entries import is_rule
 from pausepoint.engine.proposals.judging import Ruling, judge
 from pausepoint.engine.proposals.making import WaitingTask, make_proposal
 from pausepoint.engine.proposals.reading import read_proposal, waiting_tasks
@@ -118,13 +118,7 @@ class LocalAdmin:
         return judge(rules, proposal, tasks, now=entry.at)
 
     def _writer(self) -> str:
-        """The reviewer's name, once it is certain that they may change the database."""
-        source = self._backend.source
-        if source.read_only:
-            raise opened_read_only()
-        if is_rule(source.reviewer):
-            raise reserved_name(source.reviewer)
-        return source.reviewer
+        return permitted_reviewer(self._backend.source)
 
     def _removable(self) -> Saver:
         self._writer()

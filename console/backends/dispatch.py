@@ -16,7 +16,7 @@ from pausepoint.console.review.deciding import (
     answers_of,
     check_request,
     checked_breakpoints,
-    opened_read_only,
+    permitted_reviewer,
     stale,
 )
 from pausepoint.console.review.errors import ConfirmationNeededError, RequestError
@@ -35,7 +35,7 @@ from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.checkpoint.threads import QueuedRequest, Thread
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import PausepointError, RuleError, StaleRevisionError
-from pausepoint.engine.proposals.entries import Admission, is_rule, reserved_name
+from pausepoint.engine.proposals.entries import Admission
 from pausepoint.storage.errors import no_thread
 
 
@@ -97,11 +97,7 @@ class Dispatcher:
     def _checked(self, request: Request) -> Job:
         """Refuse what can be refused, and choose the graph unless the request is to be queued."""
         source = self._backend.source
-        if source.read_only:
-            raise opened_read_only()
-        request = request._replace(reviewer=request.reviewer or source.reviewer)
-        if is_rule(request.reviewer or ""):
-            raise reserved_name(request.reviewer or "")
+        request = request._replace(reviewer=permitted_reviewer(source, request.reviewer))
         if source.derives_statuses:
             self._load_for_status(request)
         thread = self._engine.reader.get_thread(request.thread_id) if request.thread_id else None
@@ -207,7 +203,7 @@ class Dispatcher:
         thread, action = view.thread, job.request.action
         _check_against_schemas(view, job.answers)
         if isinstance(action, SetBreakpoints) and thread.shape:
-            checked_breakpoints(thread.graph or "", thread.shape, (*action.before, *action.after))
+            checked_breakpoints(thread.graph or "", thread.shape, action.before, action.after)
         effect = preview(self._backend, self._catalog, job)
         if job.request.kind in ("edit", "undo") and effect.empty:
             return Receipt(view.thread_id, "unchanged")

@@ -147,9 +147,9 @@ class Runner(ABC):
     def shape(self) -> Shape: ...
 
     @property
+    @abstractmethod
     def shown_shape(self) -> Shape:
         """For views only. It may have the text of defaults, which is never stored."""
-        return self.shape
 
     @property
     def breakpoints(self) -> Sides:
@@ -208,9 +208,9 @@ class Runner(ABC):
 
         run_async(exhaust())
 
+    @abstractmethod
     def tools(self) -> Mapping[str, Any]:
         """By name, the tools that the graph and its subgraphs are known to hold."""
-        return {}
 
     def repair(self, call: Call) -> None:
         raise NotImplementedError("Only an engine whose `diagnose` finds a fault has a repair.")
@@ -251,9 +251,9 @@ class Engine(ABC):
     def forget_graphs(self) -> None:  # noqa: B027
         """All the graphs are about to be bound again."""
 
+    @abstractmethod
     def factory_arguments(self, outline: Runner, call: Call) -> tuple[Any, Any]:
         """The context and the store that a graph's factory is given."""
-        return call.context, None
 
     @abstractmethod
     def record(self, thread: Thread, decision: Decision, **changes: Any) -> None:

@@ -8,12 +8,11 @@ from typing import Any, Literal
 
 from pausepoint.console.backends.engines import Engine
 from pausepoint.console.backends.execution import Job
-from pausepoint.console.review.diff import Change
+from pausepoint.console.review.diff import Change, logged_values
 from pausepoint.console.review.requests import AskAgain, Replay, Resume, SetBreakpoints, Skip
 from pausepoint.console.review.views import ThreadView
 from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Thread
-from pausepoint.engine.constants import MISSING
-from pausepoint.engine.proposals.entries import log_entry
+from pausepoint.engine.proposals.entries import breakpoint_fields, log_entry
 
 
 def entry_for(view: ThreadView, job: Job, changes: Sequence[Change] = ()) -> Decision:
@@ -27,10 +26,9 @@ def entry_for(view: ThreadView, job: Job, changes: Sequence[Change] = ()) -> Dec
         _kind(view, job),
         job.call.reviewer,
         note=request.note,
-        before={each.key: each.before for each in changes if each.before is not MISSING},
-        after={each.key: each.after for each in changes if each.after is not MISSING},
         rule=admission.rule,
         details=details,
+        **logged_values(changes),
     )
     match request.action:
         case Resume(accept_changes=accepts) if job.answers:
@@ -45,8 +43,7 @@ def entry_for(view: ThreadView, job: Job, changes: Sequence[Change] = ()) -> Dec
         case Replay(at):
             return replace(entry, checkpoint_id=at.checkpoint_id or entry.checkpoint_id)
         case SetBreakpoints(before, after):
-            old = dict(zip(("before", "after"), view.breakpoints, strict=True))
-            return replace(entry, before=old, after={"before": before, "after": after})
+            return replace(entry, **breakpoint_fields(view.breakpoints, (before, after)))
     return entry
 
 

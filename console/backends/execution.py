@@ -54,10 +54,10 @@ class Job(NamedTuple):
 
 def preview(backend: Backend, catalog: Catalog, job: Job) -> Preview:
     action, view = job.request.action, job.view
+    pending = view.head.next if view else ()
     if isinstance(action, Replay):
-        return Preview([], view.head.next if view else (), _replayed(backend, job, action))
+        return Preview([], pending, _replayed(backend, job, action))
     if view is None or not isinstance(action, Edit | Skip | Undo):
-        pending = view.head.next if view else ()
         return Preview([], pending, pending)
     from pausepoint.console.backends.updates import plan_update, preview_without_graph
 
@@ -99,12 +99,9 @@ def execute_to_end(backend: Backend, catalog: Catalog, job: Job) -> None:
 def _launch(backend: Backend, runner: Runner, job: Job) -> Launch:
     action, launch = job.request.action, Launch(control=job.control)
     if isinstance(action, Start):
-        before, after = (
-            checked_breakpoints(runner.name, runner.shape, names)
-            for names in (action.before, action.after)
-        )
+        added = checked_breakpoints(runner.name, runner.shape, action.before, action.after)
         given = typed_input(action.input, runner.types(""), runner.shape)
-        return launch._replace(input=given, added=(before, after))
+        return launch._replace(input=given, added=added)
     job.call.require_withheld()
     if isinstance(action, Replay):
         _replayed(backend, job, action)
@@ -153,11 +150,8 @@ def _change(backend: Backend, runner: Runner, job: Job) -> Receipt:
             runner.fork(call, at.checkpoint_id or view.head.id, to)
             return Receipt(to, "stored")
         case SetBreakpoints(before, after):
-            runner.set_breakpoints(
-                call,
-                checked_breakpoints(runner.name, runner.shape, before),
-                checked_breakpoints(runner.name, runner.shape, after),
-            )
+            wanted = checked_breakpoints(runner.name, runner.shape, before, after)
+            runner.set_breakpoints(call, *wanted)
         case Repair():
             runner.repair(call)
     return Receipt(view.thread_id, "stored")

@@ -23,7 +23,7 @@ from pausepoint.console.review.requests import (
     Resume,
 )
 from pausepoint.console.review.values import to_json
-from pausepoint.console.review.views import ENDED, ThreadView
+from pausepoint.console.review.views import ENDED, SourceInfo, ThreadView
 from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.tasks import is_question_id
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape
@@ -38,6 +38,7 @@ from pausepoint.engine.errors import (
     suggest,
 )
 from pausepoint.engine.proposals.calls import Verdict
+from pausepoint.engine.proposals.entries import is_rule, reserved_name
 
 
 def approval(view: ThreadView, question: str | None = None) -> Resume:
@@ -171,13 +172,19 @@ def check_request(backend: Backend, view: ThreadView, request: Request) -> None:
         raise ConfirmationNeededError(view.caution)
 
 
-def checked_breakpoints(graph: str, shape: Shape, names: Sequence[str]) -> Breakpoints:
+def checked_breakpoints(
+    graph: str, shape: Shape, before: Sequence[str], after: Sequence[str]
+) -> tuple[Breakpoints, Breakpoints]:
     """Names of nodes, as `node` or `outer/inner`, that the graph is known to have."""
     known = node_names(shape)
-    for name in names:
-        if name != "*" and name not in known:
-            raise RequestError(f"Graph {graph!r} has no node {name!r}. {suggest(name, known)}")
-    return "*" if "*" in names else tuple(dict.fromkeys(names))
+
+    def checked(names: Sequence[str]) -> Breakpoints:
+        for name in names:
+            if name != "*" and name not in known:
+                raise RequestError(f"Graph {graph!r} has no node {name!r}. {suggest(name, known)}")
+        return "*" if "*" in names else tuple(dict.fromkeys(names))
+
+    return checked(before), checked(after)
 
 
 def node_names(shape: Shape) -> list[str]:
@@ -196,6 +203,15 @@ def stale(backend: Backend, thread_id: str, revision: str | None) -> PausepointE
     return StaleRevisionError(
         f"Thread {thread_id!r} changed after you opened it{cause}. Review it again."
     )
+
+
+def permitted_reviewer(source: SourceInfo, name: str | None = None) -> str:
+    """`name` or else the source's reviewer, once it is certain that they may change it."""
+    if source.read_only:
+        raise opened_read_only()
+    if is_rule(reviewer := name or source.reviewer):
+        raise reserved_name(reviewer)
+    return reviewer
 
 
 def opened_read_only() -> ReadOnlyError:

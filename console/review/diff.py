@@ -99,6 +99,14 @@ def diff_states(
     return sorted(changes, key=lambda change: not change.parts)
 
 
+def logged_values(changes: Sequence[Change]) -> dict[str, Any]:
+    """The `before` and `after` of the log's entry for these changes."""
+    return {
+        "before": {each.key: each.before for each in changes if each.before is not MISSING},
+        "after": {each.key: each.after for each in changes if each.after is not MISSING},
+    }
+
+
 def _without_ids(change: Change) -> Change:
     def is_id(part: Difference) -> bool:
         path = part.path

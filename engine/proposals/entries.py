@@ -9,6 +9,7 @@ from typing import Any, Final, NamedTuple
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import Approval, Decision, DecisionKind, Thread
 from pausepoint.engine.errors import RuleError
+from pausepoint.engine.proposals.breakpoints import Sides
 from pausepoint.engine.proposals.calls import Choice, ToolCall, calls_let_through, read_calls
 from pausepoint.engine.proposals.plain import fields_of, plain
 
@@ -55,6 +56,12 @@ def log_entry(
         waited=max(now - proposal.since, 0) if proposal else None,
         **fields,
     )
+
+
+def breakpoint_fields(old: Sides, new: Sides) -> dict[str, Any]:
+    """Of the entry for a change of the breakpoints in force."""
+    before, after = ({"before": each[0], "after": each[1]} for each in (old, new))
+    return {"before": before, "after": after}
 
 
 class CallVerdict(NamedTuple):

@@ -12,6 +12,7 @@ from pausepoint.engine.persistence.opening import open_recorder
 from pausepoint.engine.persistence.pauses import record_pause
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.proposals.breakpoints import Sides, in_force, removed, with_breakpoints
+from pausepoint.engine.proposals.entries import breakpoint_fields
 from pausepoint.engine.review import travel
 from pausepoint.engine.review.closing import end_pending
 from pausepoint.engine.review.guards import claim, require_own_graph
@@ -52,8 +53,7 @@ def set_breakpoints(context: RunContext, wanted: Sides) -> None:
             refuse_bypass(transaction, "Clearing a breakpoint")
             refuse_clearing(transaction, removed(cleared, settings.added, nodes))
         transaction.change_settings(with_breakpoints(settings, compiled, wanted, nodes))
-        before, after = ({"before": each[0], "after": each[1]} for each in (old, wanted))
-        transaction.log("breakpoints", before=before, after=after)
+        transaction.log("breakpoints", **breakpoint_fields(old, wanted))
         transaction.commit(durable=True)
 
 

@@ -42,12 +42,13 @@ class FileSource(SqlSource):
     query is repeated if the file turns out to have changed under it.
     """
 
+    _connection: sqlite3.Connection | None
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path: Path = Path(os.path.realpath(path))
         self.location = os.fspath(path)
         self._journals = (f"{self.path}-wal", f"{self.path}-journal")
         super().__init__()
-        self._connection: sqlite3.Connection | None = None
         self._opened_as: tuple[int, ...] = ()
         self._openings = 0
         self._last_rows: dict[str, tuple[Any, ...]] = {}
@@ -159,12 +160,6 @@ class FileSource(SqlSource):
         with self._lock:
             self.close()
             yield
-
-    def close(self) -> None:
-        with self._lock:
-            if self._connection:
-                self._connection.close()
-            self._connection = None
 
     def _check_tables(self) -> None:
         if "thread_ts" in self._columns("checkpoints"):

@@ -81,12 +81,13 @@ class PostgresSource(SqlSource):
     deletions, are found by a slow scan that goes round all threads while anything changes.
     """
 
+    _connection: psycopg.Connection[Any] | None
+
     def __init__(self, conninfo: str) -> None:
         self.conninfo: str = conninfo
         self._server = connections.Source(conninfo)
         self.location = self._server.location
         super().__init__()
-        self._connection: psycopg.Connection[Any] | None = None
         self._heads: dict[str, _Row] = {}
         self._heads_are_whole = False
         self._marks: dict[str, int] = {}
@@ -176,12 +177,6 @@ class PostgresSource(SqlSource):
         if self._connection:
             with suppress(psycopg.Error):  # The next query finds the server gone.
                 self._connection.commit()
-
-    def close(self) -> None:
-        with self._lock:
-            if self._connection:
-                self._connection.close()
-            self._connection = None
 
     def _checked_columns(self) -> dict[str, str]:
         columns = dict(self._query(_COLUMNS))
@@ -315,9 +310,8 @@ class PostgresSource(SqlSource):
                 if isinstance(error, psycopg.DataError) and not error.sqlstate:
                     return []  # Nor a NUL.
                 self.close()
-                if idle and connections.is_lost(
-                    error
-                ):  # It may have restarted since the last query.
+                # It may have restarted since the last query.
+                if idle and connections.is_lost(error):
                     return self._query(sql, *parameters)
                 raise connections.explain(error, self.location) from None
 

@@ -126,11 +126,13 @@ class LangGraphReader(Reader):
             if not (derived := self.derive(thread_id, record)):
                 return None
             thread = derived.thread()
-            configurable = self.before_edits(derived.root.checkpoint).configurable
+            last_run = ProgressReader(self._source, None).before_edits(derived.root.checkpoint)
             thread = with_proposal(thread, derive_proposal(self._source, derived, thread))
             return thread._replace(
                 created_at=time_of(self._source.first_id(thread_id) or thread.checkpoint_id),
-                settings=thread.settings._replace(configurable=tuple(configurable.items())),
+                settings=thread.settings._replace(
+                    configurable=tuple(last_run.configurable.items())
+                ),
             )
 
     def derive(
@@ -168,10 +170,6 @@ class LangGraphReader(Reader):
     def last_step(self, checkpoint: StoredCheckpoint, graph: KnownGraph | None) -> tuple[str, ...]:
         """The nodes whose output led to a checkpoint, looking past the edits since."""
         return ProgressReader(self._source, graph).last_step(checkpoint)
-
-    def before_edits(self, checkpoint: StoredCheckpoint) -> StoredCheckpoint:
-        """The checkpoint itself if a run made it, or else the nearest ancestor that one did."""
-        return ProgressReader(self._source, None).before_edits(checkpoint)
 
     def inspect(self, config: Config) -> CheckpointTuple | None:
         named = config["configurable"]

@@ -115,6 +115,13 @@ class SqlSource(Source):
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._in_snapshot = False
+        self._connection: Any = None
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+            self._connection = None
 
     @contextmanager
     def unchanging(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ import os
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any, Final
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
@@ -52,9 +53,7 @@ def connected(reader: LangGraphReader, graph: Any, *, to_write: bool = False) ->
 def _file_saver(reader: LangGraphReader, to_write: bool) -> Iterator[Any]:
     assert reader.path
     try:
-        connection = sqlite3.connect(
-            f"{reader.path.as_uri()}?mode=rw", uri=True, timeout=LOCK_WAIT, check_same_thread=False
-        )
+        connection = connect_file(reader.path)
     except sqlite3.Error as error:
         raise StorageError(f"Cannot open {reader.location}: {error}.") from None
     try:
@@ -70,6 +69,12 @@ def _file_saver(reader: LangGraphReader, to_write: bool) -> Iterator[Any]:
         # Only a connection that may write, if it is the last, folds the log back into the file.
         with reader.released():
             connection.close()
+
+
+def connect_file(path: Path) -> sqlite3.Connection:
+    """A connection as LangGraph's savers and stores want it, which creates no file."""
+    uri = f"{path.resolve().as_uri()}?mode=rw"
+    return sqlite3.connect(uri, uri=True, timeout=LOCK_WAIT, check_same_thread=False)
 
 
 def _sqlite_saver(connection: sqlite3.Connection) -> Any:

@@ -32,7 +32,7 @@ from pausepoint.console.review.errors import RequestError, cause_of
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape, Thread
 from pausepoint.engine.proposals.breakpoints import in_force, with_breakpoints
-from pausepoint.engine.proposals.entries import log_entry
+from pausepoint.engine.proposals.entries import breakpoint_fields, log_entry
 from pausepoint.engine.topology.schema import defaults_of, field_types, is_model
 from pausepoint.engine.topology.typecheck import json_schema
 from pausepoint.storage.errors import no_checkpoint, no_thread
@@ -166,13 +166,8 @@ class LangGraphRunner(Runner):
             compiled, nodes = self.breakpoints, self.shape["nodes"]
             old = in_force(compiled, change.settings, nodes)
             change.settings = with_breakpoints(change.settings, compiled, (before, after), nodes)
-            decision = change.decision(
-                "breakpoints",
-                (),
-                before={"before": old[0], "after": old[1]},
-                after={"before": before, "after": after},
-            )
-            change.keep(decision)
+            fields = breakpoint_fields(old, (before, after))
+            change.keep(change.decision("breakpoints", (), **fields))
 
     async def run(self, call: Call, launch: Launch) -> AsyncGenerator[Chunk, None]:
         stream = Stream()

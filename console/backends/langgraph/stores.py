@@ -14,7 +14,7 @@ from typing import Any, Final
 from langgraph.store.base import BaseStore
 
 from pausepoint.console.backends.langgraph.bound import BoundGraph
-from pausepoint.console.backends.langgraph.checkpointers import LOCK_WAIT, connect_postgres
+from pausepoint.console.backends.langgraph.checkpointers import connect_file, connect_postgres
 from pausepoint.console.backends.sources import NO_STORE, StoreChoice
 from pausepoint.console.review.errors import RequestError
 from pausepoint.engine.errors import StorageError
@@ -92,14 +92,8 @@ def _sqlite_store(path: str) -> Iterator[tuple[Any, set[str]]]:
 
     with ExitStack() as opened:
         try:
-            connection = sqlite3.connect(
-                f"{Path(path).resolve().as_uri()}?mode=rw",
-                uri=True,
-                timeout=LOCK_WAIT,
-                check_same_thread=False,
-                isolation_level=None,
-            )
-            opened.enter_context(closing(connection))
+            connection = opened.enter_context(closing(connect_file(Path(path))))
+            connection.isolation_level = None
             rows = connection.execute(
                 "SELECT name FROM sqlite_master WHERE name IN (?, ?)", _TABLES
             )

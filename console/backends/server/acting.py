@@ -23,15 +23,16 @@ from pausepoint.console.backends.server.states import ServerState
 from pausepoint.console.backends.server.threads import DECISION, Record, ServerThread, Threads
 from pausepoint.console.backends.server.updates import Plan, Update
 from pausepoint.console.review.backend import Receipt
+from pausepoint.console.review.diff import logged_values
 from pausepoint.console.review.errors import UnavailableError
 from pausepoint.console.review.requests import HEAD, Place, Request, Resume, Start
 from pausepoint.console.review.views import ENDED, ThreadView
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, DecisionKind, Settings
-from pausepoint.engine.constants import COPY, END, MISSING, Config
+from pausepoint.engine.constants import COPY, END, Config
 from pausepoint.engine.errors import ConflictError, PausepointError, StorageError
 from pausepoint.engine.proposals.breakpoints import Sides, with_added, with_breakpoints
 from pausepoint.engine.proposals.conversations import closing_results, result_ids
-from pausepoint.engine.proposals.entries import log_entry
+from pausepoint.engine.proposals.entries import breakpoint_fields, log_entry
 from pausepoint.storage.errors import changed
 from pausepoint.storage.langgraph import Rewordings, require_steady
 from pausepoint.storage.threads import outcome_at
@@ -208,15 +209,14 @@ class Actor:
         return Receipt(thread_id, "stored")
 
     def update(self, plan: Plan) -> Receipt:
-        thread_id, change, changes = self._thread.id, plan.change, plan.preview.changes
+        thread_id, change = self._thread.id, plan.change
         if not plan.updates or plan.preview.empty:
             return Receipt(thread_id, "unchanged")
         entry = self._entry(
             "skip" if change.as_node else "edit",
             [change.as_node] if change.as_node else (),
-            before={each.key: each.before for each in changes if each.before is not MISSING},
-            after={each.key: each.after for each in changes if each.after is not MISSING},
             details={"ns": change.state.ns} if change.state.ns else {},
+            **logged_values(plan.preview.changes),
         )
         with self._on_record(entry):
             updates.carry_out(self._threads, thread_id, plan)
@@ -257,8 +257,9 @@ class Actor:
             raise no_inner_breakpoints()
         compiled, nodes = as_compiled(thread.graph)
         settings = with_breakpoints(thread.settings, compiled, wanted, nodes)
-        old, new = ({"before": each[0], "after": each[1]} for each in (in_effect, wanted))
-        with self._on_record(self._entry("breakpoints", (), before=old, after=new)):
+        with self._on_record(
+            self._entry("breakpoints", (), **breakpoint_fields(in_effect, wanted))
+        ):
             self._store_breakpoints(settings)
         return Receipt(thread.id, "stored")
 

@@ -24,7 +24,7 @@ from pausepoint.console.review.deciding import (
     answers_of,
     check_request,
     checked_breakpoints,
-    opened_read_only,
+    permitted_reviewer,
     stale,
 )
 from pausepoint.console.review.errors import (
@@ -68,7 +68,6 @@ from pausepoint.engine.checkpoint.threads import (
 )
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.proposals.breakpoints import Sides
-from pausepoint.engine.proposals.entries import is_rule, reserved_name
 from pausepoint.storage.threads import inbox_row
 
 LACKS: Final = (
@@ -218,11 +217,7 @@ class ServerBackend:
             self._inbox.catch_up(0)
 
     def _permitted(self, request: Request) -> Request:
-        if self.source.read_only:
-            raise opened_read_only()
-        reviewer = request.reviewer or self.source.reviewer
-        if is_rule(reviewer):
-            raise reserved_name(reviewer)
+        reviewer = permitted_reviewer(self.source, request.reviewer)
         return request._replace(reviewer=reviewer, thread_id=request.thread_id.lower())
 
     def _checked(self, request: Request) -> tuple[ServerThread, ThreadView]:
@@ -309,10 +304,7 @@ class ServerBackend:
             return (), ()
         if not (graph := self._graphs.of(assistant)):
             raise NoGraphError("The server cannot draw that graph, so its nodes are not known.")
-        return (
-            checked_breakpoints(graph.name, graph.shape, before),
-            checked_breakpoints(graph.name, graph.shape, after),
-        )
+        return checked_breakpoints(graph.name, graph.shape, before, after)
 
 
 def _refuse_unavailable(request: Request, view: ThreadView) -> None:
