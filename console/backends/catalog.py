@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from pausepoint.console.backends.engines import Call, Engine, Runner
 from pausepoint.console.backends.sources import GraphSource, LoadedGraph, LoadedGraphs
 from pausepoint.console.review.errors import NoGraphError, OtherGraphError
 from pausepoint.console.review.views import CodeStatus
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Thread
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import PausepointError, suggest

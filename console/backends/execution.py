@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from pausepoint.console.backends.catalog import Catalog, Graph
 from pausepoint.console.backends.declared import typed_input
@@ -31,6 +31,7 @@ from pausepoint.console.review.requests import (
 )
 from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import Preview, ThreadView
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.proposals.entries import Admission
 from pausepoint.engine.proposals.tools import check_edited_calls
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Final, NamedTuple, Protocol, TypeAlias
+from typing import Any, Final, Protocol, TypeAlias
 
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import PausepointError
 

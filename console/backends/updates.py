@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.console.backends.declared import require_keys, typed_as
 from pausepoint.console.backends.edits import edited
@@ -15,6 +15,7 @@ from pausepoint.console.review.log import in_effect
 from pausepoint.console.review.requests import Edit, Place, Skip, Undo
 from pausepoint.console.review.values import Path, to_json
 from pausepoint.console.review.views import Preview, State, ThreadView
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import END, MISSING, ROOT
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.proposals.tools import with_checked_calls

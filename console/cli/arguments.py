@@ -7,13 +7,14 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path as File
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import click
 
 from pausepoint.console.project import read_file, read_json, read_stream
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import Path
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.proposals.calls import Verdict
 
 _STEP: Final = r'\.([^.\[\]=]+)|\[(-?\d{1,18}|"(?:[^"\\]|\\.)*")\]'

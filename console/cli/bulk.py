@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Final, NamedTuple, TypeAlias
+from typing import Final, TypeAlias
 
 import click
 
@@ -16,6 +16,7 @@ from pausepoint.console.review.backend import Receipt
 from pausepoint.console.review.requests import Action
 from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.errors import ConflictError, PausepointError
 

@@ -1,7 +1,7 @@
 """Waiting for what a request set going, and telling how it came out."""
 
 from itertools import chain, takewhile
-from typing import Final, NamedTuple
+from typing import Final
 
 from pausepoint.console.cli import pages
 from pausepoint.console.cli.invocation import Exit, Invocation
@@ -11,6 +11,7 @@ from pausepoint.console.review.errors import RequestError, explain
 from pausepoint.console.review.inbox import follow
 from pausepoint.console.review.runs import Event, Run
 from pausepoint.console.review.views import ENDED, ThreadView
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.errors import ConflictError
 
 _POLL: Final = 0.05

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint import storage
 from pausepoint.console.backends.engines import Engine
@@ -13,6 +13,7 @@ from pausepoint.console.backends.native import NativeEngine
 from pausepoint.console.backends.sources import GraphSource, LoadedGraph, StoreChoice, is_langgraph
 from pausepoint.console.project.errors import GraphLoadError, SettingsError
 from pausepoint.console.project.settings import data_folder, is_server
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.errors import StorageError
 from pausepoint.storage import SqliteSaver, open_saver

@@ -3,10 +3,11 @@
 import io
 import os
 from pathlib import Path
-from typing import Any, Final, NamedTuple, Self
+from typing import Any, Final, Self
 
 from pausepoint.console.project.errors import SettingsError
 from pausepoint.console.project.files import read_file, read_json
+from pausepoint.console.tuples import NamedTuple
 
 _JAVASCRIPT: Final = (".ts", ".mts", ".cts", ".js", ".mjs", ".cjs")
 

@@ -5,11 +5,12 @@ import stat
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.console.project.errors import SettingsError
 from pausepoint.console.project.files import read_file
 from pausepoint.console.project.manifest import Sources, Target, folded_table, read_manifest
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.errors import suggest
 
 _KEYS: Final = ("db", "graph", "store", "columns")

@@ -1,10 +1,11 @@
 """Rows of cells, in line with each other."""
 
 from collections.abc import Iterator, Sequence
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal
 
 from pausepoint.console.render.lines import UNLIMITED, Line, cells, fit, plain
 from pausepoint.console.text import visible
+from pausepoint.console.tuples import NamedTuple
 
 _GAP: Final = 2
 _NARROWEST: Final = 8

@@ -4,9 +4,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from functools import partial
 from itertools import accumulate, chain
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from pausepoint.console.render.lines import UNLIMITED, Line, Span, fit, plain, width_of, wrap
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import MISSING
 
 _CHUNK: Final = 1_500

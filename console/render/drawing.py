@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Final, NamedTuple, TypeAlias
+from typing import Final, TypeAlias
 from unicodedata import combining, east_asian_width
 
 from pausepoint.console.render.status import node_name
 from pausepoint.console.text import visible
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, START
 

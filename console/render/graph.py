@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
 
 from pausepoint.console.render import status
 from pausepoint.console.render.document import BLANK, Block, Item, heading
@@ -16,6 +15,7 @@ from pausepoint.console.render.lines import Line, Span, fit, joined
 from pausepoint.console.review.history import Route
 from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import duration, rounded
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import NodeUsage
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, START

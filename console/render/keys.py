@@ -1,9 +1,9 @@
 """What an item stands for, so that a screen can select it, fold it and act on it."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 from pausepoint.console.review.values import Path
+from pausepoint.console.tuples import NamedTuple
 
 
 class Part(NamedTuple):

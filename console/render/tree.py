@@ -5,7 +5,7 @@ Every leaf is either drawn, or lies under a row that says how much is folded the
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.console.render import markup, messages
 from pausepoint.console.render.document import (
@@ -40,6 +40,7 @@ from pausepoint.console.review.values import (
     items_of,
 )
 from pausepoint.console.text import count
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import MISSING
 
 _MOST_LINED_UP: Final = 40

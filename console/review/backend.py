@@ -6,7 +6,7 @@ Every call may block, may come from any thread, and refuses with a `PausepointEr
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
 
 from pausepoint.console.review.requests import HEAD, Place, Request
 from pausepoint.console.review.runs import Run
@@ -19,6 +19,7 @@ from pausepoint.console.review.views import (
     State,
     ThreadView,
 )
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import HistoryEntry, Write
 from pausepoint.engine.checkpoint.team import Worker
 from pausepoint.engine.checkpoint.threads import Decision, Pruned, Status, ThreadQuery, ThreadRow

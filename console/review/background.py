@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Final, NamedTuple
+from typing import Final
 
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.diff import Change, diff_states
 from pausepoint.console.review.log import actions_decided, awaits_another, in_effect, with_values
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.views import Notice, State, ThreadView
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Approval, Decision, Thread
 from pausepoint.engine.errors import UnknownCheckpointError
 

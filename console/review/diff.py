@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 from pausepoint.console.review.values import (
     Path,
@@ -16,6 +16,7 @@ from pausepoint.console.review.values import (
     value_at,
 )
 from pausepoint.console.text import count
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import MISSING
 
 Span: TypeAlias = tuple[Literal["same", "removed", "added"], str]

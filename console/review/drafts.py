@@ -1,7 +1,7 @@
 """A value as the text that an editor shows."""
 
 import re
-from typing import Any, Final, NamedTuple, Self
+from typing import Any, Final, Self
 
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import (
@@ -14,6 +14,7 @@ from pausepoint.console.review.values import (
 )
 from pausepoint.console.review.views import State
 from pausepoint.console.text import visible, visible_json
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import suggest
 

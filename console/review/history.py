@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice, product
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.background import stored_state
@@ -13,6 +13,7 @@ from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.values import brief, fields_of, items_of, to_json
 from pausepoint.console.review.views import State
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.constants import END, NS_SEPARATOR, START, is_internal
 from pausepoint.engine.errors import UnknownCheckpointError

@@ -1,11 +1,12 @@
 """A node's question, and the check of an answer to it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.console.review.diff import Change, diff_states
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.text import count
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.proposals.calls import (
     INBOX_TYPES,

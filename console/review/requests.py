@@ -1,10 +1,11 @@
 """What a reviewer asks for, as plain data that can be stored for a worker or sent to a server."""
 
 import os
-from typing import Any, Final, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Final, Literal, Self, TypeAlias
 
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import Path, to_json
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.proposals.calls import Verdict
 
 

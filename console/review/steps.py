@@ -1,10 +1,11 @@
 """What each step did and used, for finding the one that failed, was slow or was costly."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.values import as_message, brief, items_of, value_at
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import HistoryEntry, NodeUsage, Write
 from pausepoint.engine.checkpoint.threads import Thread
 

@@ -5,10 +5,11 @@ import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.text import count
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable
 from pausepoint.engine.checkpoint.secrets import MASK
 from pausepoint.engine.constants import MISSING

@@ -3,11 +3,12 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 from pausepoint.console.review.diff import Change
 from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import ACTIONS, Action, Kind, Place, Request
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.proposal import Proposal, ProposedAction
 from pausepoint.engine.checkpoint.secrets import MASK

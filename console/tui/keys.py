@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Final, NamedTuple
+from typing import Final
 
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.keys import format_key
 from textual.message_pump import MessagePump
+
+from pausepoint.console.tuples import NamedTuple
 
 DOUBLED: Final = 0.3
 """Seconds within which a second press is a slip or a held key, and not a second decision."""

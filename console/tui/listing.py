@@ -1,9 +1,10 @@
 """The inbox's rows by their place on the screen. Only the pages near the cursor are held."""
 
 from collections.abc import Iterable, Iterator
-from typing import Final, NamedTuple, Self
+from typing import Final, Self
 
 from pausepoint.console.review.backend import Backend
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Status, ThreadQuery, ThreadRow
 
 PAGE: Final = 50

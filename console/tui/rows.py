@@ -5,7 +5,7 @@ Its position is an item and a line within it, so nothing out of view is ever mea
 
 from collections.abc import Callable, Hashable
 from itertools import zip_longest
-from typing import ClassVar, Final, NamedTuple
+from typing import ClassVar, Final
 
 from rich.segment import Segment
 from rich.style import Style
@@ -20,6 +20,7 @@ from pausepoint.console.render.document import Document, Item
 from pausepoint.console.render.lines import Line, wrap
 from pausepoint.console.tui.base import BaseApp
 from pausepoint.console.tui.keys import bind
+from pausepoint.console.tuples import NamedTuple
 
 _CACHED_ITEMS: Final = 400
 _GUTTERS: Final = 3

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from pausepoint.console.render.document import text
 from pausepoint.console.review.backend import Receipt
@@ -22,6 +22,7 @@ from pausepoint.console.tui.detail import Detail
 from pausepoint.console.tui.dialogs.dialog import Dialog, MovedOnError, Picker
 from pausepoint.console.tui.inbox import Inbox
 from pausepoint.console.tui.reading import Reading
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.errors import ConflictError
 
 T = TypeVar("T")

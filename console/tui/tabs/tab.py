@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Hashable, Iterable, Iterator
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from textual.binding import BindingType
 from textual.widget import Widget
@@ -17,6 +17,7 @@ from pausepoint.console.tui.keys import bind
 from pausepoint.console.tui.pane import Pane
 from pausepoint.console.tui.reading import Reading
 from pausepoint.console.tui.rows import Position
+from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.constants import MISSING
 
