@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from importlib import import_module
 from typing import Any, ClassVar, Self
 
-from pausepoint.engine.errors import MissingClassError, missing_extra
+from pausepoint.engine.errors import DamagedDataError, MissingClassError, missing_extra
 from pausepoint.engine.store.items import ItemStore, refuse_extras
 from pausepoint.engine.store.operations import Item, Namespace
 from pausepoint.storage.codec import decode, encode
-from pausepoint.storage.compact.items import ItemRow
+from pausepoint.storage.compact.items import ItemRow, namespace_from
 from pausepoint.storage.compact.saver import CompactSaver
-from pausepoint.storage.format import seal, unseal
+from pausepoint.storage.format import damaged, seal, unseal
 
-_LARGEST_PAGE = 5_000
+_time = datetime.fromtimestamp
 
 
-class DatabaseStore(ItemStore):
+class DatabaseStore(ItemStore[ItemRow]):
     """Keeps items in a saver's database, beside its threads. The latest change is listed first."""
 
     def __init__(self, saver: CompactSaver) -> None:
@@ -29,23 +28,31 @@ class DatabaseStore(ItemStore):
         """Create the database now. The first `put` does so by itself."""
         self._saver.setup()
 
-    def _read(self, namespace: Namespace, key: str) -> Item | None:
-        row = self._saver.items.get(namespace, key)
-        return row and _item(row)
+    def _read(self, namespace: Namespace, key: str) -> ItemRow | None:
+        return self._saver.items.get(namespace, key)
 
-    def _under(self, prefix: Namespace, expected: int) -> Iterator[Item]:
-        offset, size = 0, min(max(expected, 1), _LARGEST_PAGE)
-        # A write between two pages moves the rows down, so one may be met twice.
-        seen: set[tuple[Namespace, str]] = set()
-        while rows := self._saver.items.under(prefix, size, offset):
-            yield from (_item(row) for row in rows if (row.namespace, row.key) not in seen)
-            seen.update((row.namespace, row.key) for row in rows)
-            if len(rows) < size:
-                return
-            offset, size = offset + size, 4 * size
+    def _under(self, prefix: Namespace, limit: int) -> list[ItemRow]:
+        return self._saver.items.under(prefix, limit)
 
-    def _namespaces(self, prefix: Namespace) -> Iterable[Namespace]:
-        return self._saver.items.namespaces(prefix)
+    def _namespaces(self, prefix: Namespace, limit: int) -> list[Namespace]:
+        return self._saver.items.namespaces(prefix, limit)
+
+    def _value(self, row: ItemRow) -> dict[str, Any]:
+        unloaded: list[str] = []
+        try:
+            data = bytes(unseal(row.key, row.data, ""))
+        except DamagedDataError:
+            raise damaged(_named(row)) from None
+        value: dict[str, Any] = decode(data, unloaded=unloaded, checked=True)
+        if unloaded:
+            raise MissingClassError(
+                f"{_named(row)} holds a {unloaded[0]}. Import its module first."
+            )
+        return value
+
+    def _item(self, row: ItemRow, kind: type[Item]) -> Item:
+        created, updated = _time(row.created_at, UTC), _time(row.updated_at, UTC)
+        return kind(namespace_from(row.namespace), row.key, self._value(row), created, updated)
 
     def _write(self, namespace: Namespace, key: str, value: dict[str, Any]) -> None:
         self._saver.items.put(namespace, key, seal(key, encode(value)), time.time())
@@ -54,14 +61,8 @@ class DatabaseStore(ItemStore):
         self._saver.items.delete(namespace, key)
 
 
-def _item(row: ItemRow) -> Item:
-    what = f"The item {row.key!r} in {row.namespace!r}"
-    unloaded: list[str] = []
-    value = decode(bytes(unseal(row.key, row.data, what)), unloaded=unloaded, checked=True)
-    if unloaded:
-        raise MissingClassError(f"{what} holds a {unloaded[0]}. Import its module first.")
-    created, updated = (datetime.fromtimestamp(at, UTC) for at in (row.created_at, row.updated_at))
-    return Item(row.namespace, row.key, value, created, updated)
+def _named(row: ItemRow) -> str:
+    return f"The item {row.key!r} in {namespace_from(row.namespace)!r}"
 
 
 def store_of(saver: object) -> DatabaseStore | None:

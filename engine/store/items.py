@@ -1,13 +1,15 @@
-"""All that the built-in stores share: checks, filters and paging, over five small methods."""
+"""All that the built-in stores share: checks, filters and paging, over a few small methods."""
 
 from __future__ import annotations
 
 import operator
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
-from itertools import islice, takewhile
-from typing import Any, Final
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import groupby, islice, takewhile
+from typing import Any, Final, Generic, TypeVar
 
+from pausepoint.engine.constants import ATOMS
 from pausepoint.engine.errors import UnsupportedFeatureError, suggest
 from pausepoint.engine.store.base import BaseStore
 from pausepoint.engine.store.operations import (
@@ -23,20 +25,34 @@ from pausepoint.engine.store.operations import (
     SearchOp,
 )
 
+Row = TypeVar("Row")
+T = TypeVar("T")
+
+_GROWTH: Final = 64
 _EQUALITY: Final = {"$eq": operator.eq, "$ne": operator.ne}
 _ORDER: Final = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+_is_text: Final = str.__instancecheck__
 
 
-class ItemStore(BaseStore):
-    @abstractmethod
-    def _read(self, namespace: Namespace, key: str) -> Item | None: ...
-
-    @abstractmethod
-    def _under(self, prefix: Namespace, expected: int) -> Iterable[Item]:
-        """All items in and under a namespace. The caller is likely to stop after `expected`."""
+class ItemStore(BaseStore, Generic[Row]):
+    """A `Row` is an item as the store holds it."""
 
     @abstractmethod
-    def _namespaces(self, prefix: Namespace) -> Iterable[Namespace]: ...
+    def _read(self, namespace: Namespace, key: str) -> Row | None: ...
+
+    @abstractmethod
+    def _under(self, prefix: Namespace, limit: int) -> Sequence[Row]:
+        """The first items in and under a namespace."""
+
+    @abstractmethod
+    def _namespaces(self, prefix: Namespace, limit: int) -> Sequence[Namespace]:
+        """The first that start with `prefix` and hold an item, in order."""
+
+    @abstractmethod
+    def _value(self, row: Row) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _item(self, row: Row, kind: type[Item]) -> Item: ...
 
     @abstractmethod
     def _write(self, namespace: Namespace, key: str, value: dict[str, Any]) -> None: ...
@@ -45,37 +61,71 @@ class ItemStore(BaseStore):
     def _remove(self, namespace: Namespace, key: str) -> None: ...
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
-        ops = list(ops)
-        results = [self._result(op) for op in ops]
+        results, writes = [], []
         for op in ops:
-            if isinstance(op, PutOp) and op.value is None:
+            results.append(self._result(op))
+            if isinstance(op, PutOp):
+                writes.append(op)
+        for op in writes:
+            if op.value is None:
                 self._remove(op.namespace, op.key)
-            elif isinstance(op, PutOp):
-                self._write(op.namespace, op.key, dict(op.value or {}))
+            else:
+                self._write(op.namespace, op.key, dict(op.value))
         return results
 
     def _result(self, op: Op) -> Any:
-        match op:
-            case GetOp():
-                return self._read(_checked(op.namespace), op.key)
-            case SearchOp():
-                items = self._under(_checked(op.namespace_prefix), op.offset + op.limit)
-                found = (item for item in items if _fits_all(item.value, op.filter or {}))
-                return [
-                    SearchItem(**vars(i)) for i in islice(found, op.offset, op.offset + op.limit)
-                ]
-            case ListNamespacesOp():
-                return self._listed(op)[op.offset : op.offset + op.limit]
-            case PutOp():
-                return _check_write(op)
+        if isinstance(op, GetOp):
+            row = self._read(_checked(op.namespace), op.key)
+            return None if row is None else self._item(row, Item)
+        if isinstance(op, PutOp):
+            return _check_write(op)
+        if isinstance(op, SearchOp):
+            return self._found(op)
+        if isinstance(op, ListNamespacesOp):
+            return self._listed(op)
         raise TypeError(f"{op!r} is not an operation on a store.")
 
+    def _found(self, op: SearchOp) -> list[Item]:
+        def pick(rows: Iterable[Row]) -> Iterable[Row]:
+            wanted = op.filter
+            return (row for row in rows if _fits_all(self._value(row), wanted)) if wanted else rows
+
+        read = partial(self._under, _checked(op.namespace_prefix))
+        return [self._item(row, SearchItem) for row in _page(op, read, pick, 8 if op.filter else 1)]
+
     def _listed(self, op: ListNamespacesOp) -> list[Namespace]:
+        def pick(found: Iterable[Namespace]) -> Iterable[Namespace]:
+            for condition in conditions:
+                found = filter(partial(_meets, condition), found)
+            if op.max_depth is None:
+                return found
+            return (cut for cut, _ in groupby(each[: op.max_depth] for each in found))
+
         conditions = op.match_conditions or ()
         start = next((each.path for each in conditions if each.match_type == "prefix"), ())
-        found = self._namespaces(tuple(takewhile(lambda label: label != "*", start)))
-        kept = (each for each in found if all(_meets(each, c) for c in conditions))
-        return sorted({each[: op.max_depth] for each in kept})
+        read = partial(self._namespaces, tuple(takewhile(lambda label: label != "*", start)))
+        return _page(op, read, pick)
+
+
+def _page(
+    op: SearchOp | ListNamespacesOp,
+    read: Callable[[int], Sequence[T]],
+    pick: Callable[[Sequence[T]], Iterable[T]],
+    rows_per_pick: int = 1,
+) -> list[T]:
+    """Read ever more rows, until enough of them are picked.
+
+    Each read begins at the first row again. Going on from the last would skip an item whenever
+    someone else changed or deleted one in between.
+    """
+    stop = op.offset + op.limit
+    size = stop * rows_per_pick
+    while True:
+        rows = read(size)
+        picked = list(islice(pick(rows), stop))
+        if len(picked) == stop or len(rows) < size:
+            return picked[op.offset :]
+        size *= _GROWTH
 
 
 def refuse_extras(index: object, ttl: object) -> None:
@@ -89,7 +139,7 @@ def refuse_extras(index: object, ttl: object) -> None:
 
 
 def _checked(namespace: Any) -> Namespace:
-    if not isinstance(namespace, tuple) or not all(isinstance(each, str) for each in namespace):
+    if not isinstance(namespace, tuple) or not all(map(_is_text, namespace)):
         raise InvalidNamespaceError(
             f"A namespace is a tuple of texts, such as ('users', '7'), not {namespace!r}."
         )
@@ -107,7 +157,7 @@ def _check_write(op: PutOp) -> None:
         raise ValueError(f"An item's value is a dict, not a {type(op.value).__name__}.")
 
 
-def _meets(namespace: Namespace, condition: MatchCondition) -> bool:
+def _meets(condition: MatchCondition, namespace: Namespace) -> bool:
     size = len(condition.path)
     part = namespace[:size] if condition.match_type == "prefix" else namespace[-size:]
     return len(namespace) >= size and all(
@@ -116,10 +166,14 @@ def _meets(namespace: Namespace, condition: MatchCondition) -> bool:
 
 
 def _fits_all(value: Any, wanted: Mapping[str, Any]) -> bool:
-    return isinstance(value, Mapping) and all(_fits(value.get(k), v) for k, v in wanted.items())
+    return isinstance(value, (dict, Mapping)) and all(
+        map(_fits, map(value.get, wanted), wanted.values())
+    )
 
 
 def _fits(value: Any, wanted: Any) -> bool:
+    if type(wanted) in ATOMS:
+        return bool(value == wanted)
     if isinstance(wanted, Mapping) and any(str(key).startswith("$") for key in wanted):
         return all(_compares(value, sign, bound) for sign, bound in wanted.items())
     if isinstance(wanted, Mapping):

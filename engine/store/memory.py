@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 from pausepoint.engine.store.items import ItemStore, refuse_extras
 from pausepoint.engine.store.operations import Item, Namespace, Op
 
 
-class InMemoryStore(ItemStore):
+class InMemoryStore(ItemStore[Item]):
     """Items are listed in the order in which they, and their namespaces, were first added."""
 
     def __init__(self, *, index: None = None) -> None:
@@ -23,14 +24,29 @@ class InMemoryStore(ItemStore):
     def _read(self, namespace: Namespace, key: str) -> Item | None:
         return self._items.get(namespace, {}).get(key)
 
-    def _under(self, prefix: Namespace, expected: int) -> Iterable[Item]:
-        # Parallel nodes may write meanwhile, so each dict is copied before it is walked.
-        for namespace in self._namespaces(prefix):
-            yield from self._items[namespace].copy().values()
+    def _under(self, prefix: Namespace, limit: int) -> list[Item]:
+        found: list[Item] = []
+        for namespace in self._held(prefix):
+            if len(found) == limit:
+                break
+            found += islice(self._items[namespace].values(), limit - len(found))
+        return found
 
-    def _namespaces(self, prefix: Namespace) -> Iterable[Namespace]:
-        held = self._items.copy().items()
-        return [each for each, items in held if items and each[: len(prefix)] == prefix]
+    def _namespaces(self, prefix: Namespace, limit: int) -> list[Namespace]:
+        return sorted(self._held(prefix))[:limit]
+
+    def _held(self, prefix: Namespace) -> Iterable[Namespace]:
+        # Parallel nodes may add a namespace meanwhile, so a copy is walked.
+        size, items = len(prefix), self._items
+        return (each for each in [*items] if each[:size] == prefix and items[each])
+
+    def _value(self, row: Item) -> dict[str, Any]:
+        return row.value
+
+    def _item(self, row: Item, kind: type[Item]) -> Item:
+        if kind is Item:
+            return row
+        return kind(row.namespace, row.key, row.value, row.created_at, row.updated_at)
 
     def _write(self, namespace: Namespace, key: str, value: dict[str, Any]) -> None:
         now, earlier = datetime.now(UTC), self._read(namespace, key)

@@ -11,7 +11,8 @@ _END_OF_LABEL: Final = "\x01"
 
 
 class ItemRow(NamedTuple):
-    namespace: tuple[str, ...]
+    namespace: str
+    """As `namespace_text` gives it."""
     key: str
     data: bytes
     created_at: float
@@ -32,17 +33,17 @@ class Items(ABC):
     def delete(self, namespace: tuple[str, ...], key: str) -> None: ...
 
     @abstractmethod
-    def under(self, prefix: tuple[str, ...], limit: int | None, offset: int) -> list[ItemRow]:
+    def under(self, prefix: tuple[str, ...], limit: int) -> list[ItemRow]:
         """The items of a namespace and of those under it, the latest change first."""
 
     @abstractmethod
-    def namespaces(self, prefix: tuple[str, ...]) -> list[tuple[str, ...]]:
+    def namespaces(self, prefix: tuple[str, ...], limit: int) -> list[tuple[str, ...]]:
         """Those that start with `prefix` and hold an item, in order."""
 
 
 def namespace_text(namespace: tuple[str, ...], key: str = "") -> str:
     """A namespace as one text. Raises unless every database can index it together with `key`."""
-    text = "".join(label + _END_OF_LABEL for label in namespace)
+    text = _END_OF_LABEL.join((*namespace, ""))
     whole = text + key
     if (
         text.count(_END_OF_LABEL) != len(namespace)

@@ -15,6 +15,8 @@ from pausepoint.storage.redis import scripts
 from pausepoint.storage.redis.client import Client
 from pausepoint.storage.redis.scripts import PREFIX
 
+_ALL = 2**62
+
 
 class RedisItems(Items):
     def __init__(self, client: Client, setup: Callable[[], None]) -> None:
@@ -26,7 +28,7 @@ class RedisItems(Items):
             [("HMGET", f"{PREFIX}items:{at}", f"d{key}", f"c{key}", f"u{key}") for at, key in names]
         )
         return [
-            ItemRow(namespace_from(namespace), key, data, float(created), float(updated))
+            ItemRow(namespace, key, data, float(created), float(updated))
             for (namespace, key), (data, created, updated) in zip(names, found, strict=True)
             if data is not None
         ]
@@ -44,9 +46,8 @@ class RedisItems(Items):
         self._setup()
         self._client.run(scripts.PUT_ITEM, text, key)
 
-    def under(self, prefix: tuple[str, ...], limit: int | None, offset: int) -> list[ItemRow]:
-        stop = None if limit is None else offset + limit
-        namespaces, last = self._texts(prefix), (stop or 0) - 1
+    def under(self, prefix: tuple[str, ...], limit: int) -> list[ItemRow]:
+        namespaces, last = self._texts(prefix, _ALL), min(limit, _ALL) - 1
         newest = [
             ("ZREVRANGE", f"{PREFIX}changed:{at}", 0, last, "WITHSCORES") for at in namespaces
         ]
@@ -55,13 +56,15 @@ class RedisItems(Items):
             for namespace, flat in zip(namespaces, self._client.send_each(newest), strict=True)
             for key, time in zip(flat[::2], flat[1::2], strict=True)
         ]
-        page = sorted(changes, reverse=True)[offset:stop]
+        page = sorted(changes, reverse=True)[:limit]
         return self._rows([(namespace, key) for _, namespace, key in page])
 
-    def namespaces(self, prefix: tuple[str, ...]) -> list[tuple[str, ...]]:
-        return [*map(namespace_from, self._texts(prefix))]
+    def namespaces(self, prefix: tuple[str, ...], limit: int) -> list[tuple[str, ...]]:
+        return [*map(namespace_from, self._texts(prefix, min(limit, _ALL)))]
 
-    def _texts(self, prefix: tuple[str, ...]) -> list[str]:
+    def _texts(self, prefix: tuple[str, ...], limit: int) -> list[str]:
         low, high = namespace_range(prefix)
-        found = self._client.send("ZRANGEBYLEX", f"{PREFIX}namespaces", f"[{low}", f"({high}")
+        found = self._client.send(
+            "ZRANGEBYLEX", f"{PREFIX}namespaces", f"[{low}", f"({high}", "LIMIT", 0, limit
+        )
         return [text.decode() for text in found]

@@ -16,7 +16,13 @@ NO_LIMIT: Final = 2**62
 
 _COLUMNS: Final = "namespace, key, data, created_at, updated_at"
 _UNDER: Final = "FROM pausepoint_items WHERE namespace >= ? AND namespace < ?"
-_NEWEST_FIRST: Final = "ORDER BY updated_at DESC, namespace DESC, key DESC"
+# Each round leaps to the next namespace. DISTINCT would walk through all the items of each.
+_NAMESPACES: Final = f"""WITH RECURSIVE found (name) AS (
+        SELECT min(namespace) {_UNDER}
+        UNION ALL SELECT (
+            SELECT min(namespace) FROM pausepoint_items WHERE namespace > name AND namespace < ?)
+        FROM found WHERE name IS NOT NULL)
+    SELECT name FROM found WHERE name IS NOT NULL LIMIT ?"""
 
 
 class Database(Protocol):
@@ -34,8 +40,7 @@ class SqlItems(Items):
         return self._database.select(sql, *parameters) if self._database.is_current() else []
 
     def _rows(self, sql: str, *parameters: Any) -> list[ItemRow]:
-        rows = self._select(f"SELECT {_COLUMNS} {sql}", *parameters)
-        return [ItemRow(namespace_from(namespace), *rest) for namespace, *rest in rows]
+        return [*map(ItemRow._make, self._select(f"SELECT {_COLUMNS} {sql}", *parameters))]
 
     def _change(self, sql: str, *parameters: Any) -> None:
         self._database.setup()
@@ -55,14 +60,12 @@ class SqlItems(Items):
         sql = "DELETE FROM pausepoint_items WHERE namespace = ? AND key = ?"
         self._change(sql, namespace_text(namespace, key), key)
 
-    def under(self, prefix: tuple[str, ...], limit: int | None, offset: int) -> list[ItemRow]:
-        # The keys are sorted alone, so that only the page's own data is read.
-        sql = f"""FROM pausepoint_items WHERE (namespace, key) IN (
-            SELECT namespace, key {_UNDER} {_NEWEST_FIRST} LIMIT ? OFFSET ?) {_NEWEST_FIRST}"""
-        return self._rows(
-            sql, *namespace_range(prefix), NO_LIMIT if limit is None else limit, offset
-        )
+    def under(self, prefix: tuple[str, ...], limit: int) -> list[ItemRow]:
+        sql = f"{_UNDER} ORDER BY updated_at DESC, namespace DESC, key DESC LIMIT ?"
+        return self._rows(sql, *namespace_range(prefix), min(limit, NO_LIMIT))
 
-    def namespaces(self, prefix: tuple[str, ...]) -> list[tuple[str, ...]]:
-        sql = f"SELECT DISTINCT namespace {_UNDER} ORDER BY namespace"
-        return [namespace_from(text) for (text,) in self._select(sql, *namespace_range(prefix))]
+    def namespaces(self, prefix: tuple[str, ...], limit: int) -> list[tuple[str, ...]]:
+        found = self._select(
+            _NAMESPACES, *(bounds := namespace_range(prefix)), bounds[1], min(limit, NO_LIMIT)
+        )
+        return [namespace_from(text) for (text,) in found]

@@ -54,6 +54,21 @@ def test_pages_of_a_filtered_search_add_up(store):
     assert sorted(int(item.key) for page in pages for item in page) == list(range(0, 40, 2))
 
 
+def test_a_search_misses_no_item_while_others_are_deleted(store):
+    class Seven:
+        """Someone deletes an item whenever the search has looked at one."""
+
+        def __eq__(self, value):
+            if value != 7:
+                store.delete(("n",), value)
+            return value == 7
+
+    for number in range(200):
+        store.put(("n",), number, {"n": 7 if number == 100 else 1000 + number})
+        store.put(("n",), 1000 + number, {"n": 1000 + number})
+    assert [item.key for item in store.search(("n",), filter={"n": Seven()}, limit=1)] == ["100"]
+
+
 def test_an_item_that_is_replaced_keeps_its_first_time(store):
     async def twice():
         await store.aput(("u",), "k", {"owed": Decimal("1.10")})

@@ -11,19 +11,20 @@ NAMESPACES = [("a",), ("a", ""), ("a", "b"), ("a b",), ("ab", "😀"), ("😀",)
 def test_an_item_that_is_replaced_keeps_the_time_it_was_made(saver):
     saver.items.put(("a",), "k", b"old", 1.5)
     saver.items.put(("a",), "k", b"new", 2.5)
-    assert saver.items.get(("a",), "k") == (("a",), "k", b"new", 1.5, 2.5)
+    assert saver.items.get(("a",), "k")[1:] == ("k", b"new", 1.5, 2.5)
     saver.items.delete(("a",), "k")
-    assert (saver.items.get(("a",), "k"), saver.items.namespaces(())) == (None, [])
+    assert (saver.items.get(("a",), "k"), saver.items.namespaces((), 9)) == (None, [])
 
 
 def test_a_prefix_is_made_of_whole_labels_and_its_items_come_newest_first(saver):
     for at, namespace in enumerate(NAMESPACES):
         saver.items.put(namespace, "k", b"data", float(at))
-    assert saver.items.namespaces(()) == NAMESPACES
-    assert saver.items.namespaces(("a",)) == NAMESPACES[:3]
-    assert [row.namespace for row in saver.items.under(("a",), None, 0)] == NAMESPACES[2::-1]
-    assert [row.updated_at for row in saver.items.under((), 2, 1)] == [4, 3]
-    assert saver.items.under((), 0, 0) == []
+    assert saver.items.namespaces((), 9) == NAMESPACES
+    assert saver.items.namespaces((), 2) == NAMESPACES[:2]
+    assert saver.items.namespaces(("a",), 9) == NAMESPACES[:3]
+    assert [row.updated_at for row in saver.items.under(("a",), 9)] == [2, 1, 0]
+    assert [row.updated_at for row in saver.items.under((), 2)] == [5, 4]
+    assert saver.items.under((), 0) == []
 
 
 @pytest.mark.parametrize("name", ["a\0", "a\x01b", "\ud800", "x" * 2001])
@@ -34,5 +35,5 @@ def test_a_name_that_a_database_cannot_index_is_refused(saver, name):
 
 def test_reading_items_creates_nothing(path):
     with SqliteSaver(path) as saver:
-        assert (saver.items.get(("a",), "k"), saver.items.under((), None, 0)) == (None, [])
+        assert (saver.items.get(("a",), "k"), saver.items.under((), 9)) == (None, [])
     assert not path.exists()

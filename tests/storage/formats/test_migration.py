@@ -44,7 +44,7 @@ def browse(saver):
         saver.team.get_rules(),
         saver.team.workers(),
         saver.team.due("run", ["any"], 1),
-        saver.items.namespaces(()),
+        saver.items.namespaces((), 9),
     )
 
 
