@@ -42,9 +42,14 @@ class Pausepoint(Peer):
     def async_saver(self) -> Any:
         return self.saver("sqlite")
 
+    def store(self) -> Any:
+        from pausepoint.storage import SqliteStore
+
+        return SqliteStore(self.file)
+
 
 class LangGraph(Peer):
-    homes = ("langgraph.graph", "langgraph.types", "langgraph.channels")
+    homes = ("langgraph.graph", "langgraph.types", "langgraph.channels", "langgraph.func")
     imports = (
         "from langgraph.graph import StateGraph; "
         "from langgraph.checkpoint.sqlite import SqliteSaver"
@@ -82,6 +87,14 @@ class LangGraph(Peer):
                 yield saver
 
         return opened()
+
+    @contextmanager
+    def store(self) -> Iterator[Any]:
+        from langgraph.store.sqlite import SqliteStore
+
+        with SqliteStore.from_conn_string(str(self.file)) as store:
+            store.conn.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+            yield store
 
 
 class Delta(LangGraph):

@@ -225,6 +225,33 @@ def short_runs(lib: Any, count: int, watch: Watch) -> Any:
             return [graph.invoke({"topic": "prices"}, new_thread()) for _ in range(count)]
 
 
+def task_calls(lib: Any, count: int, watch: Watch) -> Any:
+    double = lib.task(graphs.double)
+
+    def workflow(count: int) -> Any:
+        return [double({"item": number}).result() for number in range(count)]
+
+    with lib.saver("sqlite") as saver:
+        graph = lib.entrypoint(checkpointer=saver)(workflow)
+        with watch():
+            return graph.invoke(count, new_thread())
+
+
+def on_store(call: Callable[[Any, Any, int], Any]) -> Callable[[Any, int, Watch], Any]:
+    """Time calls on a store of 1,000 items, in 20 namespaces."""
+
+    def run(lib: Any, count: int, watch: Watch) -> Any:
+        namespaces = [("users", str(number % 20)) for number in range(1000)]
+        with lib.store() as store:
+            for number, namespace in enumerate(namespaces):
+                value = {"id": number, "kind": number % 7, "text": "x" * 200}
+                store.put(namespace, str(number), value)
+            with watch():
+                return [call(store, namespaces[number], number) for number in range(count)]
+
+    return run
+
+
 def history_rows(lib: Any, graph: Any, thread: Any) -> Any:
     """Each checkpoint's step and pending nodes, by the quickest public call that gives them."""
     if isinstance(lib, Pausepoint):
@@ -376,6 +403,15 @@ ENGINE = {
     "conversation, PostgreSQL": _thousand(whole_run(_texts, NO_MESSAGES, "postgres"), "message", 5),
 }
 
+_STORE_CALLS: dict[str, Callable[[Any, Any, int], Any]] = {
+    "put": lambda store, at, number: store.put(at, str(number), {"text": "y" * 200}),
+    "get": lambda store, at, number: store.get(at, str(number)).value,
+    "search": lambda store, at, _: len(store.search(at)),
+    "common match": lambda store, *_: len(store.search(("users",), filter={"kind": 3})),
+    "rare match": lambda store, _, number: len(store.search(("users",), filter={"id": number})),
+    "list_namespaces": lambda store, *_: store.list_namespaces(),
+}
+
 # These need only be no slower than LangGraph, and one round shows that.
 FEATURES = {
     "loop, pydantic state": _steps(whole_run(partial(graphs.typed_loop, kind="pydantic"), ZERO)),
@@ -407,6 +443,11 @@ FEATURES = {
     "get_state, long thread": _thousand(after_conversation(head), ""),
     "get_state, long thread, add_messages": _thousand(after_conversation(head, True), ""),
     "get_state_history": _thousand(after_conversation(snapshots), "checkpoint"),
+    "@task calls, SQLite": Workload(task_calls, 200, "call", {"LangGraph": 1}),
+    **{
+        f"store, {name}": Workload(on_store(call), 100, "call", {"LangGraph": 1})
+        for name, call in _STORE_CALLS.items()
+    },
 }
 
 
