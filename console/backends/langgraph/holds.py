@@ -36,6 +36,7 @@ def open_interrupts(saver: Proxy, root: Snapshot, tasks: Collection[str]) -> dic
         for task in wanted:
             waiting = {each.interrupt.id for each in snapshot.progress[task.id].open}
             asked = dict(recorded.get(task.id, ())).get(INTERRUPT, ())
+            asked = asked if isinstance(asked, list | tuple) else [asked]  # As early releases do.
             found[snapshot.ns_of(task)] = [each for each in asked if each.id in waiting]
     return found
 

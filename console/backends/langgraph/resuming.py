@@ -48,12 +48,12 @@ class Resumption:
         }
         calls = called_graphs(saver, root, transaction.bound.known, self._other_input)
         held = held_tasks(root, self._open if launch.ask_again else self._answers, before)
-        asking = {question.ns for question in found.open}
+        answered = {each.ns_of(t) for each in root.walk() for t in each.unfinished if t.answers}
         askers = dict(self._history.of(_ASKERS))
         self.supervisor = Supervisor(
             Answers(self._given(), delivered, saver.as_stored, askers=askers),
             calls,
-            open_interrupts(saver, root, {*held, *calls, *asking}),
+            open_interrupts(saver, root, {*held, *calls, *answered}),
             held,
         )
 

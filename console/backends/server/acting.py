@@ -257,9 +257,8 @@ class Actor:
             raise no_inner_breakpoints()
         compiled, nodes = as_compiled(thread.graph)
         settings = with_breakpoints(thread.settings, compiled, wanted, nodes)
-        with self._on_record(
-            self._entry("breakpoints", (), **breakpoint_fields(in_effect, wanted))
-        ):
+        entry = self._entry("breakpoints", (), **breakpoint_fields(in_effect, wanted))
+        with self._on_record(entry):
             self._store_breakpoints(settings)
         return Receipt(thread.id, "stored")
 

@@ -13,7 +13,7 @@ from langgraph.types import Command, interrupt
 
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import Place, Replay
-from tests.console.backends.langgraph.apps import answer, build, decide, ran, status
+from tests.console.backends.langgraph.apps import answer, approve, build, decide, ran, status
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -86,6 +86,22 @@ def test_calls_may_ask_twice_or_not_at_all(app, paying):
     backend = begin(app, paying(lambda to: [] if to == "b" else [f"{to}1", f"{to}2"]))
     answer_all(backend, str.upper)
     assert results(app) == ["a=A1,A2", "b=", "c=C1,C2"]
+
+
+def test_an_answer_stays_with_its_call_through_a_failure_and_a_retry(app, paying):
+    def questions(to):
+        yield f"Pay {to}?"
+        if not ran:
+            ran.append("failed")
+            raise KeyError(to)
+
+    backend = begin(app, paying(questions))
+    (first,) = backend.get_thread("t").open
+    with pytest.raises(KeyError):
+        answer(backend, first.value, first.value[-2].upper())
+    approve(backend)
+    answer_all(backend, lambda asked: asked[-2].upper())
+    assert results(app) == ["a=A", "b=B", "c=C"]
 
 
 def test_a_question_that_has_changed_is_still_noticed(app, paying):
