@@ -30,6 +30,7 @@ from pausepoint.engine.constants import END
 from pausepoint.engine.execution.runtime import get_runtime, remaining_steps
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.store.base import BaseStore
+from pausepoint.engine.topology.actions import never_blocks
 
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 
@@ -171,6 +172,7 @@ def create_react_agent(
         builder.add_node(finish, _Structure(chooser, response_format))
     builder.set_entry_point(first)
 
+    @never_blocks
     def after_model(state: Any) -> Any:
         reply, answers = _last_turn(key_of(state, "messages"))
         answered = {answer.tool_call_id for answer in answers}
@@ -181,6 +183,7 @@ def create_react_agent(
             return "tools"
         return [Send("tools", tools.argument_for(call, state)) for call in calls]
 
+    @never_blocks
     def after_tools(state: Any) -> str:
         reply, answers = _last_turn(key_of(state, "messages"))
         names = [answer.name for answer in answers]

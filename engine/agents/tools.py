@@ -29,6 +29,7 @@ from pausepoint.engine.errors import GraphBubbleUp, GraphInterrupt
 from pausepoint.engine.execution.run import CURRENT_SCOPE, numbered_apart
 from pausepoint.engine.execution.runtime import Runtime, runtime_of
 from pausepoint.engine.primitives import Command
+from pausepoint.engine.topology.actions import never_blocks
 
 _SENT: Final = "tool_call_with_context"
 
@@ -215,6 +216,7 @@ class ToolNode(RoutineNode):
             )
 
 
+@never_blocks
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
     """A router: to the node `tools` if the last message calls any, and otherwise to the end."""
     return "tools" if getattr(_messages(state, messages_key)[-1], "tool_calls", None) else "__end__"

@@ -272,7 +272,7 @@ def _route(
     values = position.with_managed(state) if plan.managed else state.values
     targets: list[Target] = []
     for action, read, branch in node.routers:
-        if driver.is_async:
+        if driver.is_async and action.may_block:
             choice = yield _router_call(scope, action, variables, read(values))
         else:
             choice = _call_here(scope, action, variables, read(values))

@@ -6,11 +6,14 @@ import inspect
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from types import FunctionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from weakref import WeakSet
 
 from pausepoint.engine.errors import UnsupportedFeatureError
 from pausepoint.engine.primitives import Command
 from pausepoint.engine.topology.schema import field_types
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _INJECTED = {
     "config": "RunnableConfig",
@@ -21,11 +24,19 @@ _INJECTED = {
 }
 """The parameters that a run fills in, with a word that their annotation must have, if any."""
 
+_never_blocking: WeakSet[Callable[..., Any]] = WeakSet()
+
+
+def never_blocks(router: F) -> F:
+    """Mark one of the engine's own routers. Under asyncio it then needs no trip to a thread."""
+    _never_blocking.add(router)
+    return router
+
 
 class Action:
     """`sync` and `coroutine` take the state and, by keyword, the names in `injected`."""
 
-    __slots__ = ("coroutine", "hints", "injected", "name", "source", "sync")
+    __slots__ = ("coroutine", "hints", "injected", "may_block", "name", "source", "sync")
 
     def __init__(self, source: Any) -> None:
         self.source = source
@@ -33,6 +44,7 @@ class Action:
         self.sync: Callable[..., Any] | None = None
         self.coroutine: Callable[..., Any] | None = None
         self.injected: tuple[str, ...] = ()
+        self.may_block = True
         self.hints: dict[str, Any] = {}
         """The annotations of its `"state"` and its `"return"`, where they can be resolved."""
         if any(kind.__module__.startswith("langgraph.pregel") for kind in type(source).__mro__):
@@ -58,6 +70,7 @@ class Action:
             self.coroutine = source
         else:
             self.sync = source
+            self.may_block = type(function) is not FunctionType or function not in _never_blocking
         if _is_bare(source):
             return
         try:

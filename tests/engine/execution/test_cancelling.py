@@ -1,12 +1,21 @@
 """A run that is cancelled keeps its finished work, and holds its thread while a node runs."""
 
 import asyncio
+import functools
 import threading
 
 import pytest
 from langchain_core.messages import AIMessage
 
-from pausepoint.engine import START, Command, MessagesState, StateGraph, ThreadBusyError, ToolNode
+from pausepoint.engine import (
+    START,
+    Command,
+    MessagesState,
+    StateGraph,
+    ThreadBusyError,
+    ToolNode,
+    tools_condition,
+)
 from tests.engine.drivers import State, asks, is_free, line, says, side_by_side, stored, thread
 from tests.engine.jobs import NESTINGS
 from tests.storage.savers import eventually
@@ -253,3 +262,23 @@ def test_a_sync_router_that_was_quick_so_far_does_not_block_the_event_loop():
 
     graph = line(step=step).add_conditional_edges("step", route).compile()
     assert asyncio.run(graph.ainvoke({"count": 0}))["count"] == 51
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_only_the_engines_own_routers_run_on_the_event_loop(is_wrapped):
+    threads = []
+
+    class Reply:
+        @property
+        def tool_calls(self):
+            threads.append(threading.current_thread())
+
+    async def reply(state):
+        return {"value": [Reply()]}
+
+    router = own = functools.partial(tools_condition, messages_key="value")
+    if is_wrapped:
+        router = functools.wraps(tools_condition)(lambda state: own(state))
+    graph = line(reply=reply, tools=reply).add_conditional_edges("reply", router).compile()
+    asyncio.run(graph.ainvoke({"count": 0}))
+    assert (threads == [threading.main_thread()]) != is_wrapped
