@@ -244,8 +244,8 @@ def on_store(call: Callable[[Any, Any, int], Any]) -> Callable[[Any, int, Watch]
         namespaces = [("users", str(number % 20)) for number in range(1000)]
         with lib.store() as store:
             for number, namespace in enumerate(namespaces):
-                value = {"id": number, "kind": number % 7, "text": "x" * 200}
-                store.put(namespace, str(number), value)
+                value = {"id": number, "kind": number % 7, "name": f"user {number}"}
+                store.put(namespace, str(number), value | {"text": "x" * 200})
             with watch():
                 return [call(store, namespaces[number], number) for number in range(count)]
 
@@ -408,7 +408,8 @@ _STORE_CALLS: dict[str, Callable[[Any, Any, int], Any]] = {
     "get": lambda store, at, number: store.get(at, str(number)).value,
     "search": lambda store, at, _: len(store.search(at)),
     "common match": lambda store, *_: len(store.search(("users",), filter={"kind": 3})),
-    "rare match": lambda store, _, number: len(store.search(("users",), filter={"id": number})),
+    "rare text": lambda store, _, n: len(store.search(("users",), filter={"name": f"user {n}"})),
+    "rare number": lambda store, _, n: len(store.search(("users",), filter={"id": n})),
     "list_namespaces": lambda store, *_: store.list_namespaces(),
 }
 

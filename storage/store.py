@@ -12,6 +12,7 @@ from pausepoint.engine.store.items import ItemStore, refuse_extras
 from pausepoint.engine.store.operations import Item, Namespace
 from pausepoint.storage.codec import decode, encode
 from pausepoint.storage.compact.items import ItemRow, namespace_from
+from pausepoint.storage.compact.listing import is_plain_text
 from pausepoint.storage.compact.saver import CompactSaver
 from pausepoint.storage.format import damaged, seal, unseal
 
@@ -31,8 +32,9 @@ class DatabaseStore(ItemStore[ItemRow]):
     def _read(self, namespace: Namespace, key: str) -> ItemRow | None:
         return self._saver.items.get(namespace, key)
 
-    def _under(self, prefix: Namespace, limit: int) -> list[ItemRow]:
-        return self._saver.items.under(prefix, limit)
+    def _under(self, prefix: Namespace, text: str, limit: int) -> list[ItemRow]:
+        # The codec writes any text as UTF-8, also that of a subclass or an enum's member.
+        return self._saver.items.under(prefix, limit, text.encode() if is_plain_text(text) else b"")
 
     def _namespaces(self, prefix: Namespace, limit: int) -> list[Namespace]:
         return self._saver.items.namespaces(prefix, limit)

@@ -41,8 +41,8 @@ class ItemStore(BaseStore, Generic[Row]):
     def _read(self, namespace: Namespace, key: str) -> Row | None: ...
 
     @abstractmethod
-    def _under(self, prefix: Namespace, limit: int) -> Sequence[Row]:
-        """The first items in and under a namespace."""
+    def _under(self, prefix: Namespace, text: str, limit: int) -> Sequence[Row]:
+        """The first items in and under a namespace. Those without `text` may be left out."""
 
     @abstractmethod
     def _namespaces(self, prefix: Namespace, limit: int) -> Sequence[Namespace]:
@@ -90,7 +90,8 @@ class ItemStore(BaseStore, Generic[Row]):
             wanted = op.filter
             return (row for row in rows if _fits_all(self._value(row), wanted)) if wanted else rows
 
-        read = partial(self._under, _checked(op.namespace_prefix))
+        texts = [each for each in op.filter.values() if type(each) is str] if op.filter else []
+        read = partial(self._under, _checked(op.namespace_prefix), max(texts, key=len, default=""))
         return [self._item(row, SearchItem) for row in _page(op, read, pick, 8 if op.filter else 1)]
 
     def _listed(self, op: ListNamespacesOp) -> list[Namespace]:

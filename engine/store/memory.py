@@ -24,7 +24,7 @@ class InMemoryStore(ItemStore[Item]):
     def _read(self, namespace: Namespace, key: str) -> Item | None:
         return self._items.get(namespace, {}).get(key)
 
-    def _under(self, prefix: Namespace, limit: int) -> list[Item]:
+    def _under(self, prefix: Namespace, text: str, limit: int) -> list[Item]:
         found: list[Item] = []
         for namespace in self._held(prefix):
             if len(found) == limit:

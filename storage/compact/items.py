@@ -33,8 +33,11 @@ class Items(ABC):
     def delete(self, namespace: tuple[str, ...], key: str) -> None: ...
 
     @abstractmethod
-    def under(self, prefix: tuple[str, ...], limit: int) -> list[ItemRow]:
-        """The items of a namespace and of those under it, the latest change first."""
+    def under(self, prefix: tuple[str, ...], limit: int, part: bytes = b"") -> list[ItemRow]:
+        """The items of a namespace and of those under it, the latest change first.
+
+        Those whose data lacks `part` may be left out.
+        """
 
     @abstractmethod
     def namespaces(self, prefix: tuple[str, ...], limit: int) -> list[tuple[str, ...]]:

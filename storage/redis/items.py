@@ -46,7 +46,7 @@ class RedisItems(Items):
         self._setup()
         self._client.run(scripts.PUT_ITEM, text, key)
 
-    def under(self, prefix: tuple[str, ...], limit: int) -> list[ItemRow]:
+    def under(self, prefix: tuple[str, ...], limit: int, part: bytes = b"") -> list[ItemRow]:
         namespaces, last = self._texts(prefix, _ALL), min(limit, _ALL) - 1
         newest = [
             ("ZREVRANGE", f"{PREFIX}changed:{at}", 0, last, "WITHSCORES") for at in namespaces

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Final, Protocol
+from typing import Any, ClassVar, Final, Protocol
 
 from pausepoint.storage.compact.items import (
     ItemRow,
@@ -26,6 +26,8 @@ _NAMESPACES: Final = f"""WITH RECURSIVE found (name) AS (
 
 
 class Database(Protocol):
+    PLACE_IN_DATA: ClassVar[str]
+
     def setup(self) -> None: ...
     def is_current(self) -> bool: ...
     def select(self, sql: str, *parameters: Any) -> list[Any]: ...
@@ -60,9 +62,13 @@ class SqlItems(Items):
         sql = "DELETE FROM pausepoint_items WHERE namespace = ? AND key = ?"
         self._change(sql, namespace_text(namespace, key), key)
 
-    def under(self, prefix: tuple[str, ...], limit: int) -> list[ItemRow]:
-        sql = f"{_UNDER} ORDER BY updated_at DESC, namespace DESC, key DESC LIMIT ?"
-        return self._rows(sql, *namespace_range(prefix), min(limit, NO_LIMIT))
+    def under(self, prefix: tuple[str, ...], limit: int, part: bytes = b"") -> list[ItemRow]:
+        sql, values = _UNDER, list[Any](namespace_range(prefix))
+        if part:
+            sql += f" AND {self._database.PLACE_IN_DATA} > 0"
+            values.append(part)
+        sql += " ORDER BY updated_at DESC, namespace DESC, key DESC LIMIT ?"
+        return self._rows(sql, *values, min(limit, NO_LIMIT))
 
     def namespaces(self, prefix: tuple[str, ...], limit: int) -> list[tuple[str, ...]]:
         found = self._select(

@@ -128,6 +128,7 @@ class PostgresBackend(SqlBackend):
     """Statements go through a pool. One more connection holds an advisory lock for each claim."""
 
     _FIND = "strpos"
+    PLACE_IN_DATA = "position(? IN data)"
 
     def __init__(self, source: Source, read_only: bool, pool_size: int) -> None:
         self.location = source.location

@@ -87,6 +87,7 @@ def _user_name(user_id: int) -> str:
 
 class SqliteBackend(SqlBackend):
     _FIND = "instr"
+    PLACE_IN_DATA = "instr(data, ?)"
     extends_pieces = True
 
     def __init__(self, location: str, read_only: bool, timeout: float) -> None:

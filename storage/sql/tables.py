@@ -67,6 +67,8 @@ def _make_due(job: Job) -> str:
 class SqlBackend(Backend):
     _FIND: ClassVar[str]
     """The function that gives the place of one text in another, or 0."""
+    PLACE_IN_DATA: ClassVar[str]
+    """The same for some bytes in the column `data`, as an expression."""
 
     @abstractmethod
     def select(self, sql: str, *parameters: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 import asyncio
 import random
 from decimal import Decimal
+from enum import StrEnum
 
 import pytest
 from langgraph.store.memory import InMemoryStore as PeerStore
@@ -52,6 +53,21 @@ def test_pages_of_a_filtered_search_add_up(store):
         store.put(("n",), number, {"even": number % 2 == 0})
     pages = [store.search(("n",), filter={"even": True}, limit=7, offset=at) for at in (0, 7, 14)]
     assert sorted(int(item.key) for page in pages for item in page) == list(range(0, 40, 2))
+
+
+class Plan(StrEnum):
+    PRO = "prö"
+
+
+def test_a_filter_on_text_finds_whatever_equals_it(store):
+    plans = {"text": "prö", "enum": Plan.PRO, "longer": "pröf", "odd": "\ud800", "number": 1}
+    for key, plan in plans.items():
+        store.put(("u",), key, {"plan": plan, "note": "prö"})
+
+    def keys(wanted):
+        return sorted(item.key for item in store.search(("u",), filter={"plan": wanted}))
+
+    assert (keys("prö"), keys("\ud800"), keys("")) == (["enum", "text"], ["odd"], [])
 
 
 def test_a_search_misses_no_item_while_others_are_deleted(store):
