@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
@@ -96,6 +95,8 @@ def _as_call(item: Any) -> ToolCall | None:
     function = fields_of(fields.get("function")) or {}
     if "name" not in function:
         return None
+    import json
+
     name, text = str(function["name"]), function.get("arguments", "{}")
     try:
         return ToolCall(name, json.loads(text) if isinstance(text, str) else text, id=call_id)
