@@ -62,7 +62,9 @@ class Say(Message):
         self.sentence, self.style = sentence, style
 
 
-class BaseApp(App[None]):
+class BaseApp(App[None], inherit_css=False):
+    """Textual's own stylesheet for an app is slow to parse, and styles only modes we lack."""
+
     COMPONENT_CLASSES: ClassVar[set[str]] = {f"span--{name}" for name in _SPAN_STYLES}
     # Assigning it in `__init__` would work out all colours, and parse the stylesheet, twice.
     theme: Reactive[str] = Reactive(_first_theme)

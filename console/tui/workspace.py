@@ -30,7 +30,7 @@ def _acting(key: str, flow: str, help: str, **labels: str) -> list[BindingType]:
 
     When none holds the key still works, so that the flow can say why it cannot be done.
     """
-    offered = [bind(key, f"offer({flow!r}, {offer!r})", label) for offer, label in labels.items()]
+    offered = [bind(key, f"act({flow!r}, {offer!r})", label) for offer, label in labels.items()]
     return [*offered, bind(key, f"act({flow!r})", help=help)]
 
 
@@ -57,7 +57,7 @@ class Workspace(Horizontal):
         ),
         bind("x", "cancel_run(True)", "cancel"),
         bind("x", "cancel_run(False)", help="Cancel the run in progress"),
-        bind("enter", "offer('answer', 'asked')", "decide"),
+        bind("enter", "act('answer', 'asked')", "decide"),
         bind("enter", "enter_detail"),
         *_acting("e", "edit", "Edit the selected value, or a call's arguments", edit="edit"),
         *_acting("E", "edit_outside", "Edit the selected value in $EDITOR"),
@@ -100,7 +100,7 @@ class Workspace(Horizontal):
         self._offered: set[str] = set()
 
     def compose(self) -> ComposeResult:
-        self.on_resize()
+        self._frame.set_class(self.app.size.width >= _WIDE, "-wide", update=False)
         yield from (self._frame, self.detail)
 
     def on_resize(self) -> None:
@@ -128,7 +128,7 @@ class Workspace(Horizontal):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         in_inbox = self.screen.focused is self.inbox
         match action:
-            case "offer":
+            case "act" if len(parameters) > 1:
                 return parameters[1] in self._offers()
             case "cancel_run":
                 return parameters == (self.detail.running_here is not None,)
@@ -140,10 +140,8 @@ class Workspace(Horizontal):
                 return not in_inbox and self.detail.tab_name != "history"
         return True
 
-    def action_offer(self, flow: str, offer: str) -> None:
-        self.action_act(flow)
-
-    def action_act(self, flow: str) -> None:
+    def action_act(self, flow: str, offer: str = "") -> None:
+        """`offer` only tells `check_action` which of a key's labels this is."""
         press = self.app.keyboard.last
         runs_at_once = flow in _RUN_AT_ONCE and not (
             flow.startswith("approve") and self.inbox.marked

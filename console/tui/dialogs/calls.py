@@ -80,7 +80,6 @@ class CallsDialog(TypedDialog):
         return self._verdicts if any(each and each.detail for each in self._verdicts) else None
 
     def on_mount(self) -> None:
-        self.restore(None)
         self.resume_typing()
         self.call_after_refresh(self._begin)
 

@@ -75,7 +75,6 @@ class Editor(TypedDialog):
 
     def on_mount(self) -> None:
         self.rows.can_focus = False
-        self.restore(None)
         self.resume_typing()
         if self._is_small and self._draft.is_json:
             self._area.select_all()

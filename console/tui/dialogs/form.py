@@ -167,7 +167,6 @@ class FormDialog(TypedDialog):
 
     def on_mount(self) -> None:
         self.rows.can_focus = False
-        self.restore(None)
         self.resume_typing()
 
     def restore(self, typing: Any) -> None:

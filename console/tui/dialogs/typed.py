@@ -43,9 +43,10 @@ class TypedDialog(Dialog):
         raise NotImplementedError
 
     def resume_typing(self) -> None:
-        if (kept := self.app.unsent.pop((self.title, self.subject), None)) is not None:
+        kept = self.app.unsent.pop((self.title, self.subject), None)
+        self.restore(kept)
+        if kept is not None:
             self._restored = True
-            self.restore(kept)
             self.remark("This is what you had typed here before.", "warn")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
