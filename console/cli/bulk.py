@@ -18,7 +18,7 @@ from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count
 from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Status
-from pausepoint.engine.errors import ConflictError, PausepointError
+from pausepoint.engine.errors import PausepointError
 
 _GRAVEST_FIRST: Final = (Exit.CONFLICT, Exit.BAD_INPUT, Exit.FAILED, Exit.PAUSED, Exit.OK)
 
@@ -113,8 +113,7 @@ def _recording_refusal(results: dict[str, Result], thread_id: str) -> Iterator[N
     try:
         yield
     except PausepointError as refusal:
-        code = Exit.CONFLICT if isinstance(refusal, ConflictError) else Exit.BAD_INPUT
-        results[thread_id] = Result(thread_id, code, error=str(refusal))
+        results[thread_id] = Result(thread_id, Exit.of(refusal), error=str(refusal))
 
 
 def _report(invocation: Invocation, results: list[Result]) -> None:

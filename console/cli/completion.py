@@ -105,6 +105,9 @@ def statuses(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
 
 
 thread_argument = click.argument("thread_id", metavar="THREAD", shell_complete=thread_ids)
+optional_thread_argument = click.argument(
+    "thread_id", metavar="[THREAD]", required=False, shell_complete=thread_ids
+)
 
 
 @command("completion bash")

@@ -16,9 +16,7 @@ from pausepoint.engine.errors import suggest
 
 
 @command("graph article-1", "json")
-@click.argument(
-    "thread_id", metavar="[THREAD]", required=False, shell_complete=completion.thread_ids
-)
+@completion.optional_thread_argument
 @click.option("--name", type=NAME, help="Without THREAD: which of the loaded graphs.")
 def graph(invocation: Invocation, thread_id: str | None, name: str | None) -> None:
     """Draw a thread's graph, or a loaded one."""

@@ -24,7 +24,6 @@ from pausepoint.console.cli.selection import (
 from pausepoint.console.project import SettingsError, read_file
 from pausepoint.console.render import changes, markup, thread
 from pausepoint.console.render.document import Block, text
-from pausepoint.console.review.deciding import node_names
 from pausepoint.console.review.drafts import draft_at, holds_text
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import (
@@ -206,8 +205,7 @@ def _without(view: ThreadView, cleared: Sequence[str]) -> list[Sequence[str]]:
     """The breakpoints before and after that are left once those of some nodes are cleared."""
     if "*" in cleared:
         return [(), ()]
-    shape = view.thread.shape
-    nodes = [node for node in node_names(shape) if "/" not in node] if shape else sorted(view.nodes)
+    nodes = list(shape["nodes"]) if (shape := view.thread.shape) else sorted(view.nodes)
 
     def spelled(gates: Breakpoints) -> Sequence[str]:
         return (nodes if cleared else ["*"]) if gates == "*" else gates

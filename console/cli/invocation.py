@@ -24,7 +24,7 @@ from pausepoint.console.review.errors import ConfirmationNeededError, RequestErr
 from pausepoint.console.review.inbox import POLL_SECONDS, catch_up, find_thread, is_at_work
 from pausepoint.console.review.requests import Action, Request
 from pausepoint.console.review.views import ThreadView
-from pausepoint.engine.errors import PausepointError, UnknownThreadError
+from pausepoint.engine.errors import ConflictError, PausepointError, UnknownThreadError
 
 COMPLETION_VARIABLE: Final = "_PAUSEPOINT_COMPLETE"
 _SCREENFUL: Final = 100
@@ -38,6 +38,10 @@ class Exit(IntEnum):
     CONFLICT = 4
     INTERRUPTED = 130
     PIPE_CLOSED = 141
+
+    @classmethod
+    def of(cls, refusal: Exception) -> Exit:
+        return cls.CONFLICT if isinstance(refusal, ConflictError) else cls.BAD_INPUT
 
 
 class Flags:

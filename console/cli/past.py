@@ -62,9 +62,7 @@ def history(invocation: Invocation, thread_id: str, query: str | None) -> None:
 
 
 @command("log --since 30d --by kim --csv", "limit", "json")
-@click.argument(
-    "thread_id", metavar="[THREAD]", required=False, shell_complete=completion.thread_ids
-)
+@completion.optional_thread_argument
 @click.option("--values", is_flag=True, help="Add what was decided on, each diff and each answer.")
 @click.option("--since", type=SINCE, help="From this date or time on, or this long ago, as in 7d.")
 @click.option("--until", type=UNTIL, help="Up to this time, or to the end of this day.")

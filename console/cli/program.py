@@ -18,7 +18,7 @@ from pausepoint.console.cli.invocation import (
     write_example,
 )
 from pausepoint.console.cli.terminal import without_passwords
-from pausepoint.engine.errors import ConflictError, PausepointError, suggest
+from pausepoint.engine.errors import PausepointError, suggest
 
 _SECTIONS: Final = {
     "Read": {
@@ -105,7 +105,7 @@ def main(args: Sequence[str] | None = None) -> int:
         return Exit.BAD_INPUT
     except (PausepointError, click.ClickException) as error:
         terminal.error(" ".join((str(error), *getattr(error, "__notes__", ()))))
-        return Exit.CONFLICT if isinstance(error, ConflictError) else Exit.BAD_INPUT
+        return Exit.of(error)
     except BrokenPipeError:
         return Exit.PIPE_CLOSED
     except KeyboardInterrupt:

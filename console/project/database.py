@@ -12,7 +12,7 @@ from pausepoint.console.backends.engines import Engine
 from pausepoint.console.backends.native import NativeEngine
 from pausepoint.console.backends.sources import GraphSource, LoadedGraph, StoreChoice, is_langgraph
 from pausepoint.console.project.errors import GraphLoadError, SettingsError
-from pausepoint.console.project.settings import data_folder, is_server
+from pausepoint.console.project.settings import data_folder, is_project, is_server
 from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.errors import StorageError
@@ -190,9 +190,7 @@ def _project_of(loaded: LoadedGraph) -> str:
     """The top folder of a graph's project, which is the same from every working folder."""
     source = loaded.target.rpartition(":")[0]
     file = Path(getattr(sys.modules.get(source), "__file__", None) or source).resolve()
-    marks = ("pyproject.toml", "langgraph.json", ".git")
-    tops = (each for each in file.parents if any((each / mark).exists() for mark in marks))
-    return str(next(tops, file.parent))
+    return str(next(filter(is_project, file.parents), file.parent))
 
 
 def _server_hint(manifest: Path) -> str:

@@ -91,14 +91,12 @@ class Settings:
 
     @cached_property
     def root(self) -> Path:
-        """The nearest folder that has either file."""
+        """The nearest folder that is the top of a project."""
         for folder in (self._here, *self._here.parents):
             # Anyone can leave a file in a shared folder such as /tmp, and these name code to run.
             if folder != self._here and folder.stat().st_mode & stat.S_ISVTX:
                 break
-            if any(
-                (folder / name).exists() for name in ("pyproject.toml", "langgraph.json", ".git")
-            ):
+            if is_project(folder):
                 return folder
         return self._here
 
@@ -147,6 +145,10 @@ def _parsed(text: str, path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path} is nested too deeply to be read.") from None
     except ValueError as error:  # Python refuses a number with thousands of digits.
         raise SettingsError(f"{path} cannot be read: {error}.") from None
+
+
+def is_project(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("pyproject.toml", "langgraph.json", ".git"))
 
 
 def data_folder() -> Path:
