@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
-from typing_extensions import TypeVar
-
-from pausepoint.engine.api.compiled import CompiledStateGraph
+from pausepoint.engine.api.compiled import CompiledStateGraph, ContextT, InputT, OutputT, StateT
 from pausepoint.engine.channels.kinds import LastValue, reducer_of
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.constants import END, INTERRUPT, NS_SEPARATOR, START, is_internal, plain_name
@@ -23,11 +21,6 @@ from pausepoint.engine.topology.spec import GraphSpec, NodeDefaults, NodeSpec, T
 
 if TYPE_CHECKING:
     from pausepoint.engine.store.base import BaseStore
-
-StateT = TypeVar("StateT", default=Any)
-ContextT = TypeVar("ContextT", default=Any)
-InputT = TypeVar("InputT", default=Any)
-OutputT = TypeVar("OutputT", default=Any)
 
 
 class StateGraph(GraphSpec, Generic[StateT, ContextT, InputT, OutputT]):

@@ -16,7 +16,8 @@ from pausepoint.engine.errors import (
     GraphRecursionError,
 )
 from pausepoint.engine.execution import stopping
-from pausepoint.engine.execution.perform import parent_command, perform
+from pausepoint.engine.execution.attempt import parent_command
+from pausepoint.engine.execution.perform import perform
 from pausepoint.engine.execution.run import Run, Start
 from pausepoint.engine.execution.slots import note_graph_finished
 from pausepoint.engine.superstep.state import State

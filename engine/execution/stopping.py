@@ -15,7 +15,7 @@ from pausepoint.engine.errors import (
     InPlaceChangeError,
     PausepointError,
 )
-from pausepoint.engine.execution.perform import keep_output
+from pausepoint.engine.execution.attempt import keep_output
 from pausepoint.engine.execution.run import Run
 from pausepoint.engine.persistence.pauses import record_failure, record_pause
 from pausepoint.engine.persistence.recorder import Recorder

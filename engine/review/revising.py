@@ -16,7 +16,7 @@ from pausepoint.engine.checkpoint.records import TaskKey, TaskResult, Write
 from pausepoint.engine.constants import END
 from pausepoint.engine.drivers.effects import Driver, Steps
 from pausepoint.engine.errors import GraphInterrupt
-from pausepoint.engine.execution.perform import ask_routers
+from pausepoint.engine.execution.attempt import ask_routers
 from pausepoint.engine.review.values import match_sends, state_after_edit
 from pausepoint.engine.superstep.position import Choice, Choices, Position
 from pausepoint.engine.superstep.state import State, same
