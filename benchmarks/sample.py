@@ -10,7 +10,8 @@ import zlib
 from pathlib import Path
 
 from benchmarks.peers import PEERS
-from benchmarks.workloads import WORKLOADS, Watch
+from benchmarks.runs import Watch
+from benchmarks.workloads import WORKLOADS
 
 
 def peak_megabytes() -> float:
