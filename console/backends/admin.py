@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 
 from pausepoint.console.backends.catalog import Catalog
@@ -95,9 +96,10 @@ class LocalAdmin:
         for row in reader.list_threads(ThreadQuery(("paused",))):
             if thread := reader.get_thread(row.thread_id):
                 thread = thread._replace(proposal=read_proposal(reader, thread))
-                ruling = ruling_on(
-                    self._engine, rules, thread, cut_short_notices(self._backend, thread)
+                doubts = chain(
+                    cut_short_notices(self._backend, thread), self._engine.repeats(thread)
                 )
+                ruling = ruling_on(self._engine, rules, thread, doubts)
                 yield Trial(row.thread_id, requirement_of(ruling))
         for entry in self._backend.decisions(values=True):
             if instead := self._ruling_in_place_of(entry, rules):

@@ -7,12 +7,13 @@ out. An `Engine` and its `Runner`s only do what they are told.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import is_dataclass
 from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from pausepoint.console.backends.sources import LoadedGraph
 from pausepoint.console.review.errors import RequestError, UnavailableError
+from pausepoint.console.review.views import Notice
 from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.saver import Reader, Saver
@@ -273,6 +274,10 @@ class Engine(ABC):
     def caution(self, thread: Thread) -> str | None:
         """A question that the reviewer must answer with yes before this thread is resumed."""
         return None
+
+    def repeats(self, thread: Thread) -> Iterable[Notice]:
+        """What going on would do a second time, because of how this engine runs it."""
+        return ()
 
     def diagnose(self, thread: Thread) -> str | None:
         """If the thread is stuck in a way that `repair` mends: what is wrong, and the remedy."""

@@ -251,6 +251,7 @@ class LocalBackend:
         if thread.refusal:
             yield Notice("refused", f"The last decision was not carried out. {thread.refusal}")
         yield from cut_short_notices(self, thread)
+        yield from self.engine.repeats(thread)
         if isinstance(why_not, OtherGraphError):
             yield Notice(
                 "other graph",

@@ -163,14 +163,15 @@ class Notice(NamedTuple):
     """Something that a reviewer should know before deciding, as a sentence."""
 
     kind: Literal[
-        "code changed", "cut short", "fork", "refused", "no worker", "other graph", "source"
-    ]
+        "code changed", "cut short", "fork", "repeat", "refused", "no worker", "other graph",
+        "source", "no rule", "void",
+    ]  # fmt: skip
     text: str
 
     @property
     def is_of_repeat(self) -> bool:
         """Whether it says that going on may do something a second time."""
-        return self.kind in ("cut short", "fork")
+        return self.kind in ("cut short", "fork", "repeat")
 
 
 class Requirement(NamedTuple):

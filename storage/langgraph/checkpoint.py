@@ -9,7 +9,7 @@ from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.constants import ROOT, is_internal
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.engine.primitives import Send
-from pausepoint.storage.langgraph.layout import AGENT_NAME, DELTA_COUNTERS, NOTE, SENDS
+from pausepoint.storage.langgraph.layout import AGENT_NAME, DELTA_COUNTERS, KEPT, NOTE, SENDS
 
 _NOT_CONFIG: Final = ("source", "step", "writes", "thread_id", "run_id", "task_id")
 _NOT_CONFIG_PREFIXES: Final = ("langgraph_", "checkpoint_", "ls_", "lc_", "__")
@@ -86,6 +86,11 @@ class StoredCheckpoint:
         note = self.metadata.get(NOTE)
         parts = note.items() if isinstance(note, dict) else ()
         return {name: list(map(str, items)) for name, items in parts if isinstance(items, list)}
+
+    @property
+    def kept(self) -> set[str]:
+        """The ids of the writes that are the console's, and no task's."""
+        return {write.task_id for write in self.writes if write.channel == KEPT}
 
     @property
     def nodes_run(self) -> set[str]:

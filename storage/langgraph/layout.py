@@ -27,6 +27,8 @@ HANDLED: Final = "__error_source_node__"
 """Stored beside the error of a node that has an `error_handler`."""
 CONTROL: Final = (INTERRUPT, RESUME, ERROR, HANDLED, "__scheduled__")
 """The channels of the writes that are not a task's output."""
+KEPT: Final = "__pausepoint_kept__"
+"""The channel, and the task path, of the console's record of a `ToolNode`'s finished calls."""
 NO_TASK: Final = "00000000-0000-0000-0000-000000000000"
 """The task id of what a caller sent in a `Command`."""
 
@@ -81,6 +83,15 @@ def task_id(
     except ValueError:  # Not one of LangGraph's ids, so no write will match.
         data = f"{checkpoint_id}{text}".encode(errors="replace")
     digits = sha1(data, usedforsecurity=False).hexdigest() if early else xxh3_128_hexdigest(data)
+    return _as_uuid(digits)
+
+
+def kept_id(task_path: str, call: str = "") -> str:
+    """Of a `KEPT` write. The one without a call says that the console saw the task's calls end."""
+    return _as_uuid(xxh3_128_hexdigest(f"{task_path} {call}".encode(errors="replace")))
+
+
+def _as_uuid(digits: str) -> str:
     return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:32]}"
 
 

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pausepoint.engine.checkpoint.namespaces import shared_namespace
+from pausepoint.engine.checkpoint.namespaces import node_path, shared_namespace
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.secrets import without_credentials
 from pausepoint.engine.checkpoint.tasks import PendingTask
-from pausepoint.engine.checkpoint.threads import Thread
+from pausepoint.engine.checkpoint.threads import Thread, shape_at
+from pausepoint.engine.proposals.calls import sent_calls, unanswered_calls
 from pausepoint.engine.proposals.making import make_proposal
+from pausepoint.engine.proposals.plain import fields_of
 from pausepoint.engine.proposals.reading import PendingStep, tasks_under
 from pausepoint.engine.proposals.summary import gist, summary_line
 from pausepoint.storage.langgraph.delta import read_deltas
-from pausepoint.storage.langgraph.layout import time_of
+from pausepoint.storage.langgraph.layout import kept_id, time_of
 from pausepoint.storage.langgraph.progress import ProgressReader, Snapshot
 from pausepoint.storage.langgraph.source import Source
 from pausepoint.storage.langgraph.status import DerivedStatus
@@ -66,6 +68,25 @@ def with_notices(proposal: Proposal, notices: Mapping[str, Any]) -> Proposal:
         for action in proposal.actions
     )
     return proposal._replace(actions=actions)
+
+
+def unkept_calls(source: Source, derived: DerivedStatus) -> Iterator[tuple[str, int]]:
+    """Each `ToolNode` that the app left waiting in one of several calls, with their number.
+
+    Without its graph, one is known by the name that it has by default.
+    """
+    shape = derived.graph.shape if derived.graph else derived.recorded_shape
+    for snapshot in derived.root.walk():
+        own = shape_at(shape, node_path(snapshot.checkpoint.ns))
+        tool_nodes, kept = own.get("tool_nodes", ()) if own else (), snapshot.checkpoint.kept
+        for task in snapshot.unfinished:
+            has_begun = task.started or task.id in snapshot.inner
+            if has_begun and task.node in (*tool_nodes, "tools") and kept_id(task.path) not in kept:
+                step = _pending_step(source, snapshot)
+                given = step.sends[task.key].arg if isinstance(task.key, int) else step.state
+                calls = sent_calls(given) or unanswered_calls(fields_of(given) or {"": given})
+                if len(calls) > 1:
+                    yield task.node, len(calls)
 
 
 def _pending_step(source: Source, snapshot: Snapshot) -> PendingStep:

@@ -21,7 +21,12 @@ from pausepoint.storage.langgraph.history import as_tuple, read_entries
 from pausepoint.storage.langgraph.index import Index
 from pausepoint.storage.langgraph.layout import time_of
 from pausepoint.storage.langgraph.progress import ProgressReader, Snapshot
-from pausepoint.storage.langgraph.proposal import derive_proposal, is_waiting, with_proposal
+from pausepoint.storage.langgraph.proposal import (
+    derive_proposal,
+    is_waiting,
+    unkept_calls,
+    with_proposal,
+)
 from pausepoint.storage.langgraph.side import SideStore
 from pausepoint.storage.langgraph.source import Source
 from pausepoint.storage.langgraph.status import DerivedStatus
@@ -148,6 +153,10 @@ class LangGraphReader(Reader):
 
     def proposal(self, derived: DerivedStatus) -> Proposal | None:
         return derive_proposal(self._source, derived, derived.thread())
+
+    def unkept_calls(self, thread_id: str) -> list[tuple[str, int]]:
+        derived = self.derive(thread_id, self.side_store.get_thread(thread_id))
+        return [*unkept_calls(self._source, derived)] if derived else []
 
     def load(
         self,

@@ -14,6 +14,7 @@ from pausepoint.storage.langgraph.layout import (
     CONTROL,
     ERROR,
     HANDLED,
+    KEPT,
     NO_TASK,
     RESUME,
     question_id,
@@ -99,7 +100,8 @@ def tasks_of(
     """
     recorded: dict[str, list[StoredWrite]] = {}
     for write in stored.writes:
-        recorded.setdefault(write.task_id, []).append(write)
+        if write.channel != KEPT:
+            recorded.setdefault(write.task_id, []).append(write)
     triggered = _triggered(stored)
     guesses = {node: [via] for node, via in (inferred or {}).items() if node not in triggered}
     triggered |= guesses

@@ -6,7 +6,7 @@ each other's results, and one that is now called with other input goes on with t
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -60,6 +60,10 @@ class CalledGraphs:
             return None
         del self._free[nearest]
         return nearest
+
+    def pass_over(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self._free.pop(number, None)
 
     def _differences(
         self, earlier: _Call, given: Any, nodes: Collection[str], keys: Mapping[str, Any]

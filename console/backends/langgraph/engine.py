@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, Final
@@ -12,6 +12,7 @@ from pausepoint.console.backends.engines import Call, Engine, Runner
 from pausepoint.console.backends.langgraph.claims import claimed
 from pausepoint.console.backends.sources import LoadedGraph, StoreChoice, is_langgraph
 from pausepoint.console.review.errors import NoGraphError, RequestError
+from pausepoint.console.review.views import Notice
 from pausepoint.engine.checkpoint.threads import Decision, Thread, ThreadQuery
 from pausepoint.engine.errors import ThreadBusyError
 from pausepoint.engine.proposals.entries import log_entry
@@ -126,6 +127,16 @@ class LangGraphEngine(Engine):
             f"Thread {thread.thread_id!r} is at none of the graph's breakpoints, so your app may "
             "be running it now, and its next nodes would run twice. Resume it anyway?"
         )
+
+    def repeats(self, thread: Thread) -> Iterator[Notice]:
+        if thread.status != "paused":
+            return
+        for node, calls in dict.fromkeys(self.reader.unkept_calls(thread.thread_id)):
+            yield Notice(
+                "repeat",
+                f"Your app began {calls} tool calls in {node!r} and kept no result, so any that "
+                "finished will run again. No rule approves it.",
+            )
 
     def diagnose(self, thread: Thread) -> str | None:
         derived = self.reader.derive(thread.thread_id, None) if thread.status == "failed" else None

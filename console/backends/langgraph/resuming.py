@@ -9,6 +9,7 @@ from pausepoint.console.backends.langgraph.answers import Answered, Answers, Cha
 from pausepoint.console.backends.langgraph.calls import called_graphs
 from pausepoint.console.backends.langgraph.deploys import REMEDY
 from pausepoint.console.backends.langgraph.holds import held_tasks, open_interrupts
+from pausepoint.console.backends.langgraph.kept import kept_writes
 from pausepoint.console.backends.langgraph.tasks import Supervisor
 from pausepoint.console.backends.langgraph.transaction import Transaction
 from pausepoint.console.review.errors import RequestError
@@ -48,13 +49,19 @@ class Resumption:
         }
         calls = called_graphs(saver, root, transaction.bound.known, self._other_input)
         held = held_tasks(root, self._open if launch.ask_again else self._answers, before)
-        answered = {each.ns_of(t) for each in root.walk() for t in each.unfinished if t.answers}
+        answered = {
+            each.ns_of(task)
+            for each in root.walk()
+            for task in each.unfinished
+            if task.answers or each.checkpoint.kept
+        }
         askers = dict(self._history.of(_ASKERS))
         self.supervisor = Supervisor(
             Answers(self._given(), delivered, saver.as_stored, askers=askers),
             calls,
             open_interrupts(saver, root, {*held, *calls, *answered}),
             held,
+            kept=kept_writes(saver, root),
         )
 
     def decision(self) -> Decision | None:
@@ -102,6 +109,12 @@ class Resumption:
                 f"which of its tool calls asked for it. Yours was not used, and thread "
                 f"{thread_id!r} still waits. To answer them all here, replay from the checkpoint "
                 "before."
+            )
+        for ns in self.supervisor.too_late:
+            raise RequestError(
+                f"That tool call of {node_path(ns)[-1]!r} has already run, on another answer. "
+                f"Yours was not used, and thread {thread_id!r} still waits. Give the earlier "
+                "answer to go on, or reject it."
             )
         for change in self.supervisor.answers.changed.values():
             require_steady(self._entry(change), node_path(change.ns)[-1], thread_id)

@@ -128,10 +128,16 @@ class Rewriter:
     ) -> list[str]:
         """Move tasks to the new checkpoint, and return the new ids of their open questions."""
         recorded = writes_by_task(load(self._staging, old))
-        if recorded.keys() - {task.id for task in old.tasks if task.id != layout.NO_TASK}:
+        if (
+            recorded.keys()
+            - old.checkpoint.kept
+            - {task.id for task in old.tasks if task.id != layout.NO_TASK}
+        ):
             what = "an update that was sent with a Command, or the result of a call within a node"
             raise would_lose(self._thread_id, what, "Let the step finish first.")
         config, asked = checkpoint_config(self._thread_id, ns, new.id), []
+        for name in old.checkpoint.kept:
+            self._staging.put_writes(config, recorded[name], name, layout.KEPT)
         parents = {**new.metadata["parents"], ns: new.id}
         for task in tasks:
             if task.id not in recorded and task.id not in old.inner:

@@ -2,7 +2,8 @@
 
 LangGraph has no hook around a task, and the graphs that nodes call cannot be copied with one. So
 its constructor of tasks is wrapped, for the whole process. Only a run whose config names a
-`Supervisor` is affected. All that relies on how LangGraph runs a task is here and in `tool_calls`.
+`Supervisor` is affected. All that relies on how LangGraph runs a task is here and in `tool_calls`
+and `kept`.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
@@ -26,9 +27,11 @@ from langsmith import tracing_context
 
 from pausepoint.console.backends.langgraph.answers import Answered, Answers
 from pausepoint.console.backends.langgraph.calls import CalledGraphs
+from pausepoint.console.backends.langgraph.kept import Call, Keeper
 from pausepoint.console.backends.langgraph.targets import require_targets
-from pausepoint.console.backends.langgraph.tool_calls import Pause, Turns, take_turns
+from pausepoint.console.backends.langgraph.tool_calls import Pause, Turns, running_call, watch_calls
 from pausepoint.console.review.errors import NoGraphError, cause_of
+from pausepoint.console.review.values import same, to_json
 from pausepoint.storage.langgraph import layout
 
 _WATCHER: Final = "__pausepoint_watcher"
@@ -50,6 +53,10 @@ class Supervisor:
     """The tasks that nobody has decided on. Each pauses again as it starts."""
     unmatched: set[str] = field(default_factory=set)
     """The tasks that hold an answer of which it is not known which tool call it is for."""
+    kept: dict[tuple[str, str], Any] = field(default_factory=dict)
+    """What `kept_writes` gives, and what the run has added."""
+    too_late: set[str] = field(default_factory=set)
+    """The tasks whose new answer is for a tool call that has finished on another."""
 
     def over(self, config: Any) -> Any:
         return _configured(config, {_WATCHER: self})
@@ -58,9 +65,13 @@ class Supervisor:
 class _Task:
     """Stands in for the runnable of a task, and is called once for each attempt."""
 
-    def __init__(self, task: Any, nodes: Collection[str], above: Supervisor | _Task) -> None:
+    keeper: Keeper
+
+    def __init__(self, task: Any, graph: Mapping[str, Any], above: Supervisor | _Task) -> None:
         self._task = task
-        self._nodes = nodes
+        # A `@task` is made without the graph's nodes, and goes to none.
+        self._nodes: Collection[str] = graph.get("processes", ())
+        self._channels: Mapping[str, Any] = graph.get("channels", {})
         self._ns: str = task.config["configurable"]["checkpoint_ns"]
         self._home: str = task.config["configurable"].get(_HOME, self._ns)
         self._parent = above if isinstance(above, _Task) else None
@@ -69,6 +80,7 @@ class _Task:
         """Those that were raised in this attempt, whether or not the node let them out."""
         self.turns: Turns | None = None
         self._asked = 0
+        self._finished: list[Call] = []
         self._lock = threading.Lock()
 
     def invoke(self, given: Any, config: Any) -> Any:
@@ -91,12 +103,44 @@ class _Task:
             self._drop_output()
             raise
 
+    def pass_over(self, finished: Sequence[Call]) -> None:
+        """Keep the answers, graphs and `@task`s of these tool calls from reaching the others."""
+        answers, stored = (
+            self.supervisor.answers,
+            self._task.config["configurable"][_SCRATCHPAD].resume,
+        )
+        self._finished += finished
+        for index, answer in sorted(each for call in finished for each in call.answers):
+            self._asked = max(self._asked, index + 1)
+            if index != len(stored):
+                continue
+            # The run that had this answer died before LangGraph stored it.
+            if new := answers.awaited(self._ns):
+                if not same(to_json(new.answer), to_json(answer)):
+                    self.supervisor.too_late.add(self._ns)
+                    raise self._carry(self._pause_as_before())
+                answers.given.pop(new.id, None)
+            stored.append(answer)
+            self._task.writes.append((layout.RESUME, list(stored)))
+        if earlier := self.supervisor.calls.get(self._ns):
+            earlier.pass_over(number for call in finished for number in call.graphs)
+
+    def number_task(self, counter: Callable[[], int]) -> int:
+        """Called as a `@task` starts in this task, for the number that its id is made of."""
+        taken = {number for call in self._finished for number in call.tasks}
+        number = next(each for each in iter(counter, None) if each not in taken)
+        if call := running_call(self):
+            call.tasks.append(number)
+        return number
+
     @contextmanager
     def _attempt(self, config: Any) -> Iterator[Any]:
         if self._ns in self.supervisor.held:
             raise self._pause_as_before()
         pad = config["configurable"][_SCRATCHPAD]
         self.pauses, self._asked, self.turns = [], 0, self._turns(len(pad.resume))
+        self.keeper = Keeper(self._task, self._channels, self.supervisor.kept)
+        watch_calls(_task_now)
         hooks = {
             "interrupt_counter": partial(self._on_question, config),
             "subgraph_counter": partial(self._on_graph, pad.subgraph_counter),
@@ -116,7 +160,6 @@ class _Task:
         answers = self.supervisor.answers
         if not (stored_answers or answers.awaited(self._ns)):
             return None
-        take_turns(_turns_now)
         places = (layout.question_id(self._ns, index) for index in range(stored_answers))
         return Turns([answers.askers[place] for place in places if place in answers.askers])
 
@@ -125,7 +168,11 @@ class _Task:
         caller = sys._getframe(1)
         if caller.f_code is not interrupt.__code__:
             raise RuntimeError("What a node asks cannot be read.")
-        return self._answer(config, dict(caller.f_locals))
+        index = self._answer(config, dict(caller.f_locals))
+        if call := running_call(self):
+            given = config["configurable"][_SCRATCHPAD].resume
+            call.answers += [(index, each) for each in given[index : index + 1]]
+        return index
 
     def _answer(self, config: Any, arguments: Mapping[str, Any]) -> int:
         pad, answers = config["configurable"][_SCRATCHPAD], self.supervisor.answers
@@ -168,11 +215,14 @@ class _Task:
             loop._put_checkpoint_fut = _NothingToStore()
             loop.config = _configured(loop.config, {_HOME: self._home})
         if (earlier := self.supervisor.calls.get(self._ns)) is None:
-            return counter()
-        with self._lock:
-            number = earlier.number_of(loop.input, loop.nodes, loop.specs)
+            number: int | None = counter()
+        else:
+            with self._lock:
+                number = earlier.number_of(loop.input, loop.nodes, loop.specs)
         if number is None:
             raise self._carry(self._pause_as_before())
+        if call := running_call(self):
+            call.graphs.append(number)
         return number
 
     def _on_graph_exit(self, on_exit: Callable[..., Any], kind: Any, error: Any, trace: Any) -> Any:
@@ -218,16 +268,17 @@ def _new_task(*arguments: Any, **options: Any) -> PregelExecutableTask:
     task = PregelExecutableTask(*arguments, **options)
     if (above := task.config.get("configurable", {}).get(_WATCHER)) is None:
         return task
-    # A `@task` is made without the graph's nodes, and goes to none.
-    watched: Any = _Task(task, sys._getframe(1).f_locals.get("processes", ()), above)
+    watched: Any = _Task(task, sys._getframe(1).f_locals, above)
     writers: Any = [*task.writers, _TargetCheck(watched)]
-    config = _configured(task.config, {_WATCHER: watched})
+    pad = task.config["configurable"][_SCRATCHPAD]
+    pad = replace(pad, call_counter=partial(watched.number_task, pad.call_counter))
+    config = _configured(task.config, {_WATCHER: watched, _SCRATCHPAD: pad})
     return replace(task, proc=watched, writers=writers, config=config)
 
 
-def _turns_now() -> Turns | None:
+def _task_now() -> _Task | None:
     task = (var_child_runnable_config.get() or {}).get("configurable", {}).get(_WATCHER)
-    return task.turns if isinstance(task, _Task) else None
+    return task if isinstance(task, _Task) else None
 
 
 def _unanswered(config: Any, index: int, arguments: Mapping[str, Any]) -> GraphInterrupt:

@@ -1,4 +1,4 @@
-"""Making the calls of a `ToolNode` take turns while their task has answers.
+"""Running each call of a `ToolNode` to its end once, and in turns while their task has answers.
 
 LangGraph runs them side by side, and hands out the task's answers in the order in which they happen
 to ask. It stores one question of theirs, and does not say whose. So here the calls that have
@@ -10,14 +10,18 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import partial
+from inspect import getcoroutinelocals
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Final, Protocol
 
 from langchain_core.runnables.config import get_executor_for_config
+
+from pausepoint.console.backends.langgraph.kept import Call, Keeper
+from pausepoint.engine.constants import MISSING
 
 
 class Pause(BaseException):
@@ -34,11 +38,9 @@ class Turns:
         self._answered = answered
         self._pauses: list[BaseException] = []
 
-    def order(self, calls: int) -> Iterator[int]:
+    def order(self, due: Sequence[int]) -> Iterator[int]:
         """If any call has paused, this ends by pausing the node."""
-        yield from (
-            call for call in dict.fromkeys([*self._answered, *range(calls)]) if call < calls
-        )
+        yield from (call for call in dict.fromkeys([*self._answered, *due]) if call in due)
         for ask in self.put_off:
             with self.taken_by(None):
                 ask()
@@ -57,21 +59,88 @@ class Turns:
             self.current = None
 
 
-def take_turns(turns_now: Callable[[], Turns | None]) -> None:
-    """Replace the two functions with which `ToolNode` starts its calls, for the whole process."""
+class Host(Protocol):
+    """The task in which a `ToolNode` runs."""
 
-    def turns_for(calls: Sequence[Any]) -> Turns | None:
-        turns = turns_now()
-        return turns if turns and turns.current is None and len(calls) > 1 else None
+    turns: Turns | None
+    keeper: Keeper
+
+    def pass_over(self, finished: Sequence[Call]) -> None: ...
+
+
+_RUNNING: Final[ContextVar[tuple[Host, Call] | None]] = ContextVar("tool call", default=None)
+
+
+def running_call(host: Host) -> Call | None:
+    running = _RUNNING.get()
+    return running[1] if running and running[0] is host else None
+
+
+class _Batch:
+    """The calls that a `ToolNode` starts together."""
+
+    def __init__(self, host: Host, calls: Sequence[Any]) -> None:
+        self._host = host
+        self._names, self.calls = zip(*map(host.keeper.find, calls), strict=True)
+        self._due = [at for at, call in enumerate(self.calls) if call.result is MISSING]
+        host.pass_over([call for call in self.calls if call.result is not MISSING])
+
+    def run(self, executor: Any, start: Callable[[int], Any]) -> None:
+        def run_one(at: int) -> None:
+            _RUNNING.set((self._host, self.calls[at]))
+            self._finish(at, start(at))
+
+        try:
+            if turns := self._host.turns:
+                for at in turns.order(self._due):
+                    with turns.taken_by(at):
+                        copy_context().run(run_one, at)
+            else:
+                list(executor.map(run_one, self._due))
+        except* Pause:
+            self._host.keeper.note_pause()
+            raise
+
+    async def arun(self, started: Sequence[Awaitable[Any]]) -> None:
+        async def run_one(at: int) -> None:
+            _RUNNING.set((self._host, self.calls[at]))
+            await asyncio.to_thread(self._finish, at, await started[at])
+
+        try:
+            if turns := self._host.turns:
+                for at in turns.order(self._due):
+                    with turns.taken_by(at):
+                        await asyncio.create_task(run_one(at))
+            else:
+                # A call that was left running could act after the run has ended, and be lost.
+                for error in await asyncio.gather(*map(run_one, self._due), return_exceptions=True):
+                    if error is not None:
+                        raise error
+        except* Pause:
+            await asyncio.to_thread(self._host.keeper.note_pause)
+            raise
+
+    def _finish(self, at: int, result: Any) -> None:
+        self.calls[at].result = result
+        self._host.keeper.keep(self._names[at], self.calls[at])
+
+
+def watch_calls(host_now: Callable[[], Host | None]) -> None:
+    """Replace the two functions with which `ToolNode` starts its calls, for the whole process."""
+    module = sys.modules.get("langgraph.prebuilt.tool_node")
+    if module is None or vars(module).get("asyncio") is not asyncio:
+        return
+
+    def host_of(calls: Sequence[Any]) -> Host | None:
+        host = host_now()
+        return host if host and len(calls) > 1 and not running_call(host) else None
 
     def run_all(executor: Any, run: Callable[..., Any], *arguments: Sequence[Any]) -> Any:
-        if not (turns := turns_for(arguments[0])):
+        if not (host := host_of(arguments[0])):
             return executor.map(run, *arguments)
-        results: list[Any] = [None] * len(arguments[0])
-        for call in turns.order(len(results)):
-            with turns.taken_by(call):
-                results[call] = copy_context().run(run, *(each[call] for each in arguments))
-        return results
+        batch = _Batch(host, arguments[0])
+        batch.run(executor, lambda at: run(*(each[at] for each in arguments)))
+        return [call.result for call in batch.calls]
 
     @contextmanager
     def executor_for(config: Any) -> Iterator[Any]:
@@ -79,18 +148,15 @@ def take_turns(turns_now: Callable[[], Turns | None]) -> None:
             yield SimpleNamespace(map=partial(run_all, executor))
 
     async def gather(*calls: Coroutine[Any, Any, Any]) -> list[Any]:
-        if not (turns := turns_for(calls)):
+        if not (host := host_of(calls)):
             return await asyncio.gather(*calls)
-        results: list[Any] = [None] * len(calls)
         try:
-            for call in turns.order(len(calls)):
-                with turns.taken_by(call):
-                    results[call] = await asyncio.create_task(calls[call])
+            batch = _Batch(host, [getcoroutinelocals(each)["call"] for each in calls])
+            await batch.arun(calls)
         finally:
             for each in calls:
                 each.close()
-        return results
+        return [call.result for call in batch.calls]
 
-    if module := sys.modules.get("langgraph.prebuilt.tool_node"):
-        own_asyncio = SimpleNamespace(**vars(asyncio) | {"gather": gather})
-        vars(module).update(get_executor_for_config=executor_for, asyncio=own_asyncio)
+    own_asyncio = SimpleNamespace(**vars(asyncio) | {"gather": gather})
+    vars(module).update(get_executor_for_config=executor_for, asyncio=own_asyncio)

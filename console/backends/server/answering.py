@@ -6,7 +6,7 @@ that conditional. So the node is first run without the answer, and what it asks 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from pausepoint.console.backends.server.connection import Json
 from pausepoint.console.backends.server.states import ServerState, ServerTask
@@ -29,17 +29,23 @@ def must_ask_first(head: ServerState, answers: Json) -> bool:
     return False
 
 
-def require_one_asker(thread_id: str, head: ServerState, answers: Json) -> None:
-    """A `ToolNode` runs its calls side by side, and an answer goes to the one that asks first.
+def asking_tool_nodes(head: ServerState) -> Iterator[tuple[ServerTask, int]]:
+    """Each task that asks in one of several tool calls, with their number.
 
     The API does not say what a node is, so one is known by the name that it has by default.
     """
     for state, task in head.innermost():
         is_alone = task.node == "tools" and state.next.count(task.node) == 1
-        is_answered = any(each.id in answers for each in task.questions)
-        if is_alone and is_answered and len(calls := unanswered_calls(state.values)) > 1:
+        if is_alone and task.questions and (calls := len(unanswered_calls(state.values))) > 1:
+            yield task, calls
+
+
+def require_one_asker(thread_id: str, head: ServerState, answers: Json) -> None:
+    """A `ToolNode` runs its calls side by side, and an answer goes to the one that asks first."""
+    for task, calls in asking_tool_nodes(head):
+        if any(each.id in answers for each in task.questions):
             raise UnavailableError(
-                f"In thread {thread_id!r}, 'tools' runs {len(calls)} calls side by side, and a "
+                f"In thread {thread_id!r}, 'tools' runs {calls} calls side by side, and a "
                 "server gives an answer to whichever asks first. Nothing was run. If only one of "
                 "them asks, answer with `pausepoint resume --accept-changes`."
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pausepoint.console.backends.server.answering import asking_tool_nodes
 from pausepoint.console.backends.server.threads import ServerThread
 from pausepoint.console.review.deciding import status_refusals
 from pausepoint.console.review.views import Notice, State, ThreadView, subgraph_gates
@@ -49,6 +50,12 @@ def _caution(thread: ServerThread) -> str | None:
 def _warnings(thread: ServerThread) -> Iterator[Notice]:
     if thread.status != "paused" or thread.head is None:
         return
+    for task, calls in asking_tool_nodes(thread.head):
+        yield Notice(
+            "repeat",
+            f"On a server each answer runs all {calls} tool calls in {task.node!r} again, even "
+            "those that have finished.",
+        )
     waiting = [task for _, task in thread.head.innermost()]
     if len(waiting) > 1 and any(task.questions for task in waiting):
         yield Notice(

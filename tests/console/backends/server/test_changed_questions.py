@@ -87,6 +87,7 @@ def test_an_answer_is_not_left_to_the_quickest_of_several_tool_calls(server, bac
 
     assert decide(backend, calling("confirm"), yes).thread.status == "done"
     view = calling("confirm", "refund")
+    assert "runs all 2 tool calls in 'tools' again" in view.warnings[0].text
     with pytest.raises(UnavailableError, match="2 calls side by side"):
         decide(backend, view, yes)
     assert log(backend, view) == []

@@ -1,0 +1,103 @@
+"""The results of a `ToolNode`'s finished calls, which LangGraph would run again with their node.
+
+Each is a pending write of its checkpoint under an id that no task has, as a `@task`'s result is.
+So the app's serializer stores it, the app's own runs ignore it, and a replay starts without it.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langgraph.channels import UntrackedValue
+from langgraph.pregel import _algo
+from langgraph.types import Command
+
+from pausepoint.console.backends.langgraph.checkpointers import Proxy
+from pausepoint.console.backends.langgraph.staging import load
+from pausepoint.console.review.values import to_json
+from pausepoint.engine.checkpoint.records import checkpoint_config
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR
+from pausepoint.storage.langgraph import Snapshot, layout
+
+
+@dataclass
+class Call:
+    """With the numbers that it drew in its task. LangGraph finds what is stored by those."""
+
+    result: Any = MISSING
+    answers: list[tuple[int, Any]] = field(default_factory=list)
+    graphs: list[int] = field(default_factory=list)
+    tasks: list[int] = field(default_factory=list)
+
+
+def kept_writes(saver: Proxy, root: Snapshot) -> dict[tuple[str, str], Any]:
+    """By the id of the checkpoint and that of the write."""
+    return {
+        (snapshot.checkpoint.id, name): value
+        for snapshot in root.walk()
+        if snapshot.checkpoint.kept
+        for name, channel, value in load(saver, snapshot).pending_writes
+        if channel == layout.KEPT
+    }
+
+
+class Keeper:
+    """For one attempt of a task. `writes` are the run's, so that a retry finds them too."""
+
+    def __init__(
+        self, task: Any, channels: Mapping[str, Any], writes: dict[tuple[str, str], Any]
+    ) -> None:
+        self._task = task
+        self._channels = channels
+        self._writes = writes
+        self._seen: Counter[str] = Counter()
+
+    def find(self, call: Mapping[str, Any]) -> tuple[str, Call]:
+        """The id to keep a call under, and the call as it is kept or else a new one."""
+        text = json.dumps(to_json([call["id"], call["name"], call["args"]]), sort_keys=True)
+        self._seen[text] += 1
+        name = self._id(f"{self._seen[text]} {text}")
+        if (stored := self._writes.get((self._checkpoint()[1], name))) is None:
+            return name, Call()
+        return name, Call(**stored | {"result": self._as_kept(stored["result"])})
+
+    def keep(self, name: str, call: Call) -> None:
+        self._write(name, vars(call) | {"result": self._as_kept(call.result)})
+
+    def note_pause(self) -> None:
+        """Without this a reader takes it that the app ran the calls, and warns of repeats."""
+        self._write(self._id(""), True)
+
+    def _id(self, what: str) -> str:
+        return layout.kept_id(_algo.task_path_str(self._task.path), what)
+
+    def _checkpoint(self) -> tuple[str, str]:
+        named = self._task.config["configurable"]
+        ns = named["checkpoint_ns"].rpartition(NS_SEPARATOR)[0]
+        return ns, named["checkpoint_map"][ns]
+
+    def _write(self, name: str, value: Any) -> None:
+        named, (ns, checkpoint_id) = self._task.config["configurable"], self._checkpoint()
+        if (saver := named.get("__pregel_checkpointer")) and (
+            checkpoint_id,
+            name,
+        ) not in self._writes:
+            config = checkpoint_config(named["thread_id"], ns, checkpoint_id)
+            saver.put_writes(config, [(layout.KEPT, value)], name, layout.KEPT)
+        self._writes[checkpoint_id, name] = value
+
+    def _as_kept(self, result: Any) -> Any:
+        """`ToolNode` knows `PARENT` by its identity, and an untracked key must not be stored."""
+        if isinstance(result, list):
+            return [*map(self._as_kept, result)]
+        if not isinstance(result, Command):
+            return result
+        if isinstance(update := result.update, dict):
+            untracked = {k for k, of in self._channels.items() if isinstance(of, UntrackedValue)}
+            update = {key: value for key, value in update.items() if key not in untracked}
+        graph = Command.PARENT if result.graph == Command.PARENT else result.graph
+        return replace(result, graph=graph, update=update)
