@@ -38,7 +38,6 @@ from pausepoint.console.review.views import (
     Notice,
     Poll,
     Preview,
-    Requirement,
     SourceInfo,
     State,
     ThreadView,
@@ -103,14 +102,14 @@ class LocalBackend:
     def list_threads(
         self, query: ThreadQuery | None = None, *, offset: int = 0, limit: int | None = None
     ) -> list[ThreadRow]:
-        return self._reader.list_threads(query, offset=offset, limit=limit)
+        return self._recounted(self._reader.list_threads(query, offset=offset, limit=limit))
 
     def count_threads(self, query: ThreadQuery | None = None) -> dict[Status, int]:
         return self._reader.count_threads(query)
 
     def get_row(self, thread_id: str) -> ThreadRow | None:
         thread = self._reader.get_thread(thread_id)
-        return thread and inbox_row(thread)
+        return thread and self._recounted([inbox_row(thread)])[0]
 
     def get_thread(self, thread_id: str) -> ThreadView:
         view = read_view(self._reader, read_thread(self._reader, thread_id), self._shape_of)
@@ -202,23 +201,37 @@ class LocalBackend:
     def close(self) -> None:
         """The database and the graphs belong to whoever opened them."""
 
+    def _recounted(self, rows: list[ThreadRow]) -> list[ThreadRow]:
+        """A stored row counts every approval, though the rules may have changed since."""
+        if not (any(row.approvals for row in rows) and (text := self.engine.rules_text())):
+            return rows
+        from pausepoint.engine.proposals.rules import parse_rules, person
+
+        lists = [rule.reviewers for rule in parse_rules(text) if rule.reviewers is not None]
+        for at, row in enumerate(rows):
+            thread = self._reader.get_thread(row.thread_id) if row.approvals and lists else None
+            given = {person(each.reviewer) for each in thread.approvals} if thread else set()
+            if not all(map(given.issubset, lists)):
+                with suppress(PausepointError):
+                    rows[at] = row._replace(approvals=self.get_thread(row.thread_id).approval_count)
+        return rows
+
     def _with_permissions(self, view: ThreadView, *, served: bool) -> ThreadView:
         thread = view.thread
-        view = view._replace(
-            requirement=self._requirement(view),
+        view = self._with_ruling(view)._replace(
             served=served,
             caution=self.engine.caution(thread),
             fault=self.engine.diagnose(thread),
         )
         return view._replace(refusals=self._refusals(view))
 
-    def _requirement(self, view: ThreadView) -> Requirement:
+    def _with_ruling(self, view: ThreadView) -> ThreadView:
         if not (view.proposal and (text := self.engine.rules_text())):
-            return Requirement()
-        from pausepoint.console.backends.rules import requirement_of, ruling_on
+            return view
+        from pausepoint.console.backends.rules import with_ruling
         from pausepoint.engine.proposals.rules import parse_rules
 
-        return requirement_of(ruling_on(self.engine, parse_rules(text), view.thread, view.warnings))
+        return with_ruling(self.engine, parse_rules(text), view)
 
     def _shape_of(self, thread: Thread) -> Shape | None:
         """That of the graph which would run the thread, if it is loaded."""

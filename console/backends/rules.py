@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Final
 
 from pausepoint.console.backends.engines import Engine
 from pausepoint.console.backends.reading import read_state
@@ -18,14 +18,65 @@ from pausepoint.console.review.requests import (
 )
 from pausepoint.console.review.views import Notice, Requirement, ThreadView
 from pausepoint.engine.checkpoint.namespaces import node_path
-from pausepoint.engine.checkpoint.threads import Thread
-from pausepoint.engine.proposals.admitting import admit, refuse_bypass, refuse_clearing, refuse_skip
+from pausepoint.engine.checkpoint.threads import Decision, Thread
+from pausepoint.engine.proposals.admitting import (
+    admit,
+    refuse_bypass,
+    refuse_clearing,
+    refuse_skip,
+    void_approvals,
+)
 from pausepoint.engine.proposals.breakpoints import Sides, removed
-from pausepoint.engine.proposals.entries import Admission, is_plain_approval
+from pausepoint.engine.proposals.entries import Admission, is_plain_approval, is_rule
 from pausepoint.engine.proposals.judging import Ruling, judge
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.reading import replayed_tasks, waiting_tasks
 from pausepoint.engine.proposals.rules import Rules
+
+MAX_RULE_DECISIONS: Final = 100
+"""After so many on one thread with no person's in between, a person is asked."""
+
+
+def with_ruling(engine: Engine, rules: Rules, view: ThreadView) -> ThreadView:
+    """What the rules require, and where they will do less than they say."""
+    thread = view.thread
+    ruling = ruling_on(engine, rules, thread, view.warnings)
+    notices = stopped_rules(engine, thread, ruling)
+    requirement = requirement_of(ruling.left_to_people() if notices else ruling)
+    answers = {each: entry.after[each.question] for each, entry in view.answered.items()}
+    tasks = waiting_tasks(engine.reader, thread) if thread.approvals else []
+    void = tuple(void_approvals(rules, thread, tasks, answers))
+    for name in dict.fromkeys(each.reviewer for each in void):
+        text = f"What {name} decided does not count: the rules no longer let {name} approve."
+        notices.append(Notice("void", text))
+    return view._replace(requirement=requirement, void=void, warnings=(*view.warnings, *notices))
+
+
+def stopped_rules(engine: Engine, thread: Thread, ruling: Ruling) -> list[Notice]:
+    """Why no worker will approve, although the rules would."""
+    if not ruling.approves or thread.status != "paused":
+        return []
+    recent = recent_decisions(engine, thread)
+    if is_at_limit(recent):
+        text = f"Rules have decided {len(recent)} times in a row, so it is a person's turn."
+    elif was_refused(recent, ruling.expiry_rule or ruling.rules[0]):
+        text = "The rule's approval could not be carried out, so it is a person's turn."
+    else:
+        return []
+    return [Notice("no rule", text)]
+
+
+def recent_decisions(engine: Engine, thread: Thread) -> list[Decision]:
+    return engine.reader.list_decisions(thread.thread_id, limit=MAX_RULE_DECISIONS, values=False)
+
+
+def is_at_limit(recent: list[Decision]) -> bool:
+    return len(recent) == MAX_RULE_DECISIONS and all(is_rule(each.reviewer) for each in recent)
+
+
+def was_refused(recent: list[Decision], rule: str) -> bool:
+    """Whether this very decision could not be carried out."""
+    return bool(recent) and (recent[0].action, recent[0].rule) == ("refuse", rule)
 
 
 def ruling_on(engine: Engine, rules: Rules, thread: Thread, warnings: Iterable[Notice]) -> Ruling:

@@ -63,7 +63,7 @@ def thread(view: ThreadView, state: State) -> Document:
         "error": failure and failure._asdict(),
         "proposal": view.proposal and _proposal(view.proposal),
         "rules": ruling(view.requirement),
-        "approvals": [_by(each.reviewer, each.at) for each in record.approvals],
+        "approvals": [_by(each.reviewer, each.at) for each in view.approvals],
         "queued": queued and _by(queued.reviewer, queued.at),
         "warnings": [notice._asdict() for notice in view.warnings],
         "values": to_json(state.values),

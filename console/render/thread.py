@@ -57,7 +57,7 @@ def headline(view: ThreadView) -> Line:
         since = view.proposal.since if view.proposal else thread.updated_at
         parts.append((f"waiting {age(time.time() - since)}", "dim"))
         if needed > 1:
-            parts.append((f"{thread.approval_count} of {needed} approvals", "human"))
+            parts.append((f"{view.approval_count} of {needed} approvals", "human"))
     return joined(parts)
 
 
@@ -135,7 +135,7 @@ def notices(view: ThreadView) -> Iterator[Block]:
         )
         yield text((f"◔ {did} {ago(queued.at)}.", "key"))
     answering = {each for answer in view.waiting_answers.values() for each in answer.given_by}
-    for approval in thread.approvals:
+    for approval in view.approvals:
         if approval not in answering:
             did = "✓ Approved" if is_plain_approval(approval) else "✎ Answered"
             yield text((f"{did} by {_given(view, [approval])}.", "ok"))

@@ -180,7 +180,7 @@ class Requirement(NamedTuple):
     verdict: Literal["allow", "ask", "deny"] = "ask"
     rules: tuple[str, ...] = ()
     approvals: int = 1
-    """How many it takes. Those given so far are `Thread.approvals`."""
+    """How many it takes. Those given so far are `ThreadView.approvals`."""
     reviewers: tuple[str, ...] = ()
     """If any: the only ones who may approve."""
     expires_at: float | None = None
@@ -226,6 +226,8 @@ class ThreadView(NamedTuple):
     """If it is stuck in a way that `Repair` mends: what is wrong, and the remedy."""
     answered: Mapping[Approval, Decision] = {}
     """For each of `Thread.approvals` that answers a question: its log entry, with the values."""
+    void: tuple[Approval, ...] = ()
+    """Those of `Thread.approvals` whose authors the rules no longer let approve."""
 
     @property
     def thread_id(self) -> str:
@@ -254,9 +256,18 @@ class ThreadView(NamedTuple):
         return [question for question in self.questions if question.answer is MISSING]
 
     @property
+    def approvals(self) -> tuple[Approval, ...]:
+        """Those that count."""
+        return tuple(each for each in self.thread.approvals if each not in self.void)
+
+    @property
+    def approval_count(self) -> int:
+        return self.thread._replace(approvals=self.approvals).approval_count
+
+    @property
     def waiting_answers(self) -> dict[str, WaitingAnswer]:
         """By question id. All the answers that are counted for one question are the same."""
-        given = [each for each in self.thread.approvals if not is_plain_approval(each)]
+        given = [each for each in self.approvals if not is_plain_approval(each)]
         found = {}
         for question in self.open if given else ():
             if own := tuple(each for each in given if each.question == question.id):

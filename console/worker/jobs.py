@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from itertools import islice
 from typing import Final
 
 from pausepoint.console.backends.entries import return_to_waiting
 from pausepoint.console.backends.execution import execute_to_end
 from pausepoint.console.backends.local import LocalBackend
-from pausepoint.console.backends.rules import ruling_on
-from pausepoint.console.review.backend import Backend
+from pausepoint.console.backends.rules import is_at_limit, recent_decisions, ruling_on, was_refused
 from pausepoint.console.review.deciding import rejection
 from pausepoint.console.review.errors import RequestError, cause_of
 from pausepoint.console.review.requests import Reject, Request, Resume
@@ -19,12 +17,9 @@ from pausepoint.console.review.views import ThreadView
 from pausepoint.engine import RunControl
 from pausepoint.engine.checkpoint.threads import QueuedRequest, ThreadRow
 from pausepoint.engine.errors import ConflictError, GraphDrained, StorageError
-from pausepoint.engine.proposals.entries import RULE_PREFIX, is_rule, log_entry
+from pausepoint.engine.proposals.entries import RULE_PREFIX, log_entry
 from pausepoint.engine.proposals.judging import Ruling
 from pausepoint.engine.proposals.rules import parse_rules
-
-MAX_RULE_DECISIONS: Final = 100
-"""After so many on one thread with no person's in between, a person is asked."""
 
 _EXPIRED: Final = "Nobody decided before the deadline."
 
@@ -105,21 +100,17 @@ class Jobs:
         return None
 
 
-def rule_request(backend: Backend, view: ThreadView, ruling: Ruling) -> Request | None:
+def rule_request(backend: LocalBackend, view: ThreadView, ruling: Ruling) -> Request | None:
     """What the rules decide on a thread now, unless it is a person's turn."""
     due = ruling.due(time.time())
     if due is None or view.thread.status != "paused":
         return None
     verdict, reviewer = due
     is_expiry = ruling.effect == "ask"
-    recent = list(islice(backend.decisions(view.thread_id), MAX_RULE_DECISIONS))
-    if (
-        recent
-        and recent[0].action == "refuse"
-        and recent[0].rule == reviewer.removeprefix(RULE_PREFIX)
-    ):
-        return None  # This very decision could not be carried out.
-    if len(recent) == MAX_RULE_DECISIONS and all(is_rule(each.reviewer) for each in recent):
+    recent = recent_decisions(backend.engine, view.thread)
+    if was_refused(recent, reviewer.removeprefix(RULE_PREFIX)):
+        return None
+    if is_at_limit(recent):
         ends = is_expiry and verdict == "reject"
         return view.request(Reject(), _EXPIRED, reviewer=reviewer) if ends else None
     note = _EXPIRED if is_expiry else ruling.reason or None

@@ -95,7 +95,7 @@ def message(view: ThreadView, *, with_fields: bool) -> tuple[str, str]:
     happened = "waits for a decision" if thread.status == "paused" else f"has {thread.status}"
     lines = [f"{thread.graph}: {names} {happened}"]
     if view.requirement.approvals > 1:
-        lines.append(f"Approvals: {thread.approval_count} of {view.requirement.approvals}")
+        lines.append(f"Approvals: {view.approval_count} of {view.requirement.approvals}")
     if with_fields and proposal:
         lines += [f"{name}: {value}" for name, value in proposal.headline.fields.items()]
     lines.append(f"Open it with: pausepoint show {shlex.quote(thread.thread_id)}")

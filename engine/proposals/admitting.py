@@ -69,6 +69,26 @@ def admit(
     return Admission(False, (*others, *chain(*given.values())), rule, fewest, ruling.approvals)
 
 
+def void_approvals(
+    rules: Rules, thread: Thread, tasks: Sequence[WaitingTask], answers: Mapping[Approval, Any]
+) -> Iterator[Approval]:
+    """Those that `admit` would not count, since their authors may no longer approve.
+
+    An answer that is not in `answers` is taken to let through all that its question asks for.
+    """
+    for each in thread.approvals:
+        if not each.question:
+            actions = [*_let_through(tasks, None)]
+        elif each in answers:
+            actions = [*_let_through(tasks, {each.question: answers[each]})]
+        else:
+            actions = [
+                a for a in live_actions(tasks) if a.question and a.question.id == each.question
+            ]
+        if not _judge(rules, thread, actions).permits(each.reviewer):
+            yield each
+
+
 def refuse_bypass(rules: Rules, thread: Thread, tasks: Sequence[WaitingTask], what: str) -> None:
     """Raise if `what`, such as "A replay", could get around a rule that holds these tasks."""
     # A question from before an edit may no longer say what its node would do. The state does.
@@ -151,8 +171,8 @@ def _require_permitted(ruling: Ruling, thread: Thread, reviewer: str) -> None:
             f"{_named(ruling)} denies what thread {thread.thread_id!r} would do.{reason} "
             "Nothing was changed. Edit or reject it."
         )
-    if ruling.reviewers is not None and person(reviewer) not in ruling.reviewers:
-        allowed = ", ".join(ruling.reviewers) or "nobody, since the rules share no reviewer"
+    if not ruling.permits(reviewer):
+        allowed = ", ".join(ruling.reviewers or ()) or "nobody, since the rules share no reviewer"
         raise RuleError(
             f"{_named(ruling)} does not let {reviewer!r} approve thread {thread.thread_id!r}. "
             f"Nothing was changed. It can be approved by {allowed}."
@@ -194,8 +214,7 @@ def _agreeing(thread: Thread, approval: Approval, ruling: Ruling) -> Iterator[Ap
     what = approval.digest.rpartition(".")[0]
     for earlier in thread.approvals:
         is_own = person(earlier.reviewer) == person(approval.reviewer)
-        is_permitted = ruling.reviewers is None or person(earlier.reviewer) in ruling.reviewers
-        if is_own or not is_permitted or not earlier.digest.startswith(what):
+        if is_own or not ruling.permits(earlier.reviewer) or not earlier.digest.startswith(what):
             continue
         if earlier.digest != approval.digest:
             raise RuleError(

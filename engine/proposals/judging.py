@@ -15,7 +15,7 @@ from pausepoint.engine.proposals.calls import Verdict, answer_from, read_calls
 from pausepoint.engine.proposals.filters import COMPARE, same_kind
 from pausepoint.engine.proposals.making import LiveAction, WaitingTask, live_actions
 from pausepoint.engine.proposals.plain import fields_of, is_decimal, is_secret, leaves, plain
-from pausepoint.engine.proposals.rules import Effect, Rule, Rules
+from pausepoint.engine.proposals.rules import Effect, Rule, Rules, person
 
 Truth: TypeAlias = bool | None
 """None is unknown: the field is missing, null, NaN or of another type."""
@@ -46,6 +46,9 @@ class Ruling(NamedTuple):
     def approves(self) -> bool:
         """Whether a rule would let it run with no person, now or at the deadline."""
         return self.effect == "allow" or self.on_expiry == "approve"
+
+    def permits(self, reviewer: str) -> bool:
+        return self.reviewers is None or person(reviewer) in self.reviewers
 
     def left_to_people(self) -> Ruling:
         """The same, for a pause that no rule may approve."""

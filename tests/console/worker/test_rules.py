@@ -4,6 +4,7 @@ from typing import TypedDict
 import pytest
 from pydantic import SecretStr
 
+from pausepoint.console.backends import rules
 from pausepoint.console.render import thread as rendering
 from pausepoint.console.render.lines import plain
 from pausepoint.console.review.deciding import agreement, answer, approval, rejection
@@ -18,7 +19,6 @@ from pausepoint.console.review.requests import (
     Skip,
     Withdraw,
 )
-from pausepoint.console.worker import jobs
 from pausepoint.console.worker.notifying import message
 from pausepoint.engine import START, Command, Send, StateGraph, interrupt
 from pausepoint.engine.errors import RuleError
@@ -147,13 +147,16 @@ def test_a_rule_that_keeps_allowing_a_loop_stops_and_asks(shop, office, monkeypa
     class Count(TypedDict):
         turns: int
 
-    monkeypatch.setattr(jobs, "MAX_RULE_DECISIONS", 5)
+    monkeypatch.setattr(rules, "MAX_RULE_DECISIONS", 5)
     builder = StateGraph(Count).add_node("turn", lambda state: {"turns": state["turns"] + 1})
     builder.add_edge(START, "turn").add_edge("turn", "turn")
     office.add("loop", builder, interrupt_before=["turn"]).invoke({"turns": 0}, config("loop"))
     shop.rules('when = "node:turn"\nthen = "allow"')
     shop.work()
     assert (office.status("loop"), office.values("loop")["turns"]) == ("paused", 5)
+    view = shop.reviewer().get_thread("loop")
+    assert "needs 1 approval" in (shown := page(rendering.notices(view)))
+    assert "decided 5 times in a row" in shown
 
 
 def test_a_rule_that_cannot_be_carried_out_leaves_the_thread_to_a_person(shop, office):
@@ -162,6 +165,7 @@ def test_a_rule_that_cannot_be_carried_out_leaves_the_thread_to_a_person(shop, o
     shop.work()
     shop.work()
     assert (office.status("A"), [action for _, action in office.log("A")]) == ("paused", ["refuse"])
+    assert "allowed" not in page(rendering.notices(shop.reviewer().get_thread("A")))
 
 
 def test_a_person_cannot_take_the_name_of_a_rule(shop):
@@ -412,6 +416,30 @@ def test_a_decision_on_calls_is_shown_and_no_other_replaces_it(shop, office, fir
     assert decide(shop.reviewer("bob"), "ask-1", agreement).outcome == "queued"
     shop.work()
     assert office.values("ask-1")["answer"]["decisions"][0]["type"] == first.choice
+
+
+@pytest.mark.parametrize("first", [YES, NO])
+def test_what_a_removed_reviewer_decided_is_shown_not_to_count(shop, office, first):
+    shop.rules(f'{ALL_CALLS}\nreviewers = ["ann", "bob"]')
+    office.ask(BATCHED)
+    decide(shop.reviewer("ann"), "ask-1", verdicts(first, YES))
+    shop.rules(f'{ALL_CALLS}\nreviewers = ["bob", "cy"]')
+    view = (bob := shop.reviewer("bob")).get_thread("ask-1")
+    said = page(rendering.situation(view))
+    assert "What ann decided does not count" in said and "by ann" not in said
+    assert "0 of 2 approvals" in plain(rendering.headline(view))
+    assert [row.approvals for row in (*bob.list_threads(), bob.get_row("ask-1"))] == [0, 0]
+    with pytest.raises(RequestError, match="no answer to agree with"):
+        agreement(view)
+    assert decide(bob, "ask-1").approvals == (1, 2)
+
+
+def test_an_answer_counts_if_it_rejects_the_call_that_its_author_may_not_approve(shop, office):
+    shop.rules(ALL_CALLS, 'when = "tool:refund"\nthen = "ask"\nreviewers = ["bob"]')
+    office.ask(BATCHED)
+    decide(shop.reviewer("ann"), "ask-1", verdicts(NO, YES))
+    assert shop.reviewer().get_thread("ask-1").approval_count == 1
+    assert decide(shop.reviewer("cy"), "ask-1", agreement).outcome == "queued"
 
 
 def test_there_is_nothing_to_agree_with_after_a_plain_approval(shop, office):
