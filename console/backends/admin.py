@@ -11,7 +11,7 @@ from pathlib import Path
 from pausepoint.console.backends.catalog import Catalog
 from pausepoint.console.backends.engines import Engine
 from pausepoint.console.backends.make_test import make_test
-from pausepoint.console.backends.rules import requirement_of, ruling_on, stopped_rules
+from pausepoint.console.backends.rules import is_at_limit, requirement_of, ruling_on
 from pausepoint.console.review.backend import Backend, Trial
 from pausepoint.console.review.background import cut_short_notices
 from pausepoint.console.review.deciding import permitted_reviewer
@@ -100,7 +100,7 @@ class LocalAdmin:
                     cut_short_notices(self._backend, thread), self._engine.repeats(thread)
                 )
                 ruling = ruling_on(self._engine, rules, thread, doubts)
-                if stopped_rules(self._engine, thread, ruling):
+                if ruling.approves and is_at_limit(self._engine, thread):
                     ruling = ruling.left_to_people()
                 yield Trial(row.thread_id, requirement_of(ruling))
         for entry in self._backend.decisions(values=True):

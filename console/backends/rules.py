@@ -18,7 +18,7 @@ from pausepoint.console.review.requests import (
 )
 from pausepoint.console.review.views import Notice, Requirement, ThreadView
 from pausepoint.engine.checkpoint.namespaces import node_path
-from pausepoint.engine.checkpoint.threads import Decision, Thread
+from pausepoint.engine.checkpoint.threads import Thread
 from pausepoint.engine.proposals.admitting import (
     admit,
     refuse_bypass,
@@ -41,8 +41,11 @@ def with_ruling(engine: Engine, rules: Rules, view: ThreadView) -> ThreadView:
     """What the rules require, and where they will do less than they say."""
     thread = view.thread
     ruling = ruling_on(engine, rules, thread, view.warnings)
-    notices = stopped_rules(engine, thread, ruling)
-    requirement = requirement_of(ruling.left_to_people() if notices else ruling)
+    notices = []
+    if ruling.approves and thread.status == "paused" and is_at_limit(engine, thread):
+        text = f"Rules have decided {MAX_RULE_DECISIONS} times in a row, so it is a person's turn."
+        ruling, notices = ruling.left_to_people(), [Notice("no rule", text)]
+    requirement = requirement_of(ruling)
     answers = {each: entry.after[each.question] for each, entry in view.answered.items()}
     tasks = waiting_tasks(engine.reader, thread) if thread.approvals else []
     void = tuple(void_approvals(rules, thread, tasks, answers))
@@ -52,41 +55,23 @@ def with_ruling(engine: Engine, rules: Rules, view: ThreadView) -> ThreadView:
     return view._replace(requirement=requirement, void=void, warnings=(*view.warnings, *notices))
 
 
-def stopped_rules(engine: Engine, thread: Thread, ruling: Ruling) -> list[Notice]:
-    """Why no worker will approve, although the rules would."""
-    if not ruling.approves or thread.status != "paused":
-        return []
-    recent = recent_decisions(engine, thread)
-    if is_at_limit(recent):
-        text = f"Rules have decided {len(recent)} times in a row, so it is a person's turn."
-    elif was_refused(recent, ruling.expiry_rule or ruling.rules[0]):
-        text = "The rule's approval could not be carried out, so it is a person's turn."
-    else:
-        return []
-    return [Notice("no rule", text)]
-
-
-def recent_decisions(engine: Engine, thread: Thread) -> list[Decision]:
-    return engine.reader.list_decisions(thread.thread_id, limit=MAX_RULE_DECISIONS, values=False)
-
-
-def is_at_limit(recent: list[Decision]) -> bool:
+def is_at_limit(engine: Engine, thread: Thread) -> bool:
+    recent = engine.reader.list_decisions(thread.thread_id, limit=MAX_RULE_DECISIONS, values=False)
     return len(recent) == MAX_RULE_DECISIONS and all(is_rule(each.reviewer) for each in recent)
 
 
-def was_refused(recent: list[Decision], rule: str) -> bool:
-    """Whether this very decision could not be carried out."""
-    return bool(recent) and (recent[0].action, recent[0].rule) == ("refuse", rule)
-
-
 def ruling_on(engine: Engine, rules: Rules, thread: Thread, warnings: Iterable[Notice]) -> Ruling:
-    """No rule approves what may have acted already, or over an answer that a person has given."""
+    """No rule approves what may have acted already, or over an answer that a person has given.
+
+    Nor does one after a refusal: a renamed key refuses one decision, so that a person sees it.
+    """
     if not rules or thread.proposal is None:
         return Ruling()
     proposal = thread.proposal._replace(graph=thread.graph)
     ruling = judge(rules, proposal, waiting_tasks(engine.reader, thread))
     is_answered = not all(map(is_plain_approval, thread.approvals))
-    if ruling.approves and (is_answered or any(each.is_of_repeat for each in warnings)):
+    is_for_people = is_answered or thread.refusal
+    if ruling.approves and (is_for_people or any(each.is_of_repeat for each in warnings)):
         return ruling.left_to_people()
     return ruling
 

@@ -32,7 +32,7 @@ _PHRASES: Final[dict[DecisionKind, str]] = {
     "fork": "forked the thread",
     "breakpoints": "set the breakpoints of the thread",
     "withdraw": "withdrew the queued decision",
-    "refuse": "refused the queued decision",
+    "refuse": "could not carry out the decision",
     "rules": "set the rules",
     "import": "imported the thread",
     "prune": "pruned the thread",

@@ -9,7 +9,7 @@ from typing import Final
 from pausepoint.console.backends.entries import return_to_waiting
 from pausepoint.console.backends.execution import execute_to_end
 from pausepoint.console.backends.local import LocalBackend
-from pausepoint.console.backends.rules import is_at_limit, recent_decisions, ruling_on, was_refused
+from pausepoint.console.backends.rules import is_at_limit, ruling_on
 from pausepoint.console.review.deciding import rejection
 from pausepoint.console.review.errors import RequestError, cause_of
 from pausepoint.console.review.requests import Reject, Request, Resume
@@ -107,10 +107,10 @@ def rule_request(backend: LocalBackend, view: ThreadView, ruling: Ruling) -> Req
         return None
     verdict, reviewer = due
     is_expiry = ruling.effect == "ask"
-    recent = recent_decisions(backend.engine, view.thread)
-    if was_refused(recent, reviewer.removeprefix(RULE_PREFIX)):
-        return None
-    if is_at_limit(recent):
+    last = next(backend.decisions(view.thread_id), None) if view.thread.refusal else None
+    if last and (last.action, last.rule) == ("refuse", reviewer.removeprefix(RULE_PREFIX)):
+        return None  # This very decision could not be carried out.
+    if is_at_limit(backend.engine, view.thread):
         ends = is_expiry and verdict == "reject"
         return view.request(Reject(), _EXPIRED, reviewer=reviewer) if ends else None
     note = _EXPIRED if is_expiry else ruling.reason or None

@@ -134,8 +134,14 @@ def check_reviewer(
     if not all(map(is_plain_approval, thread.approvals)):
         ruling = ruling.left_to_people()
     due = ruling.due(time.time())
-    if thread.status != "paused" or due != ("approve" if approving else "reject", reviewer):
+    verdict, name = "approve" if approving else "reject", reviewer.removeprefix(RULE_PREFIX)
+    if all(rule.name != name for rule in rules):
         raise reserved_name(reviewer)
+    if thread.status != "paused" or due != (verdict, reviewer):
+        raise RuleError(
+            f"Rule {name!r} does not {verdict} thread {thread.thread_id!r} as the loaded graph "
+            f"reads its state, so a reviewer cannot be called {reviewer!r}. Nothing was changed."
+        )
 
 
 def _judge(rules: Rules, thread: Thread, actions: Sequence[LiveAction]) -> Ruling:

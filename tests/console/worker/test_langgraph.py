@@ -1,6 +1,7 @@
 """Workers for a LangGraph app, whose own process knows nothing of them."""
 
 import time
+from typing import TypedDict
 
 import pytest
 
@@ -166,3 +167,14 @@ def test_looser_rules_do_not_drop_an_answer_that_waits(app, looser):
     decide(reviewer(app, "sam"), "t", agreement)
     work(app)
     assert sorted(ran) == ["email", "refund 15"]
+
+
+def test_no_rule_approves_once_a_renamed_key_has_refused_it(app):
+    app.start(build("pay").compile(interrupt_before=["pay"]), {"text": "v1", "log": ["new"]})
+    set_rule(app, 'when = "node:pay text=v1"\nthen = "allow"')
+    renamed = TypedDict("Renamed", {"body": str, "log": list})  # noqa: UP013
+    app.graph = build("pay", state=renamed).compile(interrupt_before=["pay"])
+    work(app)
+    work(app)
+    assert (ran, log(app)) == ([], [("rule:r", "refuse")])
+    assert reviewer(app).get_thread("t").requirement.verdict == "ask"
