@@ -85,6 +85,7 @@ class LocalBackend:
         self._reader = engine.reader
         self._config = as_config(config or {})
         self._context = context
+        self._polled = Poll(None)
 
     @property
     def runs(self) -> Mapping[str, Run]:
@@ -185,7 +186,10 @@ class LocalBackend:
 
     def poll(self, seconds: float = 0.0) -> Poll:
         indexing = self.engine.catch_up(seconds)
-        return Poll(self._reader.change_token(), self.catalog.status, indexing)
+        token, last = self._reader.change_token(), self._polled
+        rules = last.rules if token == last.token else self.engine.rules_text()
+        self._polled = Poll(token, self.catalog.status, indexing, rules)
+        return self._polled
 
     def preview(self, request: Request) -> Preview:
         return self.dispatcher.preview(request)

@@ -51,6 +51,8 @@ class Poll(NamedTuple):
     code: CodeStatus = "remote"
     indexing: tuple[int, int] | None = None
     """While statuses are still being read: the threads done, and all."""
+    rules: str | None = None
+    """Their text. New rules change what a view shows, and not its revision."""
 
 
 class GraphInfo(NamedTuple):

@@ -259,7 +259,7 @@ class Detail(Frame):
             self.reading, now = found, found.view
             self.tab.take(found)
             same_thread = was is not None and was.thread_id == now.thread_id
-            if not (was and same_thread and was.revision == now.revision):
+            if not (was and same_thread and (was.revision, was.void) == (now.revision, now.void)):
                 # A run that stops at a pause must not meet a key that was meant for something else.
                 moved = was and same_thread and was.thread.status in _MOVING
                 self.drawn_at, self._dwell = float("inf"), DOUBLED if moved else 0.0

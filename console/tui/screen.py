@@ -166,7 +166,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if poll.token != was.token or status.trouble or (due and counts.get("running")):
             await self.inbox.reload()
             await self.detail.follow()
-        if poll.code != was.code or workers != status.alive:
+        if (poll.code, poll.rules) != (was.code, was.rules) or workers != status.alive:
             await self.detail.load(afresh=True)
         if not poll.indexing and (poll != was or not self.arrivals.is_primed):
             await self._announce_arrivals()

@@ -105,6 +105,17 @@ async def test_one_key_agrees_with_the_answer_to_a_plain_question(shop, office):
     assert office.values("ask-1")["answer"] is False
 
 
+async def test_an_open_review_follows_a_change_of_the_rules(shop, office):
+    two = 'when = "node:ask"\nthen = "ask"\napprovals = 2'
+    shop.rules(two)
+    office.ask("Pay?")
+    decide(shop.reviewer("ann"), "ask-1", lambda view: answer(view, False))
+    async with console(shop.reviewer("bob"), (130, 40)) as bob:
+        await bob.sees("Answered by ann", "1 of 2 approvals")
+        shop.rules(f'{two}\nreviewers = ["bob", "cy"]')
+        await bob.sees("What ann decided does not count", "0 of 2 approvals")
+
+
 async def test_a_denied_run_is_refused_by_the_key_and_left_out_of_a_batch(shop):
     shop.rules('when = "amount>1000"\nthen = "deny"\nreason = "Too much."')
     shop.refund("small", 5)
