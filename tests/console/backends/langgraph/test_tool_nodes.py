@@ -83,7 +83,9 @@ def begin(app, graph, *then):
         asyncio.run(graph.copy({"checkpointer": memory}).ainvoke(given, {"thread_id": "t"}))
     for saved in memory.list(None):
         parent = saved.parent_config or {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}
-        app.saver.put(parent, saved.checkpoint, saved.metadata, {})
+        app.saver.put(
+            parent, saved.checkpoint, saved.metadata, saved.checkpoint["channel_versions"]
+        )
         for name, channel, value in saved.pending_writes:
             app.saver.put_writes(saved.config, [(channel, value)], name)
     return app.backend()
@@ -241,6 +243,24 @@ def test_a_call_does_not_get_what_a_finished_call_got_from_its_helper(app, payin
         graph = build("tools", state=MessagesState, tools=ToolNode([pay])).compile()
     answer_all(begin_here(app, graph), lambda asked: asked[-2].upper())
     assert results(app) == ["send:a=A", "send:b=B", "send:c=C"]
+
+
+@pytest.mark.parametrize("stored", [None, True])
+def test_calls_are_kept_in_a_subgraph(app, paying, stored):
+    inner = paying().builder.compile(stored)
+    backend = begin_here(app, build("inner", state=MessagesState, inner=inner).compile())
+    answer_all(backend, lambda asked: asked[-2].upper())
+    assert results(app) == sorted(ran) == ["a=A", "b=B", "c=C"]
+
+
+def test_calls_are_kept_while_another_waits_in_a_graph_that_it_called(app, paying):
+    inner = build("ask", ask=lambda state: {"text": interrupt(f"{state['text']}?")}).compile()
+    graph = paying(only(None), then=lambda paid: inner.invoke({"text": paid})["text"])
+    backend = begin_here(app, graph)
+    for to in "bca":
+        answer(backend, f"{to}=?", to.upper())
+    assert results(app) == ["A", "B", "C"]
+    assert [ran.count(f"{to}=") for to in "bca"] == [2, 3, 4]  # Each starts only until it ends.
 
 
 def test_kept_commands_still_reach_the_parent_graph(app, paying):
