@@ -4,7 +4,6 @@ from functools import partial
 from itertools import count
 from operator import attrgetter
 from typing import Annotated, Any, Final, Literal, cast
-from uuid import uuid4
 
 from langchain_core.messages import (
     AnyMessage,
@@ -16,6 +15,8 @@ from langchain_core.messages import (
     message_chunk_to_message,
 )
 from typing_extensions import TypedDict
+
+from pausepoint.engine.checkpoint.comparing import new_message_id
 
 REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 
@@ -128,7 +129,7 @@ def _settle(write: Any) -> list[BaseMessage]:
     messages = [_as_message(item) for item in (write if isinstance(write, list) else [write])]
     for message in messages:
         if message.id is None:
-            message.id = str(uuid4())
+            message.id = new_message_id()
     return messages
 
 
@@ -164,7 +165,7 @@ def _as_message(item: Any) -> BaseMessage:
 
 
 def _with_id(message: BaseMessage) -> BaseMessage:
-    return message.model_copy(update={"id": str(uuid4())}) if message.id is None else message
+    return message.model_copy(update={"id": new_message_id()}) if message.id is None else message
 
 
 def _formatted(messages: list[BaseMessage], format: str | None) -> list[BaseMessage]:

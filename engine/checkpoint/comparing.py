@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final
 
@@ -13,9 +15,17 @@ from pausepoint.engine.primitives import Interrupt
 
 _SCHEMA: Final = "<schema>"
 _WORD: Final = "#"
-_GENERATED_ID: Final = "lc_"
-"""How the ids start that LangChain makes up for messages, which differ on every start."""
+_MARK: Final = "-1c1c-41c1-a"
+_MADE_UP_ID: Final = re.compile(f"lc_|[0-9a-f]{{8}}{_MARK}")
+"""The ids that LangChain and `new_message_id` give to messages, which differ on every start."""
+_ADDRESS: Final = re.compile(" at 0x[0-9a-fA-F]+")
 _DEEPEST_DIGESTED: Final = 32
+
+
+def new_message_id() -> str:
+    """A UUID with 92 random bits and a mark, by which comparisons know to pass over it."""
+    digits = os.urandom(12).hex()
+    return f"{digits[:8]}{_MARK}{digits[8:11]}-{digits[12:]}"
 
 
 def changed_parts(old: Interrupt, new: Interrupt, ignored: Iterable[str] = ()) -> list[str]:
@@ -105,7 +115,7 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
     kind = type(value)
     if kind in ATOMS:
         return None
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):
         return value
     if isinstance(value, (list, tuple)):
         return dict(enumerate(value))
@@ -114,7 +124,8 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
         return fields
     if hasattr(kind, "__pydantic_validator__") and hasattr(value, "model_extra"):
         declared = {name: getattr(value, name, MISSING) for name in kind.model_fields}
-        if str(declared.get("id")).startswith(_GENERATED_ID):
+        # A `RemoveMessage` says nothing but its id.
+        if _MADE_UP_ID.match(str(declared.get("id"))) and declared.get("type") != "remove":
             declared["id"] = None
         return declared | (value.model_extra or {})
     if dataclasses.is_dataclass(kind):
@@ -137,9 +148,13 @@ def _spelled(value: Any, depth: int) -> str:
     if isinstance(value, (set, frozenset)):
         items = [_spelled(item, depth + 1) for item in value]
     elif (parts := parts_of(value)) is not None:
-        items = [f"{key!r}:{_spelled(item, depth + 1)}" for key, item in parts.items()]
+        items = [
+            f"{key!r}:{repr(item) if type(item) in ATOMS else _spelled(item, depth + 1)}"
+            for key, item in parts.items()
+        ]
     else:
-        # The default `repr` holds an address, which says nothing of the value.
+        # An address, as in the `repr` of a tool's function, says nothing of the value.
         kind: Any = type(value)
-        return str(kind.__name__) if kind.__repr__ is object.__repr__ else repr(value)
+        is_bare = kind.__repr__ is object.__repr__
+        return str(kind.__name__) if is_bare else _ADDRESS.sub("", repr(value))
     return f"({','.join(sorted(items))})"

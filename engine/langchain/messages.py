@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, TypeVar
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 
+from pausepoint.engine.checkpoint.comparing import new_message_id
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.constants import NS_SEPARATOR, TAG_NOSTREAM
 from pausepoint.engine.streaming.stream import Stream
@@ -78,7 +79,7 @@ class MessageEvents(BaseCallbackHandler):
         return value[count:] if 0 < count <= len(value) and value[count - 1] is last else value
 
     def _put(self, message: BaseMessage, ns: str, metadata: dict[str, Any]) -> None:
-        message.id = message.id or str(uuid4())
+        message.id = message.id or new_message_id()
         self.seen.add(message.id)
         self.stream.put(ns, "messages", (message, metadata))
 

@@ -7,6 +7,8 @@ import sys
 import threading
 
 import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 
 from pausepoint.engine import Command, GraphMismatchError, RetryPolicy, entrypoint, interrupt, task
 from pausepoint.storage import InMemorySaver, SqliteSaver
@@ -77,6 +79,46 @@ def test_a_finished_task_is_not_run_again_after_a_question(lib, run):
         yield graph.invoke(lib.Command(resume="fine"), THREAD)
         yield graph.stream(lib.Command(resume="yes"), THREAD)
     yield ran
+
+
+@alike
+def test_a_chat_goes_on_though_its_messages_get_new_ids_on_every_start(lib, run):
+    heard = []
+
+    @lib.task
+    def reply(messages):
+        heard.append(messages[-1].content)
+        return AIMessage(f"Reply {len(heard)}")
+
+    @lib.entrypoint(checkpointer=lib.InMemorySaver())
+    def chat(text):
+        messages = []
+        while text:
+            messages = lib.add_messages(messages, [{"role": "user", "content": text}])
+            messages = lib.add_messages(messages, reply(messages).result())
+            text = lib.interrupt(messages)
+        return messages
+
+    yield run(chat).invoke("Hello", THREAD)
+    yield run(chat).invoke(lib.Command(resume="More"), THREAD)
+    yield run(chat).invoke(lib.Command(resume=""), THREAD), heard
+
+
+@alike
+def test_a_finished_task_may_have_been_given_tools_and_functions(lib, run):
+    made = []
+
+    @lib.task
+    def plan(tools, report):
+        return len(made)
+
+    @lib.entrypoint(checkpointer=lib.InMemorySaver())
+    def workflow(_, writer):
+        made.append(tool("look", description="Looks.")(lambda: 1))
+        return plan(made[-1:], writer).result(), lib.interrupt("Go on?")
+
+    run(workflow).invoke(1, THREAD)
+    yield run(workflow).invoke(lib.Command(resume="yes"), THREAD)
 
 
 @alike
