@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,10 +17,9 @@ from pausepoint.engine.constants import END, PREVIOUS, ROOT, START
 from pausepoint.engine.errors import refuse_unsupported
 from pausepoint.engine.execution.functions import TaskFunction, start_call
 from pausepoint.engine.execution.run import current_scope
-from pausepoint.engine.execution.runtime import get_runtime
 from pausepoint.engine.primitives import Command, TimeoutPolicy
 from pausepoint.engine.store.base import BaseStore
-from pausepoint.engine.topology.actions import Action, name_of
+from pausepoint.engine.topology.actions import Action, is_injected, name_of
 from pausepoint.engine.topology.plan import EntrypointPlan
 from pausepoint.engine.topology.retry import Retries, listed_policies
 from pausepoint.engine.topology.spec import NodeSpec, Timeout, require_async
@@ -59,7 +59,20 @@ def task(
     if limit:
         require_async(name, action)
     is_async = action.coroutine is not None
-    return _Task(TaskFunction(function, name, is_async, listed_policies(retry_policy), limit))
+    retries = listed_policies(retry_policy)
+    return _Task(TaskFunction(function, name, is_async, retries, limit, _fillable(function)))
+
+
+def _fillable(function: Callable[..., Any]) -> dict[str, float]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # A built-in.
+        return {}
+    return {
+        each.name: math.inf if each.kind is each.KEYWORD_ONLY else place
+        for place, each in enumerate(parameters)
+        if each.name == "previous" or (each.name != "error" and is_injected(each))
+    }
 
 
 @dataclass(frozen=True)
@@ -104,19 +117,14 @@ class entrypoint:
 
 
 def _as_node(function: Callable[..., Any]) -> Action:
-    takes_previous = "previous" in [*inspect.signature(function).parameters][1:]
-
-    def call(input: Any, **injected: Any) -> Any:
-        if takes_previous:
-            injected["previous"] = get_runtime().previous
-        return function(input, **injected)
-
     async def call_async(input: Any, **injected: Any) -> Any:
-        return _as_writes(await call(input, **injected))
+        return _as_writes(await function(input, **injected))
 
     action = Action(function)
+    if "previous" in [*inspect.signature(function).parameters][1:]:
+        action.injected += ("previous",)
     if action.coroutine is None:
-        action.sync = lambda input, **injected: _as_writes(call(input, **injected))
+        action.sync = lambda input, **injected: _as_writes(function(input, **injected))
     else:
         action.coroutine = call_async
     return action

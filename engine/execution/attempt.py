@@ -59,10 +59,10 @@ def attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps[
             task.is_handed_up = True
             output = [Command(update=each.update, goto=each.goto) for each in raised.commands]
         except (Exception, GraphInterrupt):
-            yield from _wait_for_calls(scope, driver)
+            yield from wait_for_calls(scope, driver)
             raise
         if scope.calls:
-            yield from _wait_for_calls(scope, driver)
+            yield from wait_for_calls(scope, driver)
         if scope.pauses:
             raise GraphInterrupt  # The node caught a pause, and must not go on without an answer.
         task.returned = output
@@ -92,8 +92,8 @@ def attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps[
             task.seconds += perf_counter() - started
 
 
-def _wait_for_calls(scope: TaskScope, driver: Driver) -> Steps[None]:
-    """A `@task` that is under way ends before its node does, so that its result is kept."""
+def wait_for_calls(scope: TaskScope, driver: Driver) -> Steps[None]:
+    """A `@task` that is under way ends before its caller does, so that its result is kept."""
     wakeup = driver.wakeup()
     for future in scope.calls:  # A running call may add more.
         if not future.done():

@@ -8,15 +8,23 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
+from itertools import count
 from threading import Lock
+from time import monotonic
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from pausepoint.engine.checkpoint.format import MEMO_RESULT
+from pausepoint.engine.checkpoint.tasks import digest_of
+from pausepoint.engine.config import TASK_KEY
+from pausepoint.engine.constants import Config
 from pausepoint.engine.drivers import event_loop, sync
 from pausepoint.engine.drivers.effects import Await, Cancelled, Driver, Io, Steps, Wait
 from pausepoint.engine.drivers.pool import MAX_THREADS
-from pausepoint.engine.errors import GraphBubbleUp
-from pausepoint.engine.execution.run import TaskScope, numbered_apart
+from pausepoint.engine.errors import GraphBubbleUp, GraphInterrupt
+from pausepoint.engine.execution.attempt import wait_for_calls
+from pausepoint.engine.execution.run import CURRENT_PART, CURRENT_SCOPE, Part, TaskScope
+from pausepoint.engine.execution.runtime import injected
 from pausepoint.engine.execution.slots import claim_slot, keep
 from pausepoint.engine.execution.timeouts import limited
 from pausepoint.engine.superstep.state import detached
@@ -30,6 +38,50 @@ class TaskFunction(NamedTuple):
     is_async: bool
     retries: tuple[RetryPolicy, ...]
     timeout: Timeout | None
+    fillable: dict[str, float]
+    """The parameters that the run fills in if a call leaves them out, each with its place."""
+
+
+class _CallScope(TaskScope):
+    """One attempt at a `@task`. What happens in it also happens in its caller."""
+
+    def __init__(self, caller: TaskScope, name: str, part: Part, attempt: int) -> None:
+        super().__init__(caller.run, caller.task)
+        self._caller, self._name, self.attempt = caller, name, attempt
+        self._whole = part._replace(per_attempt={})
+
+    @property
+    def id(self) -> str:
+        return str(UUID(bytes=digest_of(f"{self.task.id}/{self.whole.prefix}".encode())))
+
+    @property
+    def is_retry(self) -> bool:
+        return self.attempt > 1 or self._caller.is_retry
+
+    @property
+    def config(self) -> Config:
+        if self.made_config is None:
+            outer = self._caller.config
+            self.made_config = outer | {
+                "metadata": outer["metadata"] | {"langgraph_node": self._name},
+                "configurable": outer["configurable"] | {TASK_KEY: self},
+            }
+        return self.made_config
+
+    def note_call(self, future: Any) -> None:
+        super().note_call(future)
+        self._caller.note_call(future)
+
+    def note_pause(self, pause: GraphInterrupt) -> GraphInterrupt:
+        return self._caller.note_pause(super().note_pause(pause))
+
+    def heartbeat(self) -> None:
+        super().heartbeat()
+        self._caller.heartbeat()
+
+    def note_activity(self) -> None:
+        self.active_at = monotonic()
+        self._caller.note_activity()
 
 
 def start_call(
@@ -40,14 +92,18 @@ def start_call(
     if function.is_async and not is_on_loop:
         raise TypeError(f"The task {function.name}() is async, so call it from async code.")
     slot = claim_slot(scope, f"{function.name}:", [args, kwargs])
-    call, place = partial(function.source, *args, **kwargs), len(scope.calls)
+    scope.note_activity()
+    if (key := MEMO_RESULT + slot) in (memo := scope.task.track().memo):
+        future: Any = asyncio.Future() if is_on_loop else Future()
+        future.set_result(detached(memo[key]))
+        return future
+    part = scope.current_part.inner(slot.removeprefix(scope.part), len(scope.calls))
+    once = partial(_once, scope, function, key, part, partial(function.source, *args, **kwargs))
     if function.is_async:
-        steps = _once(scope, function, slot, place, call, event_loop.AsyncioDriver())
-        future: Any = asyncio.ensure_future(event_loop.drive(steps))
+        future = asyncio.ensure_future(_in_turn(scope, once(event_loop.AsyncioDriver())))
     else:
-        steps = _once(scope, function, slot, place, call, sync.SYNC)
-        future = _threads_of(scope).submit(partial(copy_context().run, sync.drive, steps))
-    scope.calls.append(future)
+        future = _threads_of(scope).submit(partial(copy_context().run, sync.drive, once(sync.SYNC)))
+    scope.note_call(future)
     return asyncio.wrap_future(future) if is_on_loop else future
 
 
@@ -60,46 +116,76 @@ def _is_on_event_loop() -> bool:
 
 
 def _once(
-    scope: TaskScope,
+    caller: TaskScope,
     function: TaskFunction,
-    slot: str,
-    place: int,
-    call: Callable[[], Any],
+    key: str,
+    part: Part,
+    call: partial[Any],
     driver: Driver,
 ) -> Steps[Any]:
-    run, memo, key = scope.run, scope.task.track().memo, MEMO_RESULT + slot
-    if key in memo:
-        return detached(memo[key])
-    if run.must_stop():
-        raise Cancelled
-    with numbered_apart(slot.removeprefix(scope.part), place):
-        result = yield from _retrying(scope, function, call, driver)
-    # The caller may change the result, and must get it as it was when the node starts again.
-    keep(scope, key, detached(result))
-    if run.recorder is not None:
-        yield Io(run.recorder.transaction.commit, run.recorder.transaction.try_commit)
-    for observer in run.observers:
-        observer.call_ended(function.name, result)
-    return result
-
-
-def _retrying(
-    scope: TaskScope, function: TaskFunction, call: Callable[[], Any], driver: Driver
-) -> Steps[Any]:
-    if function.timeout is not None:
-        call = partial(limited, scope, function.name, function.timeout, call)
-    attempts = 1
-    while True:
+    run = caller.run
+    for number in count(1):
+        if run.must_stop():
+            raise Cancelled
+        scope = _CallScope(caller, function.name, part, number)
         try:
-            return (yield Await(call())) if function.is_async else call()
+            result = yield from _observed(scope, function, call, driver)
+            break
         except GraphBubbleUp:
             raise
         except Exception as error:
-            if (delay := retry_delay(function.retries, error, attempts)) is None:
+            if (delay := retry_delay(function.retries, error, number)) is None:
                 raise
+        finally:
+            scope.made_config = None
+            caller.note_activity()
         yield Wait(driver.wakeup(), delay)
-        attempts += 1
-        scope.restart_numbering()
+    # The caller may change the result, and must get it as it was when the node starts again.
+    keep(caller, key, detached(result))
+    if run.recorder is not None:
+        yield Io(run.recorder.transaction.commit, run.recorder.transaction.try_commit)
+    for observer in run.observers:
+        observer.call_ended(caller.task, function.name, call, result)
+    return result
+
+
+def _observed(
+    scope: TaskScope, function: TaskFunction, call: partial[Any], driver: Driver
+) -> Steps[Any]:
+    # Each call has a copy of the context, so these need not be set back.
+    CURRENT_SCOPE.set(scope)
+    CURRENT_PART.set(scope.whole)
+    steps = _attempt(scope, function, call, driver)
+    for observer in scope.run.observers:
+        steps = observer.around_call(call, lambda: scope.config, steps, driver)
+    return steps
+
+
+def _attempt(
+    scope: TaskScope, function: TaskFunction, call: partial[Any], driver: Driver
+) -> Steps[Any]:
+    left_out = (name for name, place in function.fillable.items() if place >= len(call.args))
+    filled = injected((name for name in left_out if name not in call.keywords), scope)
+    if function.timeout is not None:
+        call = partial(limited, scope, function.name, function.timeout, call)
+    try:
+        result = (yield Await(call(**filled))) if function.is_async else call(**filled)
+    except (Exception, GraphInterrupt):
+        yield from wait_for_calls(scope, driver)  # A retry would start them a second time.
+        raise
+    if scope.calls:
+        yield from wait_for_calls(scope, driver)
+    if scope.pauses:
+        raise GraphInterrupt  # Were the result kept, the answer would never reach whoever asked.
+    return result
+
+
+async def _in_turn(scope: TaskScope, steps: Steps[Any]) -> Any:
+    """Run an async task, with no more of its caller's at once than `max_concurrency`."""
+    if not (limit := scope.run.context.config.get("max_concurrency")):
+        return await event_loop.drive(steps)
+    async with scope.per_attempt.setdefault((scope.part, "turns"), asyncio.Semaphore(limit)):
+        return await event_loop.drive(steps)
 
 
 def _threads_of(scope: TaskScope) -> _Threads:

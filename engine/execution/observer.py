@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pausepoint.engine.checkpoint.records import Write
+from pausepoint.engine.constants import Config
 from pausepoint.engine.drivers.effects import Driver, Emit, Steps, T, Wakeup
 from pausepoint.engine.errors import GraphInterrupt
 from pausepoint.engine.persistence.recorder import Recorder
@@ -36,13 +38,19 @@ class RunObserver:
     def around_task(self, task: Task, steps: Steps[None]) -> Steps[None]:
         return steps
 
+    def around_call(
+        self, call: partial[Any], config: Callable[[], Config], steps: Steps[T], driver: Driver
+    ) -> Steps[T]:
+        """One attempt at a `@task`, with the config that the task will find."""
+        return steps
+
     def callbacks_for(self, task: Task) -> Any:
         """What LangChain code in a running task should find as its config's `callbacks`."""
 
     def custom_written(self, chunk: Any) -> None:
         """A node called its stream writer, on any thread."""
 
-    def call_ended(self, name: str, result: Any) -> None:
+    def call_ended(self, task: Task, name: str, call: partial[Any], result: Any) -> None:
         """A `@task` that a node called has returned, on any thread."""
 
     def task_ended(self, task: Task) -> None:

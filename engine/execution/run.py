@@ -150,6 +150,7 @@ class TaskScope:
     attempt = 1
     heartbeat_at = 0.0
     active_at = 0.0
+    _whole: Part | None = None
     step_start: StepStart | None = None
     """For undoing a failed attempt's changes in place."""
     made_config: Config | None = None
@@ -195,32 +196,43 @@ class TaskScope:
     @property
     def per_attempt(self) -> dict[tuple[str, str], Any]:
         """Counters and the like, by part and kind, which start afresh with each attempt."""
-        found: dict[tuple[str, str], Any] = vars(self).setdefault("_per_attempt", {})
-        return found
+        return self.current_part.per_attempt
 
     @property
     def part(self) -> str:
         """The prefix that `numbered_apart` has given to slots, here."""
-        return self._current_part().prefix
+        return self.current_part.prefix
 
-    def _current_part(self) -> _Part:
-        part = _PART.get()
-        return part if part.scope is self else _WHOLE
+    @property
+    def current_part(self) -> Part:
+        part = CURRENT_PART.get()
+        return part if part is not None and part.task is self.task else self.whole
+
+    @property
+    def whole(self) -> Part:
+        # A node's own threads may be the first to ask, and must all get the same one.
+        return self._whole or vars(self).setdefault("_whole", Part(self.task, "", (), {}))
+
+    @property
+    def id(self) -> str:
+        return self.task.id
+
+    @property
+    def is_retry(self) -> bool:
+        return self.attempt > 1
 
     def start_again(self) -> None:
         """Forget the attempt that failed."""
         self.attempt += 1
         self.pauses, self.calls = [], []
         self.task.returned = MISSING
-        self.per_attempt.clear()
+        self.whole.per_attempt.clear()
 
-    def restart_numbering(self) -> None:
-        """Number the slots of the current part from the start, for another attempt at it."""
-        for key in [key for key in self.per_attempt.copy() if key[0].startswith(self.part)]:
-            del self.per_attempt[key]
+    def note_call(self, future: Any) -> None:
+        self.calls.append(future)
 
     def note_pause(self, pause: GraphInterrupt) -> GraphInterrupt:
-        self.pauses.append((self._current_part().place, pause))
+        self.pauses.append((self.current_part.place, pause))
         return pause
 
     def write_custom(self, chunk: Any) -> None:
@@ -244,17 +256,21 @@ class TaskScope:
             self.run.parent.count_tokens(input_tokens, output_tokens)
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """One of the things that a node does side by side: a tool call or a `@task`."""
 
-    scope: TaskScope | None
+    task: Task
     prefix: str
     place: Place
+    per_attempt: dict[tuple[str, str], Any]
+
+    def inner(self, name: str, place: int) -> Part:
+        prefix = f"{self.prefix}{name.encode().hex()}/"
+        return Part(self.task, prefix, (*self.place, place), self.per_attempt)
 
 
 CURRENT_SCOPE: ContextVar[TaskScope | None] = ContextVar("pausepoint_task", default=None)
-_WHOLE = _Part(None, "", ())
-_PART: ContextVar[_Part] = ContextVar("pausepoint_part", default=_WHOLE)
+CURRENT_PART: ContextVar[Part | None] = ContextVar("pausepoint_part", default=None)
 
 
 def current_scope(caller: str) -> TaskScope:
@@ -273,9 +289,8 @@ def numbered_apart(name: str, place: int) -> Iterator[None]:
     Its questions are listed by `place`, whichever block comes to ask first.
     """
     scope = CURRENT_SCOPE.get()
-    outer = scope._current_part() if scope else _WHOLE
-    token = _PART.set(_Part(scope, f"{outer.prefix}{name.encode().hex()}/", (*outer.place, place)))
+    token = CURRENT_PART.set(scope.current_part.inner(name, place) if scope else None)
     try:
         yield
     finally:
-        _PART.reset(token)
+        CURRENT_PART.reset(token)

@@ -65,7 +65,7 @@ class Runtime(Generic[ContextT]):
         task, context = scope.task, scope.run.context
         run_id = context.config.get("run_id")
         return ExecutionInfo(
-            task.ref.id, task.ns, task.id, context.thread_id, run_id and str(run_id), scope.attempt
+            task.ref.id, task.ns, scope.id, context.thread_id, run_id and str(run_id), scope.attempt
         )
 
     @property
@@ -93,6 +93,7 @@ _INJECTED: dict[str, Callable[[TaskScope], Any]] = {
     "config": lambda scope: scope.config,
     "runtime": runtime_of,
     "writer": lambda scope: scope.write_custom,
+    "previous": lambda scope: runtime_of(scope).previous,
     "store": lambda scope: scope.run.context.store,
     "error": lambda scope: NodeError(scope.task.node.name, scope.task.track().memo[MEMO_FAILURE]),
 }

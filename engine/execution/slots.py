@@ -146,7 +146,7 @@ class _Slots:
                 f"{self._caller()} with other input than when that call finished. Nothing was run. "
                 f"Retry the thread to run it again on the new input. {_REMEDY}"
             )
-        if fate == _REPLACEMENT and not is_finished and scope.attempt == 1:
+        if fate == _REPLACEMENT and not is_finished and not scope.is_retry:
             scope.run.root.changed_question = QuestionChangedError(
                 f"{self._caller()} with other input again, so the decision was not used and the "
                 f"thread waits anew. {_REMEDY}"

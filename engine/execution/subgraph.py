@@ -23,7 +23,7 @@ from pausepoint.engine.superstep.position import Position
 def may_have_checkpoints(context: RunContext, parent: TaskScope) -> bool:
     """A task that is starting for the first time cannot have left a subgraph half done."""
     is_first_step = parent.task.ref.step == parent.run.position.first_step
-    may_have_run = parent.attempt > 1 or is_first_step
+    may_have_run = parent.is_retry or is_first_step
     return context.is_stored and (may_have_run or context.owner is not None)
 
 

@@ -27,6 +27,8 @@ async def limited(
         while not running.done():
             deadline, kind, limit = _next_deadline(scope, timeout, started)
             if (now := monotonic()) >= deadline:
+                for future in scope.calls:  # The attempt would otherwise wait for its tasks.
+                    future.cancel()
                 raise NodeTimeoutError(name, now - started, kind, limit)
             await asyncio.wait([running], timeout=deadline - now)
         return running.result()

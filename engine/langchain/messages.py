@@ -61,14 +61,24 @@ class MessageEvents(BaseCallbackHandler):
     def on_llm_error(self, error: BaseException, **call: Any) -> None:
         self.calls.pop(call["run_id"], None)
 
-    def node_wrote(self, position: Position, task: Task, writes: Iterable[Write]) -> None:
+    def node_wrote(
+        self,
+        position: Position,
+        task: Task,
+        writes: Iterable[Write],
+        name: str = "",
+        given: Iterable[Any] = (),
+    ) -> None:
+        """For a `@task` of the node, `name` and `given` are its name and its arguments."""
         new = [m for m in _messages_in(value for _, value in writes) if m.id not in self.seen]
         if any(message.id for message in new):
             held = [self._unread(*item) for item in position.state.values.items()]
-            self.seen.update(message.id for message in _messages_in(held) if message.id)
+            self.seen.update(message.id for message in _messages_in([*held, *given]) if message.id)
         for message in new:
             if message.id not in self.seen:
-                self._put(message, position.context.ns, position.context.task_metadata(task))
+                metadata = position.context.task_metadata(task)
+                metadata["langgraph_node"] = name or task.node.name
+                self._put(message, position.context.ns, metadata)
 
     def _unread(self, key: str, value: Any) -> Any:
         """A long conversation is not read through at every step, only its new end."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
 from langchain_core.tracers.context import run_collector_var, tracing_v2_callback_var
 
-from pausepoint.engine.constants import Config
+from pausepoint.engine.constants import ROOT, Config
 from pausepoint.engine.drivers.effects import Await, Driver, Steps, T
 from pausepoint.engine.execution.observer import RunObserver
 from pausepoint.engine.langchain.messages import MessageEvents
@@ -83,10 +84,31 @@ class Tracer(RunObserver):
         output = task.returned
         if task.subgraph_output is not None:
             output = as_result(self._context.plan, task.subgraph_output)
-        for handler in chain.handlers:
-            if hasattr(handler, "tap_output_iter"):
-                list(handler.tap_output_iter(chain.run_id, iter([output])))
-        yield from _resolved(chain.on_chain_end(output))
+        elif self._context.plan.is_entrypoint:
+            output = dict(task.writes).get(ROOT)
+        yield from _reporting_end(chain, output)
+
+    def around_call(
+        self, call: partial[Any], config: Callable[[], Config], steps: Steps[T], driver: Driver
+    ) -> Steps[T]:
+        own = config()
+        manager = (AsyncCallbackManager if driver.is_async else CallbackManager).configure(
+            own["callbacks"], inheritable_metadata=own["metadata"]
+        )
+        given = inspect.signature(call.func).bind_partial(*call.args, **call.keywords).arguments
+        name = own["metadata"]["langgraph_node"]
+        chain = yield from _resolved(manager.on_chain_start(None, given, name=name))
+        own["callbacks"] = chain.get_child()
+        result = yield from _reporting_errors(chain, steps)
+        yield from _reporting_end(chain, result)
+        return result
+
+
+def _reporting_end(chain: Any, output: Any) -> Steps[None]:
+    for handler in chain.handlers:
+        if hasattr(handler, "tap_output_iter"):
+            list(handler.tap_output_iter(chain.run_id, iter([output])))
+    yield from _resolved(chain.on_chain_end(output))
 
 
 def _reporting_errors(chain: Any, steps: Steps[T]) -> Steps[T]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from time import time
 from typing import Any
 
@@ -68,7 +69,11 @@ class StreamEvents(RunObserver):
     def custom_written(self, chunk: Any) -> None:
         self._emit("custom", chunk)
 
-    def call_ended(self, name: str, result: Any) -> None:
+    def call_ended(self, task: Task, name: str, call: partial[Any], result: Any) -> None:
+        for stream in self.streams:
+            if stream.on_writes is not None:
+                given = (*call.args, *call.keywords.values())
+                stream.on_writes(self._position, task, [(name, result)], name, given)
         self._emit("updates", {name: result})
 
     def run_paused(self, pause: GraphInterrupt) -> None:

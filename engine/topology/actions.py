@@ -77,7 +77,7 @@ class Action:
             first, *others = inspect.signature(source).parameters.values()
         except ValueError:  # A built-in, or a function that takes nothing.
             return
-        self.injected = tuple(parameter.name for parameter in others if _is_injected(parameter))
+        self.injected = tuple(parameter.name for parameter in others if is_injected(parameter))
         for role, name in (("state", first.name), ("return", "return")):
             if (hint := _hint(function, name)) is not None:
                 self.hints[role] = hint
@@ -154,7 +154,7 @@ def _names(code: Any) -> list[str]:
     return [*code.co_names, *inner]
 
 
-def _is_injected(parameter: inspect.Parameter) -> bool:
+def is_injected(parameter: inspect.Parameter) -> bool:
     required = parameter.default is parameter.empty
     if parameter.name not in _INJECTED:
         return False

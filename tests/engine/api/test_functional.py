@@ -7,10 +7,21 @@ import sys
 import threading
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 
-from pausepoint.engine import Command, GraphMismatchError, RetryPolicy, entrypoint, interrupt, task
+from pausepoint.engine import (
+    Command,
+    GraphMismatchError,
+    NodeTimeoutError,
+    RetryPolicy,
+    TimeoutPolicy,
+    entrypoint,
+    interrupt,
+    task,
+)
 from pausepoint.storage import InMemorySaver, SqliteSaver
 from tests.engine.peers import THREAD, Log, alike, refused
 
@@ -181,6 +192,199 @@ def test_async_code_awaits_sync_and_async_tasks(lib, _run):
 
     yield asyncio.run(workflow.ainvoke(["al", "bo"], THREAD))
     yield asyncio.run(workflow.ainvoke(lib.Command(resume="cy"), THREAD))
+
+
+@alike
+def test_a_task_is_given_what_a_node_may_ask_for(lib, run):
+    @lib.task
+    def look(word, config, *, store, writer, runtime, previous=None):
+        writer(word)
+        return config["metadata"]["langgraph_node"], store is shelf, runtime.context, previous
+
+    shelf = lib.InMemoryStore()
+    graph = run(lib.entrypoint(lib.InMemorySaver(), shelf)(lambda word: look(word).result()[:3]))
+    yield graph.stream("a", THREAD, context={"user": "jo"}, stream_mode=["custom", "values"])
+    yield graph.stream("b", THREAD)[0]["look"][3][0]
+
+
+def test_a_task_keeps_the_arguments_that_its_caller_gives():
+    look = task(lambda config, store=None: [config, store])
+    assert entrypoint()(lambda _: look(1, store=2).result()).invoke(0) == [1, 2]
+
+
+def test_each_call_has_an_idempotency_key_of_its_own_which_its_retries_share(run):
+    attempts = []
+
+    @task(retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    def pay(runtime):
+        info = runtime.execution_info
+        attempts.append((info.idempotency_key, info.node_attempt))
+        if len(attempts) < 3:
+            raise [ConnectionError, ValueError][len(attempts) - 1]
+
+    graph = run(entrypoint(InMemorySaver())(lambda _: [pay().result(), pay().result()]))
+    refused(ValueError, graph.invoke, 1, THREAD)
+    graph.invoke(None, THREAD)
+    first, second = dict(attempts)
+    assert attempts == [(first, 1), (first, 2), (first, 1), (second, 1)]
+
+
+@alike
+def test_messages_are_streamed_under_the_name_of_their_task(lib, run):
+    @lib.task
+    def think():
+        return GenericFakeChatModel(messages=iter(["One two"])).invoke("?")
+
+    @lib.task
+    def extend(messages):
+        return [*messages, AIMessage("Three")]
+
+    @lib.entrypoint()
+    def workflow(_):
+        return len(extend([HumanMessage("Old", id="1"), think().result()]).result())
+
+    events = run(workflow).stream(1, stream_mode="messages")
+    yield [(message, metadata["langgraph_node"]) for message, metadata in events]
+
+
+@alike
+def test_callbacks_are_told_of_each_task_under_its_caller(lib, run):
+    names, told = {}, []
+
+    class Handler(BaseCallbackHandler):
+        def on_chain_start(self, _, given, *, run_id, parent_run_id, name, **rest):
+            names[run_id] = name
+            told.append((name, given, names.get(parent_run_id)))
+
+        def on_chain_end(self, output, **rest):
+            told.append(output)
+
+    inner = lib.task(lambda number: number + 1, name="inner")
+    outer = lib.task(lambda number: inner(number).result() * 2, name="outer")
+
+    @lib.entrypoint()
+    def workflow(number):
+        return -outer(number).result()
+
+    yield run(workflow).invoke(1, {"callbacks": [Handler()]}), told
+
+
+def test_a_retry_of_a_task_does_not_repeat_the_tasks_that_it_started(run):
+    ran, repeated = [], threading.Event()
+
+    @task
+    def pay():
+        ran.append("pay")
+        repeated.set() if len(ran) > 1 else repeated.wait(0.05)
+
+    @task(retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    def order(runtime):
+        paying = pay()
+        if runtime.execution_info.node_attempt == 1:
+            raise ConnectionError
+        paying.result()
+
+    run(entrypoint()(lambda _: order().result())).invoke(1)
+    assert ran == ["pay"]
+
+
+def test_a_task_that_catches_a_question_has_not_finished():
+    @task
+    async def ask():
+        return interrupt("Pay?")
+
+    @task
+    async def gather():
+        return await asyncio.gather(ask(), return_exceptions=True)
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def workflow(_):
+        return await gather()
+
+    assert asyncio.run(workflow.ainvoke(1, THREAD))["__interrupt__"][0].value == "Pay?"
+    assert asyncio.run(workflow.ainvoke(Command(resume="yes"), THREAD)) == ["yes"]
+
+
+def test_graphs_in_a_task_are_told_apart_whichever_config_they_get(run):
+    ask = entrypoint()(lambda _: interrupt("?"))
+
+    @task
+    def both(outer, config):
+        return [ask.invoke(1, outer), ask.invoke(1, config), ask.invoke(1)]
+
+    graph = run(entrypoint(InMemorySaver())(lambda _, config: both(config).result()))
+    graph.invoke(1, THREAD)
+    assert [graph.invoke(Command(resume=each), THREAD) for each in "abc"][-1] == ["a", "b", "c"]
+
+
+def test_async_tasks_keep_to_max_concurrency():
+    running = set()
+
+    @task
+    async def work(number):
+        running.add(number)
+        await asyncio.sleep(0)
+        seen = len(running)
+        running.remove(number)
+        return seen
+
+    @task
+    async def batch():
+        return max(await asyncio.gather(*map(work, range(6))))
+
+    @entrypoint()
+    async def workflow(_):
+        return await batch()
+
+    most = [asyncio.run(workflow.ainvoke(1, {"max_concurrency": limit})) for limit in (1, 2, None)]
+    assert most == [1, 2, 6]
+
+
+def test_a_timeout_cancels_the_tasks_that_were_started():
+    @task
+    async def hang():
+        await asyncio.Event().wait()
+
+    @entrypoint(timeout=0.01)
+    async def workflow(_):
+        return [await future for future in [hang(), hang()]]
+
+    with pytest.raises(NodeTimeoutError):
+        asyncio.run(asyncio.wait_for(workflow.ainvoke(1), 30))
+
+
+def test_a_task_is_idle_whatever_the_tasks_beside_it_do():
+    @task(timeout=TimeoutPolicy(idle_timeout=0.05))
+    async def hang():
+        await asyncio.Event().wait()
+
+    @entrypoint()
+    async def workflow(_, writer):
+        hanging = hang()
+        while not hanging.done():
+            writer("busy")
+            await asyncio.sleep(0)
+        await hanging
+
+    with pytest.raises(NodeTimeoutError, match="hang"):
+        asyncio.run(asyncio.wait_for(workflow.ainvoke(1), 30))
+
+
+def test_calling_tasks_ends_idleness(monkeypatch):
+    now = [0]
+    for module in ("run", "functions", "timeouts"):
+        monkeypatch.setattr(f"pausepoint.engine.execution.{module}.monotonic", lambda: now[0])
+
+    @task
+    async def tick():
+        now[0] += 0.006
+        await asyncio.sleep(0.006)
+
+    @entrypoint(timeout=TimeoutPolicy(idle_timeout=0.01))
+    async def workflow(_):
+        return [await tick() for _ in range(5)]
+
+    assert asyncio.run(workflow.ainvoke(1)) == [None] * 5
 
 
 @alike
