@@ -53,8 +53,8 @@ def _warnings(thread: ServerThread) -> Iterator[Notice]:
     for task, calls in asking_tool_nodes(thread.head):
         yield Notice(
             "repeat",
-            f"On a server each answer runs all {calls} tool calls in {task.node!r} again, even "
-            "those that have finished.",
+            f"On a server each answer runs all {calls} tool calls in {task.node!r} again, up to "
+            "twice, even those that have finished.",
         )
     waiting = [task for _, task in thread.head.innermost()]
     if len(waiting) > 1 and any(task.questions for task in waiting):
