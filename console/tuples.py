@@ -1,10 +1,12 @@
-"""`typing.NamedTuple` at a fifth of its cost on import. Type checkers see the real one.
+"""`typing.NamedTuple` at a sixth of its cost on import. Type checkers see the real one.
 
 The real one checks each annotation and compiles a constructor for each class. For the console's
-classes, that was a twentieth of the time that a command takes.
+classes, that was a twentieth of the time that a command takes. In return, an instance that is
+given keywords or defaults takes a microsecond longer to make.
 """
 
 from collections import namedtuple
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Self
 
 _MOST_FIELDS: Final = 20
@@ -25,6 +27,10 @@ class _Tuple(tuple[Any, ...]):
                 raise TypeError(f"{cls.__name__} takes {', '.join(cls._fields) or 'nothing'}")
             values += tuple(map(given.__getitem__, rest))
         return tuple.__new__(cls, values)
+
+    @classmethod
+    def _make(cls, values: Iterable[Any]) -> Self:
+        return cls(*values)
 
     def _asdict(self) -> dict[str, Any]:
         return dict(zip(self._fields, self, strict=True))

@@ -28,6 +28,7 @@ def point(base):
 def test_a_field_is_given_by_place_or_by_name_or_has_its_default(point):
     assert point(1) == point(1, 2) == point(cls="near", x=1) == (1, 2, "near")
     assert (point(1, cls="far").cls, point(1, y=5).total) == ("far", 6)
+    assert point._make(iter([1, 2, "near"])) == point(1)
     assert {point(1): "found"}[1, 2, "near"] == "found"
 
 
