@@ -38,6 +38,12 @@ class ReviewTab(ThreadTab):
         places = (at for key in keys if (at := document.find(key)) is not None)
         self.show(document, next(places, self.cursor), Position())
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        # On a question the workspace takes enter first, but the footer would show this tab's label.
+        if action == "open" and isinstance(owner(self.key), Asked):
+            return not self.query_ancestor("Workspace").check_action("act", ("answer", "asked"))
+        return super().check_action(action, parameters)
+
     def shows(self, calls: Collection[Hashable]) -> bool:
         in_view = set(map(owner, self.keys_in_view()))
         folded = any(owner(key) in calls for key in self.toggled)

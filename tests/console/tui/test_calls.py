@@ -37,6 +37,15 @@ async def test_one_key_approves_calls_that_are_all_on_the_screen(office, wait):
         await person.sees("This run is done.")
 
 
+async def test_the_footer_says_that_enter_decides_on_a_question(office):
+    ask_calls(office, REFUND)
+    async with console(office.backend()) as person:
+        await person.press("l")
+        await person.sees("enter decide")
+        await person.press("G")
+        await person.sees("enter open")
+
+
 @each_way
 async def test_the_dialog_sends_nothing_until_every_call_has_been_in_view(office, wait):
     wait(office, LONG, {**LONG, "name": "wipe_disk"}, LONG)
