@@ -109,10 +109,13 @@ if TYPE_CHECKING:
     from pausepoint.engine.store.memory import InMemoryStore
     from pausepoint.engine.store.operations import (
         GetOp,
+        InvalidNamespaceError,
         Item,
         ListNamespacesOp,
         MatchCondition,
+        Op,
         PutOp,
+        Result,
         SearchItem,
         SearchOp,
     )
@@ -159,6 +162,7 @@ __all__ = [
     "InPlaceChangeError",
     "Interrupt",
     "InvalidAnswerError",
+    "InvalidNamespaceError",
     "InvalidUpdateError",
     "IsLastStep",
     "Item",
@@ -169,6 +173,7 @@ __all__ = [
     "NodeError",
     "NodeTimeoutError",
     "NotPausedError",
+    "Op",
     "Overwrite",
     "ParentCommand",
     "Pause",
@@ -178,6 +183,7 @@ __all__ = [
     "PutOp",
     "QuestionChangedError",
     "RemainingSteps",
+    "Result",
     "RetryPolicy",
     "RuleError",
     "RunControl",
@@ -242,13 +248,18 @@ _LAZY = {
     ),
     "store.base": "BaseStore",
     "store.memory": "InMemoryStore",
-    "store.operations": "GetOp Item SearchItem ListNamespacesOp MatchCondition PutOp SearchOp",
+    "store.operations": (
+        "GetOp InvalidNamespaceError Item ListNamespacesOp MatchCondition Op PutOp Result "
+        "SearchItem SearchOp"
+    ),
     "topology.branches": "BranchSpec",
     "topology.retry": "RetryPolicy",
 }
 _LACKING = {
     "CachePolicy": "node cache",
     "InMemoryCache": "node cache",
+    "IndexConfig": "vector index",
+    "TTLConfig": "items that expire",
     "AnyValue": "AnyValue; a reducer that returns its second argument does the same",
     "NamedBarrierValue": "NamedBarrierValue; add_edge([...], node) makes a join",
     "MessageGraph": "MessageGraph; use StateGraph(MessagesState)",

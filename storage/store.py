@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import time
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from importlib import import_module
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Final, Self
 
 from pausepoint.engine.errors import DamagedDataError, MissingClassError, missing_extra
 from pausepoint.engine.store.items import ItemStore, refuse_extras
@@ -17,6 +19,8 @@ from pausepoint.storage.compact.saver import CompactSaver
 from pausepoint.storage.format import damaged, seal, unseal
 
 _time = datetime.fromtimestamp
+_EXTENSION: Final = rb"[\xc7-\xc9\xd4-\xd8]"
+"""How msgpack starts a value of another type, such as a `Decimal`, which may equal any number."""
 
 
 class DatabaseStore(ItemStore[ItemRow]):
@@ -35,6 +39,12 @@ class DatabaseStore(ItemStore[ItemRow]):
     def _under(self, prefix: Namespace, text: str, limit: int) -> list[ItemRow]:
         # The codec writes any text as UTF-8, also that of a subclass or an enum's member.
         return self._saver.items.under(prefix, limit, text.encode() if is_plain_text(text) else b"")
+
+    def _sifted(self, rows: Iterable[ItemRow], wanted: Mapping[str, Any]) -> Iterable[ItemRow]:
+        for key, number in wanted.items():
+            if type(key) is str and type(number) in (bool, int, float) and abs(number) < 2**53:
+                rows = _possibly_holding(rows, key, number)
+        return rows
 
     def _namespaces(self, prefix: Namespace, limit: int) -> list[Namespace]:
         return self._saver.items.namespaces(prefix, limit)
@@ -56,11 +66,21 @@ class DatabaseStore(ItemStore[ItemRow]):
         created, updated = _time(row.created_at, UTC), _time(row.updated_at, UTC)
         return kind(namespace_from(row.namespace), row.key, self._value(row), created, updated)
 
-    def _write(self, namespace: Namespace, key: str, value: dict[str, Any]) -> None:
-        self._saver.items.put(namespace, key, seal(key, encode(value)), time.time())
+    def _writing(self, namespace: Namespace, key: str, value: dict[str, Any]) -> Callable[[], None]:
+        data = seal(key, encode(value))
+        return lambda: self._saver.items.put(namespace, key, data, time.time())
 
     def _remove(self, namespace: Namespace, key: str) -> None:
         self._saver.items.delete(namespace, key)
+
+
+def _possibly_holding(rows: Iterable[ItemRow], key: str, number: float) -> Iterable[ItemRow]:
+    """A dict is stored with each value right after its key, unless it is itself an extension."""
+    alike = (int(number), float(number), -float(number), bool(number))
+    forms = b"|".join(re.escape(encode(each)) for each in alike if each == number)
+    holds = re.compile(b"%b(?:%b|%b)" % (re.escape(encode(key)), forms, _EXTENSION)).search
+    is_extension = re.compile(_EXTENSION).match
+    return (row for row in rows if holds(row.data) or is_extension(row.data))
 
 
 def _named(row: ItemRow) -> str:

@@ -10,6 +10,7 @@ from pausepoint.engine.store.operations import (
     MatchCondition,
     Op,
     PutOp,
+    Result,
     SearchItem,
     SearchOp,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "MatchCondition",
     "Op",
     "PutOp",
+    "Result",
     "SearchItem",
     "SearchOp",
 ]

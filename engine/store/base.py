@@ -86,6 +86,8 @@ def _methods(
 class BaseStore(ABC):
     """A store of your own needs only `batch`."""
 
+    supports_ttl = False
+
     get, aget = _methods(_get)
     search, asearch = _methods(_search)
     put, aput = _methods(_put)

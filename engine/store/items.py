@@ -55,22 +55,27 @@ class ItemStore(BaseStore, Generic[Row]):
     def _item(self, row: Row, kind: type[Item]) -> Item: ...
 
     @abstractmethod
-    def _write(self, namespace: Namespace, key: str, value: dict[str, Any]) -> None: ...
+    def _writing(self, namespace: Namespace, key: str, value: dict[str, Any]) -> Callable[[], None]:
+        """Refuse a value that cannot be stored, or return the call that stores it."""
 
     @abstractmethod
     def _remove(self, namespace: Namespace, key: str) -> None: ...
 
+    def _sifted(self, rows: Iterable[Row], wanted: Mapping[str, Any]) -> Iterable[Row]:
+        """Leave out rows that can be told not to match without reading their values."""
+        return rows
+
     def batch(self, ops: Iterable[Op]) -> list[Any]:
-        results, writes = [], []
+        results = []
+        writes: list[Callable[[], None]] = []
         for op in ops:
             results.append(self._result(op))
-            if isinstance(op, PutOp):
-                writes.append(op)
-        for op in writes:
-            if op.value is None:
-                self._remove(op.namespace, op.key)
-            else:
-                self._write(op.namespace, op.key, dict(op.value))
+            if isinstance(op, PutOp) and op.value is None:
+                writes.append(partial(self._remove, op.namespace, op.key))
+            elif isinstance(op, PutOp):
+                writes.append(self._writing(op.namespace, op.key, _as_dict(op.value)))
+        for write in writes:
+            write()
         return results
 
     def _result(self, op: Op) -> Any:
@@ -87,11 +92,12 @@ class ItemStore(BaseStore, Generic[Row]):
 
     def _found(self, op: SearchOp) -> list[Item]:
         def pick(rows: Iterable[Row]) -> Iterable[Row]:
-            wanted = op.filter
-            return (row for row in rows if _fits_all(self._value(row), wanted)) if wanted else rows
+            if not (wanted := op.filter):
+                return rows
+            sifted = self._sifted(rows, wanted)
+            return (row for row in sifted if _fits_all(self._value(row), wanted))
 
-        texts = [each for each in op.filter.values() if type(each) is str] if op.filter else []
-        read = partial(self._under, _checked(op.namespace_prefix), max(texts, key=len, default=""))
+        read = partial(self._under, _checked(op.namespace_prefix), _longest_text(op.filter))
         return [self._item(row, SearchItem) for row in _page(op, read, pick, 8 if op.filter else 1)]
 
     def _listed(self, op: ListNamespacesOp) -> list[Namespace]:
@@ -154,8 +160,22 @@ def _check_write(op: PutOp) -> None:
             f"An item's namespace needs labels that are not empty and have no period, unlike "
             f"{op.namespace!r}. Nothing was stored."
         )
-    if not isinstance(op.value, Mapping | None):
-        raise ValueError(f"An item's value is a dict, not a {type(op.value).__name__}.")
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    """A pydantic model gives its fields."""
+    try:
+        return dict(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"An item's value is a dict, not a {type(value).__name__}.") from None
+
+
+def _longest_text(wanted: Any) -> str:
+    """One that every value that fits has in it."""
+    if not isinstance(wanted, dict):
+        return wanted if type(wanted) is str else ""
+    parts = (part for key, part in wanted.items() if key != "$ne" and key not in _ORDER)
+    return max(map(_longest_text, parts), key=len, default="")
 
 
 def _meets(condition: MatchCondition, namespace: Namespace) -> bool:

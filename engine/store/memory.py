@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
@@ -27,9 +27,9 @@ class InMemoryStore(ItemStore[Item]):
     def _under(self, prefix: Namespace, text: str, limit: int) -> list[Item]:
         found: list[Item] = []
         for namespace in self._held(prefix):
+            found += islice(self._items[namespace].values(), limit - len(found))
             if len(found) == limit:
                 break
-            found += islice(self._items[namespace].values(), limit - len(found))
         return found
 
     def _namespaces(self, prefix: Namespace, limit: int) -> list[Namespace]:
@@ -47,6 +47,9 @@ class InMemoryStore(ItemStore[Item]):
         if kind is Item:
             return row
         return kind(row.namespace, row.key, row.value, row.created_at, row.updated_at)
+
+    def _writing(self, namespace: Namespace, key: str, value: dict[str, Any]) -> Callable[[], None]:
+        return lambda: self._write(namespace, key, value)
 
     def _write(self, namespace: Namespace, key: str, value: dict[str, Any]) -> None:
         now, earlier = datetime.now(UTC), self._read(namespace, key)

@@ -81,3 +81,4 @@ class ListNamespacesOp(NamedTuple):
 
 
 Op: TypeAlias = GetOp | SearchOp | PutOp | ListNamespacesOp
+Result: TypeAlias = Item | list[Item] | list[SearchItem] | list[Namespace] | None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import chain, groupby
+from operator import itemgetter
 
 from pausepoint.storage.compact.items import (
     ItemRow,
@@ -24,9 +26,12 @@ class RedisItems(Items):
         self._setup = setup
 
     def _rows(self, names: Sequence[tuple[str, str]]) -> list[ItemRow]:
-        found = self._client.send_each(
-            [("HMGET", f"{PREFIX}items:{at}", f"d{key}", f"c{key}", f"u{key}") for at, key in names]
-        )
+        asked = [
+            ("HMGET", f"{PREFIX}items:{at}", *(field + key for _, key in run for field in "dcu"))
+            for at, run in groupby(names, itemgetter(0))
+        ]
+        fields = chain.from_iterable(self._client.send_each(asked))
+        found = zip(fields, fields, fields, strict=True)
         return [
             ItemRow(namespace, key, data, float(created), float(updated))
             for (namespace, key), (data, created, updated) in zip(names, found, strict=True)

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import pytest
 from langgraph.store.memory import InMemoryStore as PeerStore
+from pydantic import BaseModel
 
 from pausepoint.engine.errors import UnstorableValueError, UnsupportedFeatureError
 from pausepoint.engine.store import GetOp, InMemoryStore, InvalidNamespaceError, PutOp
@@ -70,6 +71,36 @@ def test_a_filter_on_text_finds_whatever_equals_it(store):
     assert (keys("prö"), keys("\ud800"), keys("")) == (["enum", "text"], ["odd"], [])
 
 
+def test_a_filter_finds_text_inside_a_dict_or_by_an_operator(store):
+    for name in ("al", "bo"):
+        store.put(("u",), name, {"user": {"name": name}})
+    filters = ["al", {"$eq": "al"}, {"$ne": "bo"}, {"$lt": "b"}]
+    for wanted in filters:
+        (item,) = store.search(("u",), filter={"user": {"name": wanted}})
+        assert item.key == "al"
+
+
+def test_a_filter_on_a_number_finds_whatever_equals_it(store):
+    held = [0, -0.0, False, 1, 1.0, True, Decimal(1), 1.5, 300, 300.0, -7, 2**53 + 1, 2**70, "1"]
+    values = [{"n": each, **more} for each in held for more in ({}, {"m": Decimal(2)}, {5: 5})]
+    for key, value in enumerate(values):
+        store.put(("u",), key, value)
+    for wanted in [*held, float("nan"), float("inf")]:
+        keys = {int(item.key) for item in store.search(("u",), filter={"n": wanted}, limit=99)}
+        assert keys == {key for key, value in enumerate(values) if value["n"] == wanted}
+
+
+class Profile(BaseModel):
+    name: str
+
+
+def test_a_model_is_stored_as_its_fields(store):
+    store.put(("u",), "k", Profile(name="Al"))
+    assert store.get(("u",), "k").value == {"name": "Al"}
+    with pytest.raises(ValueError, match="is a dict"):
+        store.put(("u",), "k", "text")
+
+
 def test_a_search_misses_no_item_while_others_are_deleted(store):
     class Seven:
         """Someone deletes an item whenever the search has looked at one."""
@@ -118,6 +149,6 @@ def test_items_outlast_the_store_and_reading_creates_nothing(path):
         assert store.search(()) == [] and not path.exists()
         store.put(("users", "7"), "tone", {"text": "short"})
         with pytest.raises(UnstorableValueError):
-            store.put(("users", "7"), "tone", {"text": object()})
+            store.batch([PutOp(("users", "7"), "tone", {"text": each}) for each in (1, object())])
     with SqliteStore(path) as store:
         assert store.get(("users", "7"), "tone").value == {"text": "short"}
