@@ -97,6 +97,8 @@ class NativeRunner(Runner):
         return shape
 
     def input_schema(self) -> dict[str, Any]:
+        if self.graph.plan.is_entrypoint:
+            return {}  # It takes more than its annotation says, such as a dict for a message.
         return with_needed_keys(self.graph.get_input_jsonschema(), self.graph, self.shape)
 
     def types(self, ns: str) -> Mapping[str, Any]:

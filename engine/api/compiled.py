@@ -249,8 +249,8 @@ class CompiledStateGraph(ThreadCalls, Generic[StateT, ContextT, InputT, OutputT]
 
         described = json_schema(schema, self.name + role)
         if role != "Context":
-            # These keys come from the run's context, not from its input.
-            for key in self.plan.context_keys:
+            # These keys come from the run or its context, not from its input.
+            for key in (*self.plan.context_keys, *self.plan.managed):
                 described.get("properties", {}).pop(key, None)
                 if key in described.get("required", ()):
                     described["required"].remove(key)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial, update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_origin
 
 from pausepoint.engine.api.builder import StateGraph
 from pausepoint.engine.api.compiled import CompiledStateGraph
@@ -113,6 +113,11 @@ class entrypoint:
             timeout=Timeout.of(self.timeout),
         )
         plan = EntrypointPlan(builder.add_edge(START, name).add_edge(name, END))
+        # The annotations only describe it: its input and its result pass as they are.
+        hints = builder.nodes[name].action.hints
+        plan.input_schema, result = hints.get("state", Any), hints.get("return", Any)
+        is_final = get_origin(result) is entrypoint.final
+        plan.output_schema = get_args(result)[0] if is_final else result
         return CompiledStateGraph(builder, plan, self.checkpointer, store=self.store)
 
 

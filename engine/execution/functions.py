@@ -25,7 +25,7 @@ from pausepoint.engine.errors import GraphBubbleUp, GraphInterrupt
 from pausepoint.engine.execution.attempt import wait_for_calls
 from pausepoint.engine.execution.run import CURRENT_PART, CURRENT_SCOPE, Part, TaskScope
 from pausepoint.engine.execution.runtime import injected
-from pausepoint.engine.execution.slots import claim_slot, keep
+from pausepoint.engine.execution.slots import Slot, claim_slot, keep
 from pausepoint.engine.execution.timeouts import limited
 from pausepoint.engine.superstep.state import detached
 from pausepoint.engine.topology.retry import RetryPolicy, retry_delay
@@ -93,12 +93,12 @@ def start_call(
         raise TypeError(f"The task {function.name}() is async, so call it from async code.")
     slot = claim_slot(scope, f"{function.name}:", [args, kwargs])
     scope.note_activity()
-    if (key := MEMO_RESULT + slot) in (memo := scope.task.track().memo):
+    if (key := MEMO_RESULT + slot.name) in (memo := scope.task.track().memo):
         future: Any = asyncio.Future() if is_on_loop else Future()
         future.set_result(detached(memo[key]))
         return future
-    part = scope.current_part.inner(slot.removeprefix(scope.part), len(scope.calls))
-    once = partial(_once, scope, function, key, part, partial(function.source, *args, **kwargs))
+    part = scope.current_part.inner(slot.name.removeprefix(scope.part), len(scope.calls))
+    once = partial(_once, scope, function, slot, part, partial(function.source, *args, **kwargs))
     if function.is_async:
         future = asyncio.ensure_future(_in_turn(scope, once(event_loop.AsyncioDriver())))
     else:
@@ -118,7 +118,7 @@ def _is_on_event_loop() -> bool:
 def _once(
     caller: TaskScope,
     function: TaskFunction,
-    key: str,
+    slot: Slot,
     part: Part,
     call: partial[Any],
     driver: Driver,
@@ -135,13 +135,16 @@ def _once(
             raise
         except Exception as error:
             if (delay := retry_delay(function.retries, error, number)) is None:
+                # Stored answers or results inside it would make a retry fail in the same way.
+                if not scope.per_attempt:
+                    slot.reopen()
                 raise
         finally:
             scope.made_config = None
             caller.note_activity()
         yield Wait(driver.wakeup(), delay)
     # The caller may change the result, and must get it as it was when the node starts again.
-    keep(caller, key, detached(result))
+    keep(caller, MEMO_RESULT + slot.name, detached(result))
     if run.recorder is not None:
         yield Io(run.recorder.transaction.commit, run.recorder.transaction.try_commit)
     for observer in run.observers:

@@ -92,6 +92,8 @@ class Run:
         """The state as of the last step that wrote an output key."""
         self.changed_question: QuestionChangedError | None = None
         """What the root graph raises once its pause is stored."""
+        self.refused: tuple[str, ...] = ()
+        """In the root graph, the namespaces of the tasks that had a call refused in this run."""
         self._outputs_all = context.output_keys == context.plan.state_keys
         self._wakeup: Wakeup | None = None
 

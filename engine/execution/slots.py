@@ -13,6 +13,8 @@ old work with a time or an id in its input, and only a person can tell:
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from collections.abc import Callable
+from functools import partial
 from threading import Lock
 from typing import Any, Final, NamedTuple
 
@@ -46,23 +48,29 @@ class _Call(NamedTuple):
         return NS_SEPARATOR.join([self.digest, *self.nodes])
 
 
+class Slot(NamedTuple):
+    name: str
+    reopen: Callable[[], None]
+    """Its call failed, so the next call with the same input is a retry, and takes its place."""
+
+
 def claim_graph_slot(scope: TaskScope, graph: Graph, input: Any) -> str:
     """Of its input only what the graph stores counts, since a node often passes its whole state."""
     plan = graph.plan
     if isinstance(input, dict) and not plan.is_root:
         counted = plan.input_keys.keys() - plan.untracked
         input = {key: value for key, value in input.items() if key in counted}
-    return claim_slot(scope, "", input, [*plan.nodes])
+    return claim_slot(scope, "", input, [*plan.nodes]).name
 
 
-def claim_slot(scope: TaskScope, prefix: str, input: Any, nodes: list[str] | None = None) -> str:
+def claim_slot(scope: TaskScope, prefix: str, input: Any, nodes: list[str] | None = None) -> Slot:
     """A `@task` has its name as `prefix`, and a graph is told from others by its `nodes`."""
     digest = value_digest(input if nodes is None else [nodes, input], scope.task.id)
     key, call = (scope.part, MEMO_CALL + prefix), _Call(digest, nodes or [], input)
     with _claiming:
         if (slots := scope.per_attempt.get(key)) is None:
             slots = scope.per_attempt[key] = _Slots(scope, prefix)
-        slot: str = slots.claim(call)
+        slot: Slot = slots.claim(call)
     return slot
 
 
@@ -84,6 +92,7 @@ class _Slots:
         self._task_name = prefix.removesuffix(":")
         self._memo = scope.task.track().memo
         self._by_digest: defaultdict[str, deque[int]] = defaultdict(deque)
+        self._failed: dict[str, list[int]] = {}
         self._count = 0
         while (stored := self._memo.get(self._key(self._count))) is not None:
             self._by_digest[stored.partition(NS_SEPARATOR)[0]].append(self._count)
@@ -100,18 +109,23 @@ class _Slots:
     def _set_fate(self, number: int, fate: str) -> None:
         keep(self._scope, self._key(number, "?"), fate)
 
-    def claim(self, call: _Call) -> str:
+    def claim(self, call: _Call) -> Slot:
         matching = self._by_digest[call.digest]
         while matching and matching[0] not in self._free:
             matching.popleft()
         if matching:
             number = matching.popleft()
+        elif failed := self._failed.get(call.digest):
+            number = failed.pop()
         elif (earlier := self._first_free()) is None:
             number = self._add(call)
         else:
             number = self._beside(earlier, call)
         self._free.pop(number, None)
-        return f"{self._prefix}{number}"
+        return Slot(f"{self._prefix}{number}", partial(self._reopen, call.digest, number))
+
+    def _reopen(self, digest: str, number: int) -> None:
+        self._failed.setdefault(digest, []).append(number)
 
     def _first_free(self) -> int | None:
         return next((number for number in self._free if self._fate(number) != _REPLACED), None)
@@ -124,7 +138,9 @@ class _Slots:
     def _beside(self, earlier: int, call: _Call) -> int:
         """The slot of a call that comes where an earlier one had other input."""
         scope, fate = self._scope, self._fate(earlier)
-        is_finished, was_refused = self._is_finished(earlier), MEMO_REFUSED in self._memo
+        is_finished = self._is_finished(earlier)
+        # A retry policy, or the node's own loop, is not a person who has seen the refusal.
+        was_refused = MEMO_REFUSED in self._memo and scope.task.ns not in scope.run.root.refused
         if self._task_name and not is_finished:
             # It runs on the new input, and its own questions and calls are compared one by one.
             keep(scope, self._key(earlier), call.stored)
@@ -134,15 +150,13 @@ class _Slots:
             self._set_fate(earlier, _ACCEPTED)
             return earlier
         if not was_refused and self._had_same_input(earlier, call):
-            scope.task.remember(MEMO_REFUSED, True)
-            raise GraphMismatchError(
+            raise self._refusal(
                 f"{self._caller()} with other nodes than before. Nothing was run. If a deploy "
                 "changed that graph, resume with --accept-changes (in Python, accept_changes=True) "
                 "to go on where it was. A plain retry runs it from its start."
             )
         if is_finished and not was_refused:
-            scope.task.remember(MEMO_REFUSED, True)
-            raise GraphMismatchError(
+            raise self._refusal(
                 f"{self._caller()} with other input than when that call finished. Nothing was run. "
                 f"Retry the thread to run it again on the new input. {_REMEDY}"
             )
@@ -154,6 +168,11 @@ class _Slots:
         self._set_fate(earlier, _REPLACED)
         self._set_fate(number := self._add(call), _REPLACEMENT)
         return number
+
+    def _refusal(self, why: str) -> GraphMismatchError:
+        self._scope.task.remember(MEMO_REFUSED, True)
+        self._scope.run.root.refused += (self._scope.task.ns,)
+        return GraphMismatchError(why)
 
     def _had_same_input(self, number: int, call: _Call) -> bool:
         digest, *nodes = str(self._memo[self._key(number)]).split(NS_SEPARATOR)

@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
+from pydantic import BaseModel
 
 from pausepoint.engine import (
     Command,
@@ -458,6 +460,68 @@ def test_a_finished_task_whose_arguments_were_edited_runs_again_only_on_a_retry(
     assert graph.invoke(None, THREAD)["__interrupt__"][0].value == 20
     assert graph.invoke(Command(resume="yes"), THREAD) == [200, "yes"]
     assert ran == [1, 2, 100, 5, 10]
+
+
+@pytest.mark.parametrize("tries, policy", [(2, None), (1, RetryPolicy(0, retry_on=Exception))])
+def test_only_a_retry_of_the_thread_repeats_a_finished_task(run, tries, policy):
+    paid, amounts = [], [10]
+    pay = task(paid.append)
+
+    @entrypoint(InMemorySaver(), retry_policy=policy and policy._replace(jitter=False))
+    def workflow(_):
+        left = tries
+        while True:
+            try:
+                return pay(amounts[-1]).result(), interrupt("Ship?")
+            except Exception:
+                if not (left := left - 1):
+                    raise
+
+    run(workflow).invoke(1, THREAD)
+    amounts.append(11)
+    refused(GraphMismatchError, run(workflow).invoke, Command(resume="yes"), THREAD)
+    assert paid == [10]
+    run(workflow).invoke(None, THREAD)
+    assert paid == [10, 11]
+
+
+def test_a_task_that_its_caller_tried_until_it_worked_is_not_run_again(run):
+    attempts = []
+
+    @task
+    def pay():
+        attempts.append("pay")
+        return 1 / (len(attempts) - 1)
+
+    @task
+    def ask():
+        return int(interrupt("How many?"))
+
+    def until_it_works(call):
+        for _ in range(3):
+            with suppress(ZeroDivisionError, ValueError):
+                return call().result()
+        return None
+
+    graph = run(entrypoint(InMemorySaver())(lambda _: [*map(until_it_works, (pay, ask))]))
+    graph.invoke(1, THREAD)
+    assert graph.invoke(Command(resume="some"), THREAD)["__interrupt__"]
+    assert graph.invoke(Command(resume="2"), THREAD) == [1, 2]
+    assert len(attempts) == 2
+
+
+class Order(BaseModel):
+    total: int
+
+
+@alike
+def test_an_entrypoints_annotations_describe_its_input_and_output(lib, _run):
+    def plain(order: Order) -> Order: ...
+
+    def saving(text: str) -> lib.entrypoint.final[Order, int]: ...
+
+    for graph in map(lib.entrypoint(), (plain, saving)):
+        yield graph.get_input_jsonschema(), graph.get_output_jsonschema()
 
 
 def test_an_async_task_cannot_be_called_from_sync_code():

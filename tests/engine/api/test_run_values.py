@@ -79,6 +79,7 @@ def test_a_dataclass_state_may_have_managed_keys(lib, run):
 
     graph = lib.chain(State, ("a", lambda state: {"text": str(state.last)}), logs("b"))
     yield run(graph).invoke({"text": ""}, {"recursion_limit": 3})
+    yield [*graph.get_input_jsonschema()["properties"]]
 
 
 @alike
