@@ -107,24 +107,24 @@ class ToolNode(RoutineNode):
         tools = list(self.tools_by_name.values())
         keys = [f"tool:{place}:{call['id']}" for place, call in enumerate(calls)]
 
+        def request_for(call: ToolCall) -> ToolCallRequest:
+            runtime = ToolRuntime(
+                state=state,
+                context=run.context,
+                config=config,
+                stream_writer=run.stream_writer,
+                tool_call_id=call["id"],
+                tools=tools,
+                execution_info=run.execution_info,
+                store=run.store,
+            )
+            return ToolCallRequest(call, self.tools_by_name.get(call["name"]), state, runtime)
+
         def once(place: int, call: ToolCall) -> Routine[Any]:
             key, asked = keys[place], [call["name"], call["args"]]
             if key not in finished or finished[key][0] != asked:
-                runtime = ToolRuntime(
-                    state=state,
-                    context=run.context,
-                    config=config,
-                    stream_writer=run.stream_writer,
-                    tool_call_id=call["id"],
-                    tools=tools,
-                    execution_info=run.execution_info,
-                    store=run.store,
-                )
-                request = ToolCallRequest(
-                    call, self.tools_by_name.get(call["name"]), state, runtime
-                )
                 with numbered_apart(key, place):
-                    finished[key] = [asked, (yield from self._run(request, config))]
+                    finished[key] = [asked, (yield from self._run(request_for(call), config))]
 
         if errors := (yield from together([once(*each) for each in enumerate(calls)], config)):
             raise _foremost(errors)

@@ -103,6 +103,8 @@ MEMO_REFUSED: Final = "__refused__"
 """The node failed because a finished call came with other input, so a retry runs such calls."""
 MEMO_CHANGED: Final = "__changed__"
 """The keys that had been changed in place when the task finished, before its step was stored."""
+MEMO_RAISED: Final = "__raised__"
+"""Followed by a slot: each error of that `@task`, and whether the slot was open again after it."""
 MEMO_RESULT: Final = "__result__"
 """Followed by a slot: what that `@task` returned. By a namespace: that graph has finished."""
 

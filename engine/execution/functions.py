@@ -14,7 +14,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from pausepoint.engine.checkpoint.format import MEMO_RESULT
+from pausepoint.engine.checkpoint.format import MEMO_RAISED, MEMO_RESULT
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.config import TASK_KEY
 from pausepoint.engine.constants import Config
@@ -93,9 +93,8 @@ def start_call(
         raise TypeError(f"The task {function.name}() is async, so call it from async code.")
     slot = claim_slot(scope, f"{function.name}:", [args, kwargs])
     scope.note_activity()
-    if (key := MEMO_RESULT + slot.name) in (memo := scope.task.track().memo):
-        future: Any = asyncio.Future() if is_on_loop else Future()
-        future.set_result(detached(memo[key]))
+    future: Any = asyncio.Future() if is_on_loop else Future()
+    if _settle_as_before(scope, slot, future):
         return future
     part = scope.current_part.inner(slot.name.removeprefix(scope.part), len(scope.calls))
     once = partial(_once, scope, function, slot, part, partial(function.source, *args, **kwargs))
@@ -105,6 +104,33 @@ def start_call(
         future = _threads_of(scope).submit(partial(copy_context().run, sync.drive, once(sync.SYNC)))
     scope.note_call(future)
     return asyncio.wrap_future(future) if is_on_loop else future
+
+
+def _settle_as_before(scope: TaskScope, slot: Slot, future: Any) -> bool:
+    """Give a call the outcome that it had on an earlier start of the node, if it had one.
+
+    That goes for an error too. The node caught it and went on, perhaps to pay in another way.
+    """
+    memo = scope.task.track().memo
+    errors = memo.get(MEMO_RAISED + slot.name, ())
+    if slot.tries < len(errors):
+        error, is_reopened = errors[slot.tries]
+        if is_reopened:
+            slot.reopen()
+        future.set_exception(error)
+    elif MEMO_RESULT + slot.name in memo:
+        future.set_result(detached(memo[MEMO_RESULT + slot.name]))
+    return bool(future.done())
+
+
+def _note_error(scope: TaskScope, slot: Slot, error: Exception) -> None:
+    # Stored answers or results inside the call would make a retry fail in the same way.
+    is_reopened = not scope.per_attempt
+    task, recorder, key = scope.task, scope.run.recorder, MEMO_RAISED + slot.name
+    if recorder is not None and (plain := recorder.storable_error(error)) is not None:
+        task.remember(key, [*task.track().memo.get(key, ()), [plain, is_reopened]])
+    if is_reopened:
+        slot.reopen()
 
 
 def _is_on_event_loop() -> bool:
@@ -135,10 +161,9 @@ def _once(
             raise
         except Exception as error:
             if (delay := retry_delay(function.retries, error, number)) is None:
-                # Stored answers or results inside it would make a retry fail in the same way.
-                if not scope.per_attempt:
-                    slot.reopen()
+                _note_error(scope, slot, error)
                 raise
+            caller.task.forget_errors(part.prefix)
         finally:
             scope.made_config = None
             caller.note_activity()

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from pausepoint.engine.checkpoint.format import MEMO_FAILURE
-from pausepoint.engine.checkpoint.secrets import redacted
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.drivers.effects import (
     Cancelled,
@@ -21,7 +20,6 @@ from pausepoint.engine.errors import (
 from pausepoint.engine.execution.attempt import attempt
 from pausepoint.engine.execution.run import Run, TaskScope
 from pausepoint.engine.persistence.undo import StepStart
-from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.task import Task
 from pausepoint.engine.topology.plan import Node
 from pausepoint.engine.topology.retry import retry_delay
@@ -109,21 +107,11 @@ def _handling_errors(scope: TaskScope, handler: Node, driver: Driver) -> Steps[N
         del task.track().memo[MEMO_FAILURE]  # A retry of the thread starts with the node.
         raise
     except BaseException:
-        task.remember(MEMO_FAILURE, _storable(task.track().memo[MEMO_FAILURE], scope.run.context))
+        if (recorder := scope.run.recorder) is not None:
+            failure = task.track().memo[MEMO_FAILURE]
+            plain = recorder.storable_error(failure) or recorder.storable_error(Exception(failure))
+            task.remember(MEMO_FAILURE, plain)
         raise
-
-
-def _storable(error: Exception, context: RunContext) -> Exception:
-    """The same kind of error, with only plain arguments and no secret in them."""
-    arguments = [
-        each
-        if each is None or type(each) in (int, float, bool)
-        else redacted(str(each), context.config, context.options.context)
-        for each in error.args
-    ]
-    plain = type(error).__new__(type(error), *arguments)
-    plain.args = tuple(arguments)
-    return plain
 
 
 def _retrying(scope: TaskScope, node: Node, driver: Driver) -> Steps[None]:

@@ -228,6 +228,7 @@ class TaskScope:
         self.attempt += 1
         self.pauses, self.calls = [], []
         self.task.returned = MISSING
+        self.task.forget_errors()
         self.whole.per_attempt.clear()
 
     def note_call(self, future: Any) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
 from pausepoint.engine.checkpoint.format import MEMO_FAILURE
+from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.constants import PREVIOUS, Config
 from pausepoint.engine.errors import NodeError
 from pausepoint.engine.execution.run import RunControl, TaskScope, current_scope
@@ -28,11 +29,14 @@ class ExecutionInfo:
     thread_id: str | None = None
     run_id: str | None = None
     node_attempt: int = 1
+    call: str = field(default="", repr=False)
+    """Tells the tool calls of one task apart."""
 
     @property
     def idempotency_key(self) -> str:
         """The same on every retry of this task, and different for any other."""
-        return f"{self.thread_id}:{self.task_id}" if self.thread_id else self.task_id
+        call = self.call and digest_of(self.call.encode(), 8).hex()
+        return ":".join(filter(None, (self.thread_id, self.task_id, call)))
 
 
 def _discard(_chunk: Any) -> None:
@@ -65,7 +69,13 @@ class Runtime(Generic[ContextT]):
         task, context = scope.task, scope.run.context
         run_id = context.config.get("run_id")
         return ExecutionInfo(
-            task.ref.id, task.ns, scope.id, context.thread_id, run_id and str(run_id), scope.attempt
+            task.ref.id,
+            task.ns,
+            scope.id,
+            context.thread_id,
+            run_id and str(run_id),
+            scope.attempt,
+            scope.part.removeprefix(scope.whole.prefix),
         )
 
     @property

@@ -50,6 +50,8 @@ class _Call(NamedTuple):
 
 class Slot(NamedTuple):
     name: str
+    tries: int
+    """How many calls of this start of the node have had it before, and failed."""
     reopen: Callable[[], None]
     """Its call failed, so the next call with the same input is a retry, and takes its place."""
 
@@ -92,7 +94,8 @@ class _Slots:
         self._task_name = prefix.removesuffix(":")
         self._memo = scope.task.track().memo
         self._by_digest: defaultdict[str, deque[int]] = defaultdict(deque)
-        self._failed: dict[str, list[int]] = {}
+        self._failed: dict[str, list[tuple[int, int]]] = {}
+        """By digest, the slots that are open again, each with its `tries`."""
         self._count = 0
         while (stored := self._memo.get(self._key(self._count))) is not None:
             self._by_digest[stored.partition(NS_SEPARATOR)[0]].append(self._count)
@@ -110,22 +113,23 @@ class _Slots:
         keep(self._scope, self._key(number, "?"), fate)
 
     def claim(self, call: _Call) -> Slot:
-        matching = self._by_digest[call.digest]
+        matching, tries = self._by_digest[call.digest], 0
         while matching and matching[0] not in self._free:
             matching.popleft()
         if matching:
             number = matching.popleft()
         elif failed := self._failed.get(call.digest):
-            number = failed.pop()
+            number, tries = failed.pop()
         elif (earlier := self._first_free()) is None:
             number = self._add(call)
         else:
             number = self._beside(earlier, call)
         self._free.pop(number, None)
-        return Slot(f"{self._prefix}{number}", partial(self._reopen, call.digest, number))
+        reopen = partial(self._reopen, call.digest, number, tries + 1)
+        return Slot(f"{self._prefix}{number}", tries, reopen)
 
-    def _reopen(self, digest: str, number: int) -> None:
-        self._failed.setdefault(digest, []).append(number)
+    def _reopen(self, digest: str, number: int, tries: int) -> None:
+        self._failed.setdefault(digest, []).append((number, tries))
 
     def _first_free(self) -> int | None:
         return next((number for number in self._free if self._fate(number) != _REPLACED), None)

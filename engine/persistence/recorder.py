@@ -21,10 +21,10 @@ from pausepoint.engine.checkpoint.records import (
     TaskResult,
     checkpoint_config,
 )
-from pausepoint.engine.checkpoint.secrets import redacted
+from pausepoint.engine.checkpoint.secrets import looks_secret, redacted
 from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step
-from pausepoint.engine.constants import MISSING, START
+from pausepoint.engine.constants import ATOMS, MISSING, START
 from pausepoint.engine.errors import InPlaceChangeError, UnstorableValueError
 from pausepoint.engine.persistence.in_place import (
     InPlaceChanges,
@@ -262,6 +262,26 @@ class Recorder:
             progress.routed = untracked.targets(done.routed)
             progress.handled = done.author is not task.node
         return progress
+
+    def storable_error(self, error: Exception) -> Exception | None:
+        """A copy with only plain parts and no secret. A compiled class may not allow one."""
+        config, context = self.context.config, self.context.options.context
+
+        def plain(part: Any) -> Any:
+            is_kept = part is None or type(part) in (int, float, bool)
+            return part if is_kept else redacted(str(part), config, context)
+
+        arguments = tuple(map(plain, error.args))
+        try:
+            copy = type(error).__new__(type(error), *arguments)
+            copy.args = arguments
+            for name, part in vars(error).items():
+                if type(part) in ATOMS and not looks_secret(name, None):
+                    vars(copy)[name] = plain(part)
+            self._writer.fingerprint(copy)
+        except TypeError:
+            return None
+        return copy
 
     def record_memo(self, task: Task, key: str, value: Any) -> None:
         """Record one entry of a running task's memo, so that it survives a kill."""

@@ -9,6 +9,7 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 from pausepoint.engine.checkpoint.format import (
     MEMO_CHANGED,
+    MEMO_RAISED,
     MEMO_REFUSED,
     Progress,
     Question,
@@ -160,6 +161,12 @@ class Task:
         self.track().memo[key] = value
         self.is_saved = False
 
+    def forget_errors(self, prefix: str = "") -> None:
+        """Let the `@task` calls that failed run again, since their caller is to be retried."""
+        memo = self.progress.memo if self.progress else {}
+        for key in [key for key in memo.copy() if key.startswith(MEMO_RAISED + prefix)]:
+            del memo[key]
+
     def finish(self, done: Done) -> None:
         self.outcome = done
         self.is_saved = False
@@ -184,6 +191,7 @@ class Task:
             self.outcome = PENDING
         else:
             self.outcome, progress.error = Failed(error), repr(error)
+            self.forget_errors()
             if not isinstance(error, PausepointError):
                 error.add_note(f"Raised in node {self.node.name!r}.")
 

@@ -214,3 +214,20 @@ def test_tools_condition_routes_on_the_last_message():
     assert tools_condition([calling(("add", {})), AIMessage("done")]) == "__end__"
     with pytest.raises(ValueError, match="'chat'"):
         tools_condition({"messages": [AIMessage("")]}, "chat")
+
+
+@both_drivers
+def test_each_call_has_an_idempotency_key_of_its_own_which_a_retry_keeps(run):
+    keys = []
+
+    def pay(order: int, runtime: OURS.ToolRuntime):
+        """Pay."""
+        keys.append((order, runtime.execution_info.idempotency_key))
+        if order == 2 and [each for each, _ in keys].count(2) == 1:
+            raise ConnectionError
+
+    graph = app(OURS, [pay], InMemorySaver())
+    with pytest.raises(ConnectionError):
+        run(graph, {"messages": [calling(("pay", {"order": 1}), ("pay", {"order": 2}))]}, THREAD)
+    run(graph, None, THREAD)
+    assert (len(keys), len({key for _, key in keys})) == (3, 2)

@@ -12,7 +12,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from pausepoint.engine import (
     Command,
@@ -212,6 +212,88 @@ def test_a_task_is_given_what_a_node_may_ask_for(lib, run):
 def test_a_task_keeps_the_arguments_that_its_caller_gives():
     look = task(lambda config, store=None: [config, store])
     assert entrypoint()(lambda _: look(1, store=2).result()).invoke(0) == [1, 2]
+
+
+class Declined(Exception):
+    def __init__(self, status):
+        super().__init__(f"declined with {status}")
+        self.status, self.connection = status, threading.Lock()
+
+
+def flaky_card(ran, failures):
+    @task
+    def card():
+        ran.append("card")
+        if ran.count("card") <= failures:
+            raise Declined(402)
+        return "card"
+
+    return card
+
+
+def test_a_task_whose_error_was_caught_does_not_run_again_on_resume(run):
+    ran = []
+    card, invoice = flaky_card(ran, 2), task(lambda: ran.append("invoice") or "invoice")
+
+    @entrypoint(InMemorySaver())
+    def pay(_):
+        statuses = []
+        for _ in range(2):
+            try:
+                return card().result()
+            except Declined as error:
+                statuses.append(error.status)
+        return invoice().result(), statuses, interrupt("Ship?"), interrupt("Today?")
+
+    for given in (1, Command(resume="yes"), Command(resume="no")):
+        result = run(pay).invoke(given, THREAD)
+    assert (result, ran) == (("invoice", [402, 402], "yes", "no"), ["card", "card", "invoice"])
+
+
+@pytest.mark.parametrize(("answer", "calls"), [("stop", 1), ("again", 2)])
+def test_a_task_that_failed_runs_again_only_if_the_reviewer_says_so(run, answer, calls):
+    ran = []
+    card = flaky_card(ran, 1)
+
+    @entrypoint(InMemorySaver())
+    def pay(_):
+        while True:
+            try:
+                card().result()
+            except Declined as error:
+                if interrupt(f"It was {error}. What now?") == "again":
+                    continue
+            return interrupt("Ship?")
+
+    for given in (1, Command(resume=answer), Command(resume="yes")):
+        result = run(pay).invoke(given, THREAD)
+    assert (result, len(ran)) == ("yes", calls)
+
+
+@pytest.mark.parametrize("retried", ["thread", "node", "task"])
+def test_a_retry_runs_the_task_that_failed(run, retried):
+    card, policy = flaky_card([], 1), RetryPolicy(initial_interval=0, jitter=False)
+    outer = task(lambda: card().result(), retry_policy=policy if retried == "task" else None)
+    options = {"retry_policy": policy} if retried == "node" else {}
+    graph = run(entrypoint(InMemorySaver(), **options)(lambda _: outer().result()))
+    if retried == "thread":
+        refused(Declined, graph.invoke, 1, THREAD)
+    assert graph.invoke(None if retried == "thread" else 1, THREAD) == "card"
+
+
+def test_an_error_that_cannot_be_stored_does_not_stop_a_question(run):
+    class Order(BaseModel):
+        total: int
+
+    @entrypoint(InMemorySaver())
+    def read(_):
+        try:
+            return task(lambda: Order(total="many"))().result()
+        except ValidationError:
+            return interrupt("How many?")
+
+    run(read).invoke(1, THREAD)
+    assert run(read).invoke(Command(resume=3), THREAD) == 3
 
 
 def test_each_call_has_an_idempotency_key_of_its_own_which_its_retries_share(run):

@@ -4,6 +4,7 @@ import asyncio
 from itertools import count
 
 import pytest
+from pydantic import TypeAdapter
 
 from pausepoint.engine import START, RetryPolicy
 from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
@@ -62,6 +63,18 @@ def test_a_handler_may_ask_and_the_failed_node_is_not_run_again(run):
     graph.invoke(OURS.Command(resume={asked["down"]: "noted"}), THREAD)
     assert graph.invoke(OURS.Command(resume="x"), THREAD) == {"text": "x", "log": ["noted"]}
     assert len(tries) == 1
+
+
+def test_a_handler_may_ask_about_an_error_whose_class_cannot_be_stored(run):
+    def handle(state, error):
+        return {"log": [OURS.interrupt("What now?"), str(error.error)]}
+
+    builder = OURS.StateGraph(Log).add_edge(START, "a")
+    builder.add_node("a", lambda _: TypeAdapter(int).validate_python("x"), error_handler=handle)
+    graph = run(builder.compile(OURS.InMemorySaver()))
+    graph.invoke({}, THREAD)
+    answer, said = graph.invoke(OURS.Command(resume="skip"), THREAD)["log"]
+    assert answer == "skip" and "valid integer" in said
 
 
 @alike
