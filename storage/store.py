@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from importlib import import_module
 from typing import Any, ClassVar, Final, Self
 
 from pausepoint.engine.errors import DamagedDataError, MissingClassError, missing_extra
-from pausepoint.engine.store.items import ItemStore, refuse_extras
+from pausepoint.engine.store.items import Changes, ItemStore, refuse_extras
 from pausepoint.engine.store.operations import Item, Namespace
 from pausepoint.storage.codec import decode, encode
-from pausepoint.storage.compact.items import ItemRow, namespace_from
+from pausepoint.storage.compact.items import ItemRow, namespace_from, namespace_text
 from pausepoint.storage.compact.listing import is_plain_text
 from pausepoint.storage.compact.saver import CompactSaver
 from pausepoint.storage.format import damaged, seal, unseal
@@ -66,12 +66,17 @@ class DatabaseStore(ItemStore[ItemRow]):
         created, updated = _time(row.created_at, UTC), _time(row.updated_at, UTC)
         return kind(namespace_from(row.namespace), row.key, self._value(row), created, updated)
 
-    def _writing(self, namespace: Namespace, key: str, value: dict[str, Any]) -> Callable[[], None]:
-        data = seal(key, encode(value))
-        return lambda: self._saver.items.put(namespace, key, data, time.time())
-
-    def _remove(self, namespace: Namespace, key: str) -> None:
-        self._saver.items.delete(namespace, key)
+    def _write(self, changes: Changes) -> None:
+        rows, deleted = [], []
+        for (namespace, key), value in changes.items():
+            text, now = namespace_text(namespace, key), time.time()
+            if value is None:
+                deleted.append((namespace, key))
+            else:
+                rows.append(ItemRow(text, key, seal(key, encode(value)), now, now))
+        self._saver.items.put(rows)
+        for namespace, key in deleted:
+            self._saver.items.delete(namespace, key)
 
 
 def _possibly_holding(rows: Iterable[ItemRow], key: str, number: float) -> Iterable[ItemRow]:

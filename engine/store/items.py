@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import groupby, islice, takewhile
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeAlias, TypeVar
 
 from pausepoint.engine.constants import ATOMS
 from pausepoint.engine.errors import UnsupportedFeatureError, suggest
@@ -27,6 +27,8 @@ from pausepoint.engine.store.operations import (
 
 Row = TypeVar("Row")
 T = TypeVar("T")
+Changes: TypeAlias = dict[tuple[Namespace, str], dict[str, Any] | None]
+"""By namespace and key, the new value, or None to delete the item."""
 
 _GROWTH: Final = 64
 _EQUALITY: Final = {"$eq": operator.eq, "$ne": operator.ne}
@@ -55,11 +57,8 @@ class ItemStore(BaseStore, Generic[Row]):
     def _item(self, row: Row, kind: type[Item]) -> Item: ...
 
     @abstractmethod
-    def _writing(self, namespace: Namespace, key: str, value: dict[str, Any]) -> Callable[[], None]:
-        """Refuse a value that cannot be stored, or return the call that stores it."""
-
-    @abstractmethod
-    def _remove(self, namespace: Namespace, key: str) -> None: ...
+    def _write(self, changes: Changes) -> None:
+        """Refuse them all if one cannot be stored."""
 
     def _sifted(self, rows: Iterable[Row], wanted: Mapping[str, Any]) -> Iterable[Row]:
         """Leave out rows that can be told not to match without reading their values."""
@@ -67,15 +66,13 @@ class ItemStore(BaseStore, Generic[Row]):
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
         results = []
-        writes: list[Callable[[], None]] = []
+        changes: Changes = {}
         for op in ops:
             results.append(self._result(op))
-            if isinstance(op, PutOp) and op.value is None:
-                writes.append(partial(self._remove, op.namespace, op.key))
-            elif isinstance(op, PutOp):
-                writes.append(self._writing(op.namespace, op.key, _as_dict(op.value)))
-        for write in writes:
-            write()
+            if isinstance(op, PutOp):
+                changes[op.namespace, op.key] = None if op.value is None else _as_dict(op.value)
+        if changes:
+            self._write(changes)
         return results
 
     def _result(self, op: Op) -> Any:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from pausepoint.engine.store.items import ItemStore, refuse_extras
+from pausepoint.engine.store.items import Changes, ItemStore, refuse_extras
 from pausepoint.engine.store.operations import Item, Namespace, Op
 
 
@@ -48,13 +48,12 @@ class InMemoryStore(ItemStore[Item]):
             return row
         return kind(row.namespace, row.key, row.value, row.created_at, row.updated_at)
 
-    def _writing(self, namespace: Namespace, key: str, value: dict[str, Any]) -> Callable[[], None]:
-        return lambda: self._write(namespace, key, value)
-
-    def _write(self, namespace: Namespace, key: str, value: dict[str, Any]) -> None:
-        now, earlier = datetime.now(UTC), self._read(namespace, key)
-        item = Item(namespace, key, value, earlier.created_at if earlier else now, now)
-        self._items.setdefault(namespace, {})[key] = item
-
-    def _remove(self, namespace: Namespace, key: str) -> None:
-        self._items.get(namespace, {}).pop(key, None)
+    def _write(self, changes: Changes) -> None:
+        now = datetime.now(UTC)
+        for (namespace, key), value in changes.items():
+            items = self._items.setdefault(namespace, {})
+            if value is None:
+                items.pop(key, None)
+            else:
+                created = earlier.created_at if (earlier := items.get(key)) else now
+                items[key] = Item(namespace, key, value, created, now)

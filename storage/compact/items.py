@@ -1,6 +1,7 @@
 """The rows of the lasting store, which belong to no thread."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from pausepoint.engine.errors import StorageError
@@ -26,8 +27,8 @@ class Items(ABC):
     def get(self, namespace: tuple[str, ...], key: str) -> ItemRow | None: ...
 
     @abstractmethod
-    def put(self, namespace: tuple[str, ...], key: str, data: bytes, at: float) -> None:
-        """An item that is replaced keeps its `created_at`."""
+    def put(self, rows: Sequence[ItemRow]) -> None:
+        """Each row is of another item. One that is replaced keeps its `created_at`."""
 
     @abstractmethod
     def delete(self, namespace: tuple[str, ...], key: str) -> None: ...

@@ -41,10 +41,10 @@ class RedisItems(Items):
     def get(self, namespace: tuple[str, ...], key: str) -> ItemRow | None:
         return next(iter(self._rows([(namespace_text(namespace, key), key)])), None)
 
-    def put(self, namespace: tuple[str, ...], key: str, data: bytes, at: float) -> None:
-        text = namespace_text(namespace, key)
+    def put(self, rows: Sequence[ItemRow]) -> None:
         self._setup()
-        self._client.run(scripts.PUT_ITEM, text, key, at, data)
+        for row in rows:
+            self._client.run(scripts.PUT_ITEM, row.namespace, row.key, row.updated_at, row.data)
 
     def delete(self, namespace: tuple[str, ...], key: str) -> None:
         text = namespace_text(namespace, key)

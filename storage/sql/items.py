@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any, ClassVar, Final, Protocol
 
 from pausepoint.storage.compact.items import (
@@ -14,6 +16,7 @@ from pausepoint.storage.compact.items import (
 
 NO_LIMIT: Final = 2**62
 
+_AT_ONCE: Final = 100
 _COLUMNS: Final = "namespace, key, data, created_at, updated_at"
 _UNDER: Final = "FROM pausepoint_items WHERE namespace >= ? AND namespace < ?"
 # Each round leaps to the next namespace. DISTINCT would walk through all the items of each.
@@ -52,11 +55,14 @@ class SqlItems(Items):
         sql = "FROM pausepoint_items WHERE namespace = ? AND key = ?"
         return next(iter(self._rows(sql, namespace_text(namespace, key), key)), None)
 
-    def put(self, namespace: tuple[str, ...], key: str, data: bytes, at: float) -> None:
-        sql = f"""INSERT INTO pausepoint_items ({_COLUMNS}) VALUES (?, ?, ?, ?, ?)
-            ON CONFLICT (namespace, key)
-            DO UPDATE SET data = excluded.data, updated_at = excluded.updated_at"""
-        self._change(sql, namespace_text(namespace, key), key, data, at, at)
+    def put(self, rows: Sequence[ItemRow]) -> None:
+        rows = sorted(rows)  # Two statements that lock rows in the same order cannot deadlock.
+        for start in range(0, len(rows), _AT_ONCE):
+            some = rows[start : start + _AT_ONCE]
+            sql = f"""INSERT INTO pausepoint_items ({_COLUMNS})
+                VALUES {", ".join(["(?, ?, ?, ?, ?)"] * len(some))} ON CONFLICT (namespace, key)
+                DO UPDATE SET data = excluded.data, updated_at = excluded.updated_at"""
+            self._change(sql, *chain.from_iterable(some))
 
     def delete(self, namespace: tuple[str, ...], key: str) -> None:
         sql = "DELETE FROM pausepoint_items WHERE namespace = ? AND key = ?"

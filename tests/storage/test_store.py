@@ -134,6 +134,12 @@ def test_a_batch_with_a_bad_write_stores_none_of_them(store):
     assert store.batch([GetOp(("u",), "k")]) == [None]
 
 
+def test_the_last_write_of_an_item_in_a_batch_stands(store):
+    puts = [PutOp(("u",), str(number % 250), {"n": number}) for number in range(500)]
+    store.batch([*puts, PutOp(("u",), "0", None)])
+    assert sorted(item.value["n"] for item in store.search((), limit=999)) == [*range(251, 500)]
+
+
 def test_a_vector_index_is_refused(store, path):
     for ask in (
         lambda: store.put(("u",), "k", {"text": "x"}, index=["text"]),

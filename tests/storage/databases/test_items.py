@@ -4,13 +4,18 @@ import pytest
 
 from pausepoint.engine.errors import StorageError
 from pausepoint.storage import SqliteSaver
+from pausepoint.storage.compact.items import ItemRow, namespace_text
 
 NAMESPACES = [("a",), ("a", ""), ("a", "b"), ("a b",), ("ab", "😀"), ("😀",)]
 
 
+def put(saver, namespace, key, data, at):
+    saver.items.put([ItemRow(namespace_text(namespace, key), key, data, at, at)])
+
+
 def test_an_item_that_is_replaced_keeps_the_time_it_was_made(saver):
-    saver.items.put(("a",), "k", b"old", 1.5)
-    saver.items.put(("a",), "k", b"new", 2.5)
+    put(saver, ("a",), "k", b"old", 1.5)
+    put(saver, ("a",), "k", b"new", 2.5)
     assert saver.items.get(("a",), "k")[1:] == ("k", b"new", 1.5, 2.5)
     saver.items.delete(("a",), "k")
     assert (saver.items.get(("a",), "k"), saver.items.namespaces((), 9)) == (None, [])
@@ -18,7 +23,7 @@ def test_an_item_that_is_replaced_keeps_the_time_it_was_made(saver):
 
 def test_a_prefix_is_made_of_whole_labels_and_its_items_come_newest_first(saver):
     for at, namespace in enumerate(NAMESPACES):
-        saver.items.put(namespace, "k", b"data", float(at))
+        put(saver, namespace, "k", b"data", float(at))
     assert saver.items.namespaces((), 9) == NAMESPACES
     assert saver.items.namespaces((), 2) == NAMESPACES[:2]
     assert saver.items.namespaces(("a",), 9) == NAMESPACES[:3]
@@ -30,7 +35,7 @@ def test_a_prefix_is_made_of_whole_labels_and_its_items_come_newest_first(saver)
 @pytest.mark.parametrize("name", ["a\0", "a\x01b", "\ud800", "x" * 2001])
 def test_a_name_that_a_database_cannot_index_is_refused(saver, name):
     with pytest.raises(StorageError, match="at most 2,000 bytes"):
-        saver.items.put((name,), "k", b"data", 1.0)
+        put(saver, (name,), "k", b"data", 1.0)
 
 
 def test_reading_items_creates_nothing(path):

@@ -15,6 +15,7 @@ import pytest
 from pausepoint.engine.errors import StorageError, ThreadBusyError
 from pausepoint.storage import SqliteSaver
 from pausepoint.storage.sql import lockfile
+from pausepoint.storage.store import store_of
 from tests.storage.savers import have_accidents, line, processes, thread
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It has the locks for these.")
@@ -164,7 +165,7 @@ def test_every_write_and_checkpoint_happens_under_the_writers_lock(path):
         trace(lambda sql: statements.append((sql.split()[:2], writer.in_process.locked())))
         gated(saver).invoke({"value": 1}, thread())
         gated(saver).invoke(None, thread())
-        saver.items.put(("a",), "k", b"data", 1.0)
+        store_of(saver).put(("a",), "k", {})
         saver.team.set_rules("", reviewer="kim")
         saver.delete_thread("t")
     unlocked = {
