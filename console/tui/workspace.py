@@ -111,7 +111,11 @@ class Workspace(Horizontal):
         self.update_offers()
 
     def on_detail_changed(self) -> None:
+        self.update_offers()
         self.refresh_bindings()
+
+    def on_descendant_focus(self) -> None:
+        self.update_offers()
 
     def on_rows_moved(self) -> None:
         self.update_offers()
