@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 
@@ -22,6 +23,8 @@ def run_console(backend: Backend, columns: Mapping[str, Sequence[str]] | None = 
     from pausepoint.console.tui.app import ConsoleApp
 
     gc.freeze()
+    # A thread of Textual's writes each frame, and by default waits 5 ms for its turn to do so.
+    sys.setswitchinterval(0.001)
     with reserving_the_terminal():
         app = ConsoleApp(backend, columns)
         # Textual's report of a crash prints local variables, and those hold the users' state.

@@ -6,8 +6,11 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, ClassVar, Final
 
+from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual import events, getters, on
@@ -17,10 +20,11 @@ from textual.containers import Vertical
 from textual.filter import ANSIToTruecolor, LineFilter
 from textual.message import Message
 from textual.reactive import Reactive
+from textual.strip import Strip
 from textual.theme import Theme
 from textual.widget import Widget
 
-from pausepoint.console.render.lines import Line
+from pausepoint.console.render.lines import Line, plain
 from pausepoint.console.review.errors import explain
 from pausepoint.console.tui.keys import Keyboard, caught_up, spelled
 
@@ -109,6 +113,11 @@ class BaseApp(App[None], inherit_css=False):
             self._span_styles[names] = style
         return style
 
+    def segments(self, line: Line, paper: Style) -> list[Segment]:
+        """Each costs an escape code and a turn in the compositor, so like spans are joined."""
+        runs = groupby((span for span in line if span[0]), itemgetter(1))
+        return [Segment(plain(run), paper + self.span_style(names)) for names, run in runs]
+
     def text_of(self, lines: Iterable[Line]) -> Text:
         texts = (
             Text.assemble(*((words, self.span_style(names)) for words, names in line))
@@ -137,9 +146,10 @@ class Caption(Widget):
         self._draw = draw
         self._drawn: list[Line] = []
 
-    def render(self) -> Text:
+    def render_line(self, y: int) -> Strip:
         self._drawn = self._draw(self.size.width)
-        return self.app.text_of(self._drawn)
+        line, paper = self._drawn[y] if y < len(self._drawn) else [], self.rich_style
+        return Strip(self.app.segments(line, paper)).adjust_cell_length(self.size.width, paper)
 
     def get_content_height(self, container: Any, viewport: Any, width: int) -> int:
         return len(self._draw(width))

@@ -4,8 +4,7 @@ Its position is an item and a line within it, so nothing out of view is ever mea
 """
 
 from collections.abc import Callable, Hashable
-from itertools import groupby, zip_longest
-from operator import itemgetter
+from itertools import zip_longest
 from typing import ClassVar, Final
 
 from rich.segment import Segment
@@ -18,7 +17,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from pausepoint.console.render.document import Document, Item
-from pausepoint.console.render.lines import Line, plain, wrap
+from pausepoint.console.render.lines import Line, wrap
 from pausepoint.console.tui.base import BaseApp
 from pausepoint.console.tui.keys import bind
 from pausepoint.console.tuples import NamedTuple
@@ -233,9 +232,7 @@ class Rows(Widget, can_focus=True):
             return Strip.blank(width, base)
         spans, bar, highlight, on_thumb = self._painted[y]
         paper = base + style_of(highlight)
-        # Each segment costs an escape code and a turn in the compositor, so like ones are joined.
-        runs = groupby((span for span in ((bar, "key"), *spans) if span[0]), itemgetter(1))
-        segments = [Segment(plain(run), paper + style_of(names)) for names, run in runs]
+        segments = self.app.segments([(bar, "key"), *spans], paper)
         thumb = Segment("▐" if on_thumb else " ", base + style_of("faint"))
         return Strip(
             [*Segment.adjust_line_length(segments, max(0, width - 1), paper), thumb], width
