@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pausepoint.engine.primitives import Command, Gate, Interrupt
+from pausepoint.engine.tuples import NamedTuple
 
 
 class PausepointError(Exception):

@@ -6,7 +6,7 @@ default, so what format 1 stored is a shorter list that still reads. Values are 
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any, Final, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Final, Generic, TypeAlias, TypeVar
 
 from ormsgpack import OPT_NON_STR_KEYS, packb, unpackb
 
@@ -27,6 +27,7 @@ from pausepoint.engine.checkpoint.threads import (
     Thread,
 )
 from pausepoint.engine.errors import DamagedDataError
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.codec import decode, encode, encode_plain
 from pausepoint.storage.lineage import history_entry
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple, HistoryEntry, NodeUsage, Source
 from pausepoint.engine.constants import Config, is_internal
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.errors import no_checkpoint
 
 Place: TypeAlias = tuple[str, str]

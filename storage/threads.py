@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal
 
 from pausepoint.engine.checkpoint.proposal import Headline
 from pausepoint.engine.checkpoint.records import HistoryEntry
@@ -13,6 +13,7 @@ from pausepoint.engine.checkpoint.threads import (
     Thread,
     ThreadRow,
 )
+from pausepoint.engine.tuples import NamedTuple
 
 AWAITED: Final = ""
 """The stored outcome of a log entry whose run has not come to rest. A thread has at most one."""

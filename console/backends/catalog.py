@@ -8,10 +8,10 @@ from pausepoint.console.backends.engines import Call, Engine, Runner
 from pausepoint.console.backends.sources import GraphSource, LoadedGraph, LoadedGraphs
 from pausepoint.console.review.errors import NoGraphError, OtherGraphError
 from pausepoint.console.review.views import CodeStatus
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Thread
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import PausepointError, suggest
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Graph(NamedTuple):

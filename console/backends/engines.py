@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, Final, TypeAlias
 from pausepoint.console.backends.sources import LoadedGraph
 from pausepoint.console.review.errors import RequestError, UnavailableError
 from pausepoint.console.review.views import Notice
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.saver import Reader, Saver
 from pausepoint.engine.checkpoint.team import ServedGraph, Team
@@ -29,6 +28,7 @@ from pausepoint.engine.checkpoint.threads import (
 )
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, Config
 from pausepoint.engine.proposals.breakpoints import Sides
+from pausepoint.engine.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from pausepoint.engine import RunControl

@@ -31,9 +31,9 @@ from pausepoint.console.review.requests import (
 )
 from pausepoint.console.review.runs import Run
 from pausepoint.console.review.views import Preview, ThreadView
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.proposals.entries import Admission
 from pausepoint.engine.proposals.tools import check_edited_calls
+from pausepoint.engine.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from pausepoint.engine import RunControl

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Final, Protocol, TypeAlias
 
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import PausepointError
+from pausepoint.engine.tuples import NamedTuple
 
 StoreChoice: TypeAlias = str | Callable[[], Any] | None
 """From `--store`: an existing SQLite file, a URL, `NO_STORE`, or a function that imports one."""

@@ -15,10 +15,10 @@ from pausepoint.console.review.log import in_effect
 from pausepoint.console.review.requests import Edit, Place, Skip, Undo
 from pausepoint.console.review.values import Path, to_json
 from pausepoint.console.review.views import Preview, State, ThreadView
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import END, MISSING, ROOT
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.proposals.tools import with_checked_calls
+from pausepoint.engine.tuples import NamedTuple
 
 
 class RequestedChange(NamedTuple):

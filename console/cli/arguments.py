@@ -14,8 +14,8 @@ import click
 from pausepoint.console.project import read_file, read_json, read_stream
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import Path
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.proposals.calls import Verdict
+from pausepoint.engine.tuples import NamedTuple
 
 _STEP: Final = r'\.([^.\[\]=]+)|\[(-?\d{1,18}|"(?:[^"\\]|\\.)*")\]'
 _DURATION: Final = r"(\d{1,6})\s*(s|m|h|d|w|(?:second|minute|hour|day|week)s?)"

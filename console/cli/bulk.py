@@ -16,9 +16,9 @@ from pausepoint.console.review.backend import Receipt
 from pausepoint.console.review.requests import Action
 from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import count
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.errors import PausepointError
+from pausepoint.engine.tuples import NamedTuple
 
 _GRAVEST_FIRST: Final = (Exit.CONFLICT, Exit.BAD_INPUT, Exit.FAILED, Exit.PAUSED, Exit.OK)
 

@@ -11,8 +11,8 @@ from pausepoint.console.review.errors import RequestError, explain
 from pausepoint.console.review.inbox import follow
 from pausepoint.console.review.runs import Event, Run
 from pausepoint.console.review.views import ENDED, ThreadView
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.errors import ConflictError
+from pausepoint.engine.tuples import NamedTuple
 
 _POLL: Final = 0.05
 _CUT_SHORT: Final = ("failed", "crashed", "cancelled")

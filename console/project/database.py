@@ -13,9 +13,9 @@ from pausepoint.console.backends.native import NativeEngine
 from pausepoint.console.backends.sources import GraphSource, LoadedGraph, StoreChoice, is_langgraph
 from pausepoint.console.project.errors import GraphLoadError, SettingsError
 from pausepoint.console.project.settings import data_folder, is_project, is_server
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.errors import StorageError
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage import SqliteSaver, open_saver
 
 

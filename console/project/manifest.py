@@ -7,7 +7,7 @@ from typing import Any, Final, Self
 
 from pausepoint.console.project.errors import SettingsError
 from pausepoint.console.project.files import read_file, read_json
-from pausepoint.console.tuples import NamedTuple
+from pausepoint.engine.tuples import NamedTuple
 
 _JAVASCRIPT: Final = (".ts", ".mts", ".cts", ".js", ".mjs", ".cjs")
 

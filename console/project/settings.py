@@ -10,8 +10,8 @@ from typing import Any, Final
 from pausepoint.console.project.errors import SettingsError
 from pausepoint.console.project.files import read_file
 from pausepoint.console.project.manifest import Sources, Target, folded_table, read_manifest
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.errors import suggest
+from pausepoint.engine.tuples import NamedTuple
 
 _KEYS: Final = ("db", "graph", "store", "columns")
 

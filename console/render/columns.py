@@ -5,7 +5,7 @@ from typing import Final, Literal
 
 from pausepoint.console.render.lines import UNLIMITED, Line, cells, fit, plain
 from pausepoint.console.text import visible
-from pausepoint.console.tuples import NamedTuple
+from pausepoint.engine.tuples import NamedTuple
 
 _GAP: Final = 2
 _NARROWEST: Final = 8

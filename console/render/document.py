@@ -7,8 +7,8 @@ from itertools import accumulate, chain
 from typing import Any, Final, TypeAlias
 
 from pausepoint.console.render.lines import UNLIMITED, Line, Span, fit, plain, width_of, wrap
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.tuples import NamedTuple
 
 _CHUNK: Final = 1_500
 _NEARBY: Final = 50

@@ -13,9 +13,9 @@ from unicodedata import combining, east_asian_width
 
 from pausepoint.console.render.status import node_name
 from pausepoint.console.text import visible
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, START
+from pausepoint.engine.tuples import NamedTuple
 
 Edge: TypeAlias = tuple[str, str]
 

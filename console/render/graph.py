@@ -15,10 +15,10 @@ from pausepoint.console.render.lines import Line, Span, fit, joined
 from pausepoint.console.review.history import Route
 from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import duration, rounded
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import NodeUsage
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, START
+from pausepoint.engine.tuples import NamedTuple
 
 
 def graph(

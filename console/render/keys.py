@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from pausepoint.console.review.values import Path
-from pausepoint.console.tuples import NamedTuple
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Part(NamedTuple):

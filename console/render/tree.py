@@ -40,8 +40,8 @@ from pausepoint.console.review.values import (
     items_of,
 )
 from pausepoint.console.text import count
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.tuples import NamedTuple
 
 _MOST_LINED_UP: Final = 40
 _WIDEST_NAME: Final = 16

@@ -19,10 +19,10 @@ from pausepoint.console.review.views import (
     State,
     ThreadView,
 )
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import HistoryEntry, Write
 from pausepoint.engine.checkpoint.team import Worker
 from pausepoint.engine.checkpoint.threads import Decision, Pruned, Status, ThreadQuery, ThreadRow
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Receipt(NamedTuple):

@@ -10,9 +10,9 @@ from pausepoint.console.review.diff import Change, diff_states
 from pausepoint.console.review.log import actions_decided, awaits_another, in_effect, with_values
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.views import Notice, State, ThreadView
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Approval, Decision, Thread
 from pausepoint.engine.errors import UnknownCheckpointError
+from pausepoint.engine.tuples import NamedTuple
 
 _RESUMES: Final = ("approve", "answer", "replay", "supersede")
 _RECENT_DECISIONS: Final = 20

@@ -16,8 +16,8 @@ from pausepoint.console.review.values import (
     value_at,
 )
 from pausepoint.console.text import count
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.tuples import NamedTuple
 
 Span: TypeAlias = tuple[Literal["same", "removed", "added"], str]
 

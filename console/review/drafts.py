@@ -14,9 +14,9 @@ from pausepoint.console.review.values import (
 )
 from pausepoint.console.review.views import State
 from pausepoint.console.text import visible, visible_json
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import suggest
+from pausepoint.engine.tuples import NamedTuple
 
 _TEXT_TYPE: Final = r"(Optional\[)?(None \| )?(str|Literal\['.*\])( \| None)?\]?"
 

@@ -13,10 +13,10 @@ from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.values import brief, fields_of, items_of, to_json
 from pausepoint.console.review.views import State
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.constants import END, NS_SEPARATOR, START, is_internal
 from pausepoint.engine.errors import UnknownCheckpointError
+from pausepoint.engine.tuples import NamedTuple
 
 _RECENT_STEPS: Final = 100
 _LARGEST_GROUP: Final = 2_000

@@ -6,7 +6,6 @@ from typing import Any
 from pausepoint.console.review.diff import Change, diff_states
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.text import count
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.proposals.calls import (
     INBOX_TYPES,
@@ -16,6 +15,7 @@ from pausepoint.engine.proposals.calls import (
     Verdict,
     answer_from,
 )
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Question(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any, Final, Literal, Self, TypeAlias
 
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.values import Path, to_json
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.proposals.calls import Verdict
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Place(NamedTuple):

@@ -9,9 +9,9 @@ from contextvars import ContextVar
 from typing import Any, Final, Literal, TypeAlias
 
 from pausepoint.console.review.values import as_message, brief
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.constants import NS_SEPARATOR
+from pausepoint.engine.tuples import NamedTuple
 
 EventKind: TypeAlias = Literal["start", "finish", "token", "custom", "print", "error"]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from pausepoint.console.review.backend import Backend
 from pausepoint.console.review.values import as_message, brief, items_of, value_at
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import HistoryEntry, NodeUsage, Write
 from pausepoint.engine.checkpoint.threads import Thread
+from pausepoint.engine.tuples import NamedTuple
 
 
 class StepSummary(NamedTuple):

@@ -9,13 +9,13 @@ from typing import Any, Final, TypeAlias
 
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.text import count
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import StoredObject, Unreadable
 from pausepoint.engine.checkpoint.secrets import MASK
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.proposals.plain import fields_of as fields_of
 from pausepoint.engine.proposals.plain import is_secret as is_secret
 from pausepoint.engine.proposals.plain import unwrapped
+from pausepoint.engine.tuples import NamedTuple
 
 Path: TypeAlias = tuple[Any, ...]
 """A key of the state, then the indexes, keys and field names that lead into its value."""

@@ -8,7 +8,6 @@ from typing import Any, Final, Literal, TypeAlias
 from pausepoint.console.review.diff import Change
 from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import ACTIONS, Action, Kind, Place, Request
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.proposal import Proposal, ProposedAction
 from pausepoint.engine.checkpoint.secrets import MASK
@@ -24,6 +23,7 @@ from pausepoint.engine.constants import MISSING, START, is_internal
 from pausepoint.engine.errors import PausepointError
 from pausepoint.engine.proposals.entries import is_plain_approval
 from pausepoint.engine.proposals.plain import leaves, plain
+from pausepoint.engine.tuples import NamedTuple
 
 
 class SourceInfo(NamedTuple):

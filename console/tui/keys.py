@@ -11,7 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.keys import format_key
 from textual.message_pump import MessagePump
 
-from pausepoint.console.tuples import NamedTuple
+from pausepoint.engine.tuples import NamedTuple
 
 DOUBLED: Final = 0.3
 """Seconds within which a second press is a slip or a held key, and not a second decision."""

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Final, Self
 
 from pausepoint.console.review.backend import Backend
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.threads import Status, ThreadQuery, ThreadRow
+from pausepoint.engine.tuples import NamedTuple
 
 PAGE: Final = 50
 _KEPT_PAGES: Final = 12

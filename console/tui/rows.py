@@ -20,7 +20,7 @@ from pausepoint.console.render.document import Document, Item
 from pausepoint.console.render.lines import Line, wrap
 from pausepoint.console.tui.base import BaseApp
 from pausepoint.console.tui.keys import bind
-from pausepoint.console.tuples import NamedTuple
+from pausepoint.engine.tuples import NamedTuple
 
 _CACHED_ITEMS: Final = 400
 _GUTTERS: Final = 3

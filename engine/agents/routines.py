@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import copy_context
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config, get_executor_for_config
@@ -13,6 +13,7 @@ from langchain_core.runnables.config import ensure_config, get_executor_for_conf
 from pausepoint.engine.drivers import event_loop
 from pausepoint.engine.errors import GraphBubbleUp
 from pausepoint.engine.execution.run import CURRENT_SCOPE
+from pausepoint.engine.tuples import NamedTuple
 
 T = TypeVar("T")
 

@@ -6,11 +6,12 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from pausepoint.engine.checkpoint.threads import Shape
 from pausepoint.engine.constants import END, START
 from pausepoint.engine.errors import UnsupportedFeatureError, refuse_unsupported
+from pausepoint.engine.tuples import NamedTuple
 
 _STYLES = {
     "default": "fill:#f2f0ff,line-height:1.2",

@@ -1,7 +1,9 @@
 """Keys of a state that the run fills in for each step. They are never written or stored."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
+
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Managed(NamedTuple):

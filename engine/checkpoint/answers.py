@@ -11,9 +11,10 @@ import math
 import sys
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.engine.errors import InvalidAnswerError
+from pausepoint.engine.tuples import NamedTuple
 
 _PATTERN_SECONDS: Final = 3
 _SEARCH: Final = "import json,re,sys; print(bool(re.search(*json.load(sys.stdin))))"

@@ -6,7 +6,7 @@ earlier release stored is read by the same code.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple, TypeAlias, TypedDict, cast
+from typing import Any, Final, TypeAlias, TypedDict, cast
 
 from pausepoint.engine.checkpoint.records import (
     Checkpoint,
@@ -20,6 +20,7 @@ from pausepoint.engine.checkpoint.threads import Gate
 from pausepoint.engine.checkpoint.writer import TaskWrites
 from pausepoint.engine.constants import INTERRUPT, MISSING
 from pausepoint.engine.primitives import Interrupt, Send
+from pausepoint.engine.tuples import NamedTuple
 
 Target: TypeAlias = str | Send
 

@@ -3,7 +3,9 @@
 It is plain data, so it can be read without the graph's code. `engine.proposals` makes it.
 """
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
+
+from pausepoint.engine.tuples import NamedTuple
 
 Scalar: TypeAlias = str | int | float | bool
 Fields: TypeAlias = dict[str, Scalar]

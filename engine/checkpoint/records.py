@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Final, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
+from typing import Any, Final, Literal, NotRequired, TypeAlias, TypedDict
 
 from pausepoint.engine.constants import Config
 from pausepoint.engine.primitives import Send
+from pausepoint.engine.tuples import NamedTuple
 
 CHECKPOINT_VERSION: Final = 1
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from _blake2 import blake2b  # What hashlib gives, without the 2 ms that it takes to load OpenSSL.
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.engine.checkpoint.format import Notes, Progress, Target, notes_of, progress_by_task
 from pausepoint.engine.checkpoint.records import Checkpoint, PendingWrite, TaskKey
 from pausepoint.engine.checkpoint.threads import Gate, Reason
 from pausepoint.engine.primitives import Send
+from pausepoint.engine.tuples import NamedTuple
 
 
 class PendingTask(NamedTuple):

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape, ThreadRow
+from pausepoint.engine.tuples import NamedTuple
 
 Job: TypeAlias = Literal["run", "judge", "notify"]
 """What a worker owes a thread of a served graph.

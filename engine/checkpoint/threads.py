@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 from pausepoint.engine.checkpoint.proposal import Headline, Proposal, Scalar
 from pausepoint.engine.primitives import Gate as Gate
 from pausepoint.engine.primitives import Interrupt
 from pausepoint.engine.primitives import Reason as Reason
+from pausepoint.engine.tuples import NamedTuple
 
 Status: TypeAlias = Literal[
     "running", "paused", "queued", "failed", "crashed", "cancelled", "done", "rejected",

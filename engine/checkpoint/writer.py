@@ -10,12 +10,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from pausepoint.engine.checkpoint.baseline import Baseline
 from pausepoint.engine.checkpoint.records import CheckpointTuple, Source, TaskResult, Write
 from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.primitives import Send
+from pausepoint.engine.tuples import NamedTuple
 
 Prepared: TypeAlias = Any
 """Encoded data on its way to `commit`. Only the session that made it looks inside."""

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from pausepoint.engine.drivers.pool import Jobs
+from pausepoint.engine.tuples import NamedTuple
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import count
 from threading import Lock
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
 from pausepoint.engine.checkpoint.format import MEMO_RAISED, MEMO_RESULT
@@ -30,6 +30,7 @@ from pausepoint.engine.execution.timeouts import limited
 from pausepoint.engine.superstep.state import detached
 from pausepoint.engine.topology.retry import RetryPolicy, retry_delay
 from pausepoint.engine.topology.spec import Timeout
+from pausepoint.engine.tuples import NamedTuple
 
 
 class TaskFunction(NamedTuple):

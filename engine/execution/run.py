@@ -9,7 +9,7 @@ from contextvars import ContextVar, copy_context
 from functools import cached_property
 from itertools import count
 from time import monotonic
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.threads import QueuedRequest
@@ -26,6 +26,7 @@ from pausepoint.engine.superstep.handoff import Handoff
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.state import State
 from pausepoint.engine.superstep.task import Task
+from pausepoint.engine.tuples import NamedTuple
 
 Place: TypeAlias = tuple[int, ...]
 """Which of a node's calls something happened in, and which call inside that one."""

@@ -16,7 +16,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
 from threading import Lock
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.engine.checkpoint.comparing import value_digest
 from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_REFUSED, MEMO_RESULT
@@ -25,6 +25,7 @@ from pausepoint.engine.constants import NS_SEPARATOR
 from pausepoint.engine.errors import GraphMismatchError, QuestionChangedError
 from pausepoint.engine.execution.run import TaskScope
 from pausepoint.engine.topology.plan import Graph
+from pausepoint.engine.tuples import NamedTuple
 
 # What became of a slot when a call came with other input.
 _REPLACED: Final = "replaced"

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from threading import Lock
 from time import time
-from typing import Any, Final, NamedTuple, Self
+from typing import Any, Final, Self
 
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.saver import Saver
@@ -38,6 +38,7 @@ from pausepoint.engine.superstep.context import RunContext, Signature
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.topology.plan import Graph
 from pausepoint.engine.topology.schema import attributes_of
+from pausepoint.engine.tuples import NamedTuple
 
 _NO_SETTINGS: Final = Settings()
 _OF_ONE_STATUS: Final[dict[str, Any]] = {

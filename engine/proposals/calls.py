@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 from pausepoint.engine.constants import ROOT
 from pausepoint.engine.proposals.plain import fields_of
+from pausepoint.engine.tuples import NamedTuple
 
 Choice: TypeAlias = Literal["approve", "edit", "reject", "respond"]
 Convention: TypeAlias = Literal["batched", "per call", "inbox"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import Approval, Decision, DecisionKind, Thread
@@ -12,6 +12,7 @@ from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.breakpoints import Sides
 from pausepoint.engine.proposals.calls import Choice, ToolCall, calls_let_through, read_calls
 from pausepoint.engine.proposals.plain import fields_of, plain
+from pausepoint.engine.tuples import NamedTuple
 
 RULE_PREFIX: Final = "rule:"
 _CUT_SHORT: Final = ("failed", "crashed", "cancelled")

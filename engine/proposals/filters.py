@@ -7,7 +7,7 @@ import operator
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.engine.checkpoint.proposal import Proposal, Scalar
 from pausepoint.engine.checkpoint.threads import (
@@ -20,6 +20,7 @@ from pausepoint.engine.checkpoint.threads import (
     ThreadRow,
 )
 from pausepoint.engine.errors import PausepointError, suggest
+from pausepoint.engine.tuples import NamedTuple
 
 KEYS: Final = ("status", "graph", "node", "tool", "sort")
 MAX_TERMS: Final = 50

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pausepoint.engine.checkpoint.proposal import STATE_PREFIX, Proposal
 from pausepoint.engine.checkpoint.threads import FieldTest
@@ -16,6 +16,7 @@ from pausepoint.engine.proposals.filters import COMPARE, same_kind
 from pausepoint.engine.proposals.making import LiveAction, WaitingTask, live_actions
 from pausepoint.engine.proposals.plain import fields_of, is_decimal, is_secret, leaves, plain
 from pausepoint.engine.proposals.rules import Effect, Rule, Rules, person
+from pausepoint.engine.tuples import NamedTuple
 
 Truth: TypeAlias = bool | None
 """None is unknown: the field is missing, null, NaN or of another type."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.engine.checkpoint.proposal import Fields, Proposal, ProposedAction
 from pausepoint.engine.checkpoint.secrets import without_credentials
@@ -17,6 +17,7 @@ from pausepoint.engine.proposals.calls import (
     unanswered_calls,
 )
 from pausepoint.engine.proposals.plain import fields_of, one_line, plain, short_fields
+from pausepoint.engine.tuples import NamedTuple
 
 _LONG: Final = 200
 _WORDING_KEYS: Final = ("question", "title", "prompt", "message")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.engine.checkpoint.format import Question
 from pausepoint.engine.checkpoint.namespaces import is_within, join_ns, node_path
@@ -16,6 +16,7 @@ from pausepoint.engine.checkpoint.threads import Gate, Shape, Thread, shape_at
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR, is_internal
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.proposals.making import WaitingTask, make_proposal
+from pausepoint.engine.tuples import NamedTuple
 
 
 class PendingStep(NamedTuple):

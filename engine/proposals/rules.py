@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import Any, Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 from pausepoint.engine.checkpoint.threads import ThreadQuery
 from pausepoint.engine.constants import MISSING
@@ -16,6 +16,7 @@ from pausepoint.engine.proposals.filters import (
     parse_filter,
     split_terms,
 )
+from pausepoint.engine.tuples import NamedTuple
 
 Effect: TypeAlias = Literal["allow", "ask", "deny"]
 

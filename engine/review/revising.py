@@ -9,7 +9,7 @@ An edit's author decides that:
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.engine.checkpoint.format import Target
 from pausepoint.engine.checkpoint.records import TaskKey, TaskResult, Write
@@ -21,6 +21,7 @@ from pausepoint.engine.review.values import match_sends, state_after_edit
 from pausepoint.engine.superstep.position import Choice, Choices, Position
 from pausepoint.engine.superstep.state import State, same
 from pausepoint.engine.superstep.task import Task, all_writes
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Edit(NamedTuple):

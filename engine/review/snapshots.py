@@ -1,7 +1,7 @@
 """`get_state` and `get_state_history`: stored checkpoints as a graph's user sees them."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.engine.checkpoint.format import Origin, notes_of, origin_of, parent_id_of
 from pausepoint.engine.checkpoint.namespaces import (
@@ -26,6 +26,7 @@ from pausepoint.engine.superstep.outputs import as_result
 from pausepoint.engine.superstep.state import State
 from pausepoint.engine.superstep.task import task_path
 from pausepoint.engine.topology.plan import Graph, Plan
+from pausepoint.engine.tuples import NamedTuple
 
 
 class _Subject(NamedTuple):

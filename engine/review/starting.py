@@ -6,7 +6,7 @@ all that `execution.loop` needs to carry the decision out.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.engine.checkpoint.format import Question
 from pausepoint.engine.checkpoint.tasks import PendingTask
@@ -32,6 +32,7 @@ from pausepoint.engine.review.rules import (
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.outputs import read_input
 from pausepoint.engine.superstep.task import Task
+from pausepoint.engine.tuples import NamedTuple
 
 _PAST: dict[DecisionKind | None, str] = {
     "answer": "answered",

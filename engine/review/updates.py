@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from pausepoint.engine.checkpoint.format import owner_of
 from pausepoint.engine.checkpoint.namespaces import node_path, snapshot_config
@@ -24,6 +24,7 @@ from pausepoint.engine.review.revising import Edit
 from pausepoint.engine.review.rules import refuse_bypass, refuse_skip
 from pausepoint.engine.superstep.context import Options, RunContext
 from pausepoint.engine.superstep.outputs import read_output
+from pausepoint.engine.tuples import NamedTuple
 
 T = TypeVar("T")
 

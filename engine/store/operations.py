@@ -4,9 +4,10 @@ import builtins
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pausepoint.engine.errors import PausepointError
+from pausepoint.engine.tuples import NamedTuple
 
 Namespace: TypeAlias = tuple[str, ...]
 

@@ -1,7 +1,7 @@
 """What stays the same while one graph runs, or is edited, in one namespace."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.secrets import stored_metadata
@@ -13,6 +13,7 @@ from pausepoint.engine.proposals.breakpoints import Sides, in_force, in_subgraph
 from pausepoint.engine.superstep.task import Task, task_path
 from pausepoint.engine.topology.plan import Graph, Plan
 from pausepoint.engine.topology.schema import attributes_of
+from pausepoint.engine.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from pausepoint.engine.store.base import BaseStore

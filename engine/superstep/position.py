@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from pausepoint.engine.checkpoint.format import Notes, Target, gate_row, notes_of, progress_by_task
 from pausepoint.engine.checkpoint.records import CheckpointTuple, PendingWrite, TaskKey, Write
@@ -19,6 +19,7 @@ from pausepoint.engine.superstep.task import Task
 from pausepoint.engine.superstep.triggers import EARLIER, Triggers
 from pausepoint.engine.topology.plan import Node, Plan
 from pausepoint.engine.topology.schema import Values
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Choice(NamedTuple):

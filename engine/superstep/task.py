@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from pausepoint.engine.checkpoint.format import (
     MEMO_CHANGED,
@@ -24,6 +24,7 @@ from pausepoint.engine.errors import GraphDrained, GraphInterrupt, PausepointErr
 from pausepoint.engine.superstep.ids import CheckpointRef
 from pausepoint.engine.superstep.state import State
 from pausepoint.engine.topology.plan import Node
+from pausepoint.engine.tuples import NamedTuple
 
 _tracking = threading.Lock()
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.engine.checkpoint.format import Target
 from pausepoint.engine.constants import START
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.topology.actions import Action
+from pausepoint.engine.tuples import NamedTuple
 
 PathMap = Mapping[Any, str] | Sequence[str] | None
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.channels.kinds import (
     BinaryOperatorAggregate,
@@ -36,6 +36,7 @@ from pausepoint.engine.topology.branches import BranchSpec
 from pausepoint.engine.topology.defaults import shown_defaults, shown_starts
 from pausepoint.engine.topology.schema import Values, defaults_of, reader_of, type_name
 from pausepoint.engine.topology.spec import GraphSpec, NodeSpec
+from pausepoint.engine.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from pausepoint.engine.store.base import BaseStore

@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from pausepoint.engine.tuples import NamedTuple
 
 # Another try would meet these again.
 _PERMANENT = (

@@ -1,7 +1,7 @@
 """A graph as its builder describes it."""
 
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.engine.channels.managed import Managed
 from pausepoint.engine.primitives import TimeoutPolicy
@@ -9,6 +9,7 @@ from pausepoint.engine.topology.actions import Action
 from pausepoint.engine.topology.branches import BranchSpec
 from pausepoint.engine.topology.retry import RetryPolicy
 from pausepoint.engine.topology.schema import Channel
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Timeout(NamedTuple):

@@ -6,7 +6,7 @@ import time
 from _thread import allocate_lock
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from pausepoint.engine.checkpoint.records import (
     CHECKPOINT_VERSION,
@@ -23,6 +23,7 @@ from pausepoint.engine.checkpoint.threads import Decision, Status, Thread, login
 from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step, TaskWrites
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import UnstorableValueError
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.basic.bookkeeping import (
     DECISION,
     NOTHING,

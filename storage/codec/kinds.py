@@ -1,7 +1,9 @@
 """What the writer and the reader know about a kind of value that msgpack does not have."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Refusal(Exception):

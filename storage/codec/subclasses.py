@@ -8,8 +8,9 @@ import builtins
 from collections import OrderedDict
 from collections.abc import Callable
 from types import MemberDescriptorType
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.codec import classes
 from pausepoint.storage.codec.kinds import Refusal, Unavailable, exactly
 

@@ -4,11 +4,12 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Final, Literal, NamedTuple, TypeAlias
+from typing import Final, Literal, TypeAlias
 
 from pausepoint.engine.checkpoint.team import Job
 from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.errors import DamagedDataError
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.compact.items import Items
 from pausepoint.storage.compact.listing import Listing, Order, Selection
 from pausepoint.storage.errors import busy

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from typing import Final, NamedTuple
+from typing import Final
 
 from pausepoint.engine.checkpoint.proposal import Headline
 from pausepoint.engine.checkpoint.saver import Reader
@@ -18,6 +18,7 @@ from pausepoint.engine.checkpoint.threads import (
     ThreadRow,
 )
 from pausepoint.engine.errors import DamagedDataError
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.compact.backend import FORMAT_VERSION, Backend, Listed
 from pausepoint.storage.compact.listing import (
     Listing,

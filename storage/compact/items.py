@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Final, NamedTuple
+from typing import Final
 
 from pausepoint.engine.errors import StorageError
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.compact.listing import MAX_INDEXED_BYTES, is_plain_text
 
 _END_OF_LABEL: Final = "\x01"

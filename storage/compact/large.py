@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.engine.checkpoint.writer import Step
 from pausepoint.engine.constants import START
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.codec import encode, list_body, list_header
 from pausepoint.storage.compact.backend import Change
 from pausepoint.storage.compact.claimed import ClaimedThread

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
 from struct import Struct
-from typing import Final, NamedTuple
+from typing import Final
 
 from pausepoint.engine.checkpoint.proposal import STATE_PREFIX, Scalar
 from pausepoint.engine.checkpoint.team import Job
 from pausepoint.engine.checkpoint.threads import FieldTest, Sort, Status, Thread, ThreadQuery
+from pausepoint.engine.tuples import NamedTuple
 
 MAX_INDEXED_BYTES: Final = 2000
 """PostgreSQL refuses an entry of an index that is much longer."""

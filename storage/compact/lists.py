@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from operator import is_
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.engine.checkpoint.records import TaskResult
 from pausepoint.engine.primitives import Overwrite
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.codec import MAX_BYTES, list_body, list_header
 from pausepoint.storage.codec.limits import SCALARS
 from pausepoint.storage.compact.ropes import LargeValue

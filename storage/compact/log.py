@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import NamedTuple
 
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.checkpoint.threads import Decision
 from pausepoint.engine.errors import DamagedDataError, UnstorableValueError
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.codec import encode
 from pausepoint.storage.compact.backend import AddLogEntry, Backend, Entry, StoredLogEntry
 from pausepoint.storage.compact.reader import ThreadReader

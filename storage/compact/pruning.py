@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import NamedTuple
 
 from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Pruned, login_name
 from pausepoint.engine.errors import (
@@ -15,6 +14,7 @@ from pausepoint.engine.errors import (
     ThreadBusyError,
     UnknownThreadError,
 )
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.compact.backend import (
     Change,
     DropHistory,

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, Final, NamedTuple, cast
+from typing import Any, Final, cast
 
 from pausepoint.engine.checkpoint.baseline import Baseline
 from pausepoint.engine.checkpoint.records import (
@@ -17,6 +17,7 @@ from pausepoint.engine.checkpoint.records import (
     iso_time,
 )
 from pausepoint.engine.primitives import Send
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.codec import decode
 from pausepoint.storage.codec.conversations import Conversations
 from pausepoint.storage.compact.backend import (

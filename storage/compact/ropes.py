@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, TypeAlias
 
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.format import Ref, Segment
 
 INLINE: Final = 200

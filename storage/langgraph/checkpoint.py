@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.constants import ROOT, is_internal
 from pausepoint.engine.errors import DamagedDataError
 from pausepoint.engine.primitives import Send
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.langgraph.layout import AGENT_NAME, DELTA_COUNTERS, KEPT, NOTE, SENDS
 
 _NOT_CONFIG: Final = ("source", "step", "writes", "thread_id", "run_id", "task_id")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import psycopg
 
 from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.errors import StorageError
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint, StoredWrite
 from pausepoint.storage.langgraph.layout import SENDS
 from pausepoint.storage.langgraph.source import NotLangGraphError, SqlSource

@@ -8,10 +8,11 @@ many `times` in a row it has changed, and the parts that a reviewer has `accepte
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.engine.checkpoint.comparing import describe_part
 from pausepoint.engine.errors import QuestionChangedError
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Rewordings(NamedTuple):

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from pausepoint.console.review.values import to_json
 from pausepoint.engine.checkpoint.comparing import changed_parts
 from pausepoint.engine.primitives import Interrupt
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.langgraph import layout
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.console.backends.engines import graph_at
 from pausepoint.console.backends.event_loop import run_async
@@ -24,6 +24,7 @@ from pausepoint.engine.constants import ROOT, Config
 from pausepoint.engine.errors import GraphMismatchError, PausepointError
 from pausepoint.engine.proposals.defaults import default_digests
 from pausepoint.engine.proposals.fingerprint import fingerprint
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.errors import no_checkpoint
 from pausepoint.storage.langgraph import (
     DerivedStatus,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.messages import convert_to_messages
 from langgraph.channels import UntrackedValue
@@ -23,6 +23,7 @@ from pausepoint.engine.checkpoint.namespaces import shared_namespace
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.constants import MISSING, ROOT, START
 from pausepoint.engine.proposals.plain import fields_of
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.langgraph import KnownGraph, Snapshot
 
 

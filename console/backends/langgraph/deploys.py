@@ -7,7 +7,7 @@ and target. LangGraph ignores a trigger that the graph lacks, and the run then l
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from langgraph.checkpoint.base import CheckpointTuple
 
@@ -18,6 +18,7 @@ from pausepoint.engine.checkpoint.threads import Shape, shape_at
 from pausepoint.engine.constants import EDGE_PREFIX, END, INTERRUPT, JOIN_PREFIX, MISSING
 from pausepoint.engine.proposals.defaults import changed_keys
 from pausepoint.engine.superstep.triggers import join_ends
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.langgraph import Snapshot, StoredTask, layout
 
 REMEDY: Final = (

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
 from pausepoint.console.backends.langgraph.describing import is_reserved
+from pausepoint.engine.tuples import NamedTuple
 
 
 class _Stored(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from langgraph.checkpoint.base import copy_checkpoint
 from langgraph.checkpoint.base.id import uuid6
@@ -23,6 +23,7 @@ from pausepoint.console.review.values import same, to_json
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import TaskKey, checkpoint_config
 from pausepoint.engine.constants import INTERRUPT, MISSING, Config
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.langgraph import Snapshot, StoredTask, layout
 
 

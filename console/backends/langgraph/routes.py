@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from pausepoint.console.backends.langgraph.bound import Namespace
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
@@ -12,6 +12,7 @@ from pausepoint.console.backends.updates import would_lose
 from pausepoint.console.review.values import same, to_json
 from pausepoint.engine.checkpoint.records import TaskKey
 from pausepoint.engine.constants import EDGE_PREFIX, MISSING
+from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.langgraph import Snapshot, layout
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from pausepoint.console.backends.server.connection import Json, OvertakenError, ServerFailedError
 from pausepoint.console.backends.server.states import ServerState
@@ -27,6 +27,7 @@ from pausepoint.console.review.views import Preview
 from pausepoint.engine.constants import END, MISSING, ROOT, START
 from pausepoint.engine.errors import InvalidUpdateError, StorageError
 from pausepoint.engine.proposals.calls import calls_of
+from pausepoint.engine.tuples import NamedTuple
 
 _MOST_ENDS: Final = 20
 _CANDIDATES: Final = 4

@@ -22,8 +22,8 @@ from pausepoint.console.tui.detail import Detail
 from pausepoint.console.tui.dialogs.dialog import Dialog, MovedOnError, Picker
 from pausepoint.console.tui.inbox import Inbox
 from pausepoint.console.tui.reading import Reading
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.errors import ConflictError
+from pausepoint.engine.tuples import NamedTuple
 
 T = TypeVar("T")
 

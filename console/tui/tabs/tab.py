@@ -17,9 +17,9 @@ from pausepoint.console.tui.keys import bind
 from pausepoint.console.tui.pane import Pane
 from pausepoint.console.tui.reading import Reading
 from pausepoint.console.tui.rows import Position
-from pausepoint.console.tuples import NamedTuple
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.tuples import NamedTuple
 
 
 class Match(NamedTuple):

@@ -1,9 +1,10 @@
 import copy
+import inspect
 import typing
 
 import pytest
 
-from pausepoint.console import tuples
+from pausepoint.engine import tuples
 
 
 @pytest.fixture(params=[typing.NamedTuple, tuples.NamedTuple], ids=["standard", "ours"])
@@ -38,6 +39,16 @@ def test_a_field_is_given_by_place_or_by_name_or_has_its_default(point):
 def test_a_missing_extra_repeated_or_unknown_field_is_refused(point, values, named):
     with pytest.raises(TypeError):
         point(*values, **named)
+
+
+def test_a_row_of_another_length_is_refused(point):
+    with pytest.raises(TypeError):
+        point._make([1, 2])
+
+
+def test_its_signature_has_its_fields(point):
+    parameters = inspect.signature(point).parameters.values()
+    assert [*map(str, parameters)] == ["x: int", "y: int = 2", "cls: str = 'near'"]
 
 
 def test_it_is_copied_and_never_changed(point):
