@@ -7,7 +7,7 @@ items that are the same object, so it takes a thirtieth of the time, however lon
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import lru_cache
 from gc import get_referents
@@ -42,9 +42,14 @@ def _sort_of(kind: Any) -> Literal["constant", "model", "object", "opaque"]:
 
 
 class Baseline:
-    """It may take an unchanged value for a changed one. `fingerprint` is for opaque parts."""
+    """It may take an unchanged value for a changed one.
 
-    def __init__(self, value: Any, fingerprint: Callable[[Any], bytes]) -> None:
+    `fingerprint` is for opaque parts. What is inside the parts in `besides` is not watched.
+    """
+
+    def __init__(
+        self, value: Any, fingerprint: Callable[[Any], bytes], besides: Iterable[Any] = ()
+    ) -> None:
         self._fingerprint = fingerprint
         self._is_list = type(value) is list
         self._items: list[Any] = value.copy() if self._is_list else [value]
@@ -65,7 +70,7 @@ class Baseline:
         # Every part that refers to others, and those others, for an exact comparison.
         self._holders: list[Any] = []
         self._referents: list[Any] = []
-        self._watch(self._items)
+        self._watch(self._items, {*map(id, besides)})
 
     def copy(self) -> Baseline:
         twin = object.__new__(Baseline)
@@ -73,8 +78,7 @@ class Baseline:
             setattr(twin, name, part.copy() if type(part) in _CONTAINERS else part)
         return twin
 
-    def _watch(self, level: list[Any]) -> None:
-        seen = set()
+    def _watch(self, level: list[Any], seen: set[int]) -> None:
         while level:
             holders, below = [], []
             for part in level:
@@ -168,7 +172,7 @@ class Baseline:
             new = [item for item in value if id(item) not in known]
             self._items = value.copy()
         self._item_count += len(new)
-        self._watch(new)
+        self._watch(new, set())
         return self._item_count <= 2 * len(value)
 
     def restore(self, value: Any, shared: Baseline | None = None) -> bool:

@@ -59,7 +59,7 @@ def _watch_input(run: Run, task: Task, alone: bool) -> StepStart | None:
     else:
         start = recorder.new_step_start() if recorder else StepStart()
     if is_sent:
-        start.watch({"Send.arg": task.arg})
+        run.note_sent(start, task.arg)
     else:
         start.note(run.position.state)
     return start

@@ -97,6 +97,7 @@ class Run:
         """In the root graph, the namespaces of the tasks that had a call refused in this run."""
         self._outputs_all = context.output_keys == context.plan.state_keys
         self._wakeup: Wakeup | None = None
+        self._last_sent: StepStart | None = None
 
     def begin(self, start: Start) -> None:
         self.position, self.recorder, self.is_resumed = start
@@ -114,6 +115,10 @@ class Run:
     def step_start(self) -> StepStart:
         """For tasks that run alone. It lasts, so that unchanged values are not copied again."""
         return StepStart() if self.recorder is None else self.recorder.step_start
+
+    def note_sent(self, start: StepStart, argument: Any) -> None:
+        start.note_argument(argument, self._last_sent)
+        self._last_sent = start
 
     @property
     def output(self) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 from zlib import crc32
 
 from pausepoint.engine.checkpoint.baseline import Baseline
+from pausepoint.engine.checkpoint.comparing import parts_of
 from pausepoint.engine.constants import ATOMS, MISSING
 from pausepoint.engine.persistence.in_place import is_altered
 from pausepoint.engine.superstep.state import State, detached
@@ -26,20 +27,25 @@ class StepStart:
         self._values: dict[str, Any] = {}
 
     def note(self, state: State) -> None:
-        self.watch({key: state.checkpoint(key) for key in state.values})
-
-    def watch(self, values: Mapping[str, Any]) -> None:
-        self._values = {
-            key: value
-            for key, value in values.items()
-            if type(value) not in ATOMS and value is not MISSING
-        }
+        self._values = _changeable({key: state.checkpoint(key) for key in state.values})
         old, self._baselines = self._baselines, {}
         for key, value in self._values.items():
             baseline = old.get(key)
             if baseline is None or not baseline.follow(value) or baseline.differs(value):
                 baseline = Baseline(value, self._fingerprint)
             self._baselines[key] = baseline
+
+    def note_argument(self, argument: Any, last: StepStart | None) -> None:
+        """Many Sends carry the same large values, so they share baselines with the `last` one."""
+        fields = None if isinstance(argument, list | tuple) else parts_of(argument)
+        parts = {f"Send.arg[{name!r}]": part for name, part in _changeable(fields or {}).items()}
+        for key, part in parts.items():
+            baseline = last._baselines[key] if last and last._values.get(key) is part else None
+            if baseline is None or baseline.differs(part):
+                baseline = Baseline(part, self._fingerprint)
+            self._baselines[key] = baseline
+        self._baselines["Send.arg"] = Baseline(argument, self._fingerprint, besides=parts.values())
+        self._values = parts | {"Send.arg": argument}
 
     def undo(self, parallel_inputs: Iterable[Any]) -> list[str]:
         """Return the keys whose change cannot be undone, such as one in an array.
@@ -63,6 +69,14 @@ class StepStart:
                 if is_altered(old, value):
                     earlier[key] = old
         return earlier
+
+
+def _changeable(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in values.items()
+        if type(value) not in ATOMS and value is not MISSING
+    }
 
 
 def _unstored_fingerprint(value: Any) -> bytes:

@@ -140,6 +140,20 @@ def test_a_retry_policy_undoes_a_change_to_a_sends_own_argument(run, saver, send
     assert run(graph).invoke({"log": []}, THREAD)["log"] == [(110, ["fee"])] * sends
 
 
+def test_a_send_is_retried_though_an_earlier_one_changed_a_value_that_they_share(run):
+    failed, cache = set(), []
+
+    def work(argument):
+        if argument["id"] not in failed:
+            failed.add(argument["id"])
+            raise ConnectionError
+        argument["cache"].append(argument["id"])
+        return {"log": [argument["id"]]}
+
+    graph = sent_to(work, [{"id": n, "cache": cache} for n in range(3)]).compile()
+    assert run(graph).invoke({"log": []}, {"max_concurrency": 1})["log"] == [0, 1, 2]
+
+
 @with_and_without_saver
 @pytest.mark.parametrize("beside", ["node", "send", "subgraph"])
 def test_a_change_that_a_parallel_node_may_have_made_is_not_retried(run, nodes, saver, beside):
