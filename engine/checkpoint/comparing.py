@@ -6,6 +6,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import StoredObject
@@ -122,8 +123,8 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
     if kind is StoredObject:
         fields: dict[str, Any] = value.fields
         return fields
-    if hasattr(kind, "__pydantic_validator__") and hasattr(value, "model_extra"):
-        declared = {name: getattr(value, name, MISSING) for name in kind.model_fields}
+    if (names := _model_fields(kind)) is not None:
+        declared = {name: getattr(value, name, MISSING) for name in names}
         # A `RemoveMessage` says nothing but its id.
         if _MADE_UP_ID.match(str(declared.get("id"))) and declared.get("type") != "remove":
             declared["id"] = None
@@ -133,6 +134,12 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, BaseException):
         return {"args": value.args}
     return None
+
+
+@lru_cache(maxsize=1024)
+def _model_fields(kind: Any) -> tuple[str, ...] | None:
+    is_model = hasattr(kind, "__pydantic_validator__") and hasattr(kind, "model_extra")
+    return tuple(kind.model_fields) if is_model else None
 
 
 def value_digest(value: Any, salt: str) -> str:
@@ -145,6 +152,8 @@ def _spelled(value: Any, depth: int) -> str:
         return repr(value)
     if depth > _DEEPEST_DIGESTED:
         return ""
+    if type(value) in (dict, list) and not value:
+        return "()"
     if isinstance(value, (set, frozenset)):
         items = [_spelled(item, depth + 1) for item in value]
     elif (parts := parts_of(value)) is not None:
