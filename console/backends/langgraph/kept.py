@@ -21,6 +21,7 @@ from pausepoint.console.backends.langgraph.staging import load
 from pausepoint.console.review.values import to_json
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.constants import MISSING, NS_SEPARATOR
+from pausepoint.engine.proposals.calls import ToolCall
 from pausepoint.storage.langgraph import Snapshot, layout
 
 
@@ -56,9 +57,9 @@ class Keeper:
         self._writes = writes
         self._seen: Counter[str] = Counter()
 
-    def find(self, call: Mapping[str, Any]) -> tuple[str, Call]:
+    def find(self, call: ToolCall) -> tuple[str, Call]:
         """The id to keep a call under, and the call as it is kept or else a new one."""
-        text = json.dumps(to_json([call["id"], call["name"], call["args"]]), sort_keys=True)
+        text = json.dumps(to_json([call.id, call.name, call.args]), sort_keys=True)
         self._seen[text] += 1
         name = self._id(f"{self._seen[text]} {text}")
         if (stored := self._writes.get((self._checkpoint()[1], name))) is None:

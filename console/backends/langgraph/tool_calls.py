@@ -10,18 +10,20 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
-from inspect import getcoroutinelocals
 from types import SimpleNamespace
 from typing import Any, Final, Protocol
 
 from langchain_core.runnables.config import get_executor_for_config
+from langgraph.errors import GraphBubbleUp
 
 from pausepoint.console.backends.langgraph.kept import Call, Keeper
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.proposals.calls import ToolCall, sent_calls, unanswered_calls
+from pausepoint.engine.proposals.plain import fields_of
 
 
 class Pause(BaseException):
@@ -79,7 +81,7 @@ def running_call(host: Host) -> Call | None:
 class _Batch:
     """The calls that a `ToolNode` starts together."""
 
-    def __init__(self, host: Host, calls: Sequence[Any]) -> None:
+    def __init__(self, host: Host, calls: Sequence[ToolCall]) -> None:
         self._host = host
         self._names, self.calls = zip(*map(host.keeper.find, calls), strict=True)
         self._due = [at for at, call in enumerate(self.calls) if call.result is MISSING]
@@ -96,7 +98,8 @@ class _Batch:
                     with turns.taken_by(at):
                         copy_context().run(run_one, at)
             else:
-                list(executor.map(run_one, self._due))
+                futures = [executor.submit(run_one, at) for at in self._due]
+                _raise_first([future.exception() for future in futures])
         except* Pause:
             self._host.keeper.note_pause()
             raise
@@ -113,9 +116,7 @@ class _Batch:
                         await asyncio.create_task(run_one(at))
             else:
                 # A call that was left running could act after the run has ended, and be lost.
-                for error in await asyncio.gather(*map(run_one, self._due), return_exceptions=True):
-                    if error is not None:
-                        raise error
+                _raise_first(await asyncio.gather(*map(run_one, self._due), return_exceptions=True))
         except* Pause:
             await asyncio.to_thread(self._host.keeper.note_pause)
             raise
@@ -125,20 +126,44 @@ class _Batch:
         self._host.keeper.keep(self._names[at], self.calls[at])
 
 
+def _raise_first(outcomes: Sequence[BaseException | None]) -> None:
+    """A failure goes before a pause, or an answer would retry it with nobody told."""
+    errors = [error for error in outcomes if error is not None]
+    failures = [e for e in errors if isinstance(e, Exception) and not isinstance(e, GraphBubbleUp)]
+    if errors:
+        raise (failures or errors)[0]
+
+
+def _as_proposed(variables: Mapping[str, Any]) -> list[ToolCall]:
+    """The calls of the `ToolNode` method that has these local variables, as in its input.
+
+    Early releases have by now added the state and the store to their arguments.
+    """
+    given = variables.get("input")
+    proposed = sent_calls(given) or unanswered_calls(fields_of(given) or {"": given})
+    calls = [
+        ToolCall(call["name"], call["args"], id=call["id"])
+        for call in variables.get("tool_calls", ())
+    ]
+    is_same = [(c.id, c.name) for c in proposed] == [(c.id, c.name) for c in calls]
+    return proposed if is_same else calls
+
+
 def watch_calls(host_now: Callable[[], Host | None]) -> None:
     """Replace the two functions with which `ToolNode` starts its calls, for the whole process."""
     module = sys.modules.get("langgraph.prebuilt.tool_node")
     if module is None or vars(module).get("asyncio") is not asyncio:
         return
 
-    def host_of(calls: Sequence[Any]) -> Host | None:
-        host = host_now()
-        return host if host and len(calls) > 1 and not running_call(host) else None
+    def batch_of(variables: Mapping[str, Any]) -> _Batch | None:
+        if (host := host_now()) is None or running_call(host):
+            return None
+        calls = _as_proposed(variables)
+        return _Batch(host, calls) if len(calls) > 1 else None
 
     def run_all(executor: Any, run: Callable[..., Any], *arguments: Sequence[Any]) -> Any:
-        if not (host := host_of(arguments[0])):
+        if not (batch := batch_of(sys._getframe(1).f_locals)):
             return executor.map(run, *arguments)
-        batch = _Batch(host, arguments[0])
         batch.run(executor, lambda at: run(*(each[at] for each in arguments)))
         return [call.result for call in batch.calls]
 
@@ -148,14 +173,13 @@ def watch_calls(host_now: Callable[[], Host | None]) -> None:
             yield SimpleNamespace(map=partial(run_all, executor))
 
     async def gather(*calls: Coroutine[Any, Any, Any]) -> list[Any]:
-        if not (host := host_of(calls)):
-            return await asyncio.gather(*calls)
-        try:
-            batch = _Batch(host, [getcoroutinelocals(each)["call"] for each in calls])
-            await batch.arun(calls)
-        finally:
+        with ExitStack() as unstarted:
             for each in calls:
-                each.close()
+                unstarted.callback(each.close)
+            if not (batch := batch_of(sys._getframe(1).f_locals)):
+                unstarted.pop_all()
+                return await asyncio.gather(*calls)
+            await batch.arun(calls)
         return [call.result for call in batch.calls]
 
     own_asyncio = SimpleNamespace(**vars(asyncio) | {"gather": gather})

@@ -36,7 +36,7 @@ from tests.console.backends.langgraph.test_checkpointers import Mirror
 def paying(request):
     """Makes a graph whose tool gets to its questions sooner, the later its call."""
 
-    def graph(questions=lambda to: [f"Pay {to}?"], then=lambda paid: paid):
+    def graph(questions=lambda to: [f"Pay {to}?"], then=lambda paid: paid, kind=ToolNode):
         def ask(to):
             ran.append(paid := f"{to}={','.join(map(interrupt, questions(to)))}")
             return then(paid)
@@ -51,7 +51,8 @@ def paying(request):
 
         action = {"func": pay} if request.param == "sync" else {"coroutine": pay_async}
         tool = StructuredTool.from_function(**action, name="pay", description="Pay.")
-        return build("tools", state=MessagesState, tools=ToolNode([tool])).compile()
+        tools = kind([tool], handle_tool_errors=False)  # LangGraph 1.0.0 handles them by default.
+        return build("tools", state=MessagesState, tools=tools).compile()
 
     return graph
 
@@ -286,6 +287,32 @@ def test_a_retry_policy_runs_only_the_call_that_raised(app, paying):
     builder = build(state=MessagesState).add_node("tools", tools, retry_policy=policy)
     begin_here(app, builder.set_entry_point("tools").compile())
     assert sorted(ran) == ["a=", "a=", "b=", "c="]
+
+
+def test_a_call_that_raises_is_not_hidden_by_one_that_asks(app, paying):
+    def flaky(paid):
+        if ran.count("b=") == 1 and paid == "b=":
+            raise ConnectionError
+        return paid
+
+    with pytest.raises(ConnectionError):
+        begin_here(app, paying(only("a"), then=flaky))
+    approve(backend := app.backend())
+    answer(backend, "Pay a?", "A")
+    assert sorted(ran) == ["a=A", "b=", "b=", "c="]
+
+
+def test_a_subclass_may_wrap_its_calls_and_add_arguments_that_vary(app, paying):
+    class Traced(ToolNode):
+        def _parse_input(self, *arguments):
+            calls, kind = super()._parse_input(*arguments)
+            return [call | {"args": call["args"] | {"at": time.time()}} for call in calls], kind
+
+        async def _arun_one(self, *arguments):
+            return await super()._arun_one(*arguments)
+
+    answer(begin_here(app, paying(only("c"), kind=Traced)), "Pay c?", "C")
+    assert sorted(ran) == ["a=", "b=", "c=C"]
 
 
 def dying(at=None):
