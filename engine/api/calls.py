@@ -298,7 +298,8 @@ def run_as_node(graph: Graph, scope: TaskScope, driver: Driver) -> Steps[Any]:
     """Run a graph that is a node, and return the node's output."""
     outer, task = scope.run, scope.task
     config = merge_configs(scope.config, graph.config)
-    context = _inner_context(graph, config, Options.of(graph), scope, "0")
+    slot = "0" if scope.failure is None else scope.next_slot("subgraph")
+    context = _inner_context(graph, config, Options.of(graph), scope, slot)
     shares_keys = graph.plan.is_root == outer.context.plan.is_root and not graph.plan.is_entrypoint
     handoff = Handoff(graph.plan, outer.context.plan) if shares_keys else None
     # Only a subgraph that can go on from its own checkpoint may stop between its steps.

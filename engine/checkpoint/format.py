@@ -97,7 +97,7 @@ _RESERVED: Final = frozenset((_ROUTES, _PROGRESS, _ERROR, _CHANGES, _USAGE, _MEM
 MEMO_RETURNED: Final = "__returned__"
 """What the node returned, if the task was cut off before its routers had run."""
 MEMO_FAILURE: Final = "__failure__"
-"""The error that the node's error handler is dealing with."""
+"""The error that the node's error handler is dealing with, or `None` once that has failed too."""
 MEMO_CALL: Final = "__call__"
 """Followed by a slot: the digest of the input of a graph or `@task` that the node called."""
 MEMO_REFUSED: Final = "__refused__"

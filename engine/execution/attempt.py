@@ -211,7 +211,7 @@ def keep_output(position: Position, task: Task) -> None:
     has_failed = type(outcome) is Failed and isinstance(outcome.error, Exception)
     if task.is_done or has_failed or type(outcome) is Waiting or task.returned is MISSING:
         return
-    if node.graph is not None or node.name == START:
+    if task.graph is not None or node.name == START:
         return
     with suppress(PausepointError, TypeError):  # Running it again will report what is wrong.
         writes, goto = read_output(plan, task.returned, plan.channels, "")

@@ -12,10 +12,8 @@ from itertools import count
 from threading import Lock
 from time import monotonic
 from typing import Any
-from uuid import UUID
 
 from pausepoint.engine.checkpoint.format import MEMO_RAISED, MEMO_RESULT
-from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.config import TASK_KEY
 from pausepoint.engine.constants import Config
 from pausepoint.engine.drivers import event_loop, sync
@@ -50,10 +48,6 @@ class _CallScope(TaskScope):
         super().__init__(caller.run, caller.task)
         self._caller, self._name, self.attempt = caller, name, attempt
         self._whole = part._replace(per_attempt={})
-
-    @property
-    def id(self) -> str:
-        return str(UUID(bytes=digest_of(f"{self.task.id}/{self.whole.prefix}".encode())))
 
     @property
     def is_retry(self) -> bool:

@@ -10,6 +10,7 @@ from pausepoint.engine.constants import MISSING
 from pausepoint.engine.drivers.effects import (
     Cancelled,
     Driver,
+    Io,
     Steps,
     Wait,
 )
@@ -19,6 +20,7 @@ from pausepoint.engine.errors import (
 )
 from pausepoint.engine.execution.attempt import attempt
 from pausepoint.engine.execution.run import Run, TaskScope
+from pausepoint.engine.execution.slots import keep
 from pausepoint.engine.persistence.undo import StepStart
 from pausepoint.engine.superstep.task import Task
 from pausepoint.engine.topology.plan import Node
@@ -89,28 +91,25 @@ def _parallel_inputs(scope: TaskScope | None) -> Iterator[Any]:
 
 
 def _handling_errors(scope: TaskScope, handler: Node, driver: Driver) -> Steps[None]:
-    """A handler that pauses is resumed with the same error. The node does not run again."""
-    task = scope.task
-    if task.progress is None or MEMO_FAILURE not in task.progress.memo:
+    """After a pause or a kill the handler goes on with the same error, and the node does not."""
+    if (failure := scope.task.failure) is None:
         try:
-            return (yield from _retrying(scope, task.node, driver))
+            return (yield from _retrying(scope, scope.task.node, driver))
         except GraphBubbleUp:
             raise
         except Exception as error:
             if _cannot_store(scope.run):
                 raise
-            _start_again(scope, error)
-            task.track().memo[MEMO_FAILURE] = error
-    try:
-        yield from _retrying(scope, handler, driver)
-    except Exception:
-        del task.track().memo[MEMO_FAILURE]  # A retry of the thread starts with the node.
-        raise
-    except BaseException:
+            _start_again(scope, failure := error)
         if (recorder := scope.run.recorder) is not None:
-            failure = task.track().memo[MEMO_FAILURE]
             plain = recorder.storable_error(failure) or recorder.storable_error(Exception(failure))
-            task.remember(MEMO_FAILURE, plain)
+            keep(scope, MEMO_FAILURE, plain)
+            yield Io(recorder.transaction.commit, recorder.transaction.try_commit)
+    try:
+        yield from _retrying(scope.for_handler(failure), handler, driver)
+    except Exception as error:
+        if not isinstance(error, GraphBubbleUp):
+            keep(scope, MEMO_FAILURE, None)  # A retry of the thread starts with the node.
         raise
 
 

@@ -10,8 +10,10 @@ from functools import cached_property
 from itertools import count
 from time import monotonic
 from typing import Any, TypeAlias
+from uuid import UUID
 
 from pausepoint.engine.checkpoint.records import Write
+from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import QueuedRequest
 from pausepoint.engine.config import TASK_KEY
 from pausepoint.engine.constants import MISSING, Config
@@ -161,6 +163,8 @@ class TaskScope:
     _whole: Part | None = None
     step_start: StepStart | None = None
     """For undoing a failed attempt's changes in place."""
+    failure: Exception | None = None
+    """In an error handler, what the node raised."""
     made_config: Config | None = None
     """It refers to this scope, so each attempt drops it. A run's state is then freed as it ends."""
 
@@ -223,7 +227,10 @@ class TaskScope:
 
     @property
     def id(self) -> str:
-        return self.task.id
+        """A `@task` call or an error handler has its own."""
+        if not (prefix := self.whole.prefix):
+            return self.task.id
+        return str(UUID(bytes=digest_of(f"{self.task.id}/{prefix}".encode())))
 
     @property
     def is_retry(self) -> bool:
@@ -236,6 +243,13 @@ class TaskScope:
         self.task.returned = MISSING
         self.task.forget_errors()
         self.whole.per_attempt.clear()
+
+    def for_handler(self, failure: Exception) -> TaskScope:
+        """A handler's questions, calls and attempts are numbered apart from its node's."""
+        scope = TaskScope(self.run, self.task)
+        scope.failure, scope.step_start = failure, self.step_start
+        scope._whole = self.whole.inner("__error_handler__", 0)
+        return scope
 
     def note_call(self, future: Any) -> None:
         self.calls.append(future)

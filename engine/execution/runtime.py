@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
-from pausepoint.engine.checkpoint.format import MEMO_FAILURE
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.constants import PREVIOUS, Config
 from pausepoint.engine.errors import NodeError
@@ -99,13 +98,17 @@ def runtime_of(scope: TaskScope) -> Runtime[Any]:
     )
 
 
+def _node_error(scope: TaskScope) -> NodeError | None:
+    return None if scope.failure is None else NodeError(scope.task.node.name, scope.failure)
+
+
 _INJECTED: dict[str, Callable[[TaskScope], Any]] = {
     "config": lambda scope: scope.config,
     "runtime": runtime_of,
     "writer": lambda scope: scope.write_custom,
     "previous": lambda scope: runtime_of(scope).previous,
     "store": lambda scope: scope.run.context.store,
-    "error": lambda scope: NodeError(scope.task.node.name, scope.task.track().memo[MEMO_FAILURE]),
+    "error": _node_error,
 }
 
 

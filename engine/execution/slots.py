@@ -85,7 +85,7 @@ def keep(scope: TaskScope, key: str, value: Any) -> None:
 
 
 def note_graph_finished(scope: TaskScope, call_ns: str) -> None:
-    if scope.task.node.graph is None:
+    if scope.task.graph is None:
         scope.task.remember(MEMO_RESULT + call_ns, None)
 
 

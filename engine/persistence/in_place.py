@@ -133,10 +133,9 @@ class InPlaceChanges:
 
 def starts_again(task: Task) -> bool:
     """Whether a node that had the state's values will run on them again, from its top."""
-    node = task.node
-    if not task.has_run or task.is_done or node.only_passes_input:
+    if not task.has_run or task.is_done or task.node.only_passes_input:
         return False
-    if node.graph is not None and node.graph.checkpointer is not False:
+    if task.graph is not None and task.graph.checkpointer is not False:
         return False  # It goes on from its own checkpoint, with its own copy of the values.
     is_cut_off = task.progress is None or not (task.progress.error or task.progress.open)
     return not (is_cut_off and task.returned is not MISSING)

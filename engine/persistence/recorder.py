@@ -279,7 +279,7 @@ class Recorder:
                 if type(part) in ATOMS and not looks_secret(name, None):
                     vars(copy)[name] = plain(part)
             self._writer.fingerprint(copy)
-        except TypeError:
+        except (TypeError, ValueError):  # An `ExceptionGroup` raises the second.
             return None
         return copy
 

@@ -191,7 +191,7 @@ class Editor:
         for task in self.position.tasks:
             if task.key not in kept or task.is_done or not writes:
                 continue
-            if (graph := task.node.graph) is None:
+            if (graph := task.graph) is None:
                 if task.progress and task.arg is MISSING:
                     yield Io(partial(self._refuse_if_copied, task, writes))
                 continue
@@ -206,10 +206,11 @@ class Editor:
         transaction, progress = self.recorder.transaction, task.track()
         places = {each.ns.rpartition(NS_SEPARATOR)[0] for each in progress.open}
         places |= {gate.ns for gate in progress.gates}
+        caller = (task.failure is not None and task.node.handler) or task.node
         for ns in places - {self.context.ns}:
             saved = transaction.saver.inspect(checkpoint_config(transaction.thread_id, ns))
             held = {*saved.checkpoint["channel_values"]} if saved else set()
-            held.update(task.node.subgraph.plan.input_keys if task.node.subgraph else ())
+            held.update(caller.subgraph.plan.input_keys if caller.subgraph else ())
             if key := next((key for key, _ in writes if key in held), None):
                 import shlex
 

@@ -60,7 +60,7 @@ def _missing_node(plan: Plan, path: list[str], was: Shape | None) -> tuple[str, 
         node = plan.sources[name]
         if node.subgraph is None:
             break
-        is_certain = is_certain and node.graph is not None
+        is_certain = is_certain and node.graph is not None and node.handler is None
         plan, was = node.subgraph.plan, was["subgraphs"].get(name) if was else None
     return None
 

@@ -9,6 +9,7 @@ from typing import Any, Final, TypeAlias
 
 from pausepoint.engine.checkpoint.format import (
     MEMO_CHANGED,
+    MEMO_FAILURE,
     MEMO_RAISED,
     MEMO_REFUSED,
     Progress,
@@ -23,7 +24,7 @@ from pausepoint.engine.constants import MISSING, PULL, PUSH
 from pausepoint.engine.errors import GraphDrained, GraphInterrupt, PausepointError
 from pausepoint.engine.superstep.ids import CheckpointRef
 from pausepoint.engine.superstep.state import State
-from pausepoint.engine.topology.plan import Node
+from pausepoint.engine.topology.plan import Graph, Node
 from pausepoint.engine.tuples import NamedTuple
 
 _tracking = threading.Lock()
@@ -115,6 +116,16 @@ class Task:
     @property
     def error(self) -> BaseException | None:
         return self.outcome.error if type(self.outcome) is Failed else None
+
+    @property
+    def failure(self) -> Exception | None:
+        """The stored copy of the error that its handler is dealing with."""
+        return self.progress.memo.get(MEMO_FAILURE) if self.progress else None
+
+    @property
+    def graph(self) -> Graph | None:
+        """The graph that its node is, unless that has failed and the handler has taken over."""
+        return self.node.graph if self.failure is None else None
 
     @property
     def open_questions(self) -> list[Question]:

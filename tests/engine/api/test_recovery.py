@@ -65,6 +65,75 @@ def test_a_handler_may_ask_and_the_failed_node_is_not_run_again(run):
     assert len(tries) == 1
 
 
+def handled(lib, node, handler, **options):
+    builder = lib.StateGraph(Log).add_node("a", node, error_handler=handler, **options)
+    return builder.add_edge(START, "a").compile(lib.InMemorySaver())
+
+
+def test_a_handler_gets_neither_the_answers_nor_the_task_results_of_its_node(run):
+    sent = []
+    notify = OURS.task(sent.append)
+
+    def charge(state):
+        notify("charging").result()
+        fails(OURS.interrupt("Sure?"))
+
+    def refund(state):
+        notify("refunding").result()
+        return {"text": OURS.interrupt("Sure?")}
+
+    graph = run(handled(OURS, charge, refund))
+    graph.invoke({}, THREAD)
+    assert "__interrupt__" in graph.invoke(OURS.Command(resume="charge it"), THREAD)
+    assert graph.invoke(OURS.Command(resume="refund it"), THREAD)["text"] == "refund it"
+    assert sent == ["charging", "refunding"]
+
+
+def test_a_handler_has_its_own_idempotency_key_and_counts_its_own_attempts(run):
+    seen = []
+
+    def pay(state, runtime):
+        seen.append(runtime.execution_info)
+        return None if len(seen) == 3 else fails(state)
+
+    policy = RetryPolicy(max_attempts=2, **AT_ONCE)
+    run(handled(OURS, pay, pay, retry_policy=policy)).invoke({}, THREAD)
+    assert [each.node_attempt for each in seen] == [1, 2, 1]
+    assert seen[0].idempotency_key == seen[1].idempotency_key != seen[2].idempotency_key
+
+
+@alike
+def test_a_handler_may_fall_back_on_another_graph_that_asks(lib, run):
+    first = lib.chain(Log, ("broken", fails))
+    second = lib.chain(Log, ("ask", lambda state: {"text": lib.interrupt("?")}))
+    for handler in (second, lambda state: second.invoke(state)):
+        graph = run(handled(lib, first, handler))
+        yield graph.invoke({}, THREAD), graph.invoke(lib.Command(resume="yes"), THREAD)
+
+
+def test_an_edit_keeps_the_question_of_a_failed_subgraphs_handler(run):
+    def handle(state):
+        return {"log": [OURS.interrupt("?"), state["text"]]}
+
+    graph = run(handled(OURS, OURS.chain(Log, ("broken", fails)), handle))
+    graph.invoke({}, THREAD)
+    graph.update_state(THREAD, {"text": "edited"})
+    assert graph.invoke(OURS.Command(resume="yes"), THREAD)["log"] == ["yes", "edited"]
+
+
+def test_once_a_handler_has_failed_a_retry_starts_with_the_node(run):
+    errors = [ExceptionGroup("several", [KeyError()])]
+
+    def flaky(state):
+        if errors:
+            raise errors.pop()
+        return {"text": "done"}
+
+    graph = run(handled(OURS, flaky, fails))
+    refused(ConnectionError, graph.invoke, {}, THREAD)
+    assert graph.invoke(None, THREAD)["text"] == "done"
+
+
 def test_a_handler_may_ask_about_an_error_whose_class_cannot_be_stored(run):
     def handle(state, error):
         return {"log": [OURS.interrupt("What now?"), str(error.error)]}

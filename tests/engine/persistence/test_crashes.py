@@ -222,3 +222,22 @@ def test_a_crash_in_the_approved_node_shows_as_approved_with_the_outcome_unknown
     assert (found.status, found.next) == ("crashed", ("pay",))
     assert found.summary == "approved, outcome unknown"
     assert [each.action for each in trial.graph.get_decisions(thread())] == ["approve"]
+
+
+def test_after_a_crash_in_an_error_handler_the_failed_node_is_not_run_again():
+    ran = []
+
+    async def charge(state):
+        ran.append("charge")
+        raise ConnectionError("down")
+
+    async def refund(state, error):
+        ran.append("refund")
+        trial.power.left = 0 if len(ran) == 2 else -1
+        return {"text": repr(error.error)}
+
+    builder = StateGraph(State).add_node(charge, error_handler=refund).add_edge(START, "charge")
+    trial = Trial(lambda _: builder.compile(), "built-in", -1, "sync")
+    assert trial.finish()
+    assert ran == ["charge", "refund", "refund"]
+    assert trial.values["text"] == "ConnectionError('down')"
