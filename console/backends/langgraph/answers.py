@@ -55,9 +55,14 @@ class Answers:
     askers: dict[str, int] = field(default_factory=dict)
     """By task and index, the call of a `ToolNode` that took an answer."""
 
-    def awaited(self, ns: str) -> Answered | None:
-        """The answer to a question of this very task, if it has not been handed over yet."""
-        return next((each for each in [*self.given.values()] if each.ns == ns), None)
+    def awaited(self, ns: str, index: int) -> Answered | None:
+        """The answer to a question of this very task, if it has not been handed over yet.
+
+        That of a `@task` is kept by its caller, and so is known only by its id.
+        """
+        ids = (layout.question_id(ns, index), layout.question_id(ns, 0))
+        own = (each for each in [*self.given.values()] if each.ns == ns or each.id in ids)
+        return next(own, None)
 
     def differences(self, earlier: Answered, asked: Any) -> list[str]:
         # An older LangGraph may have asked, which stores no schema.

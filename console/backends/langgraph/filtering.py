@@ -11,6 +11,7 @@ from pausepoint.console.backends.engines import Call
 from pausepoint.console.backends.langgraph.checkpointers import Proxy
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.secrets import looks_secret, redacted, split_configurable
+from pausepoint.engine.constants import INTERRUPT
 from pausepoint.storage.langgraph import layout
 
 
@@ -29,6 +30,7 @@ class FilteringSaver(Proxy):
         super().__init__(inner)
         self._call = call
         self._void = void
+        self._failed: set[str] = set()
         labels = call.config.get("metadata", {})
         self._secrets = {*withheld(call), *(n for n, v in labels.items() if looks_secret(n, v))}
 
@@ -41,6 +43,7 @@ class FilteringSaver(Proxy):
             if (task, channel) != (layout.NO_TASK, layout.RESUME)
             and (task not in self._void or channel in layout.CONTROL)
         ]
+        self._failed.update(task for task, channel, _ in writes if channel == layout.ERROR)
         return saved._replace(pending_writes=writes)
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
@@ -55,7 +58,9 @@ class FilteringSaver(Proxy):
         super().put_writes(config, safe, task_id, task_path)
         channels = {channel for channel, _ in writes}
         has_finished = layout.ERROR not in channels and channels.difference(layout.CONTROL)
-        if task_id in self._void and has_finished:
+        # Under LangGraph 1.0's ids, a later question beside an old error would look answered.
+        asks_on = layout.RESUME in channels and dict(writes).get(INTERRUPT)
+        if (task_id in self._void and has_finished) or (task_id in self._failed and asks_on):
             super().put_writes(config, [(layout.ERROR, None)], task_id, task_path)
 
     def _public(self, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from pausepoint.console.backends.langgraph.checkpointers import Proxy
 from pausepoint.console.backends.langgraph.staging import load
 from pausepoint.console.review.values import to_json
 from pausepoint.engine.checkpoint.records import checkpoint_config
-from pausepoint.engine.constants import MISSING, NS_SEPARATOR
+from pausepoint.engine.constants import MISSING
 from pausepoint.engine.proposals.calls import ToolCall
 from pausepoint.storage.langgraph import Snapshot, layout
 
@@ -50,9 +50,13 @@ class Keeper:
     """For one attempt of a task. `writes` are the run's, so that a retry finds them too."""
 
     def __init__(
-        self, task: Any, channels: Mapping[str, Any], writes: dict[tuple[str, str], Any]
+        self, task: Any, ns: str, channels: Mapping[str, Any], writes: dict[tuple[str, str], Any]
     ) -> None:
         self._task = task
+        named = task.config["configurable"]
+        self._saver = named.get("__pregel_checkpointer")
+        self._checkpoint_id: str = named["checkpoint_map"][ns]
+        self._config = checkpoint_config(named.get("thread_id"), ns, self._checkpoint_id)
         self._channels = channels
         self._writes = writes
         self._seen: Counter[str] = Counter()
@@ -62,7 +66,7 @@ class Keeper:
         text = json.dumps(to_json([call.id, call.name, call.args]), sort_keys=True)
         self._seen[text] += 1
         name = self._id(f"{self._seen[text]} {text}")
-        if (stored := self._writes.get((self._checkpoint()[1], name))) is None:
+        if (stored := self._writes.get((self._checkpoint_id, name))) is None:
             return name, Call()
         return name, Call(**stored | {"result": self._as_kept(stored["result"])})
 
@@ -76,20 +80,10 @@ class Keeper:
     def _id(self, what: str) -> str:
         return layout.kept_id(_algo.task_path_str(self._task.path), what)
 
-    def _checkpoint(self) -> tuple[str, str]:
-        named = self._task.config["configurable"]
-        ns = named["checkpoint_ns"].rpartition(NS_SEPARATOR)[0]
-        return ns, named["checkpoint_map"][ns]
-
     def _write(self, name: str, value: Any) -> None:
-        named, (ns, checkpoint_id) = self._task.config["configurable"], self._checkpoint()
-        if (saver := named.get("__pregel_checkpointer")) and (
-            checkpoint_id,
-            name,
-        ) not in self._writes:
-            config = checkpoint_config(named["thread_id"], ns, checkpoint_id)
-            saver.put_writes(config, [(layout.KEPT, value)], name, layout.KEPT)
-        self._writes[checkpoint_id, name] = value
+        if self._saver and (self._checkpoint_id, name) not in self._writes:
+            self._saver.put_writes(self._config, [(layout.KEPT, value)], name, layout.KEPT)
+        self._writes[self._checkpoint_id, name] = value
 
     def _as_kept(self, result: Any) -> Any:
         """`ToolNode` knows `PARENT` by its identity, and an untracked key must not be stored."""

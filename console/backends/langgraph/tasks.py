@@ -32,6 +32,7 @@ from pausepoint.console.backends.langgraph.targets import require_targets
 from pausepoint.console.backends.langgraph.tool_calls import Pause, Turns, running_call, watch_calls
 from pausepoint.console.review.errors import NoGraphError, cause_of
 from pausepoint.console.review.values import same, to_json
+from pausepoint.engine.constants import NS_SEPARATOR
 from pausepoint.storage.langgraph import layout
 
 _WATCHER: Final = "__pausepoint_watcher"
@@ -75,6 +76,10 @@ class _Task:
         self._ns: str = task.config["configurable"]["checkpoint_ns"]
         self._home: str = task.config["configurable"].get(_HOME, self._ns)
         self._parent = above if isinstance(above, _Task) else None
+        self._graph_ns: str = self._ns.rpartition(NS_SEPARATOR)[0]
+        """That of the checkpoint which holds the task's writes."""
+        if self._parent and task.path[-1] is True:  # A `@task`.
+            self._graph_ns = self._parent._graph_ns
         self.supervisor: Supervisor = above.supervisor if isinstance(above, _Task) else above
         self.pauses: list[GraphInterrupt] = []
         """Those that were raised in this attempt, whether or not the node let them out."""
@@ -115,7 +120,7 @@ class _Task:
             if index != len(stored):
                 continue
             # The run that had this answer died before LangGraph stored it.
-            if new := answers.awaited(self._ns):
+            if new := answers.awaited(self._ns, index):
                 if not same(to_json(new.answer), to_json(answer)):
                     self.supervisor.too_late.add(self._ns)
                     raise self._carry(self._pause_as_before())
@@ -139,7 +144,7 @@ class _Task:
             raise self._pause_as_before()
         pad = config["configurable"][_SCRATCHPAD]
         self.pauses, self._asked, self.turns = [], 0, self._turns(len(pad.resume))
-        self.keeper = Keeper(self._task, self._channels, self.supervisor.kept)
+        self.keeper = Keeper(self._task, self._graph_ns, self._channels, self.supervisor.kept)
         watch_calls(_task_now)
         hooks = {
             "interrupt_counter": partial(self._on_question, config),
@@ -158,7 +163,7 @@ class _Task:
 
     def _turns(self, stored_answers: int) -> Turns | None:
         answers = self.supervisor.answers
-        if not (stored_answers or answers.awaited(self._ns)):
+        if not (stored_answers or answers.awaited(self._ns, 0)):
             return None
         places = (layout.question_id(self._ns, index) for index in range(stored_answers))
         return Turns([answers.askers[place] for place in places if place in answers.askers])
@@ -184,17 +189,20 @@ class _Task:
             asked, call = pause.args[0][0], self.turns.current if self.turns else None
             if self.turns and call is not None:
                 self._require_own_answer(call, index, len(pad.resume))
-                new = answers.awaited(self._ns) if index == len(pad.resume) else None
+                new = answers.awaited(self._ns, index) if index == len(pad.resume) else None
                 if new and answers.differences(new, asked):
                     self._asked = index
                     self.turns.put_off.append(partial(self._answer, config, arguments))
                     raise Pause(pause)
+            had_answers = bool(pad.resume)
             if answers.give(asked, self._ns, self._home, index, pad.resume):
                 if call is not None:
                     answers.askers[layout.question_id(self._ns, index)] = call
                 return index
-            # Answers to questions that have changed are gone from this list.
-            self._task.writes.append((layout.RESUME, list(pad.resume)))
+            # Answers to questions that have changed are gone from this list. LangGraph 1.0 leaves
+            # a task out of `next` once it has stored one, even an empty one.
+            if had_answers:
+                self._task.writes.append((layout.RESUME, list(pad.resume)))
         raise self._carry(pause)
 
     def _require_own_answer(self, call: int, index: int, stored_answers: int) -> None:

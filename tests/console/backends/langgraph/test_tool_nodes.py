@@ -163,6 +163,7 @@ def test_an_answer_that_the_app_gave_is_not_handed_to_a_call_by_guess(app, payin
 def test_a_call_that_finished_in_the_consoles_run_does_not_run_again(app, paying):
     backend = begin_here(app, paying(only("c")))
     assert (sorted(ran), backend.get_thread("t").warnings) == (["a=", "b="], ())
+    assert app.state().next == ("tools",)
     answer(backend, "Pay c?", "C")
     assert results(app) == sorted(ran) == ["a=", "b=", "c=C"]
 
@@ -252,6 +253,19 @@ def test_calls_are_kept_in_a_subgraph(app, paying, stored):
     backend = begin_here(app, build("inner", state=MessagesState, inner=inner).compile())
     answer_all(backend, lambda asked: asked[-2].upper())
     assert results(app) == sorted(ran) == ["a=A", "b=B", "c=C"]
+
+
+def test_calls_are_kept_and_take_turns_in_a_task(app):
+    def pay(to: str):
+        """Pay."""
+        time.sleep(0.03 * "cba".index(to))
+        ran.append(paid := f"{to}={interrupt('Sure?')}")
+        return paid
+
+    act, replies = task(lambda state: ToolNode([pay]).invoke(state)), iter("123")
+    graph = build("act", state=MessagesState, act=lambda state: act(state).result()).compile()
+    answer_all(begin_here(app, graph), lambda asked: next(replies))
+    assert results(app) == ran == ["a=1", "b=2", "c=3"]
 
 
 def test_calls_are_kept_while_another_waits_in_a_graph_that_it_called(app, paying):
