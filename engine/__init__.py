@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.checkpoint.threads import Decision, Pause, Thread
-from pausepoint.engine.constants import END, MISSING, START, TAG_NOSTREAM
+from pausepoint.engine.constants import END, MISSING, START, TAG_HIDDEN, TAG_NOSTREAM
 from pausepoint.engine.errors import (
     AmbiguousAnswerError,
     ClaimLostError,
@@ -78,6 +78,7 @@ if TYPE_CHECKING:
         HumanInterrupt,
         HumanInterruptConfig,
         HumanResponse,
+        StreamPart,
     )
     from pausepoint.engine.channels.base import BaseChannel
     from pausepoint.engine.channels.kinds import (
@@ -98,6 +99,7 @@ if TYPE_CHECKING:
     from pausepoint.engine.execution.questions import interrupt
     from pausepoint.engine.execution.run import RunControl
     from pausepoint.engine.execution.runtime import (
+        ExecutionInfo,
         Runtime,
         get_config,
         get_runtime,
@@ -126,6 +128,7 @@ __all__ = [
     "END",
     "MISSING",
     "START",
+    "TAG_HIDDEN",
     "TAG_NOSTREAM",
     "ActionRequest",
     "All",
@@ -148,6 +151,7 @@ __all__ = [
     "EmptyChannelError",
     "EmptyInputError",
     "EphemeralValue",
+    "ExecutionInfo",
     "GetOp",
     "GraphBubbleUp",
     "GraphDrained",
@@ -198,6 +202,7 @@ __all__ = [
     "StorageError",
     "StoredObject",
     "StreamMode",
+    "StreamPart",
     "StreamWriter",
     "Thread",
     "ThreadBusyError",
@@ -233,7 +238,8 @@ _LAZY = {
     "api.compiled": "CompiledStateGraph",
     "api.functional": "entrypoint task",
     "api.types": (
-        "ActionRequest All Checkpointer HumanInterrupt HumanInterruptConfig HumanResponse"
+        "ActionRequest All Checkpointer HumanInterrupt HumanInterruptConfig HumanResponse "
+        "StreamPart"
     ),
     "channels.base": "BaseChannel",
     "channels.kinds": (
@@ -244,7 +250,7 @@ _LAZY = {
     "execution.questions": "interrupt",
     "execution.run": "RunControl",
     "execution.runtime": (
-        "Runtime get_config get_runtime get_store get_stream_writer remaining_steps"
+        "ExecutionInfo Runtime get_config get_runtime get_store get_stream_writer remaining_steps"
     ),
     "store.base": "BaseStore",
     "store.memory": "InMemoryStore",
@@ -264,6 +270,9 @@ _LACKING = {
     "NamedBarrierValue": "NamedBarrierValue; add_edge([...], node) makes a join",
     "MessageGraph": "MessageGraph; use StateGraph(MessagesState)",
     "NodeInterrupt": "NodeInterrupt; call interrupt()",
+    "_messages_delta_reducer": "_messages_delta_reducer; use Annotated[list, add_messages]",
+    "Pregel": "Pregel; graphs and entrypoints are of the class CompiledStateGraph",
+    "NodeCancelledError": "NodeCancelledError; a node that raises CancelledError cancels the run",
 }
 
 
@@ -271,6 +280,8 @@ def __getattr__(name: str) -> Any:
     if name in _LACKING:
         raise UnsupportedFeatureError(f"Pausepoint does not have LangGraph's {_LACKING[name]}.")
     home = next((module for module, names in _LAZY.items() if name in names.split()), None)
+    if home is None and name.endswith("StreamPart"):
+        raise UnsupportedFeatureError(f"Pausepoint does not have {name}; use StreamPart.")
     if home is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:

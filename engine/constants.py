@@ -18,6 +18,8 @@ PREVIOUS: Final = "__previous__"
 """The key in which an `entrypoint` keeps a value from one call to the next."""
 TAG_NOSTREAM: Final = "nostream"
 """Keeps the tokens of a model with this tag out of the `messages` stream."""
+TAG_HIDDEN: Final = "langsmith:hidden"
+"""LangSmith folds away a runnable with this tag. It changes no stream."""
 
 PULL: Final = "__pregel_pull"
 PUSH: Final = "__pregel_push"

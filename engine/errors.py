@@ -152,12 +152,17 @@ class NodeTimeoutError(Exception):
     """A node outlasted its `timeout`. It is no `TimeoutError`, which a retry policy passes over."""
 
     def __init__(
-        self, node: str, elapsed: float, kind: Literal["idle", "run"], timeout: float
+        self,
+        node: str,
+        elapsed: float,
+        kind: Literal["idle", "run"],
+        run_timeout: float | None = None,
+        idle_timeout: float | None = None,
     ) -> None:
-        super().__init__(node, elapsed, kind, timeout)
-        self.node, self.elapsed, self.kind, self.timeout = node, elapsed, kind, timeout
-        self.run_timeout = timeout if kind == "run" else None
-        self.idle_timeout = timeout if kind == "idle" else None
+        super().__init__(node, elapsed, kind, run_timeout, idle_timeout)
+        self.node, self.elapsed, self.kind = node, elapsed, kind
+        self.run_timeout, self.idle_timeout = run_timeout, idle_timeout
+        self.timeout = (run_timeout if kind == "run" else idle_timeout) or elapsed
 
     def __str__(self) -> str:
         what = "ran" if self.kind == "run" else "made no progress"

@@ -38,9 +38,10 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
     config: RunnableConfig
     stream_writer: Callable[[Any], None]
     tool_call_id: str | None
+    store: BaseStore | None = None
     tools: list[Any] = field(default_factory=list)
     execution_info: Any = None
-    store: BaseStore | None = None
+    server_info: None = None
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:

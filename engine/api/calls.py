@@ -17,7 +17,7 @@ from pausepoint.engine.errors import GraphInterrupt, suggest
 from pausepoint.engine.execution import subgraph
 from pausepoint.engine.execution.loop import execute
 from pausepoint.engine.execution.observer import RunObserver
-from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, RunControl, TaskScope
+from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, RunControl, StepActivity, TaskScope
 from pausepoint.engine.execution.slots import claim_graph_slot
 from pausepoint.engine.primitives import Command, Durability, Interrupt, StreamMode
 from pausepoint.engine.proposals.breakpoints import Sides
@@ -189,14 +189,14 @@ def _check_root(graph: Graph, options: Options) -> None:
         graph.require_saver()
 
 
-def _uses_langchain() -> bool:
+def uses_langchain() -> bool:
     return "langchain_core.runnables.config" in sys.modules
 
 
 def _place(graph: Graph, config: Mapping[str, Any] | None) -> tuple[TaskScope | None, Config]:
     """The task that this call is a subgraph of, if any, and the config that follows from that."""
     ambient = None
-    if _uses_langchain():
+    if uses_langchain():
         from pausepoint.engine.langchain.ambient import ambient_config
 
         ambient = ambient_config()
@@ -246,7 +246,7 @@ def _observed_run(
     listening = streams_above(above) if above else []
     observers: list[RunObserver] = []
     wants_messages = stream is not None and "messages" in stream.modes
-    if uses_langchain := wants_messages or _uses_langchain():
+    if has_langchain := wants_messages or uses_langchain():
         from pausepoint.engine.langchain import ambient, messages, tracing
 
         if stream and wants_messages:
@@ -258,16 +258,22 @@ def _observed_run(
             observers.append(tracing.Tracer(context))
     if stream or listening:
         observers.append(StreamEvents(context, stream, listening))
+    if parent and (parent.has_idle_timeout or StepActivity in map(type, parent.run.observers)):
+        observers.append(StepActivity(parent))
     outbox = stream.outbox if stream else None
     run = Run(context, parent, observers=observers, outbox=outbox, control=control, handoff=handoff)
-    if uses_langchain:
-        ambient.enter(run.variables, context.is_stored or context.plan.has_timeouts)
+    if has_langchain:
+        ambient.enter(run.variables, context.is_stored)
+        if context.plan.has_idle_timeouts:
+            ambient.watch_activity(run.variables)
     return run
 
 
 def steps_of(run: Run, input: Any, driver: Driver) -> Steps[GraphInterrupt | None]:
     context, parent = run.context, run.parent
     if parent is not None:
+        if context.is_stored:
+            run.take_place()
         begin = partial(subgraph.start_subgraph, context, parent, input)
         steps = execute(run, begin, subgraph.may_have_checkpoints(context, parent), driver)
     else:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_origin
 
 from pausepoint.engine.api.builder import StateGraph
+from pausepoint.engine.api.calls import uses_langchain
 from pausepoint.engine.api.compiled import CompiledStateGraph
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.constants import END, PREVIOUS, ROOT, START
@@ -36,7 +38,14 @@ class _Task(Generic[P]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
         """Start the task, and return a future: await it in async code, else call `.result()`."""
-        return start_call(current_scope(self._function.name), self._function, args, kwargs)
+        function = self._function
+        scope = current_scope(function.name)
+        if not (function.timeout and function.timeout.idle and uses_langchain()):
+            return start_call(scope, function, args, kwargs)
+        from pausepoint.engine.langchain.ambient import watch_activity
+
+        watch_activity(variables := copy_context())
+        return variables.run(start_call, scope, function, args, kwargs)
 
 
 def task(

@@ -1,11 +1,26 @@
 """Names that programs use only in annotations, such as the shapes of Agent Inbox's questions."""
 
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Generic, Literal, NotRequired, TypeAlias, TypedDict
+
+from typing_extensions import TypeVar
 
 from pausepoint.engine.checkpoint.saver import Saver
+from pausepoint.engine.primitives import Interrupt, StreamMode
 
 All: TypeAlias = Literal["*"]
 Checkpointer: TypeAlias = Saver | bool | None
+
+StateT = TypeVar("StateT", default=Any)
+OutputT = TypeVar("OutputT", default=Any)
+
+
+class StreamPart(TypedDict, Generic[StateT, OutputT]):
+    """An event of any mode, in a stream with `version="v2"`."""
+
+    type: StreamMode
+    ns: tuple[str, ...]
+    data: Any
+    interrupts: NotRequired[tuple[Interrupt, ...]]
 
 
 class HumanInterruptConfig(TypedDict):

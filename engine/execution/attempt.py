@@ -34,7 +34,7 @@ from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.state import State
 from pausepoint.engine.superstep.task import Done, Failed, Task, Waiting
 from pausepoint.engine.topology.actions import Action
-from pausepoint.engine.topology.plan import Node
+from pausepoint.engine.topology.plan import Graph, Node
 
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -48,7 +48,7 @@ def attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps[
     try:
         try:
             if node.graph is not None:
-                output = yield from node.graph.run_as_node(scope, driver)
+                output = yield from _graph_call(scope, node, node.graph, driver)
             elif task.progress is not None and MEMO_RETURNED in task.progress.memo:
                 output = task.progress.memo.pop(MEMO_RETURNED)
             elif driver.is_async and node.name != START:
@@ -140,7 +140,9 @@ def _route(
 ) -> Steps[list[Target]]:
     position = scope.run.position
     plan = position.plan
-    values = position.with_managed(state) if plan.managed else state.values
+    values = (
+        position.with_managed(state, position.remaining_steps) if plan.managed else state.values
+    )
     targets: list[Target] = []
     for action, read, branch in node.routers:
         if driver.is_async and action.may_block:
@@ -178,6 +180,15 @@ def _call_here(scope: TaskScope, action: Action, variables: Context, state: Any)
     if action.injected:
         return variables.run(action.sync, state, **injected(action.injected, scope))
     return variables.run(action.sync, state)
+
+
+def _graph_call(scope: TaskScope, node: Node, graph: Graph, driver: Driver) -> Steps[Any]:
+    steps = graph.run_as_node(scope, driver)
+    if node.timeout is None:
+        return steps
+    from pausepoint.engine.execution.timeouts import limited_steps
+
+    return limited_steps(scope, node.name, node.timeout, steps)
 
 
 def _node_call(scope: TaskScope, node: Node, variables: Context) -> Effect:

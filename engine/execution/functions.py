@@ -10,7 +10,7 @@ from contextvars import copy_context
 from functools import partial
 from itertools import count
 from threading import Lock
-from time import monotonic
+from time import monotonic, time
 from typing import Any
 
 from pausepoint.engine.checkpoint.format import MEMO_RAISED, MEMO_RESULT
@@ -144,11 +144,12 @@ def _once(
     call: partial[Any],
     driver: Driver,
 ) -> Steps[Any]:
-    run = caller.run
+    run, started = caller.run, time()
     for number in count(1):
         if run.must_stop():
             raise Cancelled
         scope = _CallScope(caller, function.name, part, number)
+        scope.first_attempt_time = started
         try:
             result = yield from _observed(scope, function, call, driver)
             break

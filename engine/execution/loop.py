@@ -188,6 +188,8 @@ def _end_step(run: Run, ran: Sequence[Task], has_gates: bool) -> None:
     gate = _gate_reached(run, ran) if has_gates else None
     is_out_of_steps = position.ref.step >= position.last_step
     if run.recorder is not None:
+        if run.is_replaced:
+            raise Cancelled
         if gate is not None:
             position.stop_at(gate)
         is_last = gate is not None or is_out_of_steps or not position.tasks

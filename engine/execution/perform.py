@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from time import time
 from typing import Any
 
 from pausepoint.engine.checkpoint.format import MEMO_FAILURE
@@ -30,6 +31,11 @@ from pausepoint.engine.topology.retry import retry_delay
 def perform(run: Run, task: Task, driver: Driver, alone: bool) -> Steps[None]:
     """Finish the task, or raise. `alone` says that the step has no other task."""
     scope, node = TaskScope(run, task), task.node
+    if node.timeout and not driver.is_async:
+        raise TypeError(
+            f"Node {node.name!r} has a timeout, so this graph needs the async calls: ainvoke, "
+            "astream."
+        )
     task.has_run = True
     if node.retries or node.handler:
         steps = _recovering(scope, driver, alone)
@@ -114,7 +120,7 @@ def _handling_errors(scope: TaskScope, handler: Node, driver: Driver) -> Steps[N
 
 
 def _retrying(scope: TaskScope, node: Node, driver: Driver) -> Steps[None]:
-    attempts = 1
+    attempts, scope.first_attempt_time = 1, time()
     while True:
         try:
             return (yield from attempt(scope, node, driver, alone=False))

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cached_property
 from itertools import count
-from time import monotonic
+from time import monotonic, time
 from typing import Any, TypeAlias
 from uuid import UUID
+from weakref import WeakValueDictionary
 
+from pausepoint.engine.checkpoint.format import MEMO_REMAINING
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import QueuedRequest
@@ -68,6 +70,8 @@ class Run:
     """Ties the owners of a run's state together. Its own state is its result and its cancel."""
 
     position: Position
+    is_replaced = False
+    """A timeout left this subgraph's sync node running, and a retry has taken over its place."""
 
     def __init__(
         self,
@@ -118,6 +122,17 @@ class Run:
         """For tasks that run alone. It lasts, so that unchanged values are not copied again."""
         return StepStart() if self.recorder is None else self.recorder.step_start
 
+    @cached_property
+    def _subgraphs(self) -> WeakValueDictionary[str, Run]:
+        return WeakValueDictionary()
+
+    def take_place(self) -> None:
+        """Only a subgraph's newest run stores checkpoints, or an old one's could be the head."""
+        runs, place = self.root._subgraphs, self.context.owner or self.context.ns
+        if (earlier := runs.get(place)) is not None:
+            earlier.is_replaced = True
+        runs[place] = self
+
     def note_sent(self, start: StepStart, argument: Any) -> None:
         start.note_argument(argument, self._last_sent)
         self._last_sent = start
@@ -134,6 +149,8 @@ class Run:
 
     def stop_task(self, task: Task, error: BaseException) -> None:
         task.stop(error, self.context.root_task or task)
+        if self.context.plan.managed and isinstance(error, GraphInterrupt):
+            task.remember(MEMO_REMAINING, self.position.remaining_for(task))
 
     def cancel(self) -> None:
         self.is_cancelled = True
@@ -160,6 +177,7 @@ class TaskScope:
     attempt = 1
     heartbeat_at = 0.0
     active_at = 0.0
+    has_idle_timeout = False
     _whole: Part | None = None
     step_start: StepStart | None = None
     """For undoing a failed attempt's changes in place."""
@@ -232,6 +250,11 @@ class TaskScope:
             return self.task.id
         return str(UUID(bytes=digest_of(f"{self.task.id}/{prefix}".encode())))
 
+    @cached_property
+    def first_attempt_time(self) -> float:
+        """Set before an attempt that may be retried. For any other, it is when it first asks."""
+        return time()
+
     @property
     def is_retry(self) -> bool:
         return self.attempt > 1
@@ -265,6 +288,8 @@ class TaskScope:
 
     def heartbeat(self) -> None:
         self.heartbeat_at = monotonic()
+        if self.run.parent is not None:
+            self.run.parent.heartbeat()
 
     def note_activity(self) -> None:
         """Something happened that counts against an idle timeout, here or in a node above."""
@@ -277,6 +302,16 @@ class TaskScope:
         self.task.count_tokens(input_tokens, output_tokens)
         if self.run.parent is not None:
             self.run.parent.count_tokens(input_tokens, output_tokens)
+
+
+class StepActivity(RunObserver):
+    """A subgraph whose tasks end keeps the nodes around it from counting as idle."""
+
+    def __init__(self, parent: TaskScope) -> None:
+        self._parent = parent
+
+    def task_ended(self, task: Task) -> None:
+        self._parent.note_activity()
 
 
 class Part(NamedTuple):

@@ -28,6 +28,7 @@ class ExecutionInfo:
     thread_id: str | None = None
     run_id: str | None = None
     node_attempt: int = 1
+    node_first_attempt_time: float | None = None
     call: str = field(default="", repr=False)
     """Tells the tool calls of one task apart."""
 
@@ -38,12 +39,18 @@ class ExecutionInfo:
         return ":".join(filter(None, (self.thread_id, self.task_id, call)))
 
 
+_FIELDS = ("context", "store", "stream_writer", "previous", "execution_info", "control")
+
+
 def _discard(_chunk: Any) -> None:
     """The writer of a node that is called outside any run."""
 
 
 class Runtime(Generic[ContextT]):
     """Given to a node or router with a `runtime` parameter."""
+
+    server_info = None
+    """Only a LangGraph server has one."""
 
     def __init__(
         self,
@@ -52,6 +59,8 @@ class Runtime(Generic[ContextT]):
         store: BaseStore | None = None,
         stream_writer: StreamWriter = _discard,
         previous: Any = None,
+        execution_info: ExecutionInfo | None = None,
+        control: RunControl | None = None,
         scope: TaskScope | None = None,
     ) -> None:
         self.context = context
@@ -59,12 +68,12 @@ class Runtime(Generic[ContextT]):
         self.stream_writer = stream_writer
         self.previous = previous
         """In an `entrypoint`, what its last call on this thread saved."""
-        self._scope = scope
+        self._info, self._control, self._scope = execution_info, control, scope
 
     @property
     def execution_info(self) -> ExecutionInfo | None:
-        if (scope := self._scope) is None:
-            return None
+        if (scope := self._scope) is None or self._info:
+            return self._info
         task, context = scope.task, scope.run.context
         run_id = context.config.get("run_id")
         return ExecutionInfo(
@@ -74,12 +83,32 @@ class Runtime(Generic[ContextT]):
             context.thread_id,
             run_id and str(run_id),
             scope.attempt,
+            scope.first_attempt_time,
             scope.part.removeprefix(scope.whole.prefix),
         )
 
     @property
     def control(self) -> RunControl | None:
-        return self._scope.run.root.control if self._scope else None
+        return self._control or (self._scope.run.root.control if self._scope else None)
+
+    @property
+    def drain_reason(self) -> str | None:
+        return self.control.drain_reason if self.control else None
+
+    @property
+    def drain_requested(self) -> bool:
+        return self.drain_reason is not None
+
+    def override(self, **changes: Any) -> Runtime[ContextT]:
+        """A copy with other values for some of the constructor's arguments."""
+        given = {name: getattr(self, name) for name in _FIELDS}
+        return Runtime(**(given | changes), scope=self._scope)
+
+    def merge(self, other: Runtime[ContextT]) -> Runtime[ContextT]:
+        """A copy with each value that `other` has."""
+        values = {name: getattr(other, name) for name in _FIELDS}
+        given = (name for name, each in values.items() if each is not None and each is not _discard)
+        return self.override(**{name: values[name] for name in given})
 
     def heartbeat(self) -> None:
         """Tell the node's idle timeout that it is making progress."""

@@ -19,7 +19,7 @@ from threading import Lock
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.comparing import value_digest
-from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_REFUSED, MEMO_RESULT
+from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_REFUSED, MEMO_REMAINING, MEMO_RESULT
 from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
 from pausepoint.engine.constants import NS_SEPARATOR
 from pausepoint.engine.errors import GraphMismatchError, QuestionChangedError
@@ -94,6 +94,8 @@ class _Slots:
         self._scope, self._prefix = scope, scope.part + prefix
         self._task_name = prefix.removesuffix(":")
         self._memo = scope.task.track().memo
+        if scope.run.context.plan.managed and MEMO_REMAINING not in self._memo:
+            keep(scope, MEMO_REMAINING, scope.run.position.remaining_steps)
         self._by_digest: defaultdict[str, deque[int]] = defaultdict(deque)
         self._failed: dict[str, list[tuple[int, int]]] = {}
         """By digest, the slots that are open again, each with its `tries`."""

@@ -51,7 +51,7 @@ def abandon(run: Run, error: BaseException, patience: float | None = 0) -> None:
 
 
 def _close(run: Run, stopped: BaseException | None) -> None:
-    if (recorder := run.recorder) is None:
+    if (recorder := run.recorder) is None or run.is_replaced:
         return
     transaction = recorder.transaction
     try:

@@ -1,4 +1,4 @@
-"""The `timeout` of an async node or `@task`."""
+"""The `timeout` of an async node, a subgraph or a `@task`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, Literal
 
+from pausepoint.engine.drivers.effects import Await, Steps
+from pausepoint.engine.drivers.event_loop import drive
 from pausepoint.engine.errors import NodeTimeoutError
 from pausepoint.engine.execution.run import TaskScope
 from pausepoint.engine.topology.spec import Timeout
@@ -22,14 +24,15 @@ async def limited(
     **keywords: Any,
 ) -> Any:
     started = monotonic()
+    scope.has_idle_timeout = timeout.idle is not None
     running = asyncio.ensure_future(function(*arguments, **keywords))
     try:
         while not running.done():
-            deadline, kind, limit = _next_deadline(scope, timeout, started)
+            deadline, kind = _next_deadline(scope, timeout, started)
             if (now := monotonic()) >= deadline:
                 for future in scope.calls:  # The attempt would otherwise wait for its tasks.
                     future.cancel()
-                raise NodeTimeoutError(name, now - started, kind, limit)
+                raise NodeTimeoutError(name, now - started, kind, timeout.run, timeout.idle)
             await asyncio.wait([running], timeout=deadline - now)
         return running.result()
     finally:
@@ -37,14 +40,18 @@ async def limited(
             await asyncio.wait([running])
 
 
+def limited_steps(scope: TaskScope, name: str, timeout: Timeout, steps: Steps[Any]) -> Steps[Any]:
+    return (yield Await(limited(scope, name, timeout, drive, steps)))
+
+
 def _next_deadline(
     scope: TaskScope, timeout: Timeout, started: float
-) -> tuple[float, Literal["idle", "run"], float]:
-    deadlines: list[tuple[float, Literal["idle", "run"], float]] = []
+) -> tuple[float, Literal["idle", "run"]]:
+    deadlines: list[tuple[float, Literal["idle", "run"]]] = []
     if timeout.run is not None:
-        deadlines.append((started + timeout.run, "run", timeout.run))
+        deadlines.append((started + timeout.run, "run"))
     if timeout.idle is not None:
         active_at = 0 if timeout.needs_heartbeat else scope.active_at
         idle_since = max(started, scope.heartbeat_at, active_at)
-        deadlines.append((idle_since + timeout.idle, "idle", timeout.idle))
+        deadlines.append((idle_since + timeout.idle, "idle"))
     return min(deadlines)

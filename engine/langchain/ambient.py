@@ -65,13 +65,35 @@ class _ModelCalls(BaseCallbackHandler):
                 scope.count_tokens(used["input_tokens"], used["output_tokens"])
 
 
+class _OtherCalls(BaseCallbackHandler):
+    """A node is not idle while the tools, retrievers and runnables that it calls start and end."""
+
+    run_inline = True
+
+    def _note(self, *args: Any, **call: Any) -> None:
+        if (scope := CURRENT_SCOPE.get()) is not None:
+            scope.note_activity()
+
+    on_chain_start = on_chain_end = on_tool_start = on_tool_end = on_tool_error = _note
+    on_retriever_start = on_retriever_end = on_custom_event = _note
+
+
 _MODEL_CALLS = _ModelCalls()
+_OTHER_CALLS = _OtherCalls()
 _watching: ContextVar[_ModelCalls | None] = ContextVar("pausepoint_model_calls", default=None)
 register_configure_hook(_watching, inheritable=True)
+_watching_all: ContextVar[_OtherCalls | None] = ContextVar("pausepoint_calls", default=None)
+register_configure_hook(_watching_all, inheritable=True)
 
 
-def enter(variables: Context, watches_models: bool) -> None:
+def enter(variables: Context, counts_tokens: bool) -> None:
     """Prepare the context variables that a run's tasks start from."""
     variables.run(var_child_runnable_config.set, _NODE_CONFIG)
-    if watches_models:
+    if counts_tokens:
         variables.run(_watching.set, _MODEL_CALLS)
+
+
+def watch_activity(variables: Context) -> None:
+    """Let idle timeouts hear of what LangChain runs with these context variables."""
+    variables.run(_watching.set, _MODEL_CALLS)
+    variables.run(_watching_all.set, _OTHER_CALLS)

@@ -119,7 +119,7 @@ class RunContext(NamedTuple):
             plan=graph.plan,
             config=config,
             options=options,
-            store=self.store if graph.store is None else graph.store,
+            store=graph.store if self.store is None else self.store,
             thread_id=self.thread_id,
             is_stored=self.is_stored and graph.checkpointer is not False,
             metadata={**self.metadata, "parents": {**self.parents, self.ns: task.ref.id}},

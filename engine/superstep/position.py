@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from pausepoint.engine.checkpoint.format import Notes, Target, gate_row, notes_of, progress_by_task
+from pausepoint.engine.checkpoint.format import (
+    MEMO_REMAINING,
+    Notes,
+    Target,
+    gate_row,
+    notes_of,
+    progress_by_task,
+)
 from pausepoint.engine.checkpoint.records import CheckpointTuple, PendingWrite, TaskKey, Write
 from pausepoint.engine.checkpoint.threads import Gate
 from pausepoint.engine.constants import EDGE_PREFIX, INPUT, MISSING, PARENT, ROOT, START
@@ -111,8 +118,14 @@ class Position:
         """How many more supersteps the recursion limit allows after the one that starts here."""
         return self.last_step - self.ref.step - 1
 
-    def with_managed(self, state: State) -> Values:
+    def remaining_for(self, task: Task) -> int:
+        """A node that starts again sees what it saw before, so that it asks and calls the same."""
         remaining = self.remaining_steps
+        if task.progress is None:
+            return remaining
+        return min(remaining, int(task.progress.memo.get(MEMO_REMAINING, remaining)))
+
+    def with_managed(self, state: State, remaining: int) -> Values:
         return state.values | {key: each.read(remaining) for key, each in self.plan.managed.items()}
 
     def input_of(self, task: Task) -> Any:
@@ -120,9 +133,9 @@ class Position:
             return task.arg
         if task.node.name == START:
             return self.triggers.values[START]
-        return task.node.read(
-            self.with_managed(self.state) if self.plan.managed else self.state.values
-        )
+        if self.plan.managed:
+            return task.node.read(self.with_managed(self.state, self.remaining_for(task)))
+        return task.node.read(self.state.values)
 
     def state_after(
         self, tasks: Sequence[Task], writes: list[Write], isolate: bool = False

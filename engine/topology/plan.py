@@ -142,7 +142,7 @@ class Node:
     def is_sync(self) -> bool:
         """Whether it has nothing to await, so that under asyncio all of it runs on a thread."""
         own = self.graph.plan.is_sync if self.graph else self.action.coroutine is None
-        if self.handler and not self.handler.is_sync:
+        if self.timeout or (self.handler and not self.handler.is_sync):
             return False
         return own and all(router.action.coroutine is None for router in self.routers)
 
@@ -254,8 +254,8 @@ class Plan:
         return all(node.is_sync for node in self.sources.values())
 
     @cached_property
-    def has_timeouts(self) -> bool:
-        return any(node.timeout for node in self.nodes.values())
+    def has_idle_timeouts(self) -> bool:
+        return any(node.timeout and node.timeout.idle for node in self.nodes.values())
 
     @cached_property
     def shape(self) -> Shape:

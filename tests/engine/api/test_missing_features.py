@@ -25,6 +25,8 @@ def builder():
         ("NamedBarrierValue", lambda: engine.NamedBarrierValue),
         ("MessageGraph", lambda: engine.MessageGraph),
         ("NodeInterrupt", lambda: engine.NodeInterrupt),
+        ("CompiledStateGraph", lambda: engine.Pregel),
+        ("use StreamPart", lambda: engine.ValuesStreamPart),
     ],
 )
 def test_a_feature_that_we_lack_is_refused_by_name(name, use):

@@ -1,9 +1,11 @@
 """What a node's `error_handler` and `timeout` do."""
 
 import asyncio
+import threading
 from itertools import count
 
 import pytest
+from langchain_core.runnables import RunnableLambda
 from pydantic import TypeAdapter
 
 from pausepoint.engine import START, RetryPolicy
@@ -155,7 +157,7 @@ def test_a_node_that_outlasts_its_timeout_is_cancelled_and_retried(lib, _run):
         await asyncio.Event().wait()
 
     retry = lib.RetryPolicy(max_attempts=2, **AT_ONCE)
-    for timeout in (0.01, lib.TimeoutPolicy(idle_timeout=0.01)):
+    for timeout in (0.01, lib.TimeoutPolicy(run_timeout=60, idle_timeout=0.01)):
         builder = lib.StateGraph(Log).add_node(hang, timeout=timeout, retry_policy=retry)
         with pytest.raises(lib.NodeTimeoutError) as raised:
             asyncio.run(builder.add_edge(START, "hang").compile().ainvoke({}))
@@ -164,23 +166,100 @@ def test_a_node_that_outlasts_its_timeout_is_cancelled_and_retried(lib, _run):
     yield len(tries)
 
 
+@alike
+def test_a_subgraph_is_held_to_its_timeout(lib, _run):
+    async def hang(state):
+        await asyncio.Event().wait()
+
+    builder = lib.StateGraph(Log).add_node("sub", lib.chain(Log, hang), timeout=0.01)
+    graph = builder.add_edge(START, "sub").compile(lib.InMemorySaver())
+    yield refused(lib.NodeTimeoutError, asyncio.run, graph.ainvoke({}, THREAD))
+
+
+def test_invoke_refuses_a_timeout_that_it_could_not_keep():
+    builder = OURS.StateGraph(Log).add_node("sub", OURS.chain(Log, logs("a")), timeout=1)
+    with pytest.raises(TypeError, match="timeout"):
+        builder.add_edge(START, "sub").compile().invoke({})
+
+
+def test_a_graph_that_a_timeout_left_behind_does_not_undo_its_retry(monkeypatch):
+    monkeypatch.setattr("pausepoint.engine.drivers.pool.GRACE_SECONDS", 0)
+    started, has_asked, ran = threading.Event(), threading.Event(), []
+
+    def slow(state):
+        if not started.is_set():
+            started.set()
+            has_asked.wait(10)
+
+    def ask(state):
+        return {"text": OURS.interrupt("?")}
+
+    inner = OURS.chain(Log, slow, ("mail", lambda state: ran.append("mail")), ask)
+
+    async def call(state, runtime):
+        if runtime.execution_info.node_attempt == 1:
+            first = asyncio.ensure_future(inner.ainvoke(state))
+            await asyncio.to_thread(started.wait, 10)
+            first.cancel()  # As a timeout does, but at a known moment.
+            await asyncio.wait([first])
+            fails(state)
+        try:
+            return await inner.ainvoke(state)
+        finally:
+            has_asked.set()
+            await asyncio.sleep(0.05)  # The first try comes to the end of its step.
+
+    builder = OURS.StateGraph(Log).add_node(call, retry_policy=RetryPolicy(**AT_ONCE))
+    graph = builder.add_edge(START, "call").compile(OURS.InMemorySaver())
+    asyncio.run(graph.ainvoke({}, THREAD))
+    assert asyncio.run(graph.ainvoke(OURS.Command(resume="yes"), THREAD))["text"] == "yes"
+    assert ran == ["mail"]
+
+
+async def beats(state, runtime):
+    while True:
+        runtime.heartbeat()
+        await asyncio.sleep(0)
+
+
+async def writes(state, runtime):
+    while True:
+        runtime.stream_writer(".")
+        await asyncio.sleep(0)
+
+
+async def calls_runnables(state):
+    while True:
+        RunnableLambda(str).invoke(1)
+        await asyncio.sleep(0)
+
+
+async def rests(state):
+    await asyncio.sleep(0)
+
+
+LOOP = OURS.StateGraph(Log).add_node(rests).add_edge(START, "rests").add_edge("rests", "rests")
+
+
 @pytest.mark.parametrize(
-    ("sign", "refresh_on", "kind"),
-    [("heartbeat", "heartbeat", "run"), ("write", "auto", "run"), ("write", "heartbeat", "idle")],
+    ("busy", "refresh_on", "kind"),
+    [
+        (beats, "heartbeat", "run"),
+        (writes, "auto", "run"),
+        (writes, "heartbeat", "idle"),
+        (calls_runnables, "auto", "run"),
+        (OURS.chain(Log, beats), "heartbeat", "run"),
+        (OURS.chain(Log, ("inner", LOOP.compile())), "auto", "run"),
+    ],
 )
-def test_progress_puts_off_the_idle_timeout(sign, refresh_on, kind, monkeypatch):
+def test_progress_puts_off_the_idle_timeout(busy, refresh_on, kind, monkeypatch):
     # This clock moves only when it is read, so a machine that stalls does not look idle.
     clock = count(step=0.001).__next__
     for module in ("run", "timeouts"):
         monkeypatch.setattr(f"pausepoint.engine.execution.{module}.monotonic", clock)
 
-    async def busy(state, runtime):
-        while True:
-            runtime.heartbeat() if sign == "heartbeat" else runtime.stream_writer(".")
-            await asyncio.sleep(0)
-
     timeout = OURS.TimeoutPolicy(run_timeout=0.06, idle_timeout=0.04, refresh_on=refresh_on)
-    graph = OURS.StateGraph(Log).add_node(busy, timeout=timeout).add_edge(START, "busy").compile()
+    graph = OURS.StateGraph(Log).add_node("a", busy, timeout=timeout).add_edge(START, "a").compile()
     with pytest.raises(OURS.NodeTimeoutError) as raised:
         asyncio.run(graph.ainvoke({}))
     assert raised.value.kind == kind

@@ -1,8 +1,10 @@
 """What a run gives its nodes besides their writes: the store, and the steps that are left."""
 
 import dataclasses
+from contextlib import suppress
 from typing import Annotated
 
+import pytest
 from langchain_core.messages import AIMessage
 from typing_extensions import TypedDict
 
@@ -25,6 +27,34 @@ def test_nodes_routers_and_subgraphs_share_the_store(lib, run):
     store = lib.InMemoryStore()
     graph = lib.chain(Log, put, get, ("inner", lib.chain(Log, search)), store=store)
     yield run(graph).invoke({}), graph.store is store
+
+
+@alike
+def test_a_subgraph_uses_its_parents_store_before_its_own(lib, run):
+    store = lib.InMemoryStore()
+    look = ("look", lambda state: {"log": [lib.get_store() is store]})
+    inner = lib.chain(Log, look, store=lib.InMemoryStore())
+    yield run(lib.chain(Log, ("inner", inner), store=store)).invoke({})
+
+
+@alike
+def test_a_runtime_tells_of_retries_and_drains_and_can_be_copied_with_changes(lib, run):
+    times, control = [], lib.RunControl()
+
+    def look(state, runtime):
+        times.append(runtime.execution_info.node_first_attempt_time)
+        if not times[1:]:
+            raise ConnectionError
+        changed, merged = runtime.override(context=2), runtime.merge(lib.Runtime(previous=3))
+        told = [runtime.context, changed.context, merged.context, merged.previous]
+        told += [changed.execution_info.node_attempt, runtime.server_info, runtime.drain_requested]
+        return {"log": told}
+
+    policy = lib.RetryPolicy(initial_interval=0, jitter=False)
+    builder = lib.StateGraph(Log).add_node(look, retry_policy=policy).add_edge(START, "look")
+    yield run(builder.compile()).invoke({}, context=1), times[0] == times[1] > 0
+    control.request_drain("deploy")
+    yield lib.Runtime(control=control).drain_reason
 
 
 @alike
@@ -70,6 +100,28 @@ def test_managed_keys_count_down_and_are_neither_stored_nor_returned(lib, run):
     yield graph.get_state(THREAD).values
 
 
+@pytest.mark.parametrize("stop", ["question", "failure"])
+def test_a_node_that_starts_again_sees_the_steps_left_that_it_first_saw(run, stop):
+    class State(Log, total=False):
+        left: OURS.RemainingSteps
+
+    drafts, errors = [], [ConnectionError()]
+
+    def write(state):
+        if stop == "question":
+            OURS.interrupt(state)
+        OURS.task(drafts.append)(state).result()
+        if stop == "failure" and errors:
+            raise errors.pop()
+        return {"text": str(state["left"])}
+
+    graph, config = run(OURS.chain(State, write, saved=True)), {**THREAD, "recursion_limit": 10}
+    with suppress(ConnectionError):
+        graph.invoke({}, config)
+    again = OURS.Command(resume="yes") if stop == "question" else None
+    assert graph.invoke(again, config)["text"] == "9" and len(drafts) == 1
+
+
 @alike
 def test_a_dataclass_state_may_have_managed_keys(lib, run):
     @dataclasses.dataclass
@@ -102,4 +154,4 @@ def test_a_delta_channel_reduces_a_steps_writes_at_once(lib, run):
 def test_names_for_annotations_have_the_same_keys(lib, _run):
     for name in ("HumanInterrupt", "HumanInterruptConfig", "ActionRequest", "HumanResponse"):
         yield sorted(getattr(lib, name).__annotations__)
-    yield lib.TAG_NOSTREAM, isinstance(lib.InMemorySaver(), lib.Checkpointer)
+    yield lib.TAG_NOSTREAM, lib.TAG_HIDDEN, isinstance(lib.InMemorySaver(), lib.Checkpointer)
