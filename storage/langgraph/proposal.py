@@ -33,9 +33,10 @@ def derive_proposal(source: Source, derived: DerivedStatus, thread: Thread) -> P
 
     def read(ns: str) -> PendingStep | None:
         snapshot = snapshots.get(ns) or snapshots.get(shared_namespace(ns))
-        return _pending_step(source, snapshot) if snapshot else None
+        return _as_given(_pending_step(source, snapshot), derived, ns) if snapshot else None
 
-    tasks = tasks_under(_pending_step(source, derived.root), thread.gate, thread.shape, read)
+    root = _as_given(_pending_step(source, derived.root), derived, "")
+    tasks = tasks_under(root, thread.gate, thread.shape, read)
     recorded = derived.valid_record.proposal if derived.valid_record else None
     proposal = make_proposal(
         thread.graph,
@@ -101,6 +102,18 @@ def _pending_step(source: Source, snapshot: Snapshot) -> PendingStep:
         for task in snapshot.tasks
     ]
     return PendingStep(state, tasks, stored.sends)
+
+
+def _as_given(step: PendingStep, derived: DerivedStatus, ns: str) -> PendingStep:
+    """Without the stored keys that the graph is on record as lacking, which no node would get."""
+    graph, path = derived.graph, node_path(ns)
+    for node in path:
+        graph = graph and graph.subgraphs.get(node)
+        if not graph or graph.called:  # Its shape may be that of another graph.
+            return step
+    if not (shape := shape_at(derived.recorded_shape, path)):
+        return step
+    return step._replace(state={k: v for k, v in step.state.items() if k in shape["channels"]})
 
 
 def _waiting_since(source: Source, derived: DerivedStatus) -> float:

@@ -177,7 +177,7 @@ def test_a_renamed_key_refuses_one_decision(app, around):
         approve(backend)
     assert (ran, status(backend), log(backend)[0].action) == ([], "paused", "refuse")
     approve(backend)
-    assert ran == [{"text": "v1"}]
+    assert ran == [{"text": "v1"}] == [log(backend)[0].proposal.actions[0].fields]
 
 
 def seen_by_a_worker(app, graph):
