@@ -17,8 +17,9 @@ from pausepoint.console.backends.langgraph.filtering import withheld
 from pausepoint.console.backends.langgraph.gates import gated, require_reachable
 from pausepoint.console.backends.langgraph.in_place import InPlaceChanges
 from pausepoint.console.backends.langgraph.resuming import Resumption
+from pausepoint.console.backends.langgraph.rewriting import Successor
 from pausepoint.console.backends.langgraph.ruling import require_admitted
-from pausepoint.console.backends.langgraph.staging import Staging
+from pausepoint.console.backends.langgraph.staging import Staging, load
 from pausepoint.console.backends.langgraph.streams import Stream
 from pausepoint.console.backends.langgraph.tasks import Supervisor, require_supervision
 from pausepoint.console.backends.langgraph.transaction import Transaction
@@ -85,6 +86,8 @@ class Run:
             options["interrupt_after"], known = "*", replace(known, after="*")
         error: BaseException | None = None
         try:
+            if self._launch.checkpoint_id != launch.checkpoint_id:  # A replay's copy is the head.
+                transaction.claim.advance(self._launch.checkpoint_id)
             closing.commit()
             graph = graph.copy({"checkpointer": saver, "store": store})
             is_async = self._bound.parts.needs_event_loop
@@ -131,7 +134,7 @@ class Run:
         root = self._bound.namespace(found.root.checkpoint, self._config)
         state = root.values(transaction.saver, launch.checkpoint_id or found.root.checkpoint.id)
         if launch.checkpoint_id:
-            self._require_replayable(launch.checkpoint_id)
+            self._prepare_replay(closing, launch.checkpoint_id, state)
             return transaction.decision("replay", (), checkpoint_id=launch.checkpoint_id)
         if launch.input is not MISSING:
             return self._supersede(closing, state)
@@ -146,10 +149,20 @@ class Run:
         is_approval = status in ("paused", "unfinished") and not launch.ask_again
         return transaction.decision("approve" if is_approval else "retry")
 
-    def _require_replayable(self, checkpoint_id: str) -> None:
-        bound, thread_id = self._bound, self._transaction.call.thread_id
-        if start := bound.reader.load(thread_id, "", checkpoint_id, outline=True):
-            bound.require_no_loss([bound.reader.snapshot(start, bound.known)], afresh=True)
+    def _prepare_replay(self, staging: Staging, start_id: str, state: Mapping[str, Any]) -> None:
+        """Run from a copy where LangGraph may make none. The step would find its old answers."""
+        bound, call = self._bound, self._transaction.call
+        if not (start := bound.reader.load(call.thread_id, "", start_id, outline=True)):
+            return
+        snapshot = bound.reader.snapshot(start, bound.known)
+        bound.require_no_loss([snapshot], afresh=True)
+        if start.format >= 4 and not _copies_for_a_replay():
+            saved = load(staging, snapshot)
+            copy = Successor(staging, saved, state)
+            copy.metadata["source"] = "fork"
+            copy.store(saved.config, {})
+            self._launch = self._launch._replace(checkpoint_id=copy.id)
+            self._config = call.run_config("", copy.id)
 
     def _supersede(self, closing: Staging, state: Mapping[str, Any]) -> Decision | None:
         root, status = self._transaction.derived.root, self._transaction.thread.status
@@ -215,6 +228,12 @@ class Run:
             for text in (str(error), "".join(traceback.format_exception(error)))
         )
         return Failure(None if node == START else node, type(error).__name__, message, lines)
+
+
+def _copies_for_a_replay() -> bool:
+    from importlib.metadata import version
+
+    return not version("langgraph").startswith(("1.0.", "1.1.", "1.2."))
 
 
 class _Announcing(Proxy):

@@ -10,6 +10,7 @@ from langgraph.graph import END, START
 from langgraph.types import Command, Send
 from pydantic import BaseModel, Field
 
+from pausepoint.console.backends.langgraph import runs
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import (
     Fork,
@@ -272,6 +273,19 @@ def test_a_replay_and_a_branch_keep_the_first_history(app):
     approve(backend)
     assert (app.state().values["log"], ran) == (["a:v1", "b:v2"], ["a", "b", "b", "b"])
     assert app.bound.get_state(first.config).values == first.values
+
+
+@pytest.mark.parametrize("langgraph_copies", [False, True])
+def test_a_replay_from_an_edit_asks_again(app, monkeypatch, langgraph_copies):
+    if not langgraph_copies:
+        monkeypatch.setattr(runs, "_copies_for_a_replay", lambda: False)
+    app.start(build("q", q=ask("q")).compile())
+    edit(backend := app.backend(), text="v2")
+    edited = backend.get_thread("t").head.place
+    answer(backend, "q 0?", "yes")
+    decide(backend, Replay(edited))
+    answer(backend, "q 0?", "no")
+    assert app.state().values["log"] == ["q:v2=no"]
 
 
 def test_a_copy_of_a_paused_thread_has_its_subgraphs_and_goes_its_own_way(app):

@@ -36,8 +36,7 @@ def test_a_change_before_a_question_is_made_once_also_in_a_replay(app):
     answer(backend, "Charge?", True)
     assert ran == [110]
     decide(backend, Replay(Place("", paused)))
-    if backend.get_thread("t").open:  # LangGraph 1.0 gives a replay the earlier answer.
-        answer(backend, "Charge?", True)
+    answer(backend, "Charge?", True)
     assert ran == [110, 110]
 
 
