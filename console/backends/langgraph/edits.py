@@ -16,6 +16,7 @@ from pausepoint.console.backends.declared import require_keys
 from pausepoint.console.backends.engines import Outcome, Update
 from pausepoint.console.backends.langgraph.bound import BoundGraph
 from pausepoint.console.backends.langgraph.describing import reducer_name, state_channels
+from pausepoint.console.backends.langgraph.kept import kept_messages
 from pausepoint.console.backends.langgraph.rewriting import Change, Rewriter, Successor, same_json
 from pausepoint.console.backends.langgraph.staging import Staging, load, writes_by_task
 from pausepoint.console.backends.updates import would_lose
@@ -24,6 +25,7 @@ from pausepoint.engine.checkpoint.namespaces import shared_namespace
 from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.constants import END, INTERRUPT, ROOT, START, Config
 from pausepoint.engine.errors import InvalidUpdateError, PausepointError, suggest
+from pausepoint.engine.proposals.calls import unanswered_calls
 from pausepoint.engine.proposals.conversations import closing_results
 from pausepoint.engine.topology.schema import is_model
 from pausepoint.engine.topology.typecheck import misfit, model_misfits
@@ -97,14 +99,20 @@ class Editor:
 
     def close(self, status: Status, reason: str, answered: Collection[str] = ()) -> None:
         """End the run, and give each tool call that is left without a result one."""
+        if self._bound.reader.unkept_calls(self._thread_id):
+            status = "unfinished"  # Some of the calls may have run.
         with self._explained():
             self._end()
             state = self._place.values(self._staging)
-            results = closing_results(state, status, reason, answered)
+            kept = kept_messages(self._staging, self._root, unanswered_calls(state))
+            results = {
+                key: [_with_id(_kept_or(each, kept)) for each in closing]
+                for key, closing in closing_results(state, status, reason, answered).items()
+            }
             if results:
                 saved: Any = self._staging.get_tuple(self._place.at())
                 closed = Successor(self._staging, saved, state)
-                closed.write({key: [*state[key], *map(_with_id, results[key])] for key in results})
+                closed.write({key: [*state[key], *results[key]] for key in results})
                 closed.store(saved.config, {"keys": list(results), "after": []})
 
     def _start(self, checkpoint_id: str | None) -> Snapshot:
@@ -257,6 +265,14 @@ def stage_closing(
         ns = snapshot.checkpoint.ns
         if ns == shared_namespace(ns):
             Editor(bound, staging, root, config, ns).close(status, reason, answered)
+
+
+def _kept_or(closing: Any, kept: Mapping[str, Any]) -> Any:
+    """A call that has finished keeps its own result."""
+    if not isinstance(closing, dict):
+        return kept.get(closing.tool_call_id, closing)
+    own = kept.get(closing["tool_call_id"])
+    return closing | {"content": own.content} if own else closing
 
 
 def _with_id(message: Any) -> Any:

@@ -134,8 +134,8 @@ class LangGraphEngine(Engine):
         for node, calls in dict.fromkeys(self.reader.unkept_calls(thread.thread_id)):
             yield Notice(
                 "repeat",
-                f"Your app began {calls} tool calls in {node!r} and kept no result, so any that "
-                "finished will run again. No rule approves it.",
+                f"{calls} tool calls began in {node!r} and their results were not kept, so any "
+                "that finished will run again. No rule approves it.",
             )
 
     def diagnose(self, thread: Thread) -> str | None:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from langchain_core.messages import ToolMessage
 from langgraph.channels import UntrackedValue
 from langgraph.pregel import _algo
 from langgraph.types import Command
@@ -22,6 +23,7 @@ from pausepoint.console.review.values import to_json
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.proposals.calls import ToolCall
+from pausepoint.engine.proposals.plain import fields_of
 from pausepoint.storage.langgraph import Snapshot, layout
 
 
@@ -33,6 +35,8 @@ class Call:
     answers: list[tuple[int, Any]] = field(default_factory=list)
     graphs: list[int] = field(default_factory=list)
     tasks: list[int] = field(default_factory=list)
+    digest: str = ""
+    """Of its id, tool and arguments."""
 
 
 def kept_writes(saver: Proxy, root: Snapshot) -> dict[tuple[str, str], Any]:
@@ -44,6 +48,36 @@ def kept_writes(saver: Proxy, root: Snapshot) -> dict[tuple[str, str], Any]:
         for name, channel, value in load(saver, snapshot).pending_writes
         if channel == layout.KEPT
     }
+
+
+def kept_messages(saver: Proxy, root: Snapshot, calls: Iterable[ToolCall]) -> dict[str, Any]:
+    """By the id of each of these calls that has finished, the message that it gave."""
+    stored = (each for each in kept_writes(saver, root).values() if isinstance(each, dict))
+    results = {each.get("digest"): each["result"] for each in stored}
+    return {
+        message.tool_call_id: message
+        for call in calls
+        for message in _messages_in(results.get(_digest(call)))
+        if message.tool_call_id == call.id
+    }
+
+
+def _messages_in(result: Any) -> Iterator[ToolMessage]:
+    if isinstance(result, ToolMessage):
+        yield result
+    elif isinstance(result, Command):
+        yield from _messages_in([*(fields_of(result.update) or {"": result.update}).values()])
+    elif isinstance(result, list):
+        for each in result:
+            yield from _messages_in(each)
+
+
+def _digest(call: ToolCall) -> str:
+    return layout.kept_id("", _text(call))
+
+
+def _text(call: ToolCall) -> str:
+    return json.dumps(to_json([call.id, call.name, call.args]), sort_keys=True)
 
 
 class Keeper:
@@ -60,22 +94,31 @@ class Keeper:
         self._channels = channels
         self._writes = writes
         self._seen: Counter[str] = Counter()
+        self._has_kept_all = True
 
     def find(self, call: ToolCall) -> tuple[str, Call]:
         """The id to keep a call under, and the call as it is kept or else a new one."""
-        text = json.dumps(to_json([call.id, call.name, call.args]), sort_keys=True)
+        text = _text(call)
         self._seen[text] += 1
         name = self._id(f"{self._seen[text]} {text}")
         if (stored := self._writes.get((self._checkpoint_id, name))) is None:
-            return name, Call()
+            return name, Call(digest=_digest(call))
         return name, Call(**stored | {"result": self._as_kept(stored["result"])})
 
     def keep(self, name: str, call: Call) -> None:
-        self._write(name, vars(call) | {"result": self._as_kept(call.result)})
+        record = vars(call) | {"result": self._as_kept(call.result)}
+        try:
+            if self._saver:
+                self._saver.serde.dumps_typed(record)
+        except TypeError:  # The node may yet take out what cannot be stored, such as an artifact.
+            self._has_kept_all = False
+        else:
+            self._write(name, record)
 
     def note_pause(self) -> None:
         """Without this a reader takes it that the app ran the calls, and warns of repeats."""
-        self._write(self._id(""), True)
+        if self._has_kept_all:
+            self._write(self._id(""), True)
 
     def _id(self, what: str) -> str:
         return layout.kept_id(_algo.task_path_str(self._task.path), what)

@@ -12,6 +12,7 @@ from typing import Any
 from pausepoint.console.backends.server import runs, updates
 from pausepoint.console.backends.server.answering import (
     Comparison,
+    asking_tool_nodes,
     must_ask_first,
     require_one_asker,
 )
@@ -27,7 +28,13 @@ from pausepoint.console.review.diff import logged_values
 from pausepoint.console.review.errors import UnavailableError
 from pausepoint.console.review.requests import HEAD, Place, Request, Resume, Start
 from pausepoint.console.review.views import ENDED, ThreadView
-from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, DecisionKind, Settings
+from pausepoint.engine.checkpoint.threads import (
+    Breakpoints,
+    Decision,
+    DecisionKind,
+    Settings,
+    Status,
+)
 from pausepoint.engine.constants import COPY, END, Config
 from pausepoint.engine.errors import ConflictError, PausepointError, StorageError
 from pausepoint.engine.proposals.breakpoints import Sides, with_added, with_breakpoints
@@ -334,7 +341,10 @@ class Actor:
 
     def _closing_results(self, answered: set[str] | None = None) -> Json:
         view, reason = self._view, self._request.note or ""
-        return closing_results(view.head.values, view.thread.status, reason, answered or ())
+        head = self._thread.head
+        may_have_run = head is not None and any(asking_tool_nodes(head))
+        status: Status = "unfinished" if may_have_run else view.thread.status
+        return closing_results(view.head.values, status, reason, answered or ())
 
     def _store_breakpoints(self, settings: Settings) -> None:
         added, cleared = list(settings.added), list(settings.cleared)

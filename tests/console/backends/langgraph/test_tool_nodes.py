@@ -26,6 +26,7 @@ from tests.console.backends.langgraph.apps import (
     edit_at,
     on_both_databases,
     ran,
+    reject,
     start,
     status,
 )
@@ -182,6 +183,23 @@ def test_the_reviewer_is_warned_of_calls_that_the_app_ran_and_no_rule_answers(ap
     assert (view.warnings, view.requirement.verdict) == ((), "allow")
 
 
+@pytest.mark.parametrize("is_new_input", [False, True])
+def test_a_call_that_finished_keeps_its_result_when_the_run_is_ended(app, paying, is_new_input):
+    def then(paid):
+        update = {"messages": [ToolMessage(paid, tool_call_id="b")]}
+        return Command(update=update) if paid == "b=" else paid
+
+    backend = begin_here(app, paying(only("c"), then))
+    start(backend, {"messages": [AIMessage("Hi")]}) if is_new_input else reject(backend, "no")
+    assert results(app)[:2] == ["a=", "b="]
+    assert results(app)[2].startswith("This call was not made.")
+
+
+def test_rejecting_does_not_say_that_the_calls_which_the_app_began_were_not_made(app, paying):
+    reject(begin(app, paying(only("c"))), "no")
+    assert ["outcome is unknown" in each for each in results(app)] == [True] * 3
+
+
 def test_an_edit_runs_anew_only_the_call_that_it_changed(app, paying):
     backend = begin_here(app, paying(only("c")))
     edit_at(backend, ("messages", 0, "tool_calls", 0, "args", "to"), "b")
@@ -195,7 +213,7 @@ def test_a_replay_or_a_fork_from_before_runs_the_calls_anew(app, paying):
     step = backend.get_thread("t").head.place
     answer(backend, "Pay c?", "C")
     decide(backend, Replay(step))
-    assert ran.count("a=") == 2
+    assert (ran.count("a="), ran.count("c=C"), status(backend)) == (2, 1, "paused")
     decide(backend, Fork(at=step, to="copy"))
     approve(backend, "copy")
     assert ran.count("a=") == 3
@@ -327,6 +345,21 @@ def test_a_subclass_may_wrap_its_calls_and_add_arguments_that_vary(app, paying):
 
     answer(begin_here(app, paying(only("c"), kind=Traced)), "Pay c?", "C")
     assert sorted(ran) == ["a=", "b=", "c=C"]
+
+
+def test_a_result_that_cannot_be_stored_is_left_to_the_node_and_its_repeat_is_warned_of(app):
+    def pay(to: str):
+        """Pay."""
+        return ToolMessage(interrupt("Pay?") if to == "c" else to, tool_call_id=to, artifact=app)
+
+    def tools(state):
+        messages = ToolNode([pay]).invoke(state)["messages"]
+        return {"messages": [each.model_copy(update={"artifact": None}) for each in messages]}
+
+    backend = begin_here(app, build("tools", state=MessagesState, tools=tools).compile())
+    assert "will run again" in backend.get_thread("t").warnings[0].text
+    answer(backend, "Pay?", "C")
+    assert results(app) == ["a", "b", "C"]
 
 
 def dying(at=None):

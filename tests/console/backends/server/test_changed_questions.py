@@ -6,7 +6,7 @@ import pytest
 
 from pausepoint.console.review.deciding import answer, approval
 from pausepoint.console.review.errors import UnavailableError
-from pausepoint.console.review.requests import AskAgain, Edit
+from pausepoint.console.review.requests import AskAgain, Edit, Reject
 from pausepoint.engine.errors import ConflictError, QuestionChangedError
 from tests.console.backends.server.reviewing import REQUEST, decide, edit, log, start
 
@@ -93,6 +93,8 @@ def test_an_answer_is_not_left_to_the_quickest_of_several_tool_calls(server, bac
     assert log(backend, view) == []
     decide(backend, view, yes(view)._replace(accept_changes=True))
     assert "confirm A-17 yes" in server.effects(view.thread_id)
+    view = decide(backend, calling("confirm", "refund"), Reject(), note="no")
+    assert "outcome is unknown" in str(view.head.values["messages"][-1])
 
 
 def test_stored_tool_calls_are_approved_in_one_run_unless_they_were_edited(server, backend, app):
