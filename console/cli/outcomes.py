@@ -11,7 +11,7 @@ from pausepoint.console.review.errors import RequestError, explain
 from pausepoint.console.review.inbox import follow
 from pausepoint.console.review.runs import Event, Run
 from pausepoint.console.review.views import ENDED, ThreadView
-from pausepoint.engine.errors import ConflictError
+from pausepoint.engine.errors import ConflictError, PausepointError
 from pausepoint.engine.tuples import NamedTuple
 
 _POLL: Final = 0.05
@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     view: ThreadView
     code: Exit
     error: str | None = None
-    """Why the run failed."""
+    """Why the run failed, or was refused."""
 
 
 def settle(
@@ -39,6 +39,8 @@ def settle(
     thread = view.thread
     if is_awaited and thread.refusal:
         raise RequestError(f"The worker refused it: {thread.refusal}")
+    if run and isinstance(run.error, PausepointError) and thread.status == "paused":
+        return Outcome(view, Exit.of(run.error), explain(run.error))  # Refused once under way.
     if run and (run.error or run.cancelled):
         return Outcome(view, Exit.FAILED, explain(run.error) if run.error else None)
     if is_awaited and thread.status in _CUT_SHORT:
@@ -52,7 +54,7 @@ def settle(
 def conclude(invocation: Invocation, receipt: Receipt) -> Exit:
     view, code, error = settle(invocation, receipt)
     if error:
-        invocation.terminal.error(f"The run failed: {error}")
+        invocation.terminal.error(f"The run failed: {error}" if code is Exit.FAILED else error)
     has_new_state = receipt.run or (invocation.flags.wait and receipt.outcome == "queued")
     state = pages.state_page(view.head) if has_new_state and not error else ()
     pages.report(invocation, view, chain(state, pages.next_command(invocation, view)))

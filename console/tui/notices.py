@@ -42,9 +42,11 @@ class Arrivals:
 def setback(backend: Backend, run: Run) -> str | None:
     """Why a run that has ended did not go on as its reviewer will assume, if it did not."""
     name = short_id(run.thread_id)
+    is_paused = (row := backend.get_row(run.thread_id)) and row.status == "paused"
     if run.error:
-        return f"{name} failed: " + explain(run.error).partition("\n")[0]
-    if (row := backend.get_row(run.thread_id)) is None or row.status != "paused":
+        why = explain(run.error).partition("\n")[0]
+        return f"{name} {'waits again' if is_paused else 'failed'}: {why}"
+    if not is_paused:
         return None
     view = backend.get_thread(run.thread_id)
     if view.thread.refusal:

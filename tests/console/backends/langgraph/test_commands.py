@@ -5,6 +5,7 @@ import pytest
 from langgraph.types import Command
 
 from tests.console.backends.langgraph.apps import REQUEST, agent, build, editorial, ran
+from tests.console.backends.langgraph.test_deploys import calling, wired
 from tests.console.cli.conftest import cli  # noqa: F401
 from tests.console.project.home import home, write  # noqa: F401
 
@@ -79,6 +80,14 @@ def test_a_builder_is_refused_before_anything_is_asked(app, run, command):
     write("app.py", f"from {APPS} import build\nbuilder = build('draft review publish')\n")
     refusal = run(*command, "t", "--graph", "app.py:builder").refused()
     assert ("is a LangGraph builder" in refusal, "anyway" in refusal) == (True, False)
+
+
+def test_a_refusal_that_comes_once_the_run_is_under_way_is_no_failure(app, run):
+    app.start(calling(wired("^>a ^>b b>q a+q>j")))
+    new = 'calling(wired("^>a ^>b b>q q+a>j"))'
+    write("app.py", f"from {wired.__module__} import calling, wired\ngraph = {new}\n")
+    done = run("resume", "t", "--value", '"yes"', "--graph", "app.py:graph")
+    assert (done.code, "join" in done.err, "failed" in done.err) == (2, True, False)
 
 
 def test_nothing_is_deleted(app, run):
