@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 OLDEST := $(VENV)/oldest
 SMOKE := tests/storage/codec/test_damage.py tests/storage/test_conformance.py \
 	tests/console/cli/test_editing.py tests/console/tui/test_starting.py \
-	tests/console/backends/langgraph/test_contract.py
+	tests/console/backends/langgraph/test_contract.py tests/console/backends/langgraph/test_tool_nodes.py
 
 PYTEST := $(BIN)/pytest -q -n auto --dist loadgroup
 

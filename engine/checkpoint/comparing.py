@@ -113,7 +113,7 @@ def _is_equal(old: Any, new: Any) -> bool:
 
 def parts_of(value: Any) -> Mapping[Any, Any] | None:
     """What a container or an object holds, by key, index or field; `None` for any other value."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in ATOMS:
         return None
     if isinstance(value, (dict, Mapping)):
