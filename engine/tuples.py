@@ -19,7 +19,8 @@ _new: Final = tuple.__new__
 
 class _Tuple(tuple[Any, ...]):
     __slots__ = ()
-    _fields: ClassVar[tuple[str, ...]]
+    if TYPE_CHECKING:  # `get_type_hints` would list it among each class's fields.
+        _fields: ClassVar[tuple[str, ...]]
 
     @classmethod
     def _make(cls, values: Iterable[Any]) -> Self:

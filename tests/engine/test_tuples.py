@@ -72,3 +72,7 @@ def test_a_pattern_matches_its_class_and_its_fields(base, point):
             pytest.fail("It is of another class.")
         case point(x, y):
             assert (x, y) == (1, 2)
+
+
+def test_its_type_hints_are_its_fields_alone(point):
+    assert typing.get_type_hints(point) == {"x": int, "y": int, "cls": str}
