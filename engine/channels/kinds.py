@@ -191,6 +191,12 @@ class DeltaChannel(BinaryOperatorAggregate[Value]):
     def declared_as(self, typ: Any) -> Self:
         return type(self)(self.operator, typ)
 
+    def update(self, values: Sequence[Any]) -> bool:
+        has_changed = super().update(values)
+        if self.value is None and any(replacement(value) is None for value in values):
+            self.value = self._empty()  # `Overwrite(None)` clears it.
+        return has_changed
+
     def _reduced(self, values: Sequence[Any]) -> Any:
         return self.operator(self.value, list(values))
 

@@ -49,9 +49,11 @@ def perform(run: Run, task: Task, driver: Driver, alone: bool) -> Steps[None]:
 def _recovering(scope: TaskScope, driver: Driver, alone: bool) -> Steps[None]:
     node = scope.task.node
     scope.step_start = _watch_input(scope.run, scope.task, alone)
+    # If a router raises, what a reducer changed in place is undone too, so it needs no copy.
+    is_undone = bool(scope.step_start and scope.run.recorder) and scope.task.arg is MISSING
     if node.handler is None:
-        return _retrying(scope, node, driver)
-    return _handling_errors(scope, node.handler, driver)
+        return _retrying(scope, node, driver, alone and is_undone)
+    return _handling_errors(scope, node.handler, driver, alone and is_undone)
 
 
 def _watch_input(run: Run, task: Task, alone: bool) -> StepStart | None:
@@ -96,11 +98,11 @@ def _parallel_inputs(scope: TaskScope | None) -> Iterator[Any]:
         scope = scope.run.parent
 
 
-def _handling_errors(scope: TaskScope, handler: Node, driver: Driver) -> Steps[None]:
+def _handling_errors(scope: TaskScope, handler: Node, driver: Driver, alone: bool) -> Steps[None]:
     """After a pause or a kill the handler goes on with the same error, and the node does not."""
     if (failure := scope.task.failure) is None:
         try:
-            return (yield from _retrying(scope, scope.task.node, driver))
+            return (yield from _retrying(scope, scope.task.node, driver, alone))
         except GraphBubbleUp:
             raise
         except Exception as error:
@@ -112,18 +114,18 @@ def _handling_errors(scope: TaskScope, handler: Node, driver: Driver) -> Steps[N
             keep(scope, MEMO_FAILURE, plain)
             yield Io(recorder.transaction.commit, recorder.transaction.try_commit)
     try:
-        yield from _retrying(scope.for_handler(failure), handler, driver)
+        yield from _retrying(scope.for_handler(failure), handler, driver, alone=False)
     except Exception as error:
         if not isinstance(error, GraphBubbleUp):
             keep(scope, MEMO_FAILURE, None)  # A retry of the thread starts with the node.
         raise
 
 
-def _retrying(scope: TaskScope, node: Node, driver: Driver) -> Steps[None]:
+def _retrying(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps[None]:
     attempts, scope.first_attempt_time = 1, time()
     while True:
         try:
-            return (yield from attempt(scope, node, driver, alone=False))
+            return (yield from attempt(scope, node, driver, alone))
         except GraphBubbleUp:
             raise
         except Exception as error:

@@ -263,7 +263,7 @@ class TaskScope:
         """Forget the attempt that failed."""
         self.attempt += 1
         self.pauses, self.calls = [], []
-        self.task.returned = MISSING
+        self.task.returned, self.task.preview = MISSING, None
         self.task.forget_errors()
         self.whole.per_attempt.clear()
 

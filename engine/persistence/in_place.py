@@ -7,7 +7,8 @@ each value that can change is compared with its baseline.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from operator import is_
 from typing import Any
 
 from pausepoint.engine.checkpoint.baseline import Baseline
@@ -40,14 +41,15 @@ class InPlaceChanges:
             else:
                 self._baselines[key] = None
 
-    def after_step(self, before: State, ran: Task, is_last: bool) -> list[str]:
+    def after_step(
+        self, before: State, ran: Task, trusted: Collection[str], is_last: bool
+    ) -> list[str]:
         """The keys that a step changed in place. `before` is the state that it was given."""
         state, baselines = self._position.state, self._baselines
         if not baselines:
             self.note_stored(state.changed)
             return []
         # Of a write to a trusted list only the new items are stored. Any other stores its value.
-        trusted = self._position.plan.trusted
         grown = [key for key in state.changed if key in trusted and key in baselines]
         changed = []
         if not ran.node.only_passes_input:
@@ -129,6 +131,19 @@ class InPlaceChanges:
             template = self._position.plan.channels[key]
             self._empty[key] = template.from_checkpoint(MISSING).checkpoint()
         return self._empty[key]
+
+
+def appended_to(before: State, after: State) -> list[str]:
+    """The `DeltaChannel` keys whose new list starts with all the items of the old one.
+
+    They can be trusted for one step, since `after_step` also sees what a reducer did to those.
+    """
+    keys = []
+    for key in after.plan.delta_keys:
+        old, new = before.values.get(key), after.values.get(key)
+        if type(old) is type(new) is list and len(old) < len(new) and all(map(is_, old, new)):
+            keys.append(key)
+    return keys
 
 
 def starts_again(task: Task) -> bool:

@@ -28,6 +28,7 @@ from pausepoint.engine.constants import ATOMS, MISSING, START
 from pausepoint.engine.errors import InPlaceChangeError, UnstorableValueError
 from pausepoint.engine.persistence.in_place import (
     InPlaceChanges,
+    appended_to,
     is_altered,
     starts_again,
 )
@@ -123,10 +124,12 @@ class Recorder:
     def record_step(self, ran: Sequence[Task], before: State, is_last: bool) -> None:
         """Record the step that the position has just left. It began with the state `before`."""
         position = self.position
-        trusted: Collection[str] = position.plan.trusted
-        if changed := self._in_place.after_step(before, ran[0], is_last):
+        trusted = position.plan.trusted
+        if position.plan.delta_keys and not ran[0].node.only_passes_input:
+            trusted = trusted.union(appended_to(before, position.state))
+        if changed := self._in_place.after_step(before, ran[0], trusted, is_last):
             position.touch(changed)
-            trusted = position.plan.trusted.difference(changed)
+            trusted = trusted.difference(changed)
         task, done = ran[0], ran[0].outcome
         if len(ran) > 1 or task.tokens or type(done) is not Done:
             results, usage = results_of(ran), usage_of(ran)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pausepoint.engine.channels.kinds import (
     BinaryOperatorAggregate,
     Context,
+    DeltaChannel,
     LastValue,
     UntrackedValue,
     keeps_old_items,
@@ -195,12 +196,13 @@ class Plan:
         self.plain = frozenset(key for key, each in channels.items() if type(each) is LastValue)
         """Keys so simple that a run keeps just their values."""
         self.special = {key: each for key, each in channels.items() if key not in self.plain}
-        inert = (BinaryOperatorAggregate, UntrackedValue, Context)
+        inert = (BinaryOperatorAggregate, DeltaChannel, UntrackedValue, Context)
         self.ticking = [key for key, each in self.special.items() if type(each) not in inert]
         """Keys that may change in a step that does not write them."""
         self.trusted = frozenset(
             key for key, each in channels.items() if reducer_of(each) and keeps_old_items(each)
         )
+        self.delta_keys = [key for key, each in channels.items() if type(each) is DeltaChannel]
         self.context_keys = [key for key, each in channels.items() if isinstance(each, Context)]
         self.untracked = frozenset(
             key for key, each in channels.items() if isinstance(each, UntrackedValue)

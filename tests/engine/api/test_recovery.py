@@ -3,12 +3,13 @@
 import asyncio
 import threading
 from itertools import count
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.runnables import RunnableLambda
 from pydantic import TypeAdapter
 
-from pausepoint.engine import START, RetryPolicy
+from pausepoint.engine import END, START, RetryPolicy
 from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 AT_ONCE = {"initial_interval": 0, "jitter": False}
@@ -296,3 +297,21 @@ def test_the_error_that_a_waiting_handler_holds_is_stored_without_secrets(run):
     graph.invoke({}, THREAD, context={"key": "hunter-two"})
     _, (code, text) = graph.invoke(OURS.Command(resume="yes"), THREAD)["log"]
     assert code == 111 and text.startswith("refused") and "hunter" not in text
+
+
+def test_a_retry_policy_costs_no_second_run_of_a_reducer_and_undoes_a_failed_one(run):
+    calls = []
+
+    def extend(value, write):
+        calls.append(write)
+        value += write
+        return value
+
+    class State(TypedDict):
+        log: Annotated[list, extend]
+
+    builder = OURS.StateGraph(State).add_node(*logs("a"), retry_policy=RetryPolicy(**AT_ONCE))
+    builder.add_conditional_edges("a", lambda state: END if calls[1:] else fails(state))
+    graph = run(builder.add_edge(START, "a").compile(OURS.InMemorySaver()))
+    assert graph.invoke({}, THREAD) == graph.get_state(THREAD).values == {"log": ["a"]}
+    assert len(calls) == 2

@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage
 from typing_extensions import TypedDict
 
 from pausepoint.engine import END, START
+from pausepoint.storage.compact import large
 from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 
@@ -148,6 +149,27 @@ def test_a_delta_channel_reduces_a_steps_writes_at_once(lib, run):
     yield graph.invoke({"log": ["again"]}, THREAD)
     yield [each.values for each in graph.get_state_history(THREAD)]
     yield graph.invoke({"log": lib.Overwrite(["new"])}, THREAD)
+    yield graph.invoke({"log": lib.Overwrite(None)}, THREAD)
+
+
+def test_a_delta_channel_encodes_only_new_items_until_its_reducer_changes_an_old_one(
+    run, monkeypatch
+):
+    def numbered(value, writes):
+        if len(value) == 10:
+            value[0]["is_old"] = True
+        return [*value, {"text": "x" * 300, "number": len(value)}]
+
+    class State(TypedDict):
+        log: Annotated[list, OURS.DeltaChannel(numbered)]
+
+    lengths, encode = [], large.encode
+    monkeypatch.setattr(large, "encode", lambda value: lengths.append(len(value)) or encode(value))
+    builder = OURS.StateGraph(State).add_node(*logs("a")).add_edge(START, "a")
+    builder.add_conditional_edges("a", lambda state: "a" if len(state["log"]) < 20 else END)
+    graph = run(builder.compile(OURS.InMemorySaver()))
+    assert graph.invoke({}, THREAD) == graph.get_state(THREAD).values
+    assert 11 in lengths and max(lengths) <= 12
 
 
 @alike
