@@ -185,7 +185,9 @@ def _node(lib, spec, depth, is_async):
     def work(state, nested, shouted):
         label = f"{spec.name}/{state.get('x')}/{len(state.get(key, ()))}"
         answers = [lib.interrupt(f"{label}?{number}") for number in range(spec.questions)]
-        answers += [shouted] if shout else _use_extra(lib, spec.extra, state, label)
+        # "A node that starts again keeps its `RemainingSteps`", where LangGraph counts anew.
+        extra = None if spec.extra == "steps" and (spec.questions or inner) else spec.extra
+        answers += [shouted] if shout else _use_extra(lib, extra, state, label)
         update = {}
         if spec.writes != "nothing" or spec.router or spec.command:
             update[key] = [label, *answers, *(nested or {}).get(log_key(depth + 1), ())]

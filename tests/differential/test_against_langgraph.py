@@ -21,6 +21,7 @@ from tests.scale import scale
 LIMITS = {"recursion_limit": 12, "max_concurrency": 1000}
 THREAD = {"configurable": {"thread_id": "t", "desk": "north"}, **LIMITS}
 MODES = ["values", "updates", "tasks", "checkpoints"]
+MANAGED = ("left", "last")
 ID = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|\b[0-9a-f]{32}\b")
 KINDS = ["go", "go", "go", "go", "answer one", "edit", "as_node", "replay", "input", "command"]
 
@@ -130,6 +131,9 @@ class Duel:
                 data = self.checkpoint_event(data)
             if isinstance(data, dict) and "__metadata__" in data:
                 data = self.without_handoff(data)
+            # "A node that starts again keeps its `RemainingSteps`". Others log what they saw.
+            if mode == "tasks" and "input" in data:
+                data["input"] = {k: v for k, v in data["input"].items() if k not in MANAGED}
             if mode == "tasks" and data.get("interrupts"):
                 data["interrupts"].sort(key=repr)
             if mode in ("values", "updates") and data.get("__interrupt__"):
