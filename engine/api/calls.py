@@ -272,8 +272,7 @@ def _observed_run(
 def steps_of(run: Run, input: Any, driver: Driver) -> Steps[GraphInterrupt | None]:
     context, parent = run.context, run.parent
     if parent is not None:
-        if context.is_stored:
-            run.take_place()
+        run.take_place()
         begin = partial(subgraph.start_subgraph, context, parent, input)
         steps = execute(run, begin, subgraph.may_have_checkpoints(context, parent), driver)
     else:

@@ -188,7 +188,7 @@ def _end_step(run: Run, ran: Sequence[Task], has_gates: bool) -> None:
     gate = _gate_reached(run, ran) if has_gates else None
     is_out_of_steps = position.ref.step >= position.last_step
     if run.recorder is not None:
-        if run.is_replaced:
+        if run.parent is not None and run.is_replaced:
             raise Cancelled
         if gate is not None:
             position.stop_at(gate)

@@ -11,7 +11,6 @@ from itertools import count
 from time import monotonic, time
 from typing import Any, TypeAlias
 from uuid import UUID
-from weakref import WeakValueDictionary
 
 from pausepoint.engine.checkpoint.format import MEMO_REMAINING
 from pausepoint.engine.checkpoint.records import Write
@@ -70,8 +69,7 @@ class Run:
     """Ties the owners of a run's state together. Its own state is its result and its cancel."""
 
     position: Position
-    is_replaced = False
-    """A timeout left this subgraph's sync node running, and a retry has taken over its place."""
+    _is_replaced = False
 
     def __init__(
         self,
@@ -94,6 +92,8 @@ class Run:
         self.variables = copy_context()
         self.pid = os.getpid()
         self.is_cancelled = False
+        self._cancelled: dict[str, Run] = parent.run._cancelled if parent else {}
+        """The subgraphs of the whole run that were cancelled, by the call that each is."""
         self.is_resumed = False
         self.result_state: State | None = None
         """The state as of the last step that wrote an output key."""
@@ -122,16 +122,17 @@ class Run:
         """For tasks that run alone. It lasts, so that unchanged values are not copied again."""
         return StepStart() if self.recorder is None else self.recorder.step_start
 
-    @cached_property
-    def _subgraphs(self) -> WeakValueDictionary[str, Run]:
-        return WeakValueDictionary()
+    @property
+    def is_replaced(self) -> bool:
+        """A timeout left this subgraph's sync node running, and a retry has taken its place.
+
+        It must store no more checkpoints, since one of them could become the head.
+        """
+        return self._is_replaced or (self.parent is not None and self.parent.run.is_replaced)
 
     def take_place(self) -> None:
-        """Only a subgraph's newest run stores checkpoints, or an old one's could be the head."""
-        runs, place = self.root._subgraphs, self.context.owner or self.context.ns
-        if (earlier := runs.get(place)) is not None:
-            earlier.is_replaced = True
-        runs[place] = self
+        if earlier := self._cancelled.pop(self.context.owner or self.context.ns, None):
+            earlier._is_replaced = True
 
     def note_sent(self, start: StepStart, argument: Any) -> None:
         start.note_argument(argument, self._last_sent)
@@ -154,6 +155,8 @@ class Run:
 
     def cancel(self) -> None:
         self.is_cancelled = True
+        if self.parent is not None:
+            self._cancelled[self.context.owner or self.context.ns] = self
 
     def must_stop(self) -> bool:
         return self.is_cancelled or (self.parent is not None and self.parent.run.must_stop())
