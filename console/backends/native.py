@@ -44,8 +44,7 @@ class NativeEngine(Engine):
             )
         graph = loaded.graph if hasattr(loaded.graph, "invoke") else loaded.graph.compile()
         settings = {"checkpointer": self.records, "name": loaded.name, "is_named": loaded.named}
-        if self._choice is not None or graph.store is None:
-            settings["store"] = self._store
+        settings["default_store" if self._choice is None else "store"] = self._store
         return NativeRunner(loaded.name, graph.copy(settings))
 
     def factory_arguments(self, outline: Runner, call: Call) -> tuple[Any, Any]:

@@ -17,7 +17,7 @@ from pausepoint.engine.errors import GraphInterrupt, suggest
 from pausepoint.engine.execution import subgraph
 from pausepoint.engine.execution.loop import execute
 from pausepoint.engine.execution.observer import RunObserver
-from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, RunControl, StepActivity, TaskScope
+from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, RunControl, TaskScope
 from pausepoint.engine.execution.slots import claim_graph_slot
 from pausepoint.engine.primitives import Command, Durability, Interrupt, StreamMode
 from pausepoint.engine.proposals.breakpoints import Sides
@@ -258,7 +258,9 @@ def _observed_run(
             observers.append(tracing.Tracer(context))
     if stream or listening:
         observers.append(StreamEvents(context, stream, listening))
-    if parent and (parent.has_idle_timeout or StepActivity in map(type, parent.run.observers)):
+    if parent and parent.is_under_idle_timeout:
+        from pausepoint.engine.execution.timeouts import StepActivity
+
         observers.append(StepActivity(parent))
     outbox = stream.outbox if stream else None
     run = Run(context, parent, observers=observers, outbox=outbox, control=control, handoff=handoff)

@@ -40,7 +40,7 @@ AnyConfig = Mapping[str, Any] | None
 
 _SETTABLE = (
     "checkpointer", "config", "debug", "interrupt_after_nodes", "interrupt_before_nodes", "name",
-    "is_named", "step_timeout", "store", "stream_mode",
+    "default_store", "is_named", "step_timeout", "store", "stream_mode",
 )  # fmt: skip
 
 

@@ -259,6 +259,11 @@ class TaskScope:
         return time()
 
     @property
+    def is_under_idle_timeout(self) -> bool:
+        parent = self.run.parent
+        return self.has_idle_timeout or (parent is not None and parent.is_under_idle_timeout)
+
+    @property
     def is_retry(self) -> bool:
         return self.attempt > 1
 
@@ -305,16 +310,6 @@ class TaskScope:
         self.task.count_tokens(input_tokens, output_tokens)
         if self.run.parent is not None:
             self.run.parent.count_tokens(input_tokens, output_tokens)
-
-
-class StepActivity(RunObserver):
-    """A subgraph whose tasks end keeps the nodes around it from counting as idle."""
-
-    def __init__(self, parent: TaskScope) -> None:
-        self._parent = parent
-
-    def task_ended(self, task: Task) -> None:
-        self._parent.note_activity()
 
 
 class Part(NamedTuple):

@@ -120,7 +120,7 @@ def runtime_of(scope: TaskScope) -> Runtime[Any]:
     run = scope.run
     return Runtime(
         context=run.context.options.context,
-        store=run.context.store,
+        store=run.context.store_for_nodes,
         stream_writer=scope.write_custom,
         previous=run.position.state.values.get(PREVIOUS),
         scope=scope,
@@ -136,7 +136,7 @@ _INJECTED: dict[str, Callable[[TaskScope], Any]] = {
     "runtime": runtime_of,
     "writer": lambda scope: scope.write_custom,
     "previous": lambda scope: runtime_of(scope).previous,
-    "store": lambda scope: scope.run.context.store,
+    "store": lambda scope: scope.run.context.store_for_nodes,
     "error": _node_error,
 }
 
@@ -158,7 +158,7 @@ def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[Context
 
 def get_store() -> BaseStore | None:
     """The store that the running graph was compiled with."""
-    return current_scope("get_store").run.context.store
+    return current_scope("get_store").run.context.store_for_nodes
 
 
 def get_stream_writer() -> StreamWriter:

@@ -10,7 +10,9 @@ from typing import Any, Literal
 from pausepoint.engine.drivers.effects import Await, Steps
 from pausepoint.engine.drivers.event_loop import drive
 from pausepoint.engine.errors import NodeTimeoutError
+from pausepoint.engine.execution.observer import RunObserver
 from pausepoint.engine.execution.run import TaskScope
+from pausepoint.engine.superstep.task import Task
 from pausepoint.engine.topology.spec import Timeout
 
 
@@ -42,6 +44,16 @@ async def limited(
 
 def limited_steps(scope: TaskScope, name: str, timeout: Timeout, steps: Steps[Any]) -> Steps[Any]:
     return (yield Await(limited(scope, name, timeout, drive, steps)))
+
+
+class StepActivity(RunObserver):
+    """A subgraph whose tasks end keeps the nodes around it from counting as idle."""
+
+    def __init__(self, parent: TaskScope) -> None:
+        self._parent = parent
+
+    def task_ended(self, task: Task) -> None:
+        self._parent.note_activity()
 
 
 def _next_deadline(

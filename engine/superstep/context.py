@@ -62,6 +62,8 @@ class RunContext(NamedTuple):
     config: Config
     options: Options
     store: "BaseStore | None"
+    """That of the outermost graph that has one."""
+    default_store: "BaseStore | None"
     thread_id: str | None
     is_stored: bool
     metadata: dict[str, Any]
@@ -84,6 +86,7 @@ class RunContext(NamedTuple):
             config=config,
             options=options,
             store=graph.store,
+            default_store=graph.default_store,
             thread_id=None if thread_id is None else str(thread_id),
             is_stored=is_stored,
             metadata={**(stored_metadata(config) if is_stored else {}), "parents": {}},
@@ -120,6 +123,7 @@ class RunContext(NamedTuple):
             config=config,
             options=options,
             store=graph.store if self.store is None else self.store,
+            default_store=self.default_store,
             thread_id=self.thread_id,
             is_stored=self.is_stored and graph.checkpointer is not False,
             metadata={**self.metadata, "parents": {**self.parents, self.ns: task.ref.id}},
@@ -134,6 +138,10 @@ class RunContext(NamedTuple):
         """The checkpoint that each enclosing namespace stands at."""
         parents: dict[str, str] = self.metadata["parents"]
         return parents
+
+    @property
+    def store_for_nodes(self) -> "BaseStore | None":
+        return self.default_store if self.store is None else self.store
 
     @property
     def saves_at_exit(self) -> bool:

@@ -54,6 +54,8 @@ class Graph(ABC):
     """False if the console only derived `name` from a file or a variable."""
     checkpointer: Saver | bool | None
     store: BaseStore | None
+    default_store: BaseStore | None = None
+    """What the console gives to those of this graph and its subgraphs that have no `store`."""
     config: Config
     debug: bool
     stream_mode: StreamMode | Sequence[StreamMode] = "updates"

@@ -21,7 +21,7 @@ from pausepoint.console.review.requests import (
     Start,
 )
 from pausepoint.console.review.steps import summarize, totals
-from pausepoint.engine import START, MessagesState, StateGraph, ToolNode, interrupt
+from pausepoint.engine import START, InMemoryStore, MessagesState, StateGraph, ToolNode, interrupt
 from pausepoint.engine.errors import InvalidUpdateError
 from tests.console.office import Article, Asking, Graphs, config, decide
 
@@ -225,6 +225,17 @@ def test_a_graph_without_a_store_of_its_own_is_given_the_databases(office):
     office.backend().submit(Request("t", Start({"topic": "tides"}, "memory"))).run.wait()
     decide(office.backend(), "t")
     assert office.values("t")["draft"] == "tides"
+
+
+def test_a_subgraph_keeps_its_own_store_where_its_parent_is_given_the_databases(office):
+    def remember(state, store):
+        store.put(("topics",), "last", {"topic": state["topic"]})
+
+    own = InMemoryStore()
+    inner = StateGraph(Article).add_node(remember).add_edge(START, "remember").compile(store=own)
+    office.add("memory", StateGraph(Article).add_node("inner", inner).add_edge(START, "inner"))
+    office.backend().submit(Request("t", Start({"topic": "tides"}, "memory"))).run.wait()
+    assert own.get(("topics",), "last").value == {"topic": "tides"}
 
 
 def test_an_exported_thread_is_decided_where_it_is_imported(office, tmp_path):
