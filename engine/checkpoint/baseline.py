@@ -175,24 +175,29 @@ class Baseline:
         self._watch(new, set())
         return self._item_count <= 2 * len(value)
 
-    def restore(self, value: Any, shared: Baseline | None = None) -> bool:
+    def restore(self, value: Any, is_shared: Callable[[Any], bool] | None = None) -> bool:
         """Undo the changes to its lists, dicts and sets, and return whether those were all.
 
-        If one of the changed parts is also a part of `shared`, nothing is undone.
+        If one of the changed parts `is_shared`, nothing is undone.
         """
         pairs = [*zip(self._containers, self._copies, strict=True), *self._fields]
         pairs += [(container, type(container)()) for container in self._empty]
         pairs += [(value, self._items)] if self._is_list else []
         # The others are left alone, since a parallel node may be reading them.
         changed = [pair for pair in pairs if not _holds_same(*pair)]
-        theirs = {*map(id, shared._holders), *map(id, shared._empty)} if shared else ()
-        if any(id(container) in theirs for container, _ in changed):
+        if is_shared and any(is_shared(container) for container, _ in changed):
             return False
         for container, copy in changed:
             container.clear()
             (container.extend if type(container) is list else container.update)(copy)
         attributes = get_referents(*self._objects)
         return _are_identical(attributes, self._attributes) and self._has_same_fingerprints()
+
+    def add(self, value: Any, seen: set[int]) -> list[Any]:
+        """Watch one more value, and return those of its parts whose ids were not `seen`."""
+        holders, empty = len(self._holders), len(self._empty)
+        self._watch([value], seen)
+        return self._holders[holders:] + self._empty[empty:]
 
     def count_references(self) -> int:
         """To all its parts. The count is higher while anything else holds one of them."""

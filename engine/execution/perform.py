@@ -76,25 +76,26 @@ def _watch_input(run: Run, task: Task, alone: bool) -> StepStart | None:
 
 
 def _start_again(scope: TaskScope, failure: Exception) -> None:
-    start = scope.step_start
-    if start is not None and (keys := start.undo(_parallel_inputs(scope))):
-        is_alone = next(_parallel_inputs(scope), MISSING) is MISSING
+    start, among_others = scope.step_start, [*_in_parallel_steps(scope)]
+
+    def is_shared(part: Any) -> bool:
+        return any(each.run.step_inputs().has_beside(each.task, part) for each in among_others)
+
+    if start is not None and (keys := start.undo(is_shared)):
         raise InvalidUpdateError(
             f"Node {scope.task.node.name!r} raised {type(failure).__name__} after it"
-            f"{'' if is_alone else ', or a parallel node,'} changed {', '.join(map(repr, keys))} "
-            "in place. The change cannot be undone, so the run stops here. Retry the thread. In "
-            "the code, return the new value instead."
+            f"{', or a parallel node,' if among_others else ''} changed "
+            f"{', '.join(map(repr, keys))} in place. The change cannot be undone, so the run stops "
+            "here. Retry the thread. In the code, return the new value instead."
         ) from failure
     scope.start_again()
 
 
-def _parallel_inputs(scope: TaskScope | None) -> Iterator[Any]:
-    """What the tasks beside this one were given, in its own graph and in those around it."""
+def _in_parallel_steps(scope: TaskScope | None) -> Iterator[TaskScope]:
+    """Of this task and those of the graphs around it, the ones that have others beside them."""
     while scope is not None:
-        position = scope.run.position
-        for task in position.tasks:
-            if task is not scope.task:
-                yield position.state.values if task.arg is MISSING else task.arg
+        if len(scope.run.position.tasks) > 1:
+            yield scope
         scope = scope.run.parent
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cached_property
 from itertools import count
+from threading import Lock
 from time import monotonic, time
 from typing import Any, TypeAlias
 from uuid import UUID
@@ -23,7 +24,7 @@ from pausepoint.engine.drivers.pool import Jobs
 from pausepoint.engine.errors import GraphInterrupt, QuestionChangedError
 from pausepoint.engine.execution.observer import Outbox, RunObserver
 from pausepoint.engine.persistence.recorder import Recorder
-from pausepoint.engine.persistence.undo import StepStart
+from pausepoint.engine.persistence.undo import StepInputs, StepStart
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.handoff import Handoff
 from pausepoint.engine.superstep.position import Position
@@ -33,6 +34,8 @@ from pausepoint.engine.tuples import NamedTuple
 
 Place: TypeAlias = tuple[int, ...]
 """Which of a node's calls something happened in, and which call inside that one."""
+
+_listing_inputs = Lock()
 
 
 class RunControl:
@@ -104,6 +107,7 @@ class Run:
         self._outputs_all = context.output_keys == context.plan.state_keys
         self._wakeup: Wakeup | None = None
         self._last_sent: StepStart | None = None
+        self._step_inputs: StepInputs | None = None
 
     def begin(self, start: Start) -> None:
         self.position, self.recorder, self.is_resumed = start
@@ -133,6 +137,14 @@ class Run:
     def take_place(self) -> None:
         if earlier := self._cancelled.pop(self.context.owner or self.context.ns, None):
             earlier._is_replaced = True
+
+    def step_inputs(self) -> StepInputs:
+        """Made once for a step, since each of thousands of Sends may fail."""
+        position = self.position
+        with _listing_inputs:
+            if self._step_inputs is None or self._step_inputs.tasks is not position.tasks:
+                self._step_inputs = StepInputs(position.tasks, position.state)
+            return self._step_inputs
 
     def note_sent(self, start: StepStart, argument: Any) -> None:
         start.note_argument(argument, self._last_sent)

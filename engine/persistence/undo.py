@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from zlib import crc32
 
@@ -12,6 +12,7 @@ from pausepoint.engine.checkpoint.comparing import parts_of
 from pausepoint.engine.constants import ATOMS, MISSING
 from pausepoint.engine.persistence.in_place import is_altered
 from pausepoint.engine.superstep.state import State, detached
+from pausepoint.engine.superstep.task import Task
 
 
 class StepStart:
@@ -47,16 +48,14 @@ class StepStart:
         self._baselines["Send.arg"] = Baseline(argument, self._fingerprint, besides=parts.values())
         self._values = parts | {"Send.arg": argument}
 
-    def undo(self, parallel_inputs: Iterable[Any]) -> list[str]:
+    def undo(self, is_shared: Callable[[Any], bool]) -> list[str]:
         """Return the keys whose change cannot be undone, such as one in an array.
 
         Nor can a change to something that parallel tasks were given, since it may be theirs.
         """
         baselines, values = self._baselines, self._values
-        if not (changed := [key for key in values if baselines[key].differs(values[key])]):
-            return []
-        shared = Baseline([*parallel_inputs], lambda _: b"")
-        return [key for key in changed if not baselines[key].restore(values[key], shared)]
+        changed = [key for key in values if baselines[key].differs(values[key])]
+        return [key for key in changed if not baselines[key].restore(values[key], is_shared)]
 
     def earlier_values(self, ignored: set[str]) -> dict[str, Any]:
         """What each key that the open step changed held before, or `MISSING` if that is lost."""
@@ -69,6 +68,28 @@ class StepStart:
                 if is_altered(old, value):
                     earlier[key] = old
         return earlier
+
+
+class StepInputs:
+    """Which parts of what a step's tasks were given belong to one task alone."""
+
+    def __init__(self, tasks: Sequence[Task], state: State) -> None:
+        self.tasks = tasks
+        self._parts = Baseline([], lambda _: b"")
+        """It keeps them alive, so that no other object gets the id of one."""
+        self._first = self._first_given(tasks, state)
+        self._last = self._first_given(reversed(tasks), state)
+
+    def _first_given(self, tasks: Iterable[Task], state: State) -> dict[int, Task]:
+        owners: dict[int, Task] = {}
+        seen: set[int] = set()
+        for task in tasks:
+            for part in self._parts.add(state.values if task.arg is MISSING else task.arg, seen):
+                owners.setdefault(id(part), task)
+        return owners
+
+    def has_beside(self, task: Task, part: Any) -> bool:
+        return any(owners.get(id(part), task) is not task for owners in (self._first, self._last))
 
 
 def _changeable(values: Mapping[str, Any]) -> dict[str, Any]:
