@@ -16,6 +16,7 @@ from pausepoint.console.backends.sources import is_langgraph
 from pausepoint.console.project.loader import Loader
 from pausepoint.console.project.manifest import Sources, Target
 from pausepoint.console.review.values import comparable
+from pausepoint.console.review.views import HANDLER
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.constants import INPUT, MISSING, NS_SEPARATOR, ROOT, START
 from pausepoint.storage.codec import decode
@@ -77,14 +78,16 @@ def run_step(
     is stored, and no node runs after these.
     """
     graph = graph_at(graph, subgraph.replace("/", NS_SEPARATOR))
-    api, saver = _engine_of(graph)
+    api, saver, empty_store = _engine_of(graph)
+    store = empty_store if graph.store is None else graph.store
     is_entrypoint = START in state or INPUT in state
     if is_entrypoint:  # An entrypoint is one node, and takes its input as it is.
-        alone, given = graph.copy({"checkpointer": saver}), state.get(INPUT, state.get(START))
+        alone = graph.copy({"checkpointer": saver, "store": store})
+        given = state.get(INPUT, state.get(START))
     else:
         builder = _with_only(graph.builder, tasks, api)
         given = state.get(ROOT, _past_reducers(builder, graph, state, api))
-        alone = builder.compile(saver, store=graph.store, interrupt_after="*")
+        alone = builder.compile(saver, store=store, interrupt_after="*")
     run_config = {"configurable": {**(config or {}), "thread_id": "test"}}
 
     async def run() -> list[Write]:
@@ -101,15 +104,17 @@ def run_step(
     return comparable(asyncio.run(run()))
 
 
-def _engine_of(graph: Any) -> tuple[Any, Any]:
-    """The module with an engine's `Command`, `Overwrite` and `Send`, and a saver in memory."""
+def _engine_of(graph: Any) -> tuple[Any, Any, Any]:
+    """The module with an engine's `Command` and `Send`, and a saver and a store in memory."""
     if is_langgraph(graph):
         from langgraph.checkpoint.memory import InMemorySaver as LangGraphSaver
+        from langgraph.store.memory import InMemoryStore as LangGraphStore
 
-        return importlib.import_module("langgraph.types"), LangGraphSaver()
+        return importlib.import_module("langgraph.types"), LangGraphSaver(), LangGraphStore()
+    from pausepoint.engine.store.memory import InMemoryStore
     from pausepoint.storage import InMemorySaver
 
-    return importlib.import_module("pausepoint.engine"), InMemorySaver()
+    return importlib.import_module("pausepoint.engine"), InMemorySaver(), InMemoryStore()
 
 
 def _with_only(builder: Any, tasks: Sequence[str | tuple[str, Any]], api: Any) -> Any:
@@ -120,6 +125,11 @@ def _with_only(builder: Any, tasks: Sequence[str | tuple[str, Any]], api: Any) -
     for name, spec in builder.nodes.items():
         node = spec.runnable if hasattr(spec, "runnable") else spec.action.source
         alone.add_node(name, node if name in names else _nothing, input_schema=spec.input_schema)
+        if name in names and not hasattr(spec, "runnable"):
+            alone.nodes[name] = alone.nodes[name]._replace(
+                timeout=spec.timeout or builder.defaults.timeout,
+                error_handler=spec.error_handler or builder.defaults.error_handler,
+            )
     targets = [task if isinstance(task, str) else api.Send(*task) for task in tasks]
     return alone.add_conditional_edges(START, lambda _: targets)
 
@@ -142,7 +152,7 @@ def _nothing(_state: Any) -> None:
 def _writes(chunk: Mapping[str, Any], tasks: Sequence[Any], *, is_value: bool) -> list[Write]:
     """`is_value` says that the state is one value, and has no keys."""
     names = {task if isinstance(task, str) else task[0] for task in tasks}
-    updates = [update for node, update in chunk.items() if node in names]
+    updates = [update for node, update in chunk.items() if node.removeprefix(HANDLER) in names]
     if is_value:
         return [(ROOT, update) for update in updates]
     each = (one for update in updates for one in (update if isinstance(update, list) else [update]))

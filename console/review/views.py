@@ -40,6 +40,9 @@ class SourceInfo(NamedTuple):
 
 
 ENDED: Final = ("done", "rejected")
+HANDLER: Final = "__error_handler__"
+"""Followed by a node's name, it is how both engines record that node's error handler."""
+DEFAULT_HANDLER: Final = "__default_error_handler__"
 
 CodeStatus: TypeAlias = Literal["remote", "none", "unloaded", "loaded", "changed", "broken"]
 """Of the graphs' code in this process. A server runs its own, so there it is `remote`."""
@@ -74,6 +77,8 @@ class Task(NamedTuple):
     """It waits at a breakpoint of its subgraph."""
     error: str | None = None
     send: Any = MISSING
+    handling: Any = None
+    """What the node raised, while its error handler runs in its place."""
 
 
 class Channel(NamedTuple):

@@ -1,7 +1,12 @@
+import asyncio
 import subprocess
 import sys
 
 import pytest
+
+from pausepoint.console.testing import run_step
+from pausepoint.engine import START, StateGraph
+from tests.console.office import Asking
 
 ENGINES = {
     "pausepoint": """
@@ -95,3 +100,15 @@ def test_a_made_test_passes_while_the_node_does_as_recorded(engine, tmp_path):
         "line_at_step_2": "FAILED",
         "file_at_step_3": "PASSED",
     }
+
+
+def test_a_step_runs_with_its_timeout_its_error_handler_and_a_store():
+    async def hang(state):
+        await asyncio.Event().wait()
+
+    def give_up(state, store):
+        return {"answer": store.get(("answers",), "usual") or "none"}
+
+    builder = StateGraph(Asking).add_node(hang, timeout=0.01, error_handler=give_up)
+    graph = builder.add_edge(START, "hang").compile()
+    assert run_step(graph, ["hang"], {"question": ""}) == [["answer", "none"]]
