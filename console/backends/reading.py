@@ -9,6 +9,7 @@ from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.tracebacks import from_user_frame
 from pausepoint.console.review.views import State, Task, ThreadView, subgraph_gates
+from pausepoint.engine.checkpoint.format import MEMO_FAILURE
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import (
     CheckpointTuple,
@@ -134,6 +135,7 @@ def _task(ns: str, task: PendingTask, sends: dict[Any, Any]) -> Task:
         held=any(gate.ns != ns for gate in progress.gates),
         error=progress.error,
         send=sends.get(task.key, MISSING),
+        handling=progress.memo.get(MEMO_FAILURE),
     )
 
 
@@ -167,7 +169,9 @@ def _waiting_namespaces(tasks: list[PendingTask]) -> Iterator[str]:
         asking = [question.ns.rpartition(NS_SEPARATOR)[0] for question in task.progress.open]
         for ns in filter(None, (*(gate.ns for gate in task.progress.gates), *asking)):
             levels = ns.split(NS_SEPARATOR)
-            yield from (NS_SEPARATOR.join(levels[: depth + 1]) for depth in range(len(levels)))
+            starts = (NS_SEPARATOR.join(levels[: depth + 1]) for depth in range(len(levels)))
+            # A level that numbers a node's call belongs to the level before it.
+            yield from {len(node_path(each)): each for each in starts}.values()
 
 
 def _output(reader: Reader, thread: Thread) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pausepoint.console.render.drawing import Cell, Drawing, draw_graph
 from pausepoint.console.render.keys import Node
 from pausepoint.console.render.lines import Line, Span, fit, joined
 from pausepoint.console.review.history import Route
-from pausepoint.console.review.views import ThreadView
+from pausepoint.console.review.views import HANDLER, ThreadView
 from pausepoint.console.text import duration, rounded
 from pausepoint.engine.checkpoint.records import NodeUsage
 from pausepoint.engine.checkpoint.threads import Shape
@@ -87,6 +87,8 @@ class _Level(NamedTuple):
             yield ("✗ failed", "bad bold") if has_failed else ("▶ pending", "warn bold")
         if runs := self.route.visits[node]:
             yield "✓ ran" + (f" ×{runs:,}" if runs > 1 else ""), "ok"
+        if self.route.visits[HANDLER + node]:
+            yield "✗ failed, and handled", "warn"
         if used := self.usage.get(node):
             tokens = used.input_tokens + used.output_tokens
             yield duration(used.seconds), "data"

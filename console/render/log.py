@@ -158,6 +158,9 @@ def _details(decision: Decision, tree: Tree) -> Iterator[Block]:
             yield from proposal.waiting_action(action, index, tree.display)
     if decision.erased:
         yield text(("Its values were erased.", "dim italic"))
+    elif decision.action == "fork":
+        for name, source in decision.before.items():
+            yield text((f"from {name.removesuffix('_id')} {source}", ""))
     elif decision.action == "answer":
         for question, answer in decision.after.items():
             yield from tree.branch(("asked",), decision.before.get(question))

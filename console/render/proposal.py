@@ -112,7 +112,9 @@ def rejecting(view: ThreadView, rejection: Resume | Reject) -> Line:
     """What a rejection would do."""
     if isinstance(rejection, Reject):
         pending = status.tally(view.runs) or "anything more"
-        return [("Ends the run without running ", ""), (pending, "key bold"), (".", "")]
+        has_begun = view.open or view.thread.status != "paused"
+        verb = "finishing" if has_begun else "running"
+        return [(f"Ends the run without {verb} ", ""), (pending, "key bold"), (".", "")]
     asked = [each for each in view.open if each.id in rejection.verdicts]
     refused = ", ".join(each.name for question in asked for each in question.calls)
     line = [("Refuses ", ""), (refused, "data bold"), (". The run goes on.", "")]

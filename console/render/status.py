@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Final
 
 from pausepoint.console.render.lines import Span
+from pausepoint.console.review.views import DEFAULT_HANDLER, HANDLER
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Gate, Status, Thread
-from pausepoint.engine.constants import END, START
+from pausepoint.engine.constants import EDIT, END, START
 
 _MARKS: Final[dict[Status, Span]] = {
     "paused": ("●", "warn"),
@@ -22,6 +23,7 @@ _MARKS: Final[dict[Status, Span]] = {
     "rejected": ("⊘", "dim"),
     "done": ("✓", "ok"),
 }
+_NAMES: Final = {START: "START", END: "END", EDIT: "an edit", DEFAULT_HANDLER: "the error handler"}
 _WAITS: Final = {"question": "asking in", "before": "paused before", "after": "paused after"}
 
 
@@ -49,7 +51,9 @@ def standing(thread: Thread, gates: Sequence[Gate] = ()) -> str:
 
 
 def node_name(node: str) -> str:
-    return {START: "START", END: "END"}.get(node, node)
+    if node.startswith(HANDLER):
+        return f"{node.removeprefix(HANDLER)}'s error handler"
+    return _NAMES.get(node, node)
 
 
 def path_name(path: Iterable[str]) -> str:

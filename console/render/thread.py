@@ -29,7 +29,7 @@ from pausepoint.console.review.background import Background
 from pausepoint.console.review.diff import diff_states
 from pausepoint.console.review.inbox import short_id
 from pausepoint.console.review.log import VERDICTS, decided, describe
-from pausepoint.console.review.values import fields_of, same
+from pausepoint.console.review.values import fields_of, same, type_name
 from pausepoint.console.review.views import ENDED, ThreadView, WaitingAnswer
 from pausepoint.console.text import age, ago, count
 from pausepoint.engine.checkpoint.threads import Approval, Decision
@@ -143,6 +143,10 @@ def notices(view: ThreadView) -> Iterator[Block]:
         named = ", ".join(map(repr, rules.rules))
         style = "bad" if rules.verdict == "deny" else "human"
         yield text((f"§ Rule {named}: ", f"{style} bold"), (_demands(view), style))
+    for task in view.head.tasks:
+        if task.handling is not None and not task.finished and thread.status not in ENDED:
+            raised = f"{task.node} raised {type_name(task.handling)}"
+            yield text((f"⚠ {raised}. Its error handler goes on in its place.", "warn"))
     for warning in (*(each.text for each in view.warnings), view.fault):
         if warning:
             yield text((f"⚠ {warning}", "warn"))

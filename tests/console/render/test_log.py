@@ -5,13 +5,14 @@ import pytest
 
 from pausepoint.console.cli.spreadsheet import csv_lines
 from pausepoint.console.render.lines import plain
-from pausepoint.console.render.log import sentence
+from pausepoint.console.render.log import details, sentence
 from pausepoint.console.review.deciding import answer
 from pausepoint.console.review.log import search_log
 from pausepoint.console.review.requests import Resume
 from pausepoint.engine import START, Send, StateGraph, interrupt
 from pausepoint.engine.proposals.calls import Verdict
 from tests.console.office import BATCHED, INBOX, PER_CALL, Asking, config, decide
+from tests.console.render.pages import page
 
 
 def logged(backend):
@@ -61,3 +62,10 @@ def test_an_answer_whose_values_were_pruned_still_names_its_action(office):
     office.saver.prune()
     _, entry = search_log(backend)
     assert plain(sentence(entry)).endswith("done  120.50 · A-17")
+
+
+def test_a_fork_is_logged_with_its_source(office):
+    office.article()
+    office.graphs["editorial"].fork(config("article-1"), "copy")
+    entry = next(search_log(office.backend(), "copy", values=True))
+    assert page(details(entry)).splitlines()[1:] == ["  from thread article-1"]
