@@ -11,6 +11,7 @@ from pausepoint.console.backends.declared import typed_input
 from pausepoint.console.backends.engines import Call, Launch, Runner
 from pausepoint.console.backends.event_loop import LocalRun
 from pausepoint.console.review.backend import Backend, Receipt
+from pausepoint.console.review.background import waiting_states
 from pausepoint.console.review.deciding import checked_breakpoints
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import (
@@ -125,10 +126,17 @@ def _launch(backend: Backend, runner: Runner, job: Job) -> Launch:
 
 def _replayed(backend: Backend, job: Job, replay: Replay) -> tuple[str, ...]:
     """The nodes that a replay starts with."""
-    tasks = backend.get_state(job.call.thread_id, replay.at).tasks
-    if not tasks:
+    assert job.view is not None
+    state = backend.get_state(job.call.thread_id, replay.at)
+    if not state.tasks:
         raise RequestError("Nothing comes after this checkpoint. Choose an earlier one.")
-    return tuple(task.node for task in tasks)
+    # Either engine would take it for a resume: an approval, or at a question nothing at all.
+    if state.place in {each.place for each in (job.view.head, *waiting_states(backend, job.view))}:
+        raise RequestError(
+            "The thread still stands at this checkpoint. Nothing was run. Resume it, or replay "
+            "from an earlier one."
+        )
+    return tuple(task.node for task in state.tasks)
 
 
 def _change(backend: Backend, runner: Runner, job: Job) -> Receipt:

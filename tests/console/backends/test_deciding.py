@@ -19,7 +19,9 @@ from pausepoint.console.review.errors import (
 )
 from pausepoint.console.review.requests import (
     Edit,
+    Place,
     Reject,
+    Replay,
     Request,
     Resume,
     SetBreakpoints,
@@ -386,3 +388,14 @@ def test_one_refusal_names_both_the_secret_and_the_context_that_a_resume_lacks(o
     backend = office.backend()
     with pytest.raises(RequestError, match=r"--config .*api_key.* --context .*tenant"):
         approve(backend)
+
+
+def test_a_replay_from_where_the_thread_waits_is_not_taken_for_a_resume(office):
+    office.article()
+    office.contract("rent")
+    backend = office.backend()
+    (inner,) = backend.get_thread("lease").subgraphs
+    for thread_id, at in (("article-1", Place()), ("lease", Place(inner))):
+        with pytest.raises(RequestError, match="still stands at this checkpoint"):
+            decide(backend, thread_id, Replay(backend.get_state(thread_id, at).place))
+    assert office.ran == office.log() == []
