@@ -9,6 +9,7 @@ from pausepoint.engine.checkpoint.records import StoredObject, TaskKey, TaskResu
 from pausepoint.engine.constants import MISSING, PARENT
 from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.primitives import Send
+from pausepoint.engine.proposals.calls import sent_calls
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.state import State, same
 from pausepoint.engine.superstep.task import Task
@@ -89,7 +90,8 @@ def match_sends(
     """Which old task each Send continues, after the routers have made the Sends anew.
 
     One whose argument changed is other work than a task that has finished or is deep in a
-    subgraph, unless all that changed is an edited key that the Send passes along whole.
+    subgraph, unless all that changed is an edited key that the Send passes along whole. A tool
+    call is the same work whatever state is sent with it.
     """
 
     def passes_along(task: Task, send: Send) -> bool:
@@ -99,6 +101,7 @@ def match_sends(
             and was.keys() <= now.keys()
             and all(
                 same(was.get(key, MISSING), value)
+                or key in after.plan.managed
                 or (
                     same(value, after.values.get(key, MISSING))
                     and same(was.get(key, MISSING), before.values.get(key, MISSING))
@@ -107,8 +110,13 @@ def match_sends(
             )
         )
 
+    def has_same_calls(task: Task, send: Send) -> bool:
+        calls = sent_calls(send.arg)
+        return bool(calls) and same(calls, sent_calls(task.arg))
+
     rules: tuple[Callable[[Task, Send], bool], ...] = (
         lambda task, send: same(task.arg, send.arg),
+        has_same_calls,
         passes_along,
         lambda task, send: not task.is_done and not _has_descended(task),
     )

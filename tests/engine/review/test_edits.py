@@ -13,11 +13,12 @@ from pausepoint.engine import (
     Command,
     InvalidUpdateError,
     Overwrite,
+    RemainingSteps,
     Send,
     StateGraph,
     interrupt,
 )
-from tests.engine.drivers import State, line, side_by_side
+from tests.engine.drivers import State, line, side_by_side, stored, thread
 
 
 class Model(pydantic.BaseModel):
@@ -301,3 +302,24 @@ def test_an_edit_keeps_the_route_that_a_reviewer_chose(anywhere, nodes):
     job.answer("b")
     job.edit({"text": "x"})
     assert job.resume()["log"] == ["a", "b"]
+
+
+def test_a_finished_send_stays_finished_though_it_passed_the_remaining_steps_along(run):
+    class Counted(TypedDict):
+        note: str
+        left: RemainingSteps
+
+    ran = []
+
+    def work(sent):
+        ran.append(interrupt("Go?") if sent["asks"] else "plain")
+
+    builder = line(Counted, first=lambda state: None, second=lambda state: None).add_node(work)
+    builder.add_conditional_edges(
+        "second", lambda state: [Send("work", {**state, "asks": each}) for each in (False, True)]
+    )
+    app = run(stored(builder))
+    app.invoke({"note": "Old."}, thread())
+    app.update_state(thread(), {"note": "New."})
+    app.invoke(Command(resume="answered"), thread())
+    assert ran == ["plain", "answered"]

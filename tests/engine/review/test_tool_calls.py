@@ -9,7 +9,7 @@ from pausepoint.engine import Command, MessagesState, ToolNode, create_react_age
 from pausepoint.engine.errors import InvalidAnswerError, InvalidUpdateError
 from pausepoint.storage import InMemorySaver
 from tests.engine.agents.scripted import Model, calling
-from tests.engine.drivers import line, stored, thread
+from tests.engine.drivers import asks, line, stored, thread
 
 T = thread()
 
@@ -133,3 +133,29 @@ def test_the_providers_copies_of_a_call_change_with_it(run):
     assert result.content == "Paid 45." and "900" not in repr(
         (edited.content, edited.additional_kwargs)
     )
+
+
+@pytest.mark.parametrize("edit", [{"note": "Seen."}, {"messages": []}])
+def test_an_edit_repeats_no_call_that_was_sent_with_the_state(run, edit):
+    class Noted(MessagesState):
+        note: str
+
+    ran = []
+    clerk = line(look=lambda state: ran.append("look"), ask=asks("Sure?")).compile()
+
+    def delegate():
+        """Ask a clerk."""
+        return clerk.invoke({})["log"][0]
+
+    def charge():
+        """Charge."""
+        ran.append("charge")
+        return "Charged."
+
+    tools = ToolNode([delegate, charge], wrap_tool_call=lambda request, execute: execute(request))
+    model = Model(turns=[[("delegate", {}), ("charge", {})]], shown=[])
+    app = run(create_react_agent(model, tools, state_schema=Noted, checkpointer=InMemorySaver()))
+    app.invoke({"messages": "Pay."}, T)
+    app.update_state(T, edit)
+    app.invoke(Command(resume="Yes."), T)
+    assert (sorted(ran), sorted(results(app))) == (["charge", "look"], ["Charged.", "Yes."])
