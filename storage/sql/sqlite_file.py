@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sqlite3
+import sys
 import time
 from _thread import RLock
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -59,7 +61,9 @@ class SqliteFile:
                 self._locks.close()
                 self._locks = None
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # Modules may be empty by now, and the system frees the locks.
+            return
         for token in [*self._held]:
             self.let_go(token)
         self.close()
@@ -248,6 +252,14 @@ def _after_fork_in_child() -> None:
     for file in _forking:
         file._locks, file._held = None, {}
     _after_fork()
+
+
+@atexit.register
+def _at_exit() -> None:
+    """Have SQLite move its log into the database. A later exit handler can still use the saver."""
+    for file in [*_on_disk]:
+        with file._turn, suppress(sqlite3.Error):
+            file._disconnect()
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,6 +7,7 @@ import fcntl
 import os
 import shutil
 import sqlite3
+import subprocess
 import sys
 from pathlib import Path
 
@@ -232,3 +233,13 @@ def pay_while_another_tries(path):
 def test_where_there_are_only_posix_locks_claims_hold_through_a_side_file(path):
     in_a_process_that_dies(with_posix_locks_only, pay_while_another_tries, path)
     assert (status(path), Path(f"{path}-claims").exists()) == ("done", True)
+
+
+def test_a_program_that_never_closes_its_saver_ends_quietly_with_all_in_the_one_file(path):
+    # What `os` refers to is freed only after the saver's own modules have been emptied.
+    program = (
+        "import os, sys; from pausepoint.storage import SqliteSaver;"
+        "os.saver = SqliteSaver(sys.argv[1]); os.saver.setup()"
+    )
+    ended = subprocess.run([sys.executable, "-c", program, path], capture_output=True, check=True)
+    assert (ended.stderr, os.path.exists(f"{path}-wal")) == (b"", False)
