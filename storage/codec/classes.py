@@ -18,6 +18,13 @@ from weakref import WeakValueDictionary
 _MAIN = "__main__"
 _IMMUTABLE_TYPE = 1 << 8
 """CPython's flag for a class that is defined in C."""
+_MOVED = {
+    "pausepoint.engine.graph.drawing": "pausepoint.engine.api.drawing",
+    "pausepoint.engine.graph.retry": "pausepoint.engine.topology.retry",
+    "pausepoint.engine.runtime.calls": "pausepoint.engine.api.calls",
+    "pausepoint.engine.runtime.scope": "pausepoint.engine.execution.runtime",
+}
+"""Where the engine's storable classes were in 0.1.0, whose databases name them so."""
 
 _scripts: dict[str, ModuleType] = {}
 _numbered: WeakValueDictionary[str, type] = WeakValueDictionary()
@@ -100,7 +107,7 @@ def find(name: str) -> type | None:
     qualname, numbered, _ = rest.partition("#")
     if numbered and (known := _numbered.get(name) or _lookalikes.get(name)):
         return known
-    homes = _homes(module)
+    homes = _homes(_MOVED.get(module, module))
     for home in homes:
         if (found := _member(home, qualname)) is not None:
             return found

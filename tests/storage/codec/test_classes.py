@@ -9,7 +9,10 @@ import numpy as np
 import pydantic
 import pytest
 from langchain_core.messages import AIMessage
+from ormsgpack import Ext, packb, unpackb
 
+from pausepoint.engine import ExecutionInfo, GraphOutput, RetryPolicy
+from pausepoint.engine.api.drawing import Edge
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.errors import UnstorableValueError
 from pausepoint.engine.primitives import Send
@@ -59,6 +62,23 @@ def test_a_class_may_lose_a_field_or_gain_one_with_a_default(release, head):
     assert decode(data) == shop.Draft(text="hi")
     release(head + " text: str\n author: str")
     assert decode(data).fields == {"text": "hi", "fax": "1"}
+
+
+@pytest.mark.parametrize(
+    ("module", "value"),
+    [
+        ("runtime.calls", GraphOutput({"draft": "Hi"})),
+        ("runtime.scope", ExecutionInfo("checkpoint", "", "task")),
+        ("graph.retry", RetryPolicy(retry_on=())),
+        ("graph.drawing", Edge("a", "b")),
+    ],
+)
+def test_an_engine_class_is_found_under_the_name_that_the_first_release_stored(module, value):
+    code, payload = unpackb(encode(value), ext_hook=lambda *parts: parts)
+    _, *rest = unpackb(payload, ext_hook=Ext)
+    name = f"pausepoint.engine.{module}:{type(value).__name__}"
+    loaded = decode(packb(Ext(code, packb([name, *rest]))))
+    assert (type(loaded), loaded) == (type(value), value)
 
 
 def test_a_model_keeps_private_attributes_and_gains_new_ones(release):
