@@ -102,6 +102,8 @@ class _Level(NamedTuple):
 
     def _choices(self, node: str) -> str:
         """Where a node's conditional edges lead."""
+        if node != END and all(edge[0] != node for edge in self.shape["edges"]):
+            return "its router lists no targets"
         return " | ".join(
             (f"{label} → " if label not in (None, target) else "") + status.node_name(target)
             for source, target, conditional, label in self.shape["edges"]

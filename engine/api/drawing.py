@@ -124,10 +124,13 @@ def draw(
     shape: Shape, xray: int | bool = False, metadata: Mapping[str, dict[str, Any]] | None = None
 ) -> Drawing:
     """`xray` opens subgraphs: all of them, or to that depth. `metadata` is by node."""
+    leaving = {edge[0] for edge in shape["edges"]}
+    # As LangGraph draws a router that lists no targets.
+    unknown = [[name, END, False, None] for name in (START, *shape["nodes"]) if name not in leaving]
     edges = sorted(
         (
             Edge(source, target, None if label == target else label, bool(conditional))
-            for source, target, conditional, label in shape["edges"]
+            for source, target, conditional, label in shape["edges"] + unknown
         ),
         key=lambda edge: (edge.source, edge.target),
     )

@@ -206,7 +206,7 @@ class Editor:
         transaction, progress = self.recorder.transaction, task.track()
         places = {each.ns.rpartition(NS_SEPARATOR)[0] for each in progress.open}
         places |= {gate.ns for gate in progress.gates}
-        caller = (task.failure is not None and task.node.handler) or task.node
+        caller = task.acting_node
         for ns in places - {self.context.ns}:
             saved = transaction.saver.inspect(checkpoint_config(transaction.thread_id, ns))
             held = {*saved.checkpoint["channel_values"]} if saved else set()

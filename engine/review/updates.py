@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any, TypeVar
 
 from pausepoint.engine.checkpoint.format import owner_of
@@ -149,7 +149,7 @@ def _open(context: RunContext, transaction: ThreadTransaction, driver: Driver) -
             # What waits inside that task is for the editor of the inner graph to check.
             recorder.require_nodes([t.node.name for t in recorder.tasks if t.key == level.task.key])
             task = next(task for task in recorder.tasks if task.key == level.task.key)
-            graph = context.graph.subgraph_at(task.node.name)
+            graph = task.acting_node.subgraph_to_edit()
             context = inner_context(context, task, graph, inner.ns, owner_of(inner.require()))
     return Opened(recorders[0], Editor(recorders[-1], driver, is_current))
 
@@ -160,7 +160,9 @@ def _open_memory(
     """Stand at what a subgraph keeps between calls, while none is under way."""
     writer = transaction.session.writer("")
     root = open_recorder(context, transaction, writer, writer.load())
-    graph = reduce(lambda outer, name: outer.subgraph_at(name), node_path(ns), context.graph)
+    graph = context.graph
+    for name in node_path(ns):
+        graph = graph.plan.nodes[name].subgraph_to_edit()
     metadata = context.metadata | {"parents": {"": root.position.ref.id}}
     inner = context._replace(
         graph=graph, plan=graph.plan, options=Options(), ns=ns, metadata=metadata

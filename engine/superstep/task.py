@@ -123,6 +123,11 @@ class Task:
         return self.progress.memo.get(MEMO_FAILURE) if self.progress else None
 
     @property
+    def acting_node(self) -> Node:
+        """Its node or, once that has failed, the error handler."""
+        return (self.failure is not None and self.node.handler) or self.node
+
+    @property
     def graph(self) -> Graph | None:
         """The graph that its node is, unless that has failed and the handler has taken over."""
         return self.node.graph if self.failure is None else None

@@ -30,7 +30,7 @@ from pausepoint.engine.constants import (
     Config,
     plain_name,
 )
-from pausepoint.engine.errors import suggest
+from pausepoint.engine.errors import InvalidUpdateError, suggest
 from pausepoint.engine.primitives import StreamMode
 from pausepoint.engine.topology.actions import Action, name_of
 from pausepoint.engine.topology.branches import BranchSpec
@@ -86,14 +86,6 @@ class Graph(ABC):
     def given_name(self) -> str | None:
         return None if self.name == DEFAULT_NAME else self.name
 
-    def subgraph_at(self, node: str) -> Graph:
-        if (graph := self.plan.nodes[node].subgraph) is None:
-            raise ValueError(
-                f"The graph that node {node!r} calls cannot be found from its code. Add it as a "
-                "node, or refer to it by a global or enclosing name."
-            )
-        return graph
-
     @abstractmethod
     def run_as_node(self, scope: Any, driver: Any) -> Generator[Any, Any, Any]:
         """Run as the node of a task of another graph, and return that node's output."""
@@ -140,6 +132,15 @@ class Node:
         """The graph that this node is or, as far as its code shows, calls and stores."""
         found = filter(_is_graph, self.action.references())
         return next((graph for graph in found if graph.checkpointer is not False), None)
+
+    def subgraph_to_edit(self) -> Graph:
+        if self.subgraph is None:
+            raise InvalidUpdateError(
+                f"The graph that node {self.name!r} calls cannot be found from its code, so it "
+                "cannot be edited. Nothing was changed. Add it as a node, or have the node itself "
+                "refer to it by a global or enclosing name."
+            )
+        return self.subgraph
 
     @cached_property
     def is_sync(self) -> bool:
@@ -285,6 +286,8 @@ class Plan:
 
     def _shape(self, enclosing: tuple[Plan, ...], text: bool) -> Shape:
         leaving = {edge[0] for edge in self._edges}
+        # A router that lists no targets may go anywhere, so it is not shown to end the run.
+        leaving.update(name for name, node in self.sources.items() if node.routers)
         dead_ends = [[name, END, False, None] for name in self.sources if name not in leaving]
         enclosing += (self,)
         shape: Shape = {

@@ -10,11 +10,13 @@ from langchain_core.messages import AIMessage
 from pausepoint.console.backends.local import LocalBackend
 from pausepoint.console.backends.native import NativeEngine
 from pausepoint.console.backends.sources import LoadedGraph, LoadedGraphs
+from pausepoint.console.review.background import waiting_states
 from pausepoint.console.review.deciding import answer
 from pausepoint.console.review.errors import OtherGraphError
 from pausepoint.console.review.requests import (
     AskAgain,
     Edit,
+    Place,
     Request,
     Resume,
     SetBreakpoints,
@@ -236,6 +238,44 @@ def test_a_subgraph_keeps_its_own_store_where_its_parent_is_given_the_databases(
     office.add("memory", StateGraph(Article).add_node("inner", inner).add_edge(START, "inner"))
     office.backend().submit(Request("t", Start({"topic": "tides"}, "memory"))).run.wait()
     assert own.get(("topics",), "last").value == {"topic": "tides"}
+
+
+def paused_inside(office, call):
+    """Start a run whose node fails, and whose error handler calls a graph that then pauses."""
+    builder = StateGraph(Article).add_node("pay", lambda _: 1 / 0, error_handler=call)
+    office.add("fallback", builder.add_edge(START, "pay"))
+    backend = office.backend()
+    backend.submit(Request("t", Start({"topic": "tides"}, "fallback"))).run.wait()
+    (inner,) = waiting_states(backend, backend.get_thread("t"))
+    return lambda _: Edit(((("topic",), "moons"),), at=Place(inner.place.ns))
+
+
+def drafting():
+    builder = StateGraph(Article).add_node("write", lambda state: {"draft": state["topic"]})
+    return builder.add_edge(START, "write").compile(interrupt_before=["write"])
+
+
+def test_a_graph_that_an_error_handler_calls_is_edited(office):
+    inner = drafting()
+    edit = paused_inside(office, lambda state: inner.invoke(state))
+    decide(office.backend(), "t", edit)
+    decide(office.backend(), "t")
+    assert office.values("t")["draft"] == "moons"
+
+
+def test_an_edit_of_a_called_graph_that_cannot_be_found_is_refused(office):
+    edit = paused_inside(office, lambda state: drafting().invoke(state))
+    with pytest.raises(InvalidUpdateError, match="cannot be found from its code"):
+        decide(office.backend(), "t", edit)
+
+
+def test_a_router_that_lists_no_targets_is_not_shown_to_end_the_run(office):
+    builder = StateGraph(Article).add_node("pick", lambda _: None).add_node("pay", lambda _: None)
+    office.add(
+        "open", builder.add_edge(START, "pick").add_conditional_edges("pick", lambda _: "pay")
+    )
+    (shape,) = (each.shape for each in office.backend().graphs() if each.name == "open")
+    assert [edge[:2] for edge in shape["edges"]] == [[START, "pick"], ["pay", "__end__"]]
 
 
 def test_an_exported_thread_is_decided_where_it_is_imported(office, tmp_path):
