@@ -58,3 +58,8 @@ def until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "It did not happen in time."
         time.sleep(0.01)
+
+
+def wait_an_hour(monkeypatch):
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 3601)
