@@ -16,9 +16,8 @@ from pausepoint.console.backends.sources import is_langgraph
 from pausepoint.console.project.loader import Loader
 from pausepoint.console.project.manifest import Sources, Target
 from pausepoint.console.review.values import comparable
-from pausepoint.console.review.views import HANDLER
 from pausepoint.engine.checkpoint.records import Write
-from pausepoint.engine.constants import INPUT, MISSING, NS_SEPARATOR, ROOT, START
+from pausepoint.engine.constants import HANDLER, INPUT, MISSING, NS_SEPARATOR, ROOT, START
 from pausepoint.storage.codec import decode
 
 __all__ = ["decode", "instance", "load_graph", "run_step"]

@@ -13,11 +13,11 @@ from pausepoint.console.render.drawing import Cell, Drawing, draw_graph
 from pausepoint.console.render.keys import Node
 from pausepoint.console.render.lines import Line, Span, fit, joined
 from pausepoint.console.review.history import Route
-from pausepoint.console.review.views import HANDLER, ThreadView
+from pausepoint.console.review.views import ThreadView
 from pausepoint.console.text import duration, rounded
 from pausepoint.engine.checkpoint.records import NodeUsage
 from pausepoint.engine.checkpoint.threads import Shape
-from pausepoint.engine.constants import END, START
+from pausepoint.engine.constants import END, HANDLER, START
 from pausepoint.engine.tuples import NamedTuple
 
 

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Final
 
 from pausepoint.console.render.lines import Span
-from pausepoint.console.review.views import DEFAULT_HANDLER, HANDLER
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.threads import Gate, Status, Thread
-from pausepoint.engine.constants import EDIT, END, START
+from pausepoint.engine.constants import DEFAULT_HANDLER, EDIT, END, HANDLER, START
 
 _MARKS: Final[dict[Status, Span]] = {
     "paused": ("●", "warn"),

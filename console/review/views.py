@@ -40,9 +40,6 @@ class SourceInfo(NamedTuple):
 
 
 ENDED: Final = ("done", "rejected")
-HANDLER: Final = "__error_handler__"
-"""Followed by a node's name, it is how both engines record that node's error handler."""
-DEFAULT_HANDLER: Final = "__default_error_handler__"
 
 CodeStatus: TypeAlias = Literal["remote", "none", "unloaded", "loaded", "changed", "broken"]
 """Of the graphs' code in this process. A server runs its own, so there it is `remote`."""

@@ -2,16 +2,12 @@
 
 from typing import Any, Generic, Literal, NotRequired, TypeAlias, TypedDict
 
-from typing_extensions import TypeVar
-
+from pausepoint.engine.api.compiled import OutputT, StateT
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.primitives import Interrupt, StreamMode
 
 All: TypeAlias = Literal["*"]
 Checkpointer: TypeAlias = Saver | bool | None
-
-StateT = TypeVar("StateT", default=Any)
-OutputT = TypeVar("OutputT", default=Any)
 
 
 class StreamPart(TypedDict, Generic[StateT, OutputT]):

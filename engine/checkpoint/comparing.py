@@ -153,7 +153,7 @@ def _spelled(value: Any, depth: int) -> str:
     if depth > _DEEPEST_DIGESTED:
         return ""
     if type(value) in (dict, list) and not value:
-        return "()"
+        return "()"  # As below, but sooner. Each message has several.
     if isinstance(value, (set, frozenset)):
         items = [_spelled(item, depth + 1) for item in value]
     elif (parts := parts_of(value)) is not None:

@@ -51,7 +51,7 @@ def execute(
     if not isinstance(stopped, GraphInterrupt | None):
         raise stopped
     if not stopped and run.parent is not None and run.recorder is not None:
-        note_graph_finished(run.parent, run.context.owner or run.context.ns)
+        note_graph_finished(run.parent, run.context.call_ns)
     if stopped and run.parent is not None:
         raise run.parent.note_pause(stopped)
     if stopped and run.changed_question is not None:

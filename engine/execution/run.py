@@ -18,7 +18,7 @@ from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import QueuedRequest
 from pausepoint.engine.config import TASK_KEY
-from pausepoint.engine.constants import MISSING, Config
+from pausepoint.engine.constants import HANDLER, MISSING, Config
 from pausepoint.engine.drivers.effects import Driver, Wakeup
 from pausepoint.engine.drivers.pool import Jobs
 from pausepoint.engine.errors import GraphInterrupt, QuestionChangedError
@@ -135,7 +135,7 @@ class Run:
         return self._is_replaced or (self.parent is not None and self.parent.run.is_replaced)
 
     def take_place(self) -> None:
-        if earlier := self._cancelled.pop(self.context.owner or self.context.ns, None):
+        if earlier := self._cancelled.pop(self.context.call_ns, None):
             earlier._is_replaced = True
 
     def step_inputs(self) -> StepInputs:
@@ -168,7 +168,7 @@ class Run:
     def cancel(self) -> None:
         self.is_cancelled = True
         if self.parent is not None:
-            self._cancelled[self.context.owner or self.context.ns] = self
+            self._cancelled[self.context.call_ns] = self
 
     def must_stop(self) -> bool:
         return self.is_cancelled or (self.parent is not None and self.parent.run.must_stop())
@@ -291,7 +291,7 @@ class TaskScope:
         """A handler's questions, calls and attempts are numbered apart from its node's."""
         scope = TaskScope(self.run, self.task)
         scope.failure, scope.step_start = failure, self.step_start
-        scope._whole = self.whole.inner("__error_handler__", 0)
+        scope._whole = self.whole.inner(HANDLER, 0)
         return scope
 
     def note_call(self, future: Any) -> None:

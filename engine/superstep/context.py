@@ -140,6 +140,11 @@ class RunContext(NamedTuple):
         return parents
 
     @property
+    def call_ns(self) -> str:
+        """Names this call of a subgraph, also of one whose calls share a namespace."""
+        return self.owner or self.ns
+
+    @property
     def store_for_nodes(self) -> "BaseStore | None":
         return self.default_store if self.store is None else self.store
 

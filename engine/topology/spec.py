@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from pausepoint.engine.channels.managed import Managed
+from pausepoint.engine.constants import DEFAULT_HANDLER, HANDLER
 from pausepoint.engine.primitives import TimeoutPolicy
 from pausepoint.engine.topology.actions import Action
 from pausepoint.engine.topology.branches import BranchSpec
@@ -96,5 +97,5 @@ class GraphSpec:
         spec = self.nodes[node]
         if (action := spec.error_handler or self.defaults.error_handler) is None:
             return None
-        name = f"__error_handler__{node}" if spec.error_handler else "__default_error_handler__"
+        name = HANDLER + node if spec.error_handler else DEFAULT_HANDLER
         return name, self.with_defaults(name, NodeSpec(action, spec.input_schema))

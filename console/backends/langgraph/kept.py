@@ -57,7 +57,7 @@ def kept_messages(saver: Proxy, root: Snapshot, calls: Iterable[ToolCall]) -> di
     return {
         message.tool_call_id: message
         for call in calls
-        for message in _messages_in(results.get(_digest(call)))
+        for message in _messages_in(results.get(_digest(_text(call))))
         if message.tool_call_id == call.id
     }
 
@@ -72,8 +72,8 @@ def _messages_in(result: Any) -> Iterator[ToolMessage]:
             yield from _messages_in(each)
 
 
-def _digest(call: ToolCall) -> str:
-    return layout.kept_id("", _text(call))
+def _digest(text: str) -> str:
+    return layout.kept_id("", text)
 
 
 def _text(call: ToolCall) -> str:
@@ -102,7 +102,7 @@ class Keeper:
         self._seen[text] += 1
         name = self._id(f"{self._seen[text]} {text}")
         if (stored := self._writes.get((self._checkpoint_id, name))) is None:
-            return name, Call(digest=_digest(call))
+            return name, Call(digest=_digest(text))
         return name, Call(**stored | {"result": self._as_kept(stored["result"])})
 
     def keep(self, name: str, call: Call) -> None:
