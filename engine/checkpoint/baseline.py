@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import lru_cache
 from gc import get_referents
-from operator import is_
+from itertools import chain
+from operator import is_, methodcaller
 from sys import getrefcount
 from typing import Any, Final, Literal
 
@@ -25,6 +26,7 @@ _CONSTANTS: Final = (type, Enum, StoredObject, complex, range)
 _MODULES_OF_CONSTANTS: Final = frozenset(
     {"datetime", "decimal", "fractions", "ipaddress", "pathlib", "re", "uuid", "zoneinfo"}
 )
+_copy: Final = methodcaller("copy")
 
 
 @lru_cache(maxsize=1024)
@@ -67,6 +69,9 @@ class Baseline:
         self._fingerprints: list[bytes | None] = []
         self._fields: list[tuple[Any, Any]] = []
         """Each model's dict with a copy, which only `restore` reads."""
+        self._given: list[set[str]] = []
+        """The names of the fields that each model was given. An assignment can only add one."""
+        self._given_count = 0
         # Every part that refers to others, and those others, for an exact comparison.
         self._holders: list[Any] = []
         self._referents: list[Any] = []
@@ -79,50 +84,50 @@ class Baseline:
         return twin
 
     def _watch(self, level: list[Any], seen: set[int]) -> None:
+        holders: list[Any] = []
         while level:
-            holders, below = [], []
+            containers, instances = [], []
             for part in level:
-                if (kind := type(part)) in ATOMS:
+                if type(part) in ATOMS:
                     continue
-                if kind in _CONTAINERS and not part:
+                if type(part) in _CONTAINERS and not part:
                     self._empty.append(part)
-                elif id(part) not in seen:
-                    seen.add(id(part))
-                    if kind in _CONTAINERS:
-                        holders.append(part)
-                    else:
-                        below += self._watch_instance(part)
-            self._containers += holders
-            self._copies += [each.copy() for each in holders]
-            level = below + self._note_referents(holders)
-
-    def _watch_instance(self, part: Any) -> list[Any]:
-        """Return the parts inside it that are still to be watched."""
-        kind: type = type(part)
-        self.kinds.add(kind)
-        if (sort := _sort_of(kind)) == "model":
-            self._note_referents([part, part.__pydantic_fields_set__])
-            self._fields.append((part.__dict__, part.__dict__.copy()))
-            others = part.__pydantic_extra__, part.__pydantic_private__
-            return [*self._watch_attributes(part.__dict__), *others]
-        if sort == "object":
-            getattr(part, "__dict__", None)  # Python makes that only on first use.
-            return self._watch_attributes(part)
-        if sort == "opaque":
-            self._opaque.append(part)
-            self._fingerprints.append(self._fingerprint_of(part))
-        return []
-
-    def _watch_attributes(self, holder: Any) -> list[Any]:
-        """Their names are fixed, and comparing only their values takes half the time."""
-        self._objects.append(holder)
-        self._attributes += (attributes := self._note_referents([holder]))
-        return attributes
-
-    def _note_referents(self, holders: list[Any]) -> list[Any]:
+                elif (identity := id(part)) not in seen:
+                    seen.add(identity)
+                    (containers if type(part) in _CONTAINERS else instances).append(part)
+            level = self._watch_instances(instances, holders) if instances else []
+            if containers:
+                holders += containers
+                self._containers += containers
+                self._copies += (copies := [*map(_copy, containers)])
+                # Of the copies, since on Python 3.13 an object's `vars()` has no referents.
+                level += get_referents(*copies)
         self._holders += holders
-        self._referents += (referents := get_referents(*holders))
-        return referents
+        self._referents += get_referents(*holders)
+
+    def _watch_instances(self, instances: list[Any], holders: list[Any]) -> list[Any]:
+        """Add to the `holders`, and return the parts inside that are still to be watched."""
+        objects, below = [], []
+        self.kinds.update(map(type, instances))
+        for part in instances:
+            if (sort := _sort_of(type(part))) == "model":
+                holders.append(part)
+                objects.append(fields := part.__dict__)
+                self._fields.append((fields, fields.copy()))
+                self._given.append(given := part.__pydantic_fields_set__)
+                self._given_count += len(given)
+                below += part.__pydantic_extra__, part.__pydantic_private__
+            elif sort == "object":
+                getattr(part, "__dict__", None)  # Python makes that only on first use.
+                objects.append(part)
+            elif sort == "opaque":
+                self._opaque.append(part)
+                self._fingerprints.append(self._fingerprint_of(part))
+        holders += objects
+        self._objects += objects
+        # The names of attributes are fixed, and comparing only their values takes half the time.
+        self._attributes += (attributes := get_referents(*objects))
+        return attributes + below
 
     def _fingerprint_of(self, part: Any) -> bytes | None:
         try:
@@ -148,9 +153,10 @@ class Baseline:
                 return items != self._items or get_referents(*self._objects) != self._attributes
         except Exception:  # A new part, such as an array, has no plain equality.
             return True
-        referents = get_referents(*self._holders)
         return not (
-            _are_identical(items, self._items) and _are_identical(referents, self._referents)
+            _are_identical(items, self._items)
+            and _are_identical(get_referents(*self._holders), self._referents)
+            and sum(map(len, self._given)) == self._given_count
         )
 
     def _has_same_fingerprints(self) -> bool:
@@ -201,7 +207,7 @@ class Baseline:
 
     def count_references(self) -> int:
         """To all its parts. The count is higher while anything else holds one of them."""
-        return sum(map(getrefcount, self._holders)) + sum(map(getrefcount, self._empty))
+        return sum(map(getrefcount, chain(self._holders, self._empty, self._given)))
 
 
 def _are_identical(one: list[Any], other: list[Any]) -> bool:

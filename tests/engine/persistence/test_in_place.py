@@ -222,6 +222,12 @@ def blank(item):
     item.number = "**"
 
 
+def attributes_of_a_note(alive=[]):  # noqa: B006
+    """On Python 3.13 this dict leaves its values with the object, while that lives."""
+    alive.append(Note(["41"]))
+    return vars(alive[-1])
+
+
 CHANGES = {
     "message": (lambda: AIMessage("41", id="a"), lambda item: setattr(item, "content", "**")),
     "empty part": (lambda: AIMessage("", id="a"), lambda item: item.additional_kwargs.update(a=1)),
@@ -231,6 +237,7 @@ CHANGES = {
     "validated model": (CheckedCard, blank),
     "dataclass": (Note, blank),
     "slots": (Slip, blank),
+    "vars": (attributes_of_a_note, lambda item: item["number"].clear()),
     "renamed key": (lambda: {"a": 1}, lambda item: item.update(b=item.pop("a"))),
     "list in a tuple": (lambda: ([1], [2]), lambda item: item[1].insert(0, item[0].pop())),
     "set": (lambda: {1}, lambda item: item.add(2)),
