@@ -33,13 +33,12 @@ class _Conversation:
         # Each run reads its whole thread here, so these passes are written to run in C.
         are_messages = all(map(_is_message_class, set(map(type, items))))
         self.messages: list[BaseMessage] = [*(items if are_messages else map(_as_message, items))]
-        ids = list(map(_id_of, self.messages))
-        if None in ids:
+        self.places = _places_of(self.messages)
+        if None in self.places:
             self.messages = [_with_id(message) for message in self.messages]
-            ids = list(map(_id_of, self.messages))
-        self.places: dict[str | None, int] = dict(zip(ids, count()))
+            self.places = _places_of(self.messages)
         self.objects = set(map(id, self.messages))
-        self.last_id: str | None = ids[-1] if ids else None
+        self.last_id = self.messages[-1].id if items else None
 
     def append(self, message: BaseMessage) -> None:
         self.last_id = message.id
@@ -151,6 +150,10 @@ def _recall(items: list[Any], written: list[BaseMessage]) -> _Conversation:
         if other.last_id in fresh.places:
             _recent.pop(key, None)
     return fresh
+
+
+def _places_of(messages: list[BaseMessage]) -> dict[str | None, int]:
+    return dict(zip(map(_id_of, messages), count()))
 
 
 def _is_message_class(cls: type) -> bool:

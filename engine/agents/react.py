@@ -230,7 +230,9 @@ def _check_answered(messages: list[Any]) -> None:
         elif kind == "ai":
             if not message.tool_calls:
                 break
-            waiting += [call for call in message.tool_calls if call["id"] not in answered]
+            for call in message.tool_calls:
+                if call["id"] not in answered:
+                    waiting.append(call)
     if waiting:
         calls = ", ".join(f"{call['name']} ({call['id']})" for call in waiting[:3])
         raise ValueError(

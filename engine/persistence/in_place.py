@@ -57,7 +57,7 @@ class InPlaceChanges:
             changed = self._compare(before, kept + grown, is_last)
         followed = [
             key
-            for key in grown
+            for key in (() if is_last else grown)
             if (baseline := baselines[key]) and baseline.follow(state.checkpoint(key))
         ]
         self.note_stored(key for key in state.changed if key not in followed)
