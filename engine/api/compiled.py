@@ -137,12 +137,15 @@ class CompiledStateGraph(ThreadCalls, Generic[StateT, ContextT, InputT, OutputT]
     async def ainvoke(
         self, input: Any, config: AnyConfig = None, **options: Unpack[RunOptions]
     ) -> Any:
+        from asyncio import get_running_loop
+
         from pausepoint.engine.drivers import event_loop
 
         if options.get("stream_mode", "values") != "values":
             options["output_keys"] = options.get("output_keys") or self.output_channels
             return [event async for event in self.astream(input, config, **options)]
         run = calls.new_run(self, input, config, options, streams=False)
+        run.loop = get_running_loop()
         if self.plan.is_sync and not any(observer.needs_driver for observer in run.observers):
             steps = calls.steps_of(run, input, sync.SYNC)
             jobs = run.parent.run.jobs if run.parent else None
@@ -161,10 +164,13 @@ class CompiledStateGraph(ThreadCalls, Generic[StateT, ContextT, InputT, OutputT]
     def astream(
         self, input: Any, config: AnyConfig = None, **options: Unpack[RunOptions]
     ) -> AsyncGenerator[Any, None]:
+        from asyncio import get_running_loop
+
         from pausepoint.engine.drivers import event_loop
 
         def steps(driver: Driver) -> Steps[Any]:
             run = calls.new_run(self, input, config, options, streams=True)
+            run.loop = get_running_loop()
             return calls.steps_of(run, input, driver)
 
         return event_loop.stream(steps)

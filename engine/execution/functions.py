@@ -83,9 +83,9 @@ def start_call(
     scope: TaskScope, function: TaskFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """On an event loop the future is asyncio's, and elsewhere a `concurrent.futures.Future`."""
-    is_on_loop = _is_on_event_loop()
-    if function.is_async and not is_on_loop:
-        raise TypeError(f"The task {function.name}() is async, so call it from async code.")
+    is_on_loop, loop = _is_on_event_loop(), scope.run.loop
+    if function.is_async and not is_on_loop and loop is None:
+        raise TypeError(f"The task {function.name}() is async, so use `ainvoke` or `astream`.")
     slot = claim_slot(scope, f"{function.name}:", [args, kwargs])
     scope.note_activity()
     future: Any = asyncio.Future() if is_on_loop else Future()
@@ -93,10 +93,12 @@ def start_call(
         return future
     part = scope.current_part.inner(slot.name.removeprefix(scope.part), len(scope.calls))
     once = partial(_once, scope, function, slot, part, partial(function.source, *args, **kwargs))
-    if function.is_async:
-        future = asyncio.ensure_future(_in_turn(scope, once(event_loop.AsyncioDriver())))
-    else:
+    if not function.is_async:
         future = _threads_of(scope).submit(partial(copy_context().run, sync.drive, once(sync.SYNC)))
+    elif is_on_loop:
+        future = asyncio.ensure_future(_in_turn(scope, once))
+    else:
+        future = asyncio.run_coroutine_threadsafe(_in_turn(scope, once), loop)
     scope.note_call(future)
     return asyncio.wrap_future(future) if is_on_loop else future
 
@@ -204,8 +206,9 @@ def _attempt(
     return result
 
 
-async def _in_turn(scope: TaskScope, steps: Steps[Any]) -> Any:
+async def _in_turn(scope: TaskScope, once: Callable[[Driver], Steps[Any]]) -> Any:
     """Run an async task, with no more of its caller's at once than `max_concurrency`."""
+    steps = once(event_loop.AsyncioDriver())
     if not (limit := scope.run.context.config.get("max_concurrency")):
         return await event_loop.drive(steps)
     async with scope.per_attempt.setdefault((scope.part, "turns"), asyncio.Semaphore(limit)):

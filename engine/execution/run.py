@@ -72,6 +72,8 @@ class Run:
     """Ties the owners of a run's state together. Its own state is its result and its cancel."""
 
     position: Position
+    loop: Any = None
+    """The event loop of an async call, on which its sync nodes can start async tasks."""
     _is_replaced = False
 
     def __init__(

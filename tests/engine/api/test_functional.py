@@ -606,13 +606,38 @@ def test_an_entrypoints_annotations_describe_its_input_and_output(lib, _run):
         yield graph.get_input_jsonschema(), graph.get_output_jsonschema()
 
 
-def test_an_async_task_cannot_be_called_from_sync_code():
+def test_an_async_task_cannot_run_without_an_event_loop():
     @task
     async def wait():
         pass
 
-    with pytest.raises(TypeError, match="async"):
+    with pytest.raises(TypeError, match="ainvoke"):
         entrypoint()(lambda _: wait().result()).invoke(1)
+
+
+def test_sync_code_runs_an_async_task_on_the_callers_event_loop():
+    loops = []
+
+    @task
+    async def quote():
+        loops.append(asyncio.get_running_loop())
+        return 5
+
+    @task
+    async def ask(price):
+        return interrupt(price)
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def workflow(_):
+        return ask(quote().result()).result()
+
+    async def review():
+        paused = await workflow.ainvoke(1, THREAD)
+        events = [event async for event in workflow.astream(Command(resume="yes"), THREAD)]
+        assert loops == [asyncio.get_running_loop()]
+        return paused["__interrupt__"][0].value, events[-1]
+
+    assert asyncio.run(review()) == (5, {"workflow": "yes"})
 
 
 KILLED = """
