@@ -136,6 +136,7 @@ def _task(ns: str, task: PendingTask, sends: dict[Any, Any]) -> Task:
         error=progress.error,
         send=sends.get(task.key, MISSING),
         handling=progress.memo.get(MEMO_FAILURE),
+        results=progress.task_results,
     )
 
 

@@ -70,6 +70,11 @@ def thread(view: ThreadView, state: State) -> Document:
         "defaults": {each.name: each.default for each in state.channels if each.default},
         "channel_versions": to_json(state.versions),
         "versions_seen": to_json(state.seen),
+        "task_results": [
+            {"node": task.node, "task": name, "result": to_json(result)}
+            for task in state.tasks
+            for name, result in task.results
+        ],
         "interrupts": [_question(each) for each in view.open if at_head],
     }
 

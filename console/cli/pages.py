@@ -29,7 +29,9 @@ def state_heading(shown: State) -> list[Block]:
 
 
 def state_page(shown: State) -> Iterator[Block]:
-    return chain(state_heading(shown), state.table(shown, PRINTED))
+    return chain(
+        state.task_results(shown, PRINTED), state_heading(shown), state.table(shown, PRINTED)
+    )
 
 
 def report(invocation: Invocation, view: ThreadView, more: Iterable[Block] = ()) -> None:

@@ -7,13 +7,23 @@ from functools import partial
 from typing import Any, Final, TypeAlias
 
 from pausepoint.console.render import status
-from pausepoint.console.render.document import BLANK, DEFAULT, Block, Display, Item, text
+from pausepoint.console.render.document import (
+    BLANK,
+    DEFAULT,
+    Block,
+    Display,
+    Item,
+    heading,
+    more,
+    text,
+)
 from pausepoint.console.render.keys import Part
 from pausepoint.console.render.leaves import about, is_flat, is_short, shown, spelled
 from pausepoint.console.render.lines import Line, Span, cells, joined, spread, wrap
 from pausepoint.console.render.tree import Tree
 from pausepoint.console.review.values import Path, as_message, items_of
 from pausepoint.console.review.views import Channel, State
+from pausepoint.console.text import count
 from pausepoint.engine.checkpoint.records import HistoryEntry
 from pausepoint.engine.constants import MISSING
 
@@ -21,6 +31,7 @@ Seen: TypeAlias = Mapping[str, Mapping[str, Any]]
 """By pending node, the version of each channel that it saw when it last ran."""
 
 _LIST_LIMIT: Final = 4
+_MOST_RESULTS: Final = 10
 _WIDEST_COLUMN: Final = 22
 _INDENT: Final = ("  ", "")
 
@@ -64,6 +75,21 @@ def table(
         if not _is_inline(channel, display):
             yield from tree.body((channel.name,), channel.value)
     yield from _empty([each for each in own if each.is_blank], state.ns, display)
+
+
+def task_results(state: State, display: Display = DEFAULT) -> Iterator[Block]:
+    """What the pending nodes have computed and hold outside the state. The latest starts open."""
+    for task in state.tasks:
+        if not (results := task.results):
+            continue
+        scope = ("results", task.id)
+        tree = Tree(scope, display, (len(results) - 1,), _LIST_LIMIT)
+        yield from (BLANK, heading("Finished tasks", (f"  in {task.node}", "dim")))
+        is_whole = display.whole or scope in display.toggled
+        if first := 0 if is_whole else max(len(results) - _MOST_RESULTS, 0):
+            yield more(count(first, "earlier task"), scope)
+        for place, (name, value) in enumerate(results[first:], first):
+            yield from tree.branch((place,), value, label=[(name, "data bold")])
 
 
 def channels(

@@ -78,6 +78,8 @@ def review(
 ) -> Iterator[Block]:
     """The situation, the state of each graph that a decision sets going, and recent changes."""
     yield from situation(view, background, display)
+    for each in (*view.held, view.head):
+        yield from state.task_results(each, display)
     for held in view.held:
         yield from (BLANK, heading(f"In {status.subgraph_name(held.ns)}"))
         yield from state.table(held, display)

@@ -76,6 +76,8 @@ class Task(NamedTuple):
     send: Any = MISSING
     handling: Any = None
     """What the node raised, while its error handler runs in its place."""
+    results: Sequence[tuple[str, Any]] = ()
+    """By name, what its finished `@task` calls returned. The node goes on with these."""
 
 
 class Channel(NamedTuple):

@@ -4,6 +4,7 @@ Savers keep both as they are given. Every layout here only ever grows at its end
 earlier release stored is read by the same code.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Final, TypeAlias, TypedDict, cast
@@ -110,6 +111,8 @@ MEMO_RAISED: Final = "__raised__"
 """Followed by a slot: each error of that `@task`, and whether the slot was open again after it."""
 MEMO_RESULT: Final = "__result__"
 """Followed by a slot: what that `@task` returned. By a namespace: that graph has finished."""
+_TASK_SLOT: Final = r"(?:[0-9a-f]*/)*([^|]+):\d+"
+"""The calls that it is within, each in hex, then its name and its number."""
 
 
 @dataclass(slots=True)
@@ -174,6 +177,16 @@ class Progress:
         if self.is_done:
             return []
         return [question for question in self.questions.values() if question.answer is MISSING]
+
+    @property
+    def task_results(self) -> list[tuple[str, Any]]:
+        """The name and the result of each `@task` that will not run again when its node does."""
+        slots = (key.removeprefix(MEMO_RESULT) for key in self.memo if key.startswith(MEMO_RESULT))
+        return [
+            (named[1], self.memo[MEMO_RESULT + slot])
+            for slot in slots
+            if not self.is_done and (named := re.fullmatch(_TASK_SLOT, slot))
+        ]
 
     @property
     def last_asked(self) -> list[Question]:

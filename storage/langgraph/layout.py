@@ -23,6 +23,8 @@ from pausepoint.engine.constants import (
 SENDS: Final = "__pregel_tasks"
 RESUME: Final = "__resume__"
 ERROR: Final = "__error__"
+RETURN: Final = "__return__"
+"""The result of a `@task`, whose path holds that of the task that called it."""
 HANDLED: Final = "__error_source_node__"
 """Stored beside the error of a node that has an `error_handler`."""
 CONTROL: Final = (INTERRUPT, RESUME, ERROR, HANDLED, "__scheduled__")

@@ -11,9 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count
+from operator import attrgetter
 from typing import Final
 
-from pausepoint.engine.checkpoint.format import Progress, Question, Target
+from pausepoint.engine.checkpoint.format import MEMO_RESULT, Progress, Question, Target
 from pausepoint.engine.checkpoint.namespaces import shared_namespace
 from pausepoint.engine.checkpoint.threads import Breakpoints, Gate
 from pausepoint.engine.constants import (
@@ -30,7 +31,7 @@ from pausepoint.engine.errors import DamagedDataError
 from pausepoint.engine.primitives import Send
 from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint
 from pausepoint.storage.langgraph.graphs import KnownGraph
-from pausepoint.storage.langgraph.layout import MAX_EDITS, SENDS, question_id, task_ns
+from pausepoint.storage.langgraph.layout import MAX_EDITS, RETURN, SENDS, question_id, task_ns
 from pausepoint.storage.langgraph.source import Source
 from pausepoint.storage.langgraph.tasks import UNKNOWN_NODE, StoredTask, tasks_of
 
@@ -232,7 +233,18 @@ def _progress(snapshot: Snapshot, task: StoredTask) -> Progress:
         progress.routed = _targets(task.output)
     elif task.void or failed_inside or not (progress.open or progress.gates):
         progress.error = task.error
+    # LangGraph does not store the name of a `@task`.
+    for number, result in enumerate(_results_of_calls(snapshot, task)):
+        progress.memo[f"{MEMO_RESULT}task:{number}"] = result
     return progress
+
+
+def _results_of_calls(snapshot: Snapshot, task: StoredTask) -> Iterator[object]:
+    """Where no path is stored, a result can only be placed if one task is pending."""
+    returned = (write for write in snapshot.checkpoint.writes if write.channel == RETURN)
+    for write in sorted(returned, key=attrgetter("task_path")):
+        if f"{task.path}, " in write.task_path if write.task_path else len(snapshot.tasks) == 1:
+            yield write.value
 
 
 def _own_questions(

@@ -73,6 +73,7 @@ class StateTab(ThreadTab):
         if ns in self._states:
             state, writers = self._states[ns]
             yield from render.channels(state, self.shown_as, writers, internal=self._internals)
+            yield from render.task_results(state, self.shown_as)
 
     def _read(self, view: ThreadView, places: list[Place]) -> dict[str, _Written]:
         states = (

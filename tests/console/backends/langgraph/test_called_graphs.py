@@ -6,7 +6,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from langchain_core.messages import HumanMessage
-from langgraph.graph import MessagesState
+from langgraph.func import task
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 from pausepoint.engine.errors import QuestionChangedError
@@ -97,3 +98,22 @@ def test_a_graph_that_is_called_in_a_forked_process_is_a_run_of_its_own(app):
     start(backend, {})
     assert ran == ["a", "of x", "of y"]
     assert {entry.ns for entry in backend.history("t")} == {""}
+
+
+@on_both_databases
+def test_each_node_shows_the_results_of_its_own_finished_tasks(app):
+    def asking_after(*prices):
+        def node(state):
+            for price in prices:
+                task(lambda price: price, name="quote")(price).result()
+            interrupt("Pay?")
+
+        return node
+
+    builder = (
+        StateGraph(dict).add_node("pay", asking_after(1, 2)).add_node("payer", asking_after(3))
+    )
+    app.start(builder.add_edge(START, "pay").add_edge(START, "payer").compile(), {})
+    tasks = app.backend().get_state("t").tasks
+    found = {each.node: [result for _, result in each.results] for each in tasks}
+    assert found == {"pay": [1, 2], "payer": [3]}
