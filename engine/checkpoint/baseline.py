@@ -86,7 +86,8 @@ class Baseline:
     def _watch(self, level: list[Any], seen: set[int]) -> None:
         holders: list[Any] = []
         while level:
-            containers, instances = [], []
+            containers: list[Any] = []
+            instances: list[Any] = []
             for part in level:
                 if type(part) in ATOMS:
                     continue
@@ -107,10 +108,12 @@ class Baseline:
 
     def _watch_instances(self, instances: list[Any], holders: list[Any]) -> list[Any]:
         """Add to the `holders`, and return the parts inside that are still to be watched."""
-        objects, below = [], []
+        objects: list[Any] = []
+        below: list[Any] = []
         self.kinds.update(map(type, instances))
         for part in instances:
-            if (sort := _sort_of(type(part))) == "model":
+            kind: type = type(part)
+            if (sort := _sort_of(kind)) == "model":
                 holders.append(part)
                 objects.append(fields := part.__dict__)
                 self._fields.append((fields, fields.copy()))
