@@ -323,4 +323,4 @@ def run_as_node(graph: Graph, scope: TaskScope, driver: Driver) -> Steps[Any]:
         yield Io(partial(handoff.recall, history, recorder.loaded))
     values = run.result_state.values if run.result_state else {}
     task.subgraph_output = [(key, values[key]) for key in graph.plan.output_keys if key in values]
-    return Command(update=handoff.for_parent(values))
+    return Command(update=handoff.for_parent(values, outer.position.state.values))

@@ -11,7 +11,7 @@ from pausepoint.engine.checkpoint.format import owner_of, parent_id_of
 from pausepoint.engine.checkpoint.records import CheckpointTuple, Write
 from pausepoint.engine.constants import MISSING, PARENT, START
 from pausepoint.engine.primitives import Overwrite
-from pausepoint.engine.superstep.state import same
+from pausepoint.engine.superstep.state import detached, same
 from pausepoint.engine.topology.plan import Plan
 
 
@@ -23,6 +23,8 @@ class Handoff:
         self.writes: list[Write] = []
         self._given: dict[str, Any] = {}
         self._edited: set[str] = set()
+        self._passed_down: list[Write] = []
+        """The parent's edits."""
         self._settlers = {
             key: settle
             for key in inner.trusted
@@ -61,25 +63,46 @@ class Handoff:
         for _, author, writes in chain.from_iterable(reversed(steps)):
             if author == START:
                 self._given.update(writes)
-            elif author != PARENT:
+            elif author == PARENT:
+                self._passed_down += writes
+            else:
                 earlier += writes
         self.writes[:0] = earlier
 
-    def for_parent(self, values: dict[str, Any]) -> list[Write]:
-        """Each write where both graphs reduce the key; otherwise the key's final value."""
+    def for_parent(self, values: dict[str, Any], parents: dict[str, Any]) -> list[Write]:
+        """The writes that bring the subgraph's work, which left `values`, into `parents`."""
         by_key: dict[str, list[Any]] = {}
         for key, value in self.writes:
             if key in self.inner.output_keys and key in self.outer.state_keys:
                 by_key.setdefault(key, []).append(value)
-        handed: list[Write] = []
-        for key, written in by_key.items():
-            if not (reducer_of(self.inner.channels[key]) and reducer_of(self.outer.channels[key])):
-                handed += [(key, values[key])] if key in values else []
-            elif any(replacement(value) is not MISSING for value in written):
-                handed.append((key, self._replaced(key, values[key])))
-            else:
-                handed += [(key, value) for value in written]
-        return handed
+        return [
+            (key, value)
+            for key, written in by_key.items()
+            if key in values
+            for value in self._handed(key, written, values[key], parents.get(key))
+        ]
+
+    def _handed(self, key: str, written: list[Any], final: Any, parents: Any) -> list[Any]:
+        inner, outer = reducer_of(self.inner.channels[key]), reducer_of(self.outer.channels[key])
+        if not (inner and outer):
+            return [final]
+        if inner is outer and (hand_up := getattr(inner, "hand_up", None)):
+            edits = [value for name, value in self._passed_down if name == key]
+            given = self._given.get(key, [])
+            handed: list[Any] = hand_up(parents or [], given, final, written, edits)
+            return handed
+        if any(replacement(value) is not MISSING for value in written):
+            return [self._replaced(key, final)]
+        return written if inner is outer else [self._summed(key, written, final)]
+
+    def _summed(self, key: str, written: list[Any], final: Any) -> Any:
+        """Another reducer may not understand these writes, so it gets what they add up to."""
+        channel = self.inner.channels[key].from_checkpoint(MISSING)
+        try:
+            channel.update(detached(written))
+        except Exception:  # They need the old value, as a removal does.
+            return final
+        return channel.get()
 
     def _replaced(self, key: str, final: Any) -> Any:
         """A reviewer who replaces a subgraph's list means its items, not its siblings' too."""
