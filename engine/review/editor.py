@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pausepoint.engine.channels.kinds import reducer_of
+from pausepoint.engine.channels.kinds import reducer_of, replacement
 from pausepoint.engine.checkpoint.format import Target, noted_gate, owner_of
 from pausepoint.engine.checkpoint.namespaces import is_within, node_path, subgraph_namespace
 from pausepoint.engine.checkpoint.records import (
@@ -25,17 +25,18 @@ from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.persistence.opening import open_recorder
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.primitives import Overwrite
-from pausepoint.engine.proposals.calls import calls_without_result
+from pausepoint.engine.proposals.calls import calls_without_result, sent_calls
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.tools import with_checked_calls
+from pausepoint.engine.review.rebasing import rebased
 from pausepoint.engine.review.revising import Edit, Revised, Revision
 from pausepoint.engine.review.values import state_after_edit
 from pausepoint.engine.superstep.checks import pending_nodes
 from pausepoint.engine.superstep.context import Options, RunContext
 from pausepoint.engine.superstep.state import same
-from pausepoint.engine.superstep.task import Task
+from pausepoint.engine.superstep.task import Task, all_writes
 from pausepoint.engine.topology.plan import Graph
-from pausepoint.engine.topology.schema import attributes_of
+from pausepoint.engine.topology.schema import Values, attributes_of
 
 
 class Editor:
@@ -55,6 +56,8 @@ class Editor:
         """Make one checkpoint of these edits."""
         position = self.position
         edits = [edit._replace(writes=self._with_checked_calls(edit.writes)) for edit in edits]
+        if self._outdates_sent_calls(edits[0].writes):
+            edits[0] = edits[0]._replace(reroutes=True)
         state, had_run = position.state.values, {*position.triggers.causes}
         revision = Revision(position, edits, self._driver)
         if (loaded := self.recorder.loaded) and not revision.is_jump():
@@ -78,12 +81,17 @@ class Editor:
             action = action or ("skip" if revised.skipped else "edit")
             decision = self._decision(action, pending if action == "reject" else authors)
         self._record_revision(revised, decision, dict(writes))
-        yield from self._pass_down(kept, writes, edits[0].reroutes)
+        yield from self._pass_down(kept, writes, state, edits[0].reroutes)
         self.recorder.record_progress()
 
     def amend(self, writes: list[Write], goto: list[Target]) -> Steps[None]:
         """Apply a Command given as input, which changes the open step and adds none."""
-        position = self.position
+        if self._outdates_sent_calls(writes):
+            yield from self.apply([Edit(EDIT, writes)])
+            if not goto:
+                return
+            writes = []
+        position, before = self.position, self.position.state.values
         writes = self._with_checked_calls(writes)
         state, results = state_after_edit(position, writes)
         position.adopt(state)
@@ -93,7 +101,8 @@ class Editor:
         decision = self._decision("edit", [node_of(target) for target in goto])
         results.append((INPUT, INPUT, writes))
         self.recorder.record_amendment("update", results, decision, dict(writes))
-        yield from self._pass_down({task.key: task for task in position.tasks}, writes, False)
+        kept = {task.key: task for task in position.tasks}
+        yield from self._pass_down(kept, writes, before, False)
 
     def take_input(self, input: Any) -> None:
         self._note_skip(INPUT, self.position.state.values)
@@ -117,6 +126,15 @@ class Editor:
 
     def _note_skip(self, node: str, state: Mapping[str, Any]) -> None:
         self.skipped.append(WaitingTask((*node_path(self.context.ns), node), "", state))
+
+    def _outdates_sent_calls(self, writes: list[Write]) -> bool:
+        """A Send has its own copy of a tool call and of the state, which a router must renew."""
+        values = self.position.state.values
+        sent = [task.arg for task in self.position.tasks if sent_calls(task.arg)]
+        if not (sent and writes):
+            return False
+        has_state = any(isinstance(each, dict) and "state" in each for each in sent)
+        return has_state or any(calls_without_result(values.get(key)) for key, _ in writes)
 
     def _with_checked_calls(self, writes: list[Write]) -> list[Write]:
         """An edited tool call fits its tool, stays that tool, and is the same in all its copies."""
@@ -185,7 +203,7 @@ class Editor:
             root.hold_at(gate)
 
     def _pass_down(
-        self, kept: Mapping[TaskKey, Task], writes: list[Write], reroutes: bool
+        self, kept: Mapping[TaskKey, Task], writes: list[Write], before: Values, reroutes: bool
     ) -> Steps[None]:
         """A subgraph that is under way has its own copy of the keys it shares with its parent."""
         for task in self.position.tasks:
@@ -199,7 +217,19 @@ class Editor:
                 continue
             shared = self._shared_writes(graph, task, kept[task.key], writes)
             if shared and (inner := (yield Io(partial(self._open_inner, task, graph)))):
-                yield from inner.apply([Edit(PARENT, shared, reroutes=reroutes)])
+                was = before if task.arg is MISSING else attributes_of(kept[task.key].arg)
+                own = [(key, inner._rebased(key, value, was.get(key))) for key, value in shared]
+                yield from inner.apply([Edit(PARENT, own, reroutes=reroutes)])
+
+    def _rebased(self, key: str, write: Any, old: Any) -> Any:
+        """Where its parent replaces `old`, this subgraph keeps what it has added to that."""
+        if (new := replacement(write)) is MISSING or not reducer_of(
+            self.context.plan.channels[key]
+        ):
+            return write
+        position = self.position
+        seen = position.state.with_finished(all_writes(position.tasks))
+        return Overwrite(rebased(old, new, seen.values.get(key)))
 
     def _refuse_if_copied(self, task: Task, writes: list[Write]) -> None:
         """A graph that a node calls got its input before it paused, so this edit would miss it."""

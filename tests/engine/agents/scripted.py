@@ -17,6 +17,7 @@ OURS = SimpleNamespace(
     StateGraph=engine.StateGraph,
     MessagesState=engine.MessagesState,
     Command=engine.Command,
+    Send=engine.Send,
     ToolNode=engine.ToolNode,
     create_react_agent=engine.create_react_agent,
     InjectedState=injection.InjectedState,

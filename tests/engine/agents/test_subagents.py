@@ -1,0 +1,156 @@
+"""A conversation that a graph shares with the subgraphs that are its nodes."""
+
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.tools import tool
+
+from pausepoint.engine import (
+    REMOVE_ALL_MESSAGES,
+    START,
+    Command,
+    MessagesState,
+    Overwrite,
+    Send,
+    StateGraph,
+    create_react_agent,
+    interrupt,
+)
+from tests.engine.agents.scripted import OURS, THEIRS, THREAD, Model
+from tests.engine.drivers import line, stored
+
+TRIMS = {
+    "all": lambda messages: [RemoveMessage(REMOVE_ALL_MESSAGES), messages[-1]],
+    "by id": lambda messages: [RemoveMessage(each.id) for each in messages[:-1]],
+}
+ROUTES = {
+    "one": lambda lib: ["a"],
+    "two": lambda lib: ["a", "b"],
+    "sends": lambda lib: [lib.Send("a", {"messages": ["brief", task]}) for task in "12"],
+}
+
+
+def texts(state):
+    return [message.content for message in state["messages"]]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("trim", TRIMS)
+def test_a_subgraph_trims_only_its_own_copy_as_on_langgraph(trim, route):
+    def result(lib):
+        inner = lib.StateGraph(lib.MessagesState).add_edge(START, "trim").add_edge("trim", "say")
+        inner.add_node("trim", lambda state: {"messages": TRIMS[trim](state["messages"])})
+        inner.add_node("say", lambda state: {"messages": f"on {state['messages'][-1].content}"})
+        outer = lib.StateGraph(lib.MessagesState)
+        outer.add_node("a", inner.compile()).add_node("b", inner.compile())
+        outer.add_conditional_edges(START, lambda _: ROUTES[route](lib), ["a", "b"])
+        return texts(outer.compile().invoke({"messages": ["old", "new"]}))
+
+    assert result(OURS) == result(THEIRS)
+    assert result(OURS)[:2] == ["old", "new"]
+
+
+def test_a_subgraph_does_not_undo_what_a_sibling_did_to_a_message():
+    inner = line(MessagesState, say=lambda _: {"messages": "said"}).compile()
+    outer = StateGraph(MessagesState).add_node("z", inner).add_edge(START, "z").add_edge(START, "a")
+    outer.add_node("a", lambda _: {"messages": HumanMessage("****", id="card")})
+    given = {"messages": [HumanMessage("4111", id="card")]}
+    assert texts(outer.compile().invoke(given)) == ["****", "said"]
+
+
+def test_a_parent_with_another_reducer_gets_what_the_writes_add_up_to():
+    class Inner(TypedDict):
+        notes: Annotated[list, lambda old, one: old + (one if type(one) is list else [one])]
+
+    class Outer(TypedDict):
+        notes: Annotated[list, operator.add]
+
+    inner = line(Inner, a=lambda _: {"notes": "a"}, b=lambda _: {"notes": "b"}).compile()
+    assert line(Outer, inner=inner).compile().invoke({"notes": ["0"]})["notes"] == ["0", "a", "b"]
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def billing(paid):
+    @tool
+    def pay(amount: int):
+        """Pay."""
+        paid.append(amount)
+        return f"paid {amount}"
+
+    model = Model(turns=[[("pay", {"amount": 1})], [("pay", {"amount": 100})]])
+    return create_react_agent(model, [pay], interrupt_before=["tools"])
+
+
+def before_the_second_payment(graph):
+    """Return the message that asks for it."""
+    graph.invoke({"messages": "card 4111"}, THREAD)
+    graph.invoke(None, THREAD)
+    return graph.get_state(THREAD, subgraphs=True).tasks[0].state.values["messages"][-1]
+
+
+def test_replacing_the_parents_conversation_keeps_a_subagents_work(run, billing, paid):
+    graph = run(stored(line(MessagesState, billing=billing)))
+    before_the_second_payment(graph)
+    (first,) = graph.get_state(THREAD).values["messages"]
+    graph.update_state(THREAD, {"messages": Overwrite([HumanMessage("card ****", id=first.id)])})
+    said = texts(graph.invoke(None, THREAD))
+    assert (said, paid) == (["card ****", "", "paid 1", "", "paid 100", "done"], [1, 100])
+
+
+@pytest.mark.parametrize("as_command", [False, True])
+def test_a_subagents_call_that_is_edited_in_the_parent_runs_and_is_kept_as_edited(
+    run, billing, paid, as_command
+):
+    graph = run(stored(line(MessagesState, billing=billing)))
+    asking = before_the_second_payment(graph)
+    asking.tool_calls[0]["args"]["amount"] = 60
+    if not as_command:
+        graph.update_state(THREAD, {"messages": [asking]})
+    final = graph.invoke(Command(update={"messages": [asking]}) if as_command else None, THREAD)
+    assert (texts(final), paid) == (["card 4111", "", "paid 1", "", "paid 60", "done"], [1, 60])
+    assert final["messages"][3].tool_calls[0]["args"] == {"amount": 60}
+
+
+def test_a_result_that_is_given_in_the_parent_follows_its_call(billing, paid):
+    graph = stored(line(MessagesState, billing=billing))
+    call = before_the_second_payment(graph).tool_calls[0]
+    graph.update_state(THREAD, {"messages": [ToolMessage("no", tool_call_id=call["id"])]})
+    assert (texts(graph.invoke(None, THREAD)), paid) == (["card 4111", "", "paid 1", "", "no"], [1])
+
+
+@pytest.mark.parametrize("is_sent", [False, True])
+def test_replacing_the_parents_conversation_reaches_a_subgraph_that_trimmed_it(is_sent):
+    def summarize(state):
+        return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), "summary", state["messages"][-1]]}
+
+    def send(state):
+        interrupt("Send?")
+        return {"messages": AIMessage(" + ".join(texts(state)))}
+
+    inner = line(MessagesState, summarize=summarize, send=send).compile()
+    outer = StateGraph(MessagesState).add_node("inner", inner)
+    outer.add_conditional_edges(START, lambda state: Send("inner", state) if is_sent else "inner")
+    graph = stored(outer)
+    old, card = graph.invoke({"messages": ["old", "4111"]}, THREAD)["messages"]
+    graph.update_state(THREAD, {"messages": Overwrite([old, HumanMessage("****", id=card.id)])})
+    said = texts(graph.invoke(Command(resume=True), THREAD))
+    assert said == ["old", "****", "summary", "summary + ****"]
+
+
+def test_replacing_the_parents_dict_keeps_the_keys_that_a_subgraph_added():
+    class State(TypedDict):
+        facts: Annotated[dict, operator.or_]
+        seen: dict
+
+    inner = line(State, add=lambda _: {"facts": {"b": 2}}, look=lambda s: {"seen": s["facts"]})
+    graph = stored(line(State, inner=inner.compile(interrupt_before=["look"])))
+    graph.invoke({"facts": {"a": 1, "gone": 0}}, THREAD)
+    graph.update_state(THREAD, {"facts": Overwrite({"a": 9})})
+    assert graph.invoke(None, THREAD) == {"facts": {"a": 9, "b": 2}, "seen": {"a": 9, "b": 2}}
