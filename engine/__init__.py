@@ -65,11 +65,12 @@ if TYPE_CHECKING:
     from pausepoint.engine.agents.messages import add_messages as add_messages
     from pausepoint.engine.agents.react import AgentState as AgentState
     from pausepoint.engine.agents.react import create_react_agent as create_react_agent
+    from pausepoint.engine.agents.tool_errors import ToolInvocationError as ToolInvocationError
     from pausepoint.engine.agents.tools import ToolNode as ToolNode
     from pausepoint.engine.agents.tools import tools_condition as tools_condition
     from pausepoint.engine.api.builder import StateGraph
     from pausepoint.engine.api.calls import GraphOutput
-    from pausepoint.engine.api.compiled import CompiledStateGraph
+    from pausepoint.engine.api.compiled import CompiledStateGraph, ContextT, InputT, OutputT, StateT
     from pausepoint.engine.api.functional import entrypoint, task
     from pausepoint.engine.api.types import (
         ActionRequest,
@@ -143,6 +144,7 @@ __all__ = [
     "CompiledStateGraph",
     "ConflictError",
     "Context",
+    "ContextT",
     "DamagedDataError",
     "Decision",
     "DeltaChannel",
@@ -164,6 +166,7 @@ __all__ = [
     "HumanResponse",
     "InMemoryStore",
     "InPlaceChangeError",
+    "InputT",
     "Interrupt",
     "InvalidAnswerError",
     "InvalidNamespaceError",
@@ -178,6 +181,7 @@ __all__ = [
     "NodeTimeoutError",
     "NotPausedError",
     "Op",
+    "OutputT",
     "Overwrite",
     "ParentCommand",
     "Pause",
@@ -198,6 +202,7 @@ __all__ = [
     "StaleRevisionError",
     "StateGraph",
     "StateSnapshot",
+    "StateT",
     "StateUpdate",
     "StorageError",
     "StoredObject",
@@ -232,10 +237,11 @@ _LAZY = {
     "agents.injection": "InjectedState InjectedStore ToolCallRequest ToolRuntime",
     "agents.messages": "REMOVE_ALL_MESSAGES MessagesState add_messages",
     "agents.react": "AgentState create_react_agent",
+    "agents.tool_errors": "ToolInvocationError",
     "agents.tools": "ToolNode tools_condition",
     "api.builder": "StateGraph",
     "api.calls": "GraphOutput",
-    "api.compiled": "CompiledStateGraph",
+    "api.compiled": "CompiledStateGraph ContextT InputT OutputT StateT",
     "api.functional": "entrypoint task",
     "api.types": (
         "ActionRequest All Checkpointer HumanInterrupt HumanInterruptConfig HumanResponse "
@@ -271,6 +277,10 @@ _LACKING = {
     "MessageGraph": "MessageGraph; use StateGraph(MessagesState)",
     "NodeInterrupt": "NodeInterrupt; call interrupt()",
     "_messages_delta_reducer": "_messages_delta_reducer; use Annotated[list, add_messages]",
+    "AgentStatePydantic": "AgentStatePydantic; declare `messages` in a model of your own",
+    "AgentStateWithStructuredResponse": "AgentStateWithStructuredResponse; extend AgentState",
+    "ValidationNode": "ValidationNode; a ToolNode reports arguments that do not fit",
+    **dict.fromkeys(("AnyUIMessage", "push_ui_message", "ui_message_reducer"), "UI messages"),
     "Pregel": "Pregel; graphs and entrypoints are of the class CompiledStateGraph",
     "NodeCancelledError": "NodeCancelledError; a node that raises CancelledError cancels the run",
 }

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, make_dataclass
+from functools import partial
 from typing import Annotated, Any, Literal, NotRequired, get_type_hints
 
 from langchain_core.language_models import BaseChatModel
@@ -27,10 +28,11 @@ from pausepoint.engine.api.builder import StateGraph
 from pausepoint.engine.api.compiled import CompiledStateGraph
 from pausepoint.engine.channels.managed import RemainingSteps
 from pausepoint.engine.constants import END
-from pausepoint.engine.execution.runtime import get_runtime, remaining_steps
+from pausepoint.engine.execution.run import current_scope
+from pausepoint.engine.execution.runtime import get_runtime, injected, remaining_steps
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.store.base import BaseStore
-from pausepoint.engine.topology.actions import never_blocks
+from pausepoint.engine.topology.actions import Action, never_blocks
 
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 
@@ -89,7 +91,7 @@ class _CallModel(RoutineNode):
             messages = [self.prompt, *messages]
         reply = yield invoking((yield from self.model.choose(value)), messages, config)
         reply.name = self.speaker
-        if getattr(reply, "tool_calls", None) and remaining_steps() < 2:
+        if getattr(reply, "tool_calls", None) and _steps_left(value) < 2:
             reply = AIMessage(_OUT_OF_STEPS, id=reply.id)
         return {"messages": [reply]}
 
@@ -209,6 +211,12 @@ def create_react_agent(
     )
 
 
+def _steps_left(state: Any) -> int:
+    """A state may declare `remaining_steps` as a plain key, which the caller sets."""
+    given = key_of(state, "remaining_steps")
+    return min(remaining_steps(), given) if type(given) is int else remaining_steps()
+
+
 def _last_turn(messages: list[Any]) -> tuple[Any, list[ToolMessage]]:
     """The model's latest message, and the tools' answers since."""
     answers: list[ToolMessage] = []
@@ -250,7 +258,14 @@ def _as_prompt(prompt: Any) -> Any:
         raise ValueError(
             f"A prompt is a text, a message, a function or a Runnable, not {prompt!r}."
         )
-    return RunnableLambda(prompt, name="Prompt")
+    if not (wanted := {*Action(prompt).injected} - {"config"}):
+        return RunnableLambda(prompt, name="Prompt")
+
+    def with_arguments(_: Any) -> Runnable[Any, Any]:
+        """LangChain calls a runnable that is returned to it, and gives it the config."""
+        return RunnableLambda(partial(prompt, **injected(wanted, current_scope("prompt"))))
+
+    return RunnableLambda(with_arguments, name="Prompt")
 
 
 def _with_messages(state: Any, messages: list[Any]) -> Any:

@@ -35,7 +35,7 @@ _SENT: Final = "tool_call_with_context"
 
 
 class ToolNode(RoutineNode):
-    """Runs the tool calls of the last `AIMessage`, all at the same time.
+    """Runs those tool calls of the last `AIMessage` that have no result, all at the same time.
 
     Its input is a state, a list of messages, or a list of tool calls.
     """
@@ -67,15 +67,19 @@ class ToolNode(RoutineNode):
         """What to `Send` to this node to run one call."""
         sent = {"__type": _SENT, "tool_call": call}
         # A Send is stored whole, so a copy of the state in each would grow with the square of it.
+        return {**sent, "state": state} if self._needs_state(call) else sent
+
+    def _needs_state(self, call: ToolCall) -> bool:
         injection = self._injections.get(call["name"])
-        if (injection and injection.needs_state) or self._wrap or self._awrap:
-            return {**sent, "state": state}
-        return sent
+        return bool((injection and injection.needs_state) or self._wrap or self._awrap)
 
     def routine(self, value: Any, config: RunnableConfig) -> Routine[Any]:
         if self.tags:
             config = merge_configs(config, {"tags": self.tags})
         calls, state, as_list = self._read(value)
+        if state is None and any(map(self._needs_state, calls.values())):
+            scope = CURRENT_SCOPE.get()
+            state = scope.run.position.state_for(scope.task) if scope else value
         results = yield from self._run_all(calls, state, config)
 
         def update(messages: list[Any]) -> Any:
@@ -85,27 +89,32 @@ class ToolNode(RoutineNode):
             return [each if isinstance(each, Command) else update([each]) for each in results]
         return update(results)
 
-    def _read(self, value: Any) -> tuple[list[ToolCall], Any, bool]:
-        """The calls, the state, and whether the state is a bare list of messages."""
+    def _read(self, value: Any) -> tuple[dict[int, ToolCall], Any, bool]:
+        """The calls by place, the state if it came with them, and whether that is a bare list."""
         if isinstance(value, dict) and value.get("__type") == _SENT:
             state = value.get("state")
-            return [value["tool_call"]], state, isinstance(state, list)
+            return {0: value["tool_call"]}, state, isinstance(state, list)
         if isinstance(value, list) and value and key_of(value[-1], "type") == "tool_call":
-            return value, value, False
+            return dict(enumerate(value)), None, False
+        answered = set()
         for message in reversed(_messages(value, self._messages_key)):
             if isinstance(message, AIMessage):
-                return message.tool_calls, value, isinstance(value, list)
+                listed = enumerate(message.tool_calls)
+                calls = {place: call for place, call in listed if call["id"] not in answered}
+                return calls, value, isinstance(value, list)
+            if answer_to := key_of(message, "tool_call_id"):
+                answered.add(answer_to)
         raise ValueError(f"The node {self.name!r} found no AIMessage to take tool calls from.")
 
     def _run_all(
-        self, calls: list[ToolCall], state: Any, config: RunnableConfig
+        self, calls: dict[int, ToolCall], state: Any, config: RunnableConfig
     ) -> Routine[list[Any]]:
         scope = CURRENT_SCOPE.get()
         run = runtime_of(scope) if scope else Runtime()
         # One call's question or error makes this node start again. The others must not act twice.
         finished = scope.task.track().memo if scope else {}
         tools = list(self.tools_by_name.values())
-        keys = [f"tool:{place}:{call['id']}" for place, call in enumerate(calls)]
+        keys = {place: f"tool:{place}:{call['id']}" for place, call in calls.items()}
 
         def request_for(call: ToolCall) -> ToolCallRequest:
             runtime = ToolRuntime(
@@ -126,9 +135,9 @@ class ToolNode(RoutineNode):
                 with numbered_apart(key, place):
                     finished[key] = [asked, (yield from self._run(request_for(call), config))]
 
-        if errors := (yield from together([once(*each) for each in enumerate(calls)], config)):
+        if errors := (yield from together([once(*each) for each in calls.items()], config)):
             raise _foremost(errors)
-        return [result for key in keys for result in finished.pop(key)[1]]
+        return [result for key in keys.values() for result in finished.pop(key)[1]]
 
     def _run(self, request: ToolCallRequest, config: RunnableConfig) -> Routine[list[Any]]:
         if self._wrap or self._awrap:

@@ -12,6 +12,7 @@ from langchain_core.messages import BaseMessage
 from pausepoint.engine.checkpoint.comparing import new_message_id
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.constants import NS_SEPARATOR, TAG_NOSTREAM
+from pausepoint.engine.execution.run import CURRENT_SCOPE
 from pausepoint.engine.streaming.stream import Stream
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.task import Task
@@ -39,6 +40,8 @@ class MessageEvents(BaseCallbackHandler):
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **call: Any) -> None:
         metadata, tags = call.get("metadata") or {}, call.get("tags") or []
+        if scope := CURRENT_SCOPE.get():  # A model's own tags take the place of the run's.
+            tags = [*dict.fromkeys((*scope.run.context.config["tags"], *tags))]
         if "langgraph_checkpoint_ns" in metadata and TAG_NOSTREAM not in tags:
             ns = metadata["langgraph_checkpoint_ns"].rpartition(NS_SEPARATOR)[0]
             if self.stream.subgraphs or ns == self.ns:

@@ -133,6 +133,9 @@ class Position:
             return task.arg
         if task.node.name == START:
             return self.triggers.values[START]
+        return self.state_for(task)
+
+    def state_for(self, task: Task) -> Any:
         if self.plan.managed:
             return task.node.read(self.with_managed(self.state, self.remaining_for(task)))
         return task.node.read(self.state.values)

@@ -7,9 +7,20 @@ from langchain_core.messages import SystemMessage, ToolMessage, trim_messages
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import tool
 
-from pausepoint.engine import add_messages, create_react_agent
+from pausepoint.engine import (
+    AgentState,
+    Command,
+    InjectedState,
+    InMemoryStore,
+    MessagesState,
+    Send,
+    StateGraph,
+    ToolNode,
+    add_messages,
+    create_react_agent,
+)
 from pausepoint.storage import InMemorySaver
-from tests.engine.agents.scripted import OURS, THEIRS, THREAD, Model, both_drivers, outline
+from tests.engine.agents.scripted import OURS, THEIRS, THREAD, Model, both_drivers, calling, outline
 
 pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
 
@@ -168,3 +179,88 @@ def test_the_state_may_be_a_model_or_a_dataclass(schema):
 def test_arguments_that_cannot_work_are_refused(options, error, named):
     with pytest.raises(error, match=named):
         create_react_agent(**{"model": Model(), "tools": [add], **options})
+
+
+class Account(AgentState):
+    user: str
+
+
+def waiting_to_pay(pay, saver, **options):
+    model = Model(turns=[[("pay", {"amount": 100}), ("pay", {"amount": 5})]])
+    options |= {"checkpointer": saver, "interrupt_before": ["tools"], "state_schema": Account}
+    agent = create_react_agent(model, [pay], **options)
+    return agent, agent.invoke(HI | {"user": "ann"}, THREAD)["messages"][-1]
+
+
+def results(state):
+    return sorted(each.content for each in state["messages"] if each.type == "tool")
+
+
+@tool("pay")
+def pay_as_user(amount: int, user: Annotated[str, InjectedState("user")] = "nobody"):
+    """Pay."""
+    return f"{user} paid {amount}"
+
+
+@tool("pay")
+def pay(amount: int):
+    """Pay."""
+    return f"paid {amount}"
+
+
+@both_drivers
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("edit", ["arguments", "result", "state"])
+def test_an_edit_that_comes_with_the_approval_is_what_runs(run, version, edit):
+    chosen = pay_as_user if edit == "state" else pay
+    agent, asking = waiting_to_pay(chosen, InMemorySaver(), version=version)
+    asking.tool_calls[0]["args"]["amount"] = 60
+    refusal = ToolMessage("no", tool_call_id=asking.tool_calls[0]["id"])
+    update, expected = {
+        "arguments": ({"messages": [asking]}, ["paid 5", "paid 60"]),
+        "result": ({"messages": [refusal]}, ["no", "paid 5"]),
+        "state": ({"user": "bo"}, ["bo paid 100", "bo paid 5"]),
+    }[edit]
+    assert results(run(agent, Command(update=update), THREAD)) == expected
+
+
+def test_a_tool_that_needs_the_state_only_since_a_deploy_gets_it():
+    waiting_to_pay(pay, saver := InMemorySaver())
+    deployed = create_react_agent(Model(), [pay_as_user], checkpointer=saver, state_schema=Account)
+    assert results(deployed.invoke(None, THREAD)) == ["ann paid 100", "ann paid 5"]
+
+
+def test_a_list_of_calls_that_is_sent_to_a_tool_node_gets_the_graphs_state():
+    builder = StateGraph(Account).add_node(ToolNode([pay_as_user]))
+    builder.set_conditional_entry_point(lambda s: Send("tools", s["messages"][-1].tool_calls))
+    given = {"messages": [calling(("pay", {"amount": 1}))], "user": "ann"}
+    assert results(builder.compile().invoke(given)) == ["ann paid 1"]
+
+
+@both_drivers
+def test_a_prompt_takes_what_a_node_does(run):
+    def prompt(state, config, *, store, runtime):
+        tone = store.get(("tones",), config["configurable"]["thread_id"]).value["tone"]
+        return [("system", f"{tone}, {runtime.context['language']}")]
+
+    model, store = Model(), InMemoryStore()
+    store.put(("tones",), "t", {"tone": "brief"})
+    agent = create_react_agent(model, [], prompt=prompt, store=store)
+    run(agent, HI, THREAD, context={"language": "Dutch"})
+    assert model.shown[0][0][0][2] == "brief, Dutch"
+
+
+def test_an_agent_heeds_remaining_steps_that_its_caller_sets():
+    class Limited(MessagesState):
+        remaining_steps: int
+
+    agent = create_react_agent(Model(turns=[[ADD]]), [add], state_schema=Limited)
+    assert "more steps" in agent.invoke(HI | {"remaining_steps": 1})["messages"][-1].content
+
+
+def test_a_models_own_tags_are_streamed_after_the_runs():
+    model = Model().with_config(tags=["own"])
+    builder = StateGraph(MessagesState).set_entry_point("say")
+    builder.add_node("say", lambda state: {"messages": model.invoke(state["messages"])})
+    events = builder.compile().stream(HI, {"tags": ["run"]}, stream_mode="messages")
+    assert [metadata["tags"] for _, metadata in events] == [["run", "own"]]
