@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Concatenate, Literal, ParamSpec
 
+from pausepoint.engine.errors import UnsupportedFeatureError
 from pausepoint.engine.store.operations import (
     GetOp,
     ListNamespacesOp,
@@ -14,6 +15,7 @@ from pausepoint.engine.store.operations import (
     Op,
     PutOp,
     SearchOp,
+    check_labels,
 )
 
 P = ParamSpec("P")
@@ -47,6 +49,7 @@ def _put(
     ttl: float | None = None,
 ) -> Op:
     """Add an item, or replace its value."""
+    check_labels(namespace)
     return PutOp(namespace, str(key), value, index, ttl)
 
 
@@ -68,16 +71,31 @@ def _list_namespaces(
     return ListNamespacesOp(tuple(c for c in conditions if c.path), max_depth, limit, offset)
 
 
+def _with_ttl(store: BaseStore, op: Op, given: Mapping[str, Any]) -> Op:
+    """Fill in what the call left to the store's `ttl_config`."""
+    if given.get("ttl") is not None and not store.supports_ttl:
+        raise UnsupportedFeatureError(
+            f"Items in a {type(store).__name__} do not expire. Remove `ttl`."
+        )
+    if not (config := store.ttl_config):
+        return op
+    if isinstance(op, PutOp) and op.value is not None and "ttl" not in given:
+        return op._replace(ttl=config.get("default_ttl"))
+    if isinstance(op, GetOp | SearchOp) and given.get("refresh_ttl") is None:
+        return op._replace(refresh_ttl=config.get("refresh_on_read", True))
+    return op
+
+
 def _methods(
     operation: Callable[P, Op],
 ) -> tuple[Callable[Concatenate[Any, P], Any], Callable[Concatenate[Any, P], Awaitable[Any]]]:
     """The blocking and the awaitable method for one operation."""
 
     def blocking(self: BaseStore, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return self.batch([operation(*args, **kwargs)])[0]
+        return self.batch([_with_ttl(self, operation(*args, **kwargs), kwargs)])[0]
 
     async def awaitable(self: BaseStore, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return (await self.abatch([operation(*args, **kwargs)]))[0]
+        return (await self.abatch([_with_ttl(self, operation(*args, **kwargs), kwargs)]))[0]
 
     blocking.__doc__ = awaitable.__doc__ = operation.__doc__
     return blocking, awaitable
@@ -87,6 +105,7 @@ class BaseStore(ABC):
     """A store of your own needs only `batch`."""
 
     supports_ttl = False
+    ttl_config: Mapping[str, Any] | None = None
 
     get, aget = _methods(_get)
     search, asearch = _methods(_search)

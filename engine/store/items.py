@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date
 from functools import partial
 from itertools import groupby, islice, takewhile
 from typing import Any, Final, Generic, TypeAlias, TypeVar
@@ -14,7 +15,6 @@ from pausepoint.engine.errors import UnsupportedFeatureError, suggest
 from pausepoint.engine.store.base import BaseStore
 from pausepoint.engine.store.operations import (
     GetOp,
-    InvalidNamespaceError,
     Item,
     ListNamespacesOp,
     MatchCondition,
@@ -23,6 +23,8 @@ from pausepoint.engine.store.operations import (
     PutOp,
     SearchItem,
     SearchOp,
+    check_labels,
+    checked_namespace,
 )
 
 Row = TypeVar("Row")
@@ -32,8 +34,8 @@ Changes: TypeAlias = dict[tuple[Namespace, str], dict[str, Any] | None]
 
 _GROWTH: Final = 64
 _EQUALITY: Final = {"$eq": operator.eq, "$ne": operator.ne}
+_LOGIC: Final = ("$and", "$or", "$not")
 _ORDER: Final = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-_is_text: Final = str.__instancecheck__
 
 
 class ItemStore(BaseStore, Generic[Row]):
@@ -70,14 +72,16 @@ class ItemStore(BaseStore, Generic[Row]):
         for op in ops:
             results.append(self._result(op))
             if isinstance(op, PutOp):
-                changes[op.namespace, op.key] = None if op.value is None else _as_dict(op.value)
+                changes[op.namespace, str(op.key)] = (
+                    None if op.value is None else _as_dict(op.value)
+                )
         if changes:
             self._write(changes)
         return results
 
     def _result(self, op: Op) -> Any:
         if isinstance(op, GetOp):
-            row = self._read(_checked(op.namespace), op.key)
+            row = self._read(checked_namespace(op.namespace), str(op.key))
             return None if row is None else self._item(row, Item)
         if isinstance(op, PutOp):
             return _check_write(op)
@@ -94,7 +98,11 @@ class ItemStore(BaseStore, Generic[Row]):
             sifted = self._sifted(rows, wanted)
             return (row for row in sifted if _fits_all(self._value(row), wanted))
 
-        read = partial(self._under, _checked(op.namespace_prefix), _longest_text(op.filter))
+        if sign := next((key for key in op.filter or () if key in _LOGIC), None):
+            raise ValueError(f"A filter has no operator {sign!r}. Search once for each case.")
+        read = partial(
+            self._under, checked_namespace(op.namespace_prefix), _longest_text(op.filter)
+        )
         return [self._item(row, SearchItem) for row in _page(op, read, pick, 8 if op.filter else 1)]
 
     def _listed(self, op: ListNamespacesOp) -> list[Namespace]:
@@ -122,6 +130,8 @@ def _page(
     Each read begins at the first row again. Going on from the last would skip an item whenever
     someone else changed or deleted one in between.
     """
+    if op.limit < 0 or op.offset < 0:
+        raise ValueError(f"`limit` and `offset` cannot be negative: {op.limit}, {op.offset}.")
     stop = op.offset + op.limit
     size = stop * rows_per_pick
     while True:
@@ -142,21 +152,9 @@ def refuse_extras(index: object, ttl: object) -> None:
         raise UnsupportedFeatureError("Items in Pausepoint's stores do not expire. Remove `ttl`.")
 
 
-def _checked(namespace: Any) -> Namespace:
-    if not isinstance(namespace, tuple) or not all(map(_is_text, namespace)):
-        raise InvalidNamespaceError(
-            f"A namespace is a tuple of texts, such as ('users', '7'), not {namespace!r}."
-        )
-    return namespace
-
-
 def _check_write(op: PutOp) -> None:
     refuse_extras(op.index, op.ttl)
-    if not _checked(op.namespace) or any(not label or "." in label for label in op.namespace):
-        raise InvalidNamespaceError(
-            f"An item's namespace needs labels that are not empty and have no period, unlike "
-            f"{op.namespace!r}. Nothing was stored."
-        )
+    check_labels(op.namespace)
 
 
 def _as_dict(value: Any) -> dict[str, Any]:
@@ -210,4 +208,5 @@ def _compares(value: Any, sign: str, bound: Any) -> bool:
         return bool(_ORDER[sign](float(value), float(bound)))
     except (TypeError, ValueError):
         # Dates in ISO form compare as text. An item that lacks the field does not match.
-        return type(value) is type(bound) is str and bool(_ORDER[sign](value, bound))
+        is_ordered = type(value) is type(bound) and isinstance(bound, str | date)
+        return is_ordered and bool(_ORDER[sign](value, bound))

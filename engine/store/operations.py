@@ -4,25 +4,55 @@ import builtins
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from operator import attrgetter
+from typing import Any, Final, Literal, TypeAlias
 
 from pausepoint.engine.errors import PausepointError
 from pausepoint.engine.tuples import NamedTuple
 
 Namespace: TypeAlias = tuple[str, ...]
 
+_is_text: Final = str.__instancecheck__
+_own_fields: Final = attrgetter("namespace", "key", "value", "created_at", "updated_at")
+
 
 class InvalidNamespaceError(PausepointError, ValueError):
     """A namespace that no item can have."""
 
 
-@dataclass
+def checked_namespace(namespace: Any) -> Namespace:
+    if not isinstance(namespace, tuple) or not all(map(_is_text, namespace)):
+        raise InvalidNamespaceError(
+            f"A namespace is a tuple of texts, such as ('users', '7'), not {namespace!r}."
+        )
+    return namespace
+
+
+def check_labels(namespace: Any) -> None:
+    if not checked_namespace(namespace) or any(not label or "." in label for label in namespace):
+        raise InvalidNamespaceError(
+            f"An item's namespace needs labels that are not empty and have no period, unlike "
+            f"{namespace!r}. Nothing was stored."
+        )
+
+
+@dataclass(eq=False)
 class Item:
     namespace: Namespace
     key: str
     value: builtins.dict[str, Any]
     created_at: datetime
     updated_at: datetime
+
+    def __post_init__(self) -> None:
+        """It also takes what `dict` gives."""
+        self.namespace = tuple(self.namespace)
+        for name in ("created_at", "updated_at"):
+            if isinstance(text := getattr(self, name), str):
+                setattr(self, name, datetime.fromisoformat(text))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Item) and _own_fields(self) == _own_fields(other)
 
     def __hash__(self) -> int:
         return hash((self.namespace, self.key))

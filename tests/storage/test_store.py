@@ -1,5 +1,6 @@
 import asyncio
 import random
+from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
 
@@ -8,7 +9,14 @@ from langgraph.store.memory import InMemoryStore as PeerStore
 from pydantic import BaseModel
 
 from pausepoint.engine.errors import UnstorableValueError, UnsupportedFeatureError
-from pausepoint.engine.store import GetOp, InMemoryStore, InvalidNamespaceError, PutOp
+from pausepoint.engine.store import (
+    BaseStore,
+    GetOp,
+    InMemoryStore,
+    InvalidNamespaceError,
+    Item,
+    PutOp,
+)
 from pausepoint.storage.store import SqliteStore, store_of
 from tests import servers
 from tests.storage.savers import new_saver
@@ -158,3 +166,30 @@ def test_items_outlast_the_store_and_reading_creates_nothing(path):
             store.batch([PutOp(("users", "7"), "tone", {"text": each}) for each in (1, object())])
     with SqliteStore(path) as store:
         assert store.get(("users", "7"), "tone").value == {"text": "short"}
+
+
+def test_times_are_compared_and_what_a_search_cannot_do_is_refused(store):
+    for day in (1, 9):
+        store.put(("due",), str(day), {"at": datetime(2027, 1, day, tzinfo=UTC)})
+    late = store.search(("due",), filter={"at": {"$gt": datetime(2027, 1, 5, tzinfo=UTC)}})
+    assert late == [store.get(("due",), "9")] == [Item(**store.get(("due",), "9").dict())]
+    with pytest.raises(ValueError, match=r"no operator '\$or'"):
+        store.search(("due",), filter={"$or": [{"at": 1}]})
+    with pytest.raises(ValueError, match="negative"):
+        store.search(("due",), limit=-1)
+
+
+def test_a_store_of_ones_own_gets_checked_operations_with_its_ttl_defaults():
+    class Own(BaseStore):
+        def batch(self, ops):
+            return list(ops)
+
+    own = Own()
+    with pytest.raises(InvalidNamespaceError):
+        own.put(("users", None), "k", {})
+    with pytest.raises(UnsupportedFeatureError, match="do not expire"):
+        own.put(("users",), "k", {}, ttl=5)
+    own.supports_ttl, own.ttl_config = True, {"default_ttl": 60, "refresh_on_read": False}
+    ttls = [own.put(("users",), "k", {}, **given).ttl for given in ({}, {"ttl": 5}, {"ttl": None})]
+    assert ttls == [60, 5, None]
+    assert own.get(("users",), "k").refresh_ttl is False
