@@ -21,7 +21,7 @@ from pausepoint.console.backends.engines import (
     with_needed_keys,
 )
 from pausepoint.console.backends.sources import NO_STORE, LoadedGraph, StoreChoice, is_langgraph
-from pausepoint.console.review.errors import NoGraphError
+from pausepoint.console.review.errors import NoGraphError, RequestError
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Shape, Thread
 from pausepoint.engine.constants import INPUT, MISSING, ROOT, Config
@@ -53,11 +53,17 @@ class NativeEngine(Engine):
     @cached_property
     def _store(self) -> Any:
         """The reviewer's choice, else the store in the threads' own database."""
+        from pausepoint.engine.store.base import BaseStore
         from pausepoint.storage import open_saver
         from pausepoint.storage.store import store_of
 
         if callable(self._choice):
-            return self._choice()
+            if not isinstance(store := self._choice(), BaseStore):
+                raise RequestError(
+                    f"--store gave a value of type {type(store).__name__}, not a Pausepoint store. "
+                    "Nothing was run."
+                )
+            return store
         if self._choice == NO_STORE:
             return None
         return store_of(open_saver(self._choice, create=False) if self._choice else self.records)

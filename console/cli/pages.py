@@ -49,6 +49,7 @@ def next_command(invocation: Invocation, view: ThreadView) -> Iterator[Block]:
         return
     words = ["pausepoint", *["--demo"] * options.demo]
     words += ["--db", without_passwords(options.db)] if options.db else []
+    words += ["--store", without_passwords(options.store)] if options.store else []
     lacks_code = not view.served and invocation.backend.poll().code == "none"
     for target in ["TARGET"] if lacks_code else options.graphs:
         words += ["--graph", target]

@@ -218,3 +218,15 @@ def test_show_gives_a_default_that_is_text_if_a_graph_is_named(cli):
     assert cli(*named, "run", "--thread", "a", "--input", '{"to": "jo"}').code == 3
     assert "'Dear friend' (default)" in cli(*named, "show", "a").out
     assert "once the graph is loaded" in cli("--db", "runs.db", "show", "a").out
+
+
+def test_the_command_to_carry_on_names_the_same_store(shop):
+    shop.start("a")
+    assert "--store none" in shop("--store", "none", "show", "a").out.splitlines()[-1]
+
+
+def test_a_store_that_is_none_of_ours_is_refused_before_anything_runs(shop):
+    shop.start("a")
+    Path("memory.py").write_text("store = {}")
+    assert "not a Pausepoint store" in shop("--store", "memory.py:store", "resume", "a").refused()
+    assert shop("show", "a", "--json").json["status"] == "paused"
