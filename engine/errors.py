@@ -144,6 +144,13 @@ class UnstorableValueError(PausepointError, TypeError):
     """A value that would not come back equal and of the same type."""
 
 
+class CallRefusedError(GraphMismatchError):
+    """A node called a graph or a `@task` in a way that only a person can let through.
+
+    The call did not fail, so no `except`, retry policy or error handler is told that it did.
+    """
+
+
 class MissingClassError(PausepointError):
     """A node would run on a stored value whose class is not loaded."""
 
@@ -191,6 +198,14 @@ class GraphInterrupt(GraphBubbleUp):
         super().__init__(tuple(interrupts))
         self.interrupts = tuple(interrupts)
         self.gates = tuple(gates)
+
+
+class Refusal(GraphInterrupt):
+    """Leaves a node's code as a pause does, and then fails the node with its `error`."""
+
+    def __init__(self, error: CallRefusedError) -> None:
+        super().__init__()
+        self.error = error
 
 
 class GraphDrained(GraphBubbleUp, Exception):

@@ -52,6 +52,7 @@ def unstorable_key(channel: str, error: Exception) -> UnstorableValueError:
         START: "the input",
         INTERRUPT: "a question",
         "__progress__": "an answer",
+        "__memo__": "the result of a @task",
         "__routes__": "the argument of a Send",
     }
     return unstorable(reserved.get(channel, f"key {channel!r}"), error)

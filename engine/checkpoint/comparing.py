@@ -161,6 +161,10 @@ def _spelled(value: Any, depth: int) -> str:
             f"{key!r}:{repr(item) if type(item) in ATOMS else _spelled(item, depth + 1)}"
             for key, item in parts.items()
         ]
+    elif hasattr(value, "equals") and hasattr(value, "to_csv"):  # `repr` shortens a pandas value,
+        return str(value.to_csv())
+    elif hasattr(value, "tolist") and hasattr(value, "shape"):  # and an array.
+        return f"{value.shape}{_ADDRESS.sub('', repr(value.tolist()))}"
     else:
         # An address, as in the `repr` of a tool's function, says nothing of the value.
         kind: Any = type(value)

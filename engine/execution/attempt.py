@@ -24,6 +24,7 @@ from pausepoint.engine.errors import (
     GraphInterrupt,
     ParentCommand,
     PausepointError,
+    Refusal,
 )
 from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, Start, TaskScope
 from pausepoint.engine.execution.runtime import injected
@@ -58,7 +59,7 @@ def attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps[
         except ParentCommand as raised:
             task.is_handed_up = True
             output = [Command(update=each.update, goto=each.goto) for each in raised.commands]
-        except (Exception, GraphInterrupt):
+        except (Exception, GraphInterrupt, BaseExceptionGroup):
             yield from wait_for_calls(scope, driver)
             raise
         if scope.calls:
@@ -108,6 +109,8 @@ def _as_one_pause(scope: TaskScope, stopped: BaseException) -> BaseException:
     """All the pauses of an attempt, of which a node that works in parallel lets out only one."""
     pauses = [pause for _, pause in sorted(scope.pauses, key=itemgetter(0))]
     scope.pauses = []  # Their tracebacks lead back to the scope.
+    if refusals := [pause.error for pause in pauses if isinstance(pause, Refusal)]:
+        return refusals[0]
     if isinstance(stopped, GraphInterrupt):
         pauses.append(stopped)
     elif isinstance(stopped, BaseExceptionGroup):

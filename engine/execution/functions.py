@@ -100,7 +100,21 @@ def start_call(
     else:
         future = asyncio.run_coroutine_threadsafe(_in_turn(scope, once), loop)
     scope.note_call(future)
-    return asyncio.wrap_future(future) if is_on_loop else future
+    return _outlasting_pauses(scope, asyncio.wrap_future(future)) if is_on_loop else future
+
+
+def _outlasting_pauses(scope: TaskScope, call: asyncio.Future[Any]) -> asyncio.Future[Any]:
+    """A `TaskGroup` cancels the others when one call asks, and they would then start again."""
+
+    def ended(awaited: asyncio.Future[Any]) -> None:
+        if not awaited.cancelled():
+            awaited.exception()  # A pause may keep the node from looking, so asyncio need not warn.
+        elif not scope.pauses:
+            call.cancel()
+
+    awaited = asyncio.shield(call)
+    awaited.add_done_callback(ended)
+    return awaited
 
 
 def _settle_as_before(scope: TaskScope, slot: Slot, future: Any) -> bool:
@@ -196,7 +210,7 @@ def _attempt(
         call = partial(limited, scope, function.name, function.timeout, call)
     try:
         result = (yield Await(call(**filled))) if function.is_async else call(**filled)
-    except (Exception, GraphInterrupt):
+    except (Exception, GraphInterrupt, BaseExceptionGroup):
         yield from wait_for_calls(scope, driver)  # A retry would start them a second time.
         raise
     if scope.calls:

@@ -10,10 +10,12 @@ from pausepoint.engine.checkpoint.threads import Breakpoints, Gate, Reason
 from pausepoint.engine.constants import PARENT, START
 from pausepoint.engine.drivers.effects import Cancelled, Driver, Io, Steps
 from pausepoint.engine.errors import (
+    CallRefusedError,
     GraphBubbleUp,
     GraphDrained,
     GraphInterrupt,
     GraphRecursionError,
+    Refusal,
 )
 from pausepoint.engine.execution import stopping
 from pausepoint.engine.execution.attempt import parent_command
@@ -48,6 +50,8 @@ def execute(
     # The thread is free before the last events go out, so that whoever reads them can act on it.
     yield from stopping.stop(run, stopped)
     yield from _last_events(run, stopped)
+    if isinstance(stopped, CallRefusedError) and run.parent is not None:
+        raise run.parent.note_pause(Refusal(stopped))
     if not isinstance(stopped, GraphInterrupt | None):
         raise stopped
     if not stopped and run.parent is not None and run.recorder is not None:

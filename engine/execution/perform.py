@@ -16,6 +16,7 @@ from pausepoint.engine.drivers.effects import (
     Wait,
 )
 from pausepoint.engine.errors import (
+    CallRefusedError,
     GraphBubbleUp,
     InvalidUpdateError,
 )
@@ -104,7 +105,7 @@ def _handling_errors(scope: TaskScope, handler: Node, driver: Driver, alone: boo
     if (failure := scope.task.failure) is None:
         try:
             return (yield from _retrying(scope, scope.task.node, driver, alone))
-        except GraphBubbleUp:
+        except (GraphBubbleUp, CallRefusedError):
             raise
         except Exception as error:
             if _cannot_store(scope.run):
@@ -117,7 +118,7 @@ def _handling_errors(scope: TaskScope, handler: Node, driver: Driver, alone: boo
     try:
         yield from _retrying(scope.for_handler(failure), handler, driver, alone=False)
     except Exception as error:
-        if not isinstance(error, GraphBubbleUp):
+        if not isinstance(error, GraphBubbleUp | CallRefusedError):
             keep(scope, MEMO_FAILURE, None)  # A retry of the thread starts with the node.
         raise
 
@@ -127,7 +128,7 @@ def _retrying(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Step
     while True:
         try:
             return (yield from attempt(scope, node, driver, alone))
-        except GraphBubbleUp:
+        except (GraphBubbleUp, CallRefusedError):
             raise
         except Exception as error:
             delay = retry_delay(node.retries, error, attempts)

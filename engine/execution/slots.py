@@ -22,7 +22,8 @@ from pausepoint.engine.checkpoint.comparing import value_digest
 from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_REFUSED, MEMO_REMAINING, MEMO_RESULT
 from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
 from pausepoint.engine.constants import NS_SEPARATOR
-from pausepoint.engine.errors import GraphMismatchError, QuestionChangedError
+from pausepoint.engine.errors import CallRefusedError, GraphInterrupt, QuestionChangedError, Refusal
+from pausepoint.engine.execution.arguments import Arguments
 from pausepoint.engine.execution.run import TaskScope
 from pausepoint.engine.topology.plan import Graph
 from pausepoint.engine.tuples import NamedTuple
@@ -68,12 +69,12 @@ def claim_graph_slot(scope: TaskScope, graph: Graph, input: Any) -> str:
 
 def claim_slot(scope: TaskScope, prefix: str, input: Any, nodes: list[str] | None = None) -> Slot:
     """A `@task` has its name as `prefix`, and a graph is told from others by its `nodes`."""
-    digest = value_digest(input if nodes is None else [nodes, input], scope.task.id)
-    key, call = (scope.part, MEMO_CALL + prefix), _Call(digest, nodes or [], input)
+    key = scope.part, MEMO_CALL + prefix
     with _claiming:
         if (slots := scope.per_attempt.get(key)) is None:
             slots = scope.per_attempt[key] = _Slots(scope, prefix)
-        slot: Slot = slots.claim(call)
+        counted = slots.arguments.shortened(input) if nodes is None else [nodes, input]
+        slot: Slot = slots.claim(_Call(value_digest(counted, scope.task.id), nodes or [], input))
     return slot
 
 
@@ -92,6 +93,7 @@ def note_graph_finished(scope: TaskScope, call_ns: str) -> None:
 class _Slots:
     def __init__(self, scope: TaskScope, prefix: str) -> None:
         self._scope, self._prefix = scope, scope.part + prefix
+        self.arguments = Arguments()
         self._task_name = prefix.removesuffix(":")
         self._memo = scope.task.track().memo
         if scope.run.context.plan.managed and MEMO_REMAINING not in self._memo:
@@ -105,6 +107,8 @@ class _Slots:
             self._count += 1
         self._free = dict.fromkeys(range(self._count))
         """The slots of earlier starts that no call of this one has taken, in order."""
+        self._lent: set[int] = set()
+        """Those that calls with other input have taken, since the changes were accepted."""
 
     def _key(self, number: int, suffix: str = "") -> str:
         return f"{MEMO_CALL}{self._prefix}{number}{suffix}"
@@ -112,13 +116,14 @@ class _Slots:
     def _fate(self, number: int) -> str | None:
         return self._memo.get(self._key(number, "?"))
 
-    def _set_fate(self, number: int, fate: str) -> None:
+    def _set_fate(self, number: int, fate: str | None) -> None:
         keep(self._scope, self._key(number, "?"), fate)
 
     def claim(self, call: _Call) -> Slot:
         matching, tries = self._by_digest[call.digest], 0
         while matching and matching[0] not in self._free:
-            matching.popleft()
+            if matching.popleft() in self._lent:
+                raise self._take_back()
         if matching:
             number = matching.popleft()
         elif failed := self._failed.get(call.digest):
@@ -155,6 +160,7 @@ class _Slots:
         was_shown = was_refused or fate == _REPLACEMENT
         if fate == _ACCEPTED or (was_shown and scope.run.root.context.options.accept_changes):
             self._set_fate(earlier, _ACCEPTED)
+            self._lent.add(earlier)
             return earlier
         if not was_refused and self._had_same_input(earlier, call):
             raise self._refusal(
@@ -165,7 +171,7 @@ class _Slots:
         if is_finished and not was_refused:
             raise self._refusal(
                 f"{self._caller()} with other input than when that call finished. Nothing was run. "
-                f"Retry the thread to run it again on the new input. {_REMEDY}"
+                f"Retry the thread to run it again on the new input{self._others()}. {_REMEDY}"
             )
         if fate == _REPLACEMENT and not is_finished and not scope.is_retry:
             scope.run.root.changed_question = QuestionChangedError(
@@ -176,10 +182,23 @@ class _Slots:
         self._set_fate(number := self._add(call), _REPLACEMENT)
         return number
 
-    def _refusal(self, why: str) -> GraphMismatchError:
+    def _take_back(self) -> GraphInterrupt:
+        for number in self._lent:
+            self._set_fate(number, None)
+        return self._refusal(
+            f"{self._caller()} with the earlier input after all, so the call before it was new "
+            "work, and was not run. Retry the thread without accepting changes to run that one."
+        )
+
+    def _others(self) -> str:
+        finished = {name for name, _ in self._scope.task.track().task_results}
+        names = ", ".join(f"{name}()" for name in sorted(finished - {self._task_name}))
+        return names and f", and also {names} where the input differs"
+
+    def _refusal(self, why: str) -> GraphInterrupt:
         self._scope.task.remember(MEMO_REFUSED, True)
         self._scope.run.root.refused += (self._scope.task.ns,)
-        return GraphMismatchError(why)
+        return self._scope.note_pause(Refusal(CallRefusedError(why)))
 
     def _had_same_input(self, number: int, call: _Call) -> bool:
         digest, *nodes = str(self._memo[self._key(number)]).split(NS_SEPARATOR)

@@ -61,8 +61,15 @@ def _helpers(function: FunctionType) -> list[FunctionType]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # The variable has no value yet.
             named.append(cell.cell_contents)
-    functions = (each for each in named if isinstance(each, FunctionType))
+    functions = (each for each in map(_unwrapped, named) if isinstance(each, FunctionType))
     return [each for each in functions if each.__module__ == function.__module__]
+
+
+def _unwrapped(thing: Any) -> Any:
+    """The function of a `@task`, or of another decorator that makes an object of it."""
+    from inspect import getattr_static  # A global may be a proxy, which `getattr` would set off.
+
+    return thing if type(thing) is FunctionType else getattr_static(thing, "__wrapped__", None)
 
 
 def _names(code: CodeType) -> Iterator[str]:

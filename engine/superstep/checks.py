@@ -92,8 +92,9 @@ def require_classes(
     for where, name in unloaded.items():
         is_retired = where in stored and where not in plan.channels | plan.triggered
         if not is_retired:
+            place = repr(where) if where in stored else "what a pending node has done so far"
             raise MissingClassError(
-                f"Thread {position.context.thread_id!r} holds a {name} in {where!r}, and that "
-                "class is not loaded. Import it before the run, or replace the value. Nothing was "
-                "changed."
+                f"Thread {position.context.thread_id!r} holds a {name} in {place}, and that class "
+                "is not loaded, or no longer fits it. Import it before the run, give its new "
+                "fields defaults, or replace the value. Nothing was changed."
             )
