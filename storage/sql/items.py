@@ -19,6 +19,7 @@ NO_LIMIT: Final = 2**62
 _AT_ONCE: Final = 100
 _COLUMNS: Final = "namespace, key, data, created_at, updated_at"
 _UNDER: Final = "FROM pausepoint_items WHERE namespace >= ? AND namespace < ?"
+_LATEST_FIRST: Final = "ORDER BY updated_at DESC, namespace DESC, key DESC"
 # Each round leaps to the next namespace. DISTINCT would walk through all the items of each.
 _NAMESPACES: Final = f"""WITH RECURSIVE found (name) AS (
         SELECT min(namespace) {_UNDER}
@@ -73,7 +74,9 @@ class SqlItems(Items):
         if part:
             sql += f" AND {self._database.PLACE_IN_DATA} > 0"
             values.append(part)
-        sql += " ORDER BY updated_at DESC, namespace DESC, key DESC LIMIT ?"
+        # Sorting only the keys takes SQLite a third of the time.
+        sql = f"""FROM pausepoint_items WHERE (namespace, key) IN (
+            SELECT namespace, key {sql} {_LATEST_FIRST} LIMIT ?) {_LATEST_FIRST}"""
         return self._rows(sql, *values, min(limit, NO_LIMIT))
 
     def namespaces(self, prefix: tuple[str, ...], limit: int) -> list[tuple[str, ...]]:
