@@ -77,7 +77,7 @@ class Task(NamedTuple):
     handling: Any = None
     """What the node raised, while its error handler runs in its place."""
     results: Sequence[tuple[str, Any]] = ()
-    """By name, what its finished `@task` calls returned. The node goes on with these."""
+    """By name, what its finished `@task` calls returned."""
 
 
 class Channel(NamedTuple):

@@ -180,7 +180,7 @@ class Progress:
 
     @property
     def task_results(self) -> list[tuple[str, Any]]:
-        """The name and the result of each `@task` that will not run again when its node does."""
+        """The name and the result of each `@task` that has finished, while its node has not."""
         slots = (key.removeprefix(MEMO_RESULT) for key in self.memo if key.startswith(MEMO_RESULT))
         return [
             (named[1], self.memo[MEMO_RESULT + slot])

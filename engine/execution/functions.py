@@ -100,21 +100,7 @@ def start_call(
     else:
         future = asyncio.run_coroutine_threadsafe(_in_turn(scope, once), loop)
     scope.note_call(future)
-    return _outlasting_pauses(scope, asyncio.wrap_future(future)) if is_on_loop else future
-
-
-def _outlasting_pauses(scope: TaskScope, call: asyncio.Future[Any]) -> asyncio.Future[Any]:
-    """A `TaskGroup` cancels the others when one call asks, and they would then start again."""
-
-    def ended(awaited: asyncio.Future[Any]) -> None:
-        if not awaited.cancelled():
-            awaited.exception()  # A pause may keep the node from looking, so asyncio need not warn.
-        elif not scope.pauses:
-            call.cancel()
-
-    awaited = asyncio.shield(call)
-    awaited.add_done_callback(ended)
-    return awaited
+    return asyncio.wrap_future(future) if is_on_loop else future
 
 
 def _settle_as_before(scope: TaskScope, slot: Slot, future: Any) -> bool:

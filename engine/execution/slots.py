@@ -122,7 +122,7 @@ class _Slots:
     def claim(self, call: _Call) -> Slot:
         matching, tries = self._by_digest[call.digest], 0
         while matching and matching[0] not in self._free:
-            if matching.popleft() in self._lent:
+            if matching.popleft() in self._lent and not any(map(self._free.__contains__, matching)):
                 raise self._take_back()
         if matching:
             number = matching.popleft()

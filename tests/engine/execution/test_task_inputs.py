@@ -128,7 +128,7 @@ def test_a_list_that_was_read_before_has_the_digest_of_one_that_is_read_afresh()
     assert len(digests) > 100
 
 
-def test_a_question_in_a_task_group_lets_the_other_tasks_finish():
+def test_a_question_in_a_task_group_lets_the_tasks_outside_it_finish():
     charged, asked = [], asyncio.Event()
 
     @task
@@ -148,9 +148,10 @@ def test_a_question_in_a_task_group_lets_the_other_tasks_finish():
 
     @entrypoint(checkpointer=InMemorySaver())
     async def order(_):
+        charging = charge()
         async with asyncio.TaskGroup() as group:
-            for function in (charge, ask):
-                group.create_task(awaited(function))
+            group.create_task(awaited(ask))
+        await charging
 
     async def review():
         await order.ainvoke(1, THREAD)
@@ -167,3 +168,18 @@ def test_the_code_of_a_task_counts_as_its_callers():
 
     assert calling(lambda cents: cents) == calling(lambda cents: cents)
     assert calling(lambda cents: cents) != calling(lambda cents: cents * 100)
+
+
+def test_a_changed_call_is_accepted_beside_one_that_still_has_its_old_input():
+    clock, paid = itertools.count(1), []
+    pay = task(paid.append, name="pay")
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def order(_):
+        pay(next(clock)).result(), pay(1).result()
+        return interrupt("Ship?")
+
+    order.invoke(1, THREAD)
+    with pytest.raises(GraphMismatchError, match="other input"):
+        order.invoke(YES, THREAD)
+    assert (order.invoke(None, THREAD, accept_changes=True), paid) == (True, [1, 1])
