@@ -1,7 +1,7 @@
 """A conversation as a key of the state."""
 
 from functools import partial
-from itertools import chain, count
+from itertools import count
 from operator import attrgetter
 from typing import Annotated, Any, Final, Literal, cast
 
@@ -16,9 +16,8 @@ from langchain_core.messages import (
 )
 from typing_extensions import TypedDict
 
-from pausepoint.engine.channels.kinds import replacement
+from pausepoint.engine.agents.handing_up import hand_up
 from pausepoint.engine.checkpoint.comparing import new_message_id
-from pausepoint.engine.constants import MISSING
 
 REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 
@@ -134,37 +133,7 @@ def _settle(write: Any) -> list[BaseMessage]:
     return messages
 
 
-def _hand_up(
-    parents: list[Any], given: Any, final: list[Any], written: list[Any], edits: list[Any]
-) -> list[list[BaseMessage]]:
-    """The writes that give a parent a subgraph's new and rewritten messages, in their order.
-
-    It loses none, since a subgraph trims its own copy. `edits` are those that the parent passed
-    down: a message that they added to both is moved behind the subgraph's earlier ones.
-    """
-    held, own = _ids_in([parents]), _ids_in(written)
-    added = _ids_in(edits) - _ids_in([given]) if edits else ()
-    handed: list[BaseMessage] = []
-    moved: list[BaseMessage] = []
-    has_new = False
-    for message in map(_as_message, final):
-        if message.id not in held:
-            has_new = True
-        elif has_new and message.id in added:
-            moved.append(RemoveMessage(str(message.id)))
-        elif message.id not in own:
-            continue
-        handed.append(message)
-    return [moved, handed] if moved else [handed]
-
-
-def _ids_in(writes: list[Any]) -> set[str | None]:
-    lists = (write if (new := replacement(write)) is MISSING else new for write in writes)
-    items = chain.from_iterable(each if isinstance(each, list) else [each] for each in lists)
-    return {_as_message(item).id for item in items} - {None}
-
-
-vars(add_messages).update(keeps_old_items=True, settle=_settle, hand_up=_hand_up)
+vars(add_messages).update(keeps_old_items=True, settle=_settle, hand_up=hand_up)
 
 
 class MessagesState(TypedDict):

@@ -1,6 +1,5 @@
 """A ready-made agent: a model that calls tools until it has an answer."""
 
-import copy
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, make_dataclass
@@ -33,6 +32,7 @@ from pausepoint.engine.execution.runtime import get_runtime, injected, remaining
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.store.base import BaseStore
 from pausepoint.engine.topology.actions import Action, never_blocks
+from pausepoint.engine.topology.schema import with_attributes
 
 _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 
@@ -86,7 +86,8 @@ class _CallModel(RoutineNode):
             raise ValueError("The agent has no `messages` to give its model.")
         _check_answered(messages)
         if isinstance(self.prompt, Runnable):
-            messages = yield invoking(self.prompt, _with_messages(value, messages), config)
+            state = with_attributes(value, {"messages": messages})
+            messages = yield invoking(self.prompt, state, config)
         elif self.prompt is not None:
             messages = [self.prompt, *messages]
         reply = yield invoking((yield from self.model.choose(value)), messages, config)
@@ -266,14 +267,6 @@ def _as_prompt(prompt: Any) -> Any:
         return RunnableLambda(partial(prompt, **injected(wanted, current_scope("prompt"))))
 
     return RunnableLambda(with_arguments, name="Prompt")
-
-
-def _with_messages(state: Any, messages: list[Any]) -> Any:
-    if isinstance(state, dict):
-        return {**state, "messages": messages}
-    state = copy.copy(state)
-    object.__setattr__(state, "messages", messages)
-    return state
 
 
 def _with_model_input(schema: Any) -> Any:

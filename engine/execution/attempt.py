@@ -30,6 +30,7 @@ from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, Start, TaskScope
 from pausepoint.engine.execution.runtime import injected
 from pausepoint.engine.persistence.untracked import UntrackedFilter
 from pausepoint.engine.primitives import Command
+from pausepoint.engine.superstep.handoff import settled
 from pausepoint.engine.superstep.outputs import checked_targets, read_output
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.state import State
@@ -72,8 +73,8 @@ def attempt(scope: TaskScope, node: Node, driver: Driver, alone: bool) -> Steps[
         done = (
             Done(node, [*output.items()], (), ()) if is_plain else _read_result(run, node, output)
         )
-        if run.handoff is not None and node.name != START:
-            done.writes = run.handoff.settled(done.writes)
+        if run.handoff is not None and node.name != START and plan.settlers:
+            done.writes = settled(plan, done.writes)
         if node.routers and not (position.leaves_for_parent and PARENT in dict(done.writes)):
             # A lone task's preview becomes the next state, so its reducers run just once.
             is_shared = not alone or (recorder is not None and not recorder.stores_every_step)

@@ -25,14 +25,16 @@ from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.persistence.opening import open_recorder
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.primitives import Overwrite
-from pausepoint.engine.proposals.calls import calls_without_result, sent_calls
+from pausepoint.engine.proposals.calls import calls_without_result
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.tools import with_checked_calls
 from pausepoint.engine.review.rebasing import rebased
 from pausepoint.engine.review.revising import Edit, Revised, Revision
+from pausepoint.engine.review.sent_calls import renew_sent_calls
 from pausepoint.engine.review.values import state_after_edit
 from pausepoint.engine.superstep.checks import pending_nodes
 from pausepoint.engine.superstep.context import Options, RunContext
+from pausepoint.engine.superstep.handoff import settled
 from pausepoint.engine.superstep.state import same
 from pausepoint.engine.superstep.task import Task, all_writes
 from pausepoint.engine.topology.plan import Graph
@@ -56,8 +58,6 @@ class Editor:
         """Make one checkpoint of these edits."""
         position = self.position
         edits = [edit._replace(writes=self._with_checked_calls(edit.writes)) for edit in edits]
-        if self._outdates_sent_calls(edits[0].writes):
-            edits[0] = edits[0]._replace(reroutes=True)
         state, had_run = position.state.values, {*position.triggers.causes}
         revision = Revision(position, edits, self._driver)
         if (loaded := self.recorder.loaded) and not revision.is_jump():
@@ -70,6 +70,7 @@ class Editor:
         gate = noted_gate(position.ref.notes, self.context.ns)
         pending = [task.node.name for task in position.tasks if not task.is_done]
         kept = revised.kept if self.is_current else {}
+        renew_sent_calls(position, kept, state)
         position.move_on(max(position.ref.step + 1, 0), kept)
         if gate and revised.kept:
             position.stop_at(gate)
@@ -86,15 +87,11 @@ class Editor:
 
     def amend(self, writes: list[Write], goto: list[Target]) -> Steps[None]:
         """Apply a Command given as input, which changes the open step and adds none."""
-        if self._outdates_sent_calls(writes):
-            yield from self.apply([Edit(EDIT, writes)])
-            if not goto:
-                return
-            writes = []
         position, before = self.position, self.position.state.values
         writes = self._with_checked_calls(writes)
         state, results = state_after_edit(position, writes)
         position.adopt(state)
+        renew_sent_calls(position, {task.key: task for task in position.tasks}, before)
         position.add_targets(goto)
         for task in position.tasks if writes else ():
             task.note_edit()
@@ -127,15 +124,6 @@ class Editor:
     def _note_skip(self, node: str, state: Mapping[str, Any]) -> None:
         self.skipped.append(WaitingTask((*node_path(self.context.ns), node), "", state))
 
-    def _outdates_sent_calls(self, writes: list[Write]) -> bool:
-        """A Send has its own copy of a tool call and of the state, which a router must renew."""
-        values = self.position.state.values
-        sent = [task.arg for task in self.position.tasks if sent_calls(task.arg)]
-        if not (sent and writes):
-            return False
-        has_state = any(isinstance(each, dict) and "state" in each for each in sent)
-        return has_state or any(calls_without_result(values.get(key)) for key, _ in writes)
-
     def _with_checked_calls(self, writes: list[Write]) -> list[Write]:
         """An edited tool call fits its tool, stays that tool, and is the same in all its copies."""
         values, tools = self.position.state.values, self.context.plan.tools
@@ -147,7 +135,7 @@ class Editor:
                 return Overwrite(checked(key, value.value))
             return with_checked_calls(values[key], value, tools)
 
-        return [(key, checked(key, value)) for key, value in writes]
+        return settled(self.context.plan, [(key, checked(key, value)) for key, value in writes])
 
     def _decision(self, action: DecisionKind, nodes: Sequence[str] = ()) -> Decision | None:
         details = {"ns": self.context.ns} if self.context.ns else {}

@@ -12,13 +12,15 @@ def rebased(old: Any, new: Any, inner: Any) -> Any:
         return _merged(old, new, inner)
     if not (type(new) is type(inner) is list and type(old) is list):
         return new
-    if same(inner[: len(old)], old):
-        return new + inner[len(old) :]
-    by_id = [{getattr(each, "id", None): each for each in items} for items in (old, new, inner)]
-    if not any(None in each for each in by_id):
-        return [*_merged(*by_id).values()]
-    # What a Send carried became messages, with ids, only inside the subgraph.
-    return new + inner[len(old) :] if None not in by_id[-1] else new
+    was, now, held = ({getattr(m, "id", None): m for m in each} for each in (old, new, inner))
+    has_only_grown = same(inner[: len(old)], old)
+    names_its_own = bool(now.keys() & held.keys() - was.keys() - {None})
+    if None not in held and None not in was and (names_its_own or not has_only_grown):
+        unnamed = [each for each in new if getattr(each, "id", None) is None]
+        now.pop(None, None)
+        return [*_merged(was, now, held).values(), *unnamed]
+    # What a Send carried may have become messages, with ids, only inside the subgraph.
+    return new + inner[len(old) :] if has_only_grown or None not in held else new
 
 
 def _merged(old: dict[Any, Any], new: dict[Any, Any], inner: dict[Any, Any]) -> dict[Any, Any]:

@@ -32,7 +32,7 @@ class Edit(NamedTuple):
     goto: Sequence[Target] = ()
     task_id: str | None = None
     reroutes: bool = True
-    """Whether routers choose again. For a Command given as input they do not, as a rule."""
+    """Whether routers choose again. For a Command given as input they do not."""
 
 
 class Revised(NamedTuple):

@@ -3,16 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from itertools import chain
 from typing import Any
 
+from pausepoint.engine.channels.base import BaseChannel
 from pausepoint.engine.channels.kinds import reducer_of, replacement
 from pausepoint.engine.checkpoint.format import owner_of, parent_id_of
-from pausepoint.engine.checkpoint.records import CheckpointTuple, Write
+from pausepoint.engine.checkpoint.records import CheckpointTuple, TaskResult, Write
 from pausepoint.engine.constants import MISSING, PARENT, START
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.superstep.state import detached, same
 from pausepoint.engine.topology.plan import Plan
+from pausepoint.engine.tuples import NamedTuple
+
+
+class PastEdit(NamedTuple):
+    """An edit of one key of a subgraph, with the values around it."""
+
+    key: str
+    is_parents: bool
+    before: Any
+    after: Any
+
+
+class KeyHistory(NamedTuple):
+    """What became of one key in a subgraph."""
+
+    given: Any
+    """Known only after a resume, which is when there can be edits."""
+    written: list[Any]
+    edits: list[PastEdit]
+    final: Any
+    is_sent: bool
 
 
 class Handoff:
@@ -22,94 +43,117 @@ class Handoff:
         self.inner, self.outer = inner, outer
         self.writes: list[Write] = []
         self._given: dict[str, Any] = {}
-        self._edited: set[str] = set()
-        self._passed_down: list[Write] = []
-        """The parent's edits."""
-        self._settlers = {
-            key: settle
-            for key in inner.trusted
-            if (settle := getattr(reducer_of(inner.channels[key]), "settle", None))
-        }
-
-    def settled(self, writes: list[Write]) -> list[Write]:
-        """Give new messages their ids now, so that both graphs know them by the same ones."""
-        if not self._settlers:
-            return writes
-        return [
-            (key, self._settlers[key](value))
-            if key in self._settlers and replacement(value) is MISSING
-            else (key, value)
-            for key, value in writes
-        ]
+        self._edits: list[PastEdit] = []
 
     def recall(
         self, history: Callable[[], Iterable[CheckpointTuple]], resumed: CheckpointTuple
     ) -> None:
         """Add what the subgraph wrote up to the checkpoint that it was resumed from."""
-        steps = []
+        steps: list[tuple[list[TaskResult], bool, dict[str, Any]]] = []
         wanted: str | None = resumed.id
         for past in history():
             if past.id != wanted:
                 continue
             if past.metadata["source"] == "input" or owner_of(past) != owner_of(resumed):
                 break
-            steps.append(results := past.checkpoint.get("results", []))
-            if past.metadata["source"] == "update":
-                own = (writes for _, author, writes in results if author != PARENT)
-                self._edited.update(key for key, _ in chain.from_iterable(own))
+            is_edit = past.metadata["source"] == "update"
+            # Only the values around an edit are kept: those of every step would fill the memory.
+            is_near_edit = is_edit or (steps and steps[-1][1])
+            values = past.checkpoint["channel_values"] if is_near_edit else {}
+            steps.append((past.checkpoint.get("results", []), is_edit, values))
             if (wanted := parent_id_of(past)) is None:
                 break
         earlier: list[Write] = []
-        for _, author, writes in chain.from_iterable(reversed(steps)):
-            if author == START:
-                self._given.update(writes)
-            elif author == PARENT:
-                self._passed_down += writes
-            else:
-                earlier += writes
+        before: dict[str, Any] = {}
+        for results, is_edit, after in reversed(steps):
+            for _, author, writes in results:
+                if author == START:
+                    self._given.update(writes)
+                elif author != PARENT:
+                    earlier += writes
+                for key, write in writes if is_edit else ():
+                    edit = PastEdit(key, author == PARENT, before.get(key), after.get(key))
+                    self._edits.append(edit)
+                    earlier = _overruled(earlier, edit, write) if edit.is_parents else earlier
+            before = after
         self.writes[:0] = earlier
 
-    def for_parent(self, values: dict[str, Any], parents: dict[str, Any]) -> list[Write]:
+    def for_parent(
+        self, values: dict[str, Any], parents: dict[str, Any], is_sent: bool
+    ) -> list[Write]:
         """The writes that bring the subgraph's work, which left `values`, into `parents`."""
         by_key: dict[str, list[Any]] = {}
         for key, value in self.writes:
             if key in self.inner.output_keys and key in self.outer.state_keys:
                 by_key.setdefault(key, []).append(value)
-        return [
-            (key, value)
-            for key, written in by_key.items()
-            if key in values
-            for value in self._handed(key, written, values[key], parents.get(key))
-        ]
+        handed: list[Write] = []
+        for key in (key for key in by_key if key in values):
+            edits = [edit for edit in self._edits if edit.key == key]
+            given = self._given.get(key, MISSING)
+            history = KeyHistory(given, by_key[key], edits, values[key], is_sent)
+            handed += [(key, each) for each in self._handed(key, history, parents.get(key))]
+        return handed
 
-    def _handed(self, key: str, written: list[Any], final: Any, parents: Any) -> list[Any]:
-        inner, outer = reducer_of(self.inner.channels[key]), reducer_of(self.outer.channels[key])
+    def _handed(self, key: str, history: KeyHistory, parents: Any) -> list[Any]:
+        channels = self.inner.channels[key], self.outer.channels[key]
+        inner, outer = map(reducer_of, channels)
+        written, final = history.written, history.final
         if not (inner and outer):
             return [final]
         if inner is outer and (hand_up := getattr(inner, "hand_up", None)):
-            edits = [value for name, value in self._passed_down if name == key]
-            given = self._given.get(key, [])
-            handed: list[Any] = hand_up(parents or [], given, final, written, edits)
-            return handed
+            return list(hand_up(parents or [], history))
         if any(replacement(value) is not MISSING for value in written):
-            return [self._replaced(key, final)]
-        return written if inner is outer else [self._summed(key, written, final)]
+            return [_replaced(history)]
+        if inner is outer:
+            return written
+        # A reducer that would make something else of these writes gets what they add up to.
+        meant, understood = (_sum_of(channel, written) for channel in channels)
+        return written if same(meant, understood) else [final if meant is MISSING else meant]
 
-    def _summed(self, key: str, written: list[Any], final: Any) -> Any:
-        """Another reducer may not understand these writes, so it gets what they add up to."""
-        channel = self.inner.channels[key].from_checkpoint(MISSING)
-        try:
-            channel.update(detached(written))
-        except Exception:  # They need the old value, as a removal does.
+
+def _replaced(history: KeyHistory) -> Any:
+    """A reviewer who replaces a subgraph's list means its items, not its siblings' too."""
+    given, final = history.given, history.final
+    if not all(edit.is_parents for edit in history.edits):
+        if given is MISSING:
             return final
-        return channel.get()
+        if type(given) is type(final) is list and same(final[: len(given)], given):
+            return final[len(given) :]
+    return Overwrite(final)
 
-    def _replaced(self, key: str, final: Any) -> Any:
-        """A reviewer who replaces a subgraph's list means its items, not its siblings' too."""
-        given = self._given.get(key, MISSING)
-        if key in self._edited:
-            if given is MISSING:
-                return final
-            if type(given) is type(final) is list and same(final[: len(given)], given):
-                return final[len(given) :]
-        return Overwrite(final)
+
+def settled(plan: Plan, writes: list[Write]) -> list[Write]:
+    """Give new messages their ids now, so that a graph and its subgraph know them by the same."""
+    return [
+        (key, plan.settlers[key](value))
+        if key in plan.settlers and replacement(value) is MISSING
+        else (key, value)
+        for key, value in writes
+    ]
+
+
+def _sum_of(channel: BaseChannel[Any, Any, Any], written: list[Any]) -> Any:
+    empty = channel.from_checkpoint(MISSING)
+    try:
+        empty.update(detached(written))
+    except Exception:  # They mean nothing to it, or need the old value, as a removal does.
+        return MISSING
+    return empty.get()
+
+
+def _overruled(earlier: list[Write], edit: PastEdit, write: Any) -> list[Write]:
+    """Without the entries of a dict that the parent's edit has set, which would undo that."""
+    entries = write if (new := replacement(write)) is MISSING else new
+    if not (type(entries) is type(edit.before) is type(edit.after) is dict):
+        return earlier
+    names = {
+        name
+        for name, value in entries.items()
+        if same(edit.after.get(name), value) and not same(edit.before.get(name), value)
+    }
+    return [
+        (key, {name: part for name, part in value.items() if name not in names})
+        if key == edit.key and type(value) is dict
+        else (key, value)
+        for key, value in earlier
+    ]

@@ -17,7 +17,7 @@ from pausepoint.engine.checkpoint.records import CheckpointTuple, PendingWrite, 
 from pausepoint.engine.checkpoint.threads import Gate
 from pausepoint.engine.constants import EDGE_PREFIX, INPUT, MISSING, PARENT, ROOT, START
 from pausepoint.engine.errors import ConcurrentWriteError
-from pausepoint.engine.primitives import Command, Overwrite
+from pausepoint.engine.primitives import Command, Overwrite, Send
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.ids import CheckpointIds, CheckpointRef, StepIds
 from pausepoint.engine.superstep.outputs import read_input
@@ -223,6 +223,9 @@ class Position:
         # The old causes are also in the notes of the checkpoint that they came from.
         triggers.causes = {name: [*map(list, keys)] for name, keys in triggers.causes.items()}
         triggers.send_to(targets, triggers.causes.setdefault(INPUT, [[], []])[0])
+
+    def replace_send(self, index: int, send: Send) -> None:
+        self.triggers.sends[index] = send
 
     def replace_choices(self, new: Choices) -> None:
         """Let these nodes of the last step lead elsewhere. Plain edges and finished tasks stay."""

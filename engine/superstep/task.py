@@ -195,7 +195,7 @@ class Task:
     def skip(self, goto: Sequence[Target] = (), routed: Sequence[Target] = ()) -> None:
         """Count as finished without running, because an edit stands in for it."""
         self.finish(Done(self.node, self.writes, goto, routed))
-        self.progress = None
+        self.progress = Progress()  # The loop runs a lone task that has none.
 
     def stop(self, error: BaseException, root: Task) -> None:
         """Record why it did not finish. `root` is the task that holds its answers."""

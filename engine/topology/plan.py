@@ -205,6 +205,12 @@ class Plan:
         self.trusted = frozenset(
             key for key, each in channels.items() if reducer_of(each) and keeps_old_items(each)
         )
+        self.settlers = {
+            key: settle
+            for key in self.trusted
+            if (settle := getattr(reducer_of(channels[key]), "settle", None))
+        }
+        """What gives the messages of a write their ids."""
         self.delta_keys = [key for key, each in channels.items() if type(each) is DeltaChannel]
         self.context_keys = [key for key, each in channels.items() if isinstance(each, Context)]
         self.untracked = frozenset(

@@ -184,6 +184,16 @@ def attributes_of(value: Any) -> Mapping[str, Any]:
     )
 
 
+def with_attributes(value: Any, changes: Mapping[str, Any]) -> Any:
+    """A shallow copy of a dict or an object, even a frozen one, with some parts replaced."""
+    if isinstance(value, dict):
+        return {**value, **changes}
+    value = copy.copy(value)
+    for name, part in changes.items():
+        object.__setattr__(value, name, part)
+    return value
+
+
 def type_name(typ: Any) -> str:
     """A declared type as a person would write it, without module paths."""
     text = typ.__name__ if type(typ) is type else str(typ).removeprefix("<class '").strip("'>")

@@ -1,3 +1,4 @@
+import asyncio
 import dataclasses
 from typing import Annotated
 
@@ -264,3 +265,31 @@ def test_a_models_own_tags_are_streamed_after_the_runs():
     builder.add_node("say", lambda state: {"messages": model.invoke(state["messages"])})
     events = builder.compile().stream(HI, {"tags": ["run"]}, stream_mode="messages")
     assert [metadata["tags"] for _, metadata in events] == [["run", "own"]]
+
+
+@pytest.mark.parametrize("as_command", [False, True])
+def test_an_edit_reaches_calls_that_a_command_sent_and_keeps_what_it_added(as_command):
+    def dispatch(state):
+        calls = state["messages"][-1].tool_calls
+        sent = [[call | {"args": call["args"] | {"b": 10}}] for call in calls]
+        return Command(goto=[Send("tools", each) for each in sent])
+
+    builder = StateGraph(MessagesState).add_node(dispatch).add_node(ToolNode([add]))
+    graph = builder.set_entry_point("dispatch").compile(InMemorySaver(), interrupt_before=["tools"])
+    (asking,) = graph.invoke({"messages": [calling(ADD, ADD, ADD)]}, THREAD)["messages"]
+    asking.tool_calls[0]["args"] = {"a": 5, "b": 2}
+    update = {"messages": [asking, ToolMessage("no", tool_call_id=asking.tool_calls[2]["id"])]}
+    if not as_command:
+        graph.update_state(THREAD, update)
+    final = graph.invoke(Command(update=update) if as_command else None, THREAD)
+    assert results(final) == ["11", "15", "no"]
+
+
+def test_a_command_that_adds_a_message_asks_no_router_again():
+    async def route(state):
+        return [Send("tools", [call]) for call in state["messages"][-1].tool_calls]
+
+    builder = StateGraph(MessagesState).add_node(ToolNode([add])).set_conditional_entry_point(route)
+    graph = builder.compile(InMemorySaver(), interrupt_before=["tools"])
+    asyncio.run(graph.ainvoke({"messages": [calling(ADD)]}, THREAD))
+    assert results(asyncio.run(graph.ainvoke(Command(update={"messages": "Go."}), THREAD))) == ["3"]

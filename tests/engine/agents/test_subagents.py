@@ -18,6 +18,7 @@ from pausepoint.engine import (
     create_react_agent,
     interrupt,
 )
+from pausepoint.storage import InMemorySaver
 from tests.engine.agents.scripted import OURS, THEIRS, THREAD, Model
 from tests.engine.drivers import line, stored
 
@@ -118,6 +119,17 @@ def test_a_subagents_call_that_is_edited_in_the_parent_runs_and_is_kept_as_edite
     assert final["messages"][3].tool_calls[0]["args"] == {"amount": 60}
 
 
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_lone_call_that_a_command_answers_does_not_run(run, billing, paid, is_nested):
+    agent = line(MessagesState, billing=billing).compile() if is_nested else billing
+    graph = run(agent.copy({"checkpointer": InMemorySaver()}))
+    graph.invoke({"messages": "hi"}, THREAD)
+    graph.invoke(None, THREAD)
+    refusal = ToolMessage("no", tool_call_id="call-1-0")
+    said = texts(graph.invoke(Command(update={"messages": [refusal]}), THREAD))
+    assert (said, paid) == (["hi", "", "paid 1", "", "no", "done"], [1])
+
+
 def test_a_result_that_is_given_in_the_parent_follows_its_call(billing, paid):
     graph = stored(line(MessagesState, billing=billing))
     call = before_the_second_payment(graph).tool_calls[0]
@@ -154,3 +166,62 @@ def test_replacing_the_parents_dict_keeps_the_keys_that_a_subgraph_added():
     graph.invoke({"facts": {"a": 1, "gone": 0}}, THREAD)
     graph.update_state(THREAD, {"facts": Overwrite({"a": 9})})
     assert graph.invoke(None, THREAD) == {"facts": {"a": 9, "b": 2}, "seen": {"a": 9, "b": 2}}
+
+
+def test_a_parents_edit_of_a_dict_is_not_undone_by_what_the_subgraph_wrote_before():
+    class State(TypedDict):
+        order: Annotated[dict, operator.or_]
+
+    inner = line(State, draft=lambda _: {"order": {"sum": 900, "to": "jo"}}, pay=lambda _: None)
+    graph = stored(line(State, inner=inner.compile(interrupt_before=["pay"])))
+    graph.invoke({"order": {}}, THREAD)
+    graph.update_state(THREAD, {"order": {"sum": 9}})
+    assert graph.invoke(None, THREAD) == {"order": {"sum": 9, "to": "jo"}}
+
+
+def test_two_copies_of_one_reducer_get_each_write():
+    def state():
+        return TypedDict("State", {"log": Annotated[list, lambda old, one: [*old, one]]})
+
+    inner = line(state(), a=lambda _: {"log": "a"}, b=lambda _: {"log": "b"}).compile()
+    assert line(state(), inner=inner).compile().invoke({}) == {"log": ["a", "b"]}
+
+
+def waiting_in_a_subgraph():
+    inner = line(MessagesState, a=lambda _: {"messages": "a"}, b=lambda _: {"messages": "b"})
+    graph = stored(line(MessagesState, inner=inner.compile(interrupt_before=["b"])))
+    graph.invoke({"messages": ["old", "card"]}, THREAD)
+    return graph, graph.get_state(THREAD, subgraphs=True).tasks[0].state
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_message_that_a_reviewer_removes_in_a_subgraph_leaves_the_parent_too(is_replaced):
+    graph, inner = waiting_in_a_subgraph()
+    old, card, said = inner.values["messages"]
+    write = Overwrite([old, said]) if is_replaced else [RemoveMessage(card.id)]
+    graph.update_state(inner.config, {"messages": write})
+    assert texts(graph.invoke(None, THREAD)) == ["old", "a", "b"]
+
+
+def test_a_message_that_is_added_while_a_subgraph_waits_is_there_once():
+    graph, _ = waiting_in_a_subgraph()
+    graph.update_state(THREAD, {"messages": [("user", "hi")]})
+    assert texts(graph.invoke(None, THREAD)) == ["old", "card", "a", "hi", "b"]
+
+
+def test_a_replacement_that_names_a_subgraphs_own_message_rewrites_it():
+    graph, inner = waiting_in_a_subgraph()
+    *given, said = inner.values["messages"]
+    graph.update_state(THREAD, {"messages": Overwrite([*given, AIMessage("A", id=said.id)])})
+    assert texts(graph.invoke(None, THREAD)) == ["old", "card", "A", "b"]
+
+
+def test_a_subgraph_that_keeps_its_state_brings_back_no_message_that_the_parent_removed():
+    inner = line(MessagesState, say=lambda _: {"messages": "ok"}).compile(checkpointer=True)
+    trim = TRIMS["by id"]
+    graph = stored(
+        line(MessagesState, inner=inner, trim=lambda s: {"messages": trim(s["messages"])})
+    )
+    graph.invoke({"messages": "card"}, THREAD)
+    said = texts(graph.invoke({"messages": "hi"}, THREAD, interrupt_before=["trim"]))
+    assert said == ["ok", "hi", "ok"]
