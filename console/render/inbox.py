@@ -28,6 +28,7 @@ _ROOM: Final = 35
 """The width that a pane needs for each column of fields or details after the first."""
 _COMMON: Final = 0.9
 """The share of the rows that must have a field, for it to get a column."""
+_TITLES: Final = ("thread", "graph", "status", "age", "action", "details")
 _BROKEN: Final = ("failed", "crashed")
 
 
@@ -76,7 +77,7 @@ class InboxTable(Table):
         self._sum_width = max(map(len, sums), default=0)
         own = [
             Column(
-                name,
+                f"{name} field" if name.lower() in _TITLES else name,
                 "number" if _holds_numbers(rows, name) else "cut",
                 0 if printed else _ROOM * at,
             )

@@ -60,6 +60,7 @@ def test_fields_get_columns_where_the_rows_share_them_or_are_sorted_by_them():
     assert titles(refunds, {"refunds": ["reason"]})[:3] == ["ACTION", "REASON", "DETAILS"]
     assert titles(mixed)[:2] == ["ACTION", "DETAILS"]
     assert titles(mixed, sort="amount")[:3] == ["ACTION", "AMOUNT", "DETAILS"]
+    assert titles([row({"status": "late"})], sort="status")[:3] == ["ACTION", "STATUS", "FIELD"]
 
 
 def test_uuids_that_start_alike_are_shown_whole():
