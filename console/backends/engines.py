@@ -175,6 +175,10 @@ class Runner(ABC):
     def values(self, call: Call, ns: str, checkpoint_id: str) -> Mapping[str, Any]:
         """The state by key, as instances of the user's own classes."""
 
+    def finished_values(self, call: Call, ns: str, checkpoint_id: str) -> Mapping[str, Any]:
+        """The keys that finished tasks wrote there, as an edit would replace them."""
+        return {}
+
     @abstractmethod
     def preview(self, call: Call, update: Update) -> Outcome:
         """The checks and the result of `update`, stored nowhere and without a claim."""

@@ -125,6 +125,11 @@ class NativeRunner(Runner):
             return {key: stored[key] for key in self.types(ns) if key in stored}
         return self._by_key(self.graph.get_state(config).values, ns)
 
+    def finished_values(self, call: Call, ns: str, checkpoint_id: str) -> Mapping[str, Any]:
+        from pausepoint.engine.review.snapshots import finished_values
+
+        return finished_values(self.graph, call.run_config(ns, checkpoint_id))
+
     def preview(self, call: Call, update: Update) -> Outcome:
         config = call.run_config(update.ns, update.checkpoint_id)
         after = self.graph.preview_update(

@@ -18,6 +18,7 @@ from pausepoint.console.review.views import Preview, State, ThreadView
 from pausepoint.engine.constants import END, MISSING, ROOT
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.proposals.tools import with_checked_calls
+from pausepoint.engine.review.rebasing import rebased
 from pausepoint.engine.tuples import NamedTuple
 
 
@@ -59,6 +60,7 @@ def plan_update(
         view,
         action,
         values_of=lambda state: runner.values(call, state.ns, state.id),
+        finished_at=lambda state: runner.finished_values(call, state.ns, state.id),
         types_of=lambda state: runner.types(state.ns),
         tools=runner.tools(),
     )
@@ -78,6 +80,7 @@ def requested_change(
         view,
         action,
         values_of=lambda state: to_json(state.values),
+        finished_at=lambda _: {},
         types_of=lambda state: dict.fromkeys(state.shape["channels"] if state.shape else (), Any),
         tools={},
     )
@@ -102,19 +105,24 @@ def _requested(
     action: Edit | Skip | Undo,
     *,
     values_of: Callable[[State], Mapping[str, Any]],
+    finished_at: Callable[[State], Mapping[str, Any]],
     types_of: Callable[[State], Mapping[str, Any]],
     tools: Mapping[str, Any],
 ) -> RequestedChange:
     if isinstance(action, Undo):
         ns, keys = _last_edit(backend, view)
         state, pending, _ = _target(backend, view, Place(ns))
-        earlier = values_of(backend.get_state(view.thread_id, Place(ns, state.parent_id)))
-        restored = _restored(earlier, keys)
+        earlier = backend.get_state(view.thread_id, Place(ns, state.parent_id))
+        restored = _restored({**values_of(earlier), **finished_at(earlier)}, keys)
         return RequestedChange(state, pending, False, restored, {}, None, values_of(state))
     state, pending, is_branch = _target(backend, view, action.at)
     values, types = values_of(state), types_of(state)
     require_keys(view.thread_id, (path[0] for path, _ in action.values), types)
     replaced = _replaced(values, action.values, types, tools)
+    # The paths were typed for the stored values. What finished tasks added to those stays.
+    if finished := _only(finished_at(state), [*replaced]) if replaced and not is_branch else {}:
+        replaced |= {k: rebased(values.get(k), replaced[k], now) for k, now in finished.items()}
+        values = {**values, **finished}
     output, as_node = _skip(view, action, types) if isinstance(action, Skip) else ({}, None)
     return RequestedChange(state, pending, is_branch, replaced, output, as_node, values)
 

@@ -1,4 +1,4 @@
-"""Carries a replaced value into a subgraph, which has added to its own copy of the old one."""
+"""Carries a replaced value over to a copy of the old one, to which a subgraph or a task added."""
 
 from typing import Any
 
@@ -19,6 +19,11 @@ def rebased(old: Any, new: Any, inner: Any) -> Any:
         unnamed = [each for each in new if getattr(each, "id", None) is None]
         now.pop(None, None)
         return [*_merged(was, now, held).values(), *unnamed]
+    if has_only_grown and None not in held:
+        # Messages that were added at the end come last, so that a result follows its call.
+        known = [place for place, each in enumerate(new, 1) if getattr(each, "id", None) in was]
+        end = max(known, default=len(new))
+        return new[:end] + inner[len(old) :] + new[end:]
     # What a Send carried may have become messages, with ids, only inside the subgraph.
     return new + inner[len(old) :] if has_only_grown or None not in held else new
 

@@ -114,6 +114,18 @@ def get_state(graph: Graph, config: Config, subgraphs: bool) -> StateSnapshot:
     return snapshot
 
 
+def finished_values(graph: Graph, config: Config) -> dict[str, Any]:
+    """Each key that tasks wrote without ending a checkpoint's step, with those writes in it."""
+    saver = graph.require_saver()
+    plan, saved = _plan_at(graph, _named(config)[1]), saver.read_state(config)
+    if plan is None or saved is None:
+        return {}
+    subject = _stored(saver, saved)
+    written = {key for task in subject.tasks for key, _ in task.progress.writes or ()}
+    values = _state(plan, subject, is_live=True).values if written else {}
+    return {key: value for key, value in values.items() if key in written}
+
+
 def history(
     graph: Graph, config: Config, filter: dict[str, Any] | None, before: Config | None
 ) -> Iterator[StateSnapshot]:
@@ -176,11 +188,15 @@ def _values(plan: Plan | None, subject: _Subject, is_live: bool) -> Any:
     if plan is None:
         values = {key: value for key, value in subject.values.items() if not is_internal(key)}
         return values.get(ROOT, values)
+    return _state(plan, subject, is_live).select(plan.state_keys)
+
+
+def _state(plan: Plan, subject: _Subject, is_live: bool) -> State:
     state = State.restore(plan, subject.values)
     if is_live and (finished := [task for task in subject.tasks if task.progress.writes]):
         finished.sort(key=lambda task: (isinstance(task.key, int), task.key))
         state = state.with_finished(w for task in finished for w in task.progress.writes or ())
-    return state.select(plan.state_keys)
+    return state
 
 
 def _task(

@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import BaseModel, Field, SecretStr
 
 from pausepoint.console.backends.edits import edited
+from pausepoint.console.review.deciding import answer
 from pausepoint.console.review.drafts import Draft, draft_at
 from pausepoint.console.review.errors import RequestError
 from pausepoint.console.review.requests import Edit, Place, Undo
@@ -18,7 +19,8 @@ from pausepoint.console.review.values import to_json
 from pausepoint.engine import add_messages
 from pausepoint.engine.checkpoint.secrets import MASK
 from pausepoint.engine.errors import PausepointError
-from tests.console.office import decide
+from tests.console.office import config, decide
+from tests.engine.drivers import asks, says, side_by_side
 
 
 class Colour(Enum):
@@ -262,3 +264,15 @@ def test_secrets_stay_with_items_that_are_moved_removed_or_edited_in_place():
     renamed = [jo, sam | {"name": "Sam"}]
     assert edited(old, ("accounts",), to_json(renamed)) == renamed
     assert edited("a rule", ("accounts",), MASK) == MASK
+
+
+@pytest.mark.parametrize("undoes", [False, True])
+def test_an_edit_and_its_undo_keep_what_a_finished_sibling_wrote(office, undoes):
+    builder = side_by_side(done=says("done"), asking=asks("Go?"))
+    office.add("both", builder).invoke({"log": ["tpyo"]}, config("t"))
+    backend = office.backend()
+    decide(backend, "t", Edit(((("log", 0), "typo"),)))
+    if undoes:
+        decide(backend, "t", Undo())
+    decide(backend, "t", lambda view: answer(view, "yes"))
+    assert office.values("t")["log"] == ["tpyo" if undoes else "typo", "done", "yes"]
