@@ -102,7 +102,7 @@ class ToolNode(RoutineNode):
                 listed = enumerate(message.tool_calls)
                 calls = {place: call for place, call in listed if call["id"] not in answered}
                 return calls, value, isinstance(value, list)
-            if answer_to := key_of(message, "tool_call_id"):
+            if isinstance(answer_to := key_of(message, "tool_call_id"), str):
                 answered.add(answer_to)
         raise ValueError(f"The node {self.name!r} found no AIMessage to take tool calls from.")
 

@@ -11,7 +11,7 @@ from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.checkpoint.threads import Breakpoints
 from pausepoint.engine.config import TASK_KEY, merge_configs
-from pausepoint.engine.constants import INTERRUPT, MISSING, Config, plain_name
+from pausepoint.engine.constants import INTERRUPT, Config, plain_name
 from pausepoint.engine.drivers.effects import Driver, Io, Steps
 from pausepoint.engine.errors import GraphInterrupt, suggest
 from pausepoint.engine.execution import subgraph
@@ -323,5 +323,4 @@ def run_as_node(graph: Graph, scope: TaskScope, driver: Driver) -> Steps[Any]:
         yield Io(partial(handoff.recall, history, recorder.loaded))
     values = run.result_state.values if run.result_state else {}
     task.subgraph_output = [(key, values[key]) for key in graph.plan.output_keys if key in values]
-    is_sent = task.arg is not MISSING
-    return Command(update=handoff.for_parent(values, outer.position.state.values, is_sent))
+    return Command(update=handoff.for_parent(values, outer.position, task))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 from pausepoint.engine.checkpoint.records import Write
@@ -16,6 +16,7 @@ from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.calls import calls_of, calls_without_result, conversation_key
 from pausepoint.engine.proposals.conversations import closing_results, result_ids
 from pausepoint.engine.proposals.plain import fields_of
+from pausepoint.engine.review.held_calls import results_kept_by_tasks
 from pausepoint.engine.review.travel import Level
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.outputs import read_input
@@ -65,19 +66,10 @@ def _closing_writes(recorder: Recorder, reason: str, answered: Collection[str]) 
     if (key := conversation_key(values)) is None or key in position.plan.untracked:
         return []
     waiting = {call.id for call in calls_without_result(values[key])} - {*answered}
-    made = [each for each in _results_kept_by_tasks(position) if result_ids([each]) & waiting]
+    made = [each for each in results_kept_by_tasks(position) if result_ids([each]) & waiting]
     status = recorder.transaction.require_thread().status
     closing = closing_results(values, status, reason, {*answered, *result_ids(made)})
     if not (results := made + closing.get(key, [])):
         return []
     # Only some reducers are known to append.
     return [(key, results if key in position.plan.trusted else Overwrite(values[key] + results))]
-
-
-def _results_kept_by_tasks(position: Position) -> Iterator[Any]:
-    """A ToolNode keeps the results of the calls that it made before another call stopped it."""
-    for task in position.tasks:
-        memo = task.progress.memo if task.progress and not task.is_done else {}
-        for key, entry in memo.items():
-            if key.startswith("tool:"):
-                yield from entry[1]

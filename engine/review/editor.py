@@ -28,9 +28,9 @@ from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.calls import calls_without_result
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.tools import with_checked_calls
+from pausepoint.engine.review.held_calls import refuse_edits_of_finished_calls, renew_sends
 from pausepoint.engine.review.rebasing import rebased
 from pausepoint.engine.review.revising import Edit, Revised, Revision
-from pausepoint.engine.review.sent_calls import renew_sent_calls
 from pausepoint.engine.review.values import state_after_edit
 from pausepoint.engine.superstep.checks import pending_nodes
 from pausepoint.engine.superstep.context import Options, RunContext
@@ -70,7 +70,9 @@ class Editor:
         gate = noted_gate(position.ref.notes, self.context.ns)
         pending = [task.node.name for task in position.tasks if not task.is_done]
         kept = revised.kept if self.is_current else {}
-        renew_sent_calls(position, kept, state)
+        if kept:
+            refuse_edits_of_finished_calls(position, state)
+        renew_sends(position, kept, state)
         position.move_on(max(position.ref.step + 1, 0), kept)
         if gate and revised.kept:
             position.stop_at(gate)
@@ -91,14 +93,15 @@ class Editor:
         writes = self._with_checked_calls(writes)
         state, results = state_after_edit(position, writes)
         position.adopt(state)
-        renew_sent_calls(position, {task.key: task for task in position.tasks}, before)
+        kept = {task.key: task for task in position.tasks}
+        refuse_edits_of_finished_calls(position, before)
+        renew_sends(position, kept, before)
         position.add_targets(goto)
         for task in position.tasks if writes else ():
             task.note_edit()
         decision = self._decision("edit", [node_of(target) for target in goto])
         results.append((INPUT, INPUT, writes))
         self.recorder.record_amendment("update", results, decision, dict(writes))
-        kept = {task.key: task for task in position.tasks}
         yield from self._pass_down(kept, writes, before, False)
 
     def take_input(self, input: Any) -> None:

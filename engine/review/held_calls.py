@@ -1,14 +1,18 @@
-"""A Send holds its own copy of a tool call, and perhaps of the state. An edit must reach those."""
+"""A task may hold its own copy of a tool call or a conversation. An edit must reach that too."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any, TypeAlias
 
 from pausepoint.engine.checkpoint.records import TaskKey
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.proposals.calls import ToolCall, calls_of, calls_without_result, sent_calls
+from pausepoint.engine.proposals.conversations import result_ids
 from pausepoint.engine.proposals.plain import fields_of
 from pausepoint.engine.review.rebasing import rebased
 from pausepoint.engine.superstep.position import Position
@@ -16,54 +20,99 @@ from pausepoint.engine.superstep.state import same
 from pausepoint.engine.superstep.task import Task
 from pausepoint.engine.topology.schema import Values, attributes_of, with_attributes
 
+_Revision: TypeAlias = tuple[ToolCall, ToolCall | None]
+"""A call that waited before an edit, and what waits in its place."""
 
-def renew_sent_calls(position: Position, tasks: Mapping[TaskKey, Task], before: Values) -> None:
+
+def renew_sends(position: Position, tasks: Mapping[TaskKey, Task], before: Values) -> None:
     """After an edit of `before`. A task whose calls were all answered or removed is skipped."""
     after = position.state.values
     edited = {key: after[key] for key in position.state.changed if key in after}
-    calls: dict[str | None, tuple[ToolCall, ToolCall | None]] = {}
-    for key, value in edited.items():
-        waiting = calls_without_result(before.get(key))
-        ids = [call.id for call in waiting]
-        calls |= {c.id: (c, _as_it_waits(value, c.id)) for c in waiting if ids.count(c.id) == 1}
-
-    def renewed(item: Any) -> Any:
-        old, new = calls.get(item.get("id"), (None, None))
-        if old is None:
-            return item
-        return new and {**item, "args": rebased(old.args, new.args, item.get("args"))}
-
+    calls = [pair for key in edited for pair in _revisions(before.get(key), edited[key])]
+    conversations = [
+        key
+        for key in edited
+        if key in position.plan.settlers or calls_without_result(before.get(key))
+    ]
     for index, send in enumerate(position.triggers.sends):
-        task = tasks.get(index)
-        if not sent_calls(argument := send.arg) or (task and task.is_done):
+        if (task := tasks.get(index)) and task.is_done:
             continue
-        if isinstance(argument, list | tuple):
-            argument = [*filter(None, map(renewed, argument))]
-        elif "tool_call" not in argument:
-            argument = renewed(argument)
-        elif call := renewed(argument["tool_call"]):
-            argument = argument | {"tool_call": call} | _state_in(argument, before, edited)
-        else:
-            argument = None
-        if argument:
-            position.replace_send(index, Send(send.node, argument))
-        elif task:
-            task.skip()
+        if not sent_calls(send.arg):
+            argument = _with_edits(send.arg, before, {key: edited[key] for key in conversations})
+        elif not (argument := _with_calls(send.arg, calls)):
+            if task:
+                task.skip()
+            continue
+        elif isinstance(argument, dict) and "state" in argument:
+            argument["state"] = _with_edits(argument["state"], before, edited)
+        position.replace_send(index, Send(send.node, argument))
 
 
-def _as_it_waits(messages: Any, call_id: str | None) -> ToolCall | None:
+def results_kept_by_tasks(position: Position) -> Iterator[Any]:
+    """A ToolNode keeps the results of the calls that it made before another call stopped it."""
+    for task in position.tasks:
+        memo = task.progress.memo if task.progress and not task.is_done else {}
+        for key, entry in memo.items():
+            if key.startswith("tool:"):
+                yield from entry[1]
+
+
+def refuse_edits_of_finished_calls(position: Position, before: Values) -> None:
+    """Those whose result a task still keeps seem to wait, in the conversation."""
+    after = position.state.values
+    revised = (_revisions(before.get(key), after.get(key)) for key in position.state.changed)
+    changed = {old.id: old for old, new in chain(*revised) if new and not same(old.args, new.args)}
+    for call_id in (
+        changed.keys() & result_ids([*results_kept_by_tasks(position)]) if changed else ()
+    ):
+        raise InvalidUpdateError(
+            f"The call {changed[call_id].name} ({call_id}) has already run, and with other "
+            "arguments it would run again. Nothing was changed."
+        )
+
+
+def _revisions(before: Any, after: Any) -> Iterator[_Revision]:
+    """Calls that share an id are told apart by their order."""
+    earlier: Counter[str | None] = Counter()
+    for call in calls_without_result(before):
+        yield call, next(iter(_waiting(after, call.id)[earlier[call.id] :]), None)
+        earlier[call.id] += 1
+
+
+def _waiting(messages: Any, call_id: str | None) -> list[ToolCall]:
     for message in reversed(messages) if isinstance(messages, list) else ():
         fields = fields_of(message) or {}
         if fields.get("tool_call_id", MISSING) == call_id:
             break
-        if call := next((call for call in calls_of(fields) if call.id == call_id), None):
-            return call
-    return None
+        if calls := [call for call in calls_of(fields) if call.id == call_id]:
+            return calls
+    return []
 
 
-def _state_in(argument: dict[str, Any], before: Values, edited: Values) -> dict[str, Any]:
-    """With the new value of each edited key that it had passed along as it was."""
-    if not (sent := attributes_of(state := argument.get("state"))):
-        return {}
-    changes = {key: now for key, now in edited.items() if same(sent.get(key), before.get(key))}
-    return {"state": with_attributes(state, changes)}
+def _with_calls(argument: Any, revisions: list[_Revision]) -> Any:
+    """A new argument of the same form, or an empty one if none of its calls is left."""
+    if isinstance(argument, list | tuple):
+        return [*filter(None, (_with_calls(call, revisions) for call in argument))]
+    if "tool_call" in argument:
+        call = _with_calls(argument["tool_call"], revisions)
+        return call and argument | {"tool_call": call}
+    named = [pair for pair in revisions if pair[0].id == argument.get("id")]
+    if not named:
+        return dict(argument)
+    old, new = next((pair for pair in named if same(pair[0].args, argument.get("args"))), named[0])
+    return new and argument | {"args": rebased(old.args, new.args, argument.get("args"))}
+
+
+def _with_edits(state: Any, before: Values, edited: Values) -> Any:
+    """It follows each edited key that it passed along whole, and each message that it holds."""
+    sent, changes = attributes_of(state), {}
+    for key in edited.keys() & sent.keys():
+        old, new, own = before.get(key), edited[key], sent[key]
+        if same(own, old):
+            changes[key] = new
+        elif type(own) is type(old) is type(new) is list and not same(own, new):
+            was, now = ({getattr(m, "id", None): m for m in each} for each in (old, new))
+            stale = {name for name in was if name and not same(was[name], now.get(name))}
+            renewed = (now.get(m.id) if getattr(m, "id", None) in stale else m for m in own)
+            changes[key] = [each for each in renewed if each is not None] if stale else own
+    return with_attributes(state, changes) if changes else state

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,7 +12,9 @@ from pausepoint.engine.checkpoint.format import owner_of, parent_id_of
 from pausepoint.engine.checkpoint.records import CheckpointTuple, TaskResult, Write
 from pausepoint.engine.constants import MISSING, PARENT, START
 from pausepoint.engine.primitives import Overwrite
+from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.state import detached, same
+from pausepoint.engine.superstep.task import Task
 from pausepoint.engine.topology.plan import Plan
 from pausepoint.engine.tuples import NamedTuple
 
@@ -34,6 +37,7 @@ class KeyHistory(NamedTuple):
     edits: list[PastEdit]
     final: Any
     is_sent: bool
+    has_siblings: bool
 
 
 class Handoff:
@@ -78,10 +82,9 @@ class Handoff:
             before = after
         self.writes[:0] = earlier
 
-    def for_parent(
-        self, values: dict[str, Any], parents: dict[str, Any], is_sent: bool
-    ) -> list[Write]:
-        """The writes that bring the subgraph's work, which left `values`, into `parents`."""
+    def for_parent(self, values: dict[str, Any], parent: Position, task: Task) -> list[Write]:
+        """The writes that bring the subgraph's work, which left `values`, into its parent."""
+        parents, place = parent.state.values, (task.arg is not MISSING, len(parent.tasks) > 1)
         by_key: dict[str, list[Any]] = {}
         for key, value in self.writes:
             if key in self.inner.output_keys and key in self.outer.state_keys:
@@ -90,7 +93,7 @@ class Handoff:
         for key in (key for key in by_key if key in values):
             edits = [edit for edit in self._edits if edit.key == key]
             given = self._given.get(key, MISSING)
-            history = KeyHistory(given, by_key[key], edits, values[key], is_sent)
+            history = KeyHistory(given, by_key[key], edits, values[key], *place)
             handed += [(key, each) for each in self._handed(key, history, parents.get(key))]
         return handed
 
@@ -103,7 +106,7 @@ class Handoff:
         if inner is outer and (hand_up := getattr(inner, "hand_up", None)):
             return list(hand_up(parents or [], history))
         if any(replacement(value) is not MISSING for value in written):
-            return [_replaced(history)]
+            return [_replaced(history, parents, outer)]
         if inner is outer:
             return written
         # A reducer that would make something else of these writes gets what they add up to.
@@ -111,15 +114,33 @@ class Handoff:
         return written if same(meant, understood) else [final if meant is MISSING else meant]
 
 
-def _replaced(history: KeyHistory) -> Any:
-    """A reviewer who replaces a subgraph's list means its items, not its siblings' too."""
+def _replaced(history: KeyHistory, parents: Any, reducer: Any) -> Any:
+    """A reviewer who replaces a subgraph's list or sum means its part, not its siblings' too."""
     given, final = history.given, history.final
-    if not all(edit.is_parents for edit in history.edits):
-        if given is MISSING:
-            return final
-        if type(given) is type(final) is list and same(final[: len(given)], given):
-            return final[len(given) :]
+    passed_down = [edit for edit in history.edits if edit.is_parents]
+    if len(passed_down) == len(history.edits):
+        return Overwrite(final)
+    if given is MISSING:
+        return final
+    is_shared = history.is_sent or history.has_siblings
+    if reducer is operator.add and {type(given), type(final)} <= {int, float}:
+        return final - given - sum(edit.after - edit.before for edit in passed_down)
+    if type(given) is type(final) is list:
+        held = parents if passed_down and not history.is_sent else given
+        if same(final[: len(held)], held):
+            return final[len(held) :]
+        if is_shared or same(final[: len(given)], given):
+            return _without(final, held)
+    if is_shared and type(given) is type(final) is dict:
+        return {name: each for name, each in final.items() if not same(given.get(name), each)}
     return Overwrite(final)
+
+
+def _without(items: list[Any], others: list[Any]) -> list[Any]:
+    for other in others:
+        place = next((at for at, item in enumerate(items) if same(item, other)), len(items))
+        items = items[:place] + items[place + 1 :]
+    return items
 
 
 def settled(plan: Plan, writes: list[Write]) -> list[Write]:

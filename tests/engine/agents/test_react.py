@@ -13,12 +13,14 @@ from pausepoint.engine import (
     Command,
     InjectedState,
     InMemoryStore,
+    InvalidUpdateError,
     MessagesState,
     Send,
     StateGraph,
     ToolNode,
     add_messages,
     create_react_agent,
+    interrupt,
 )
 from pausepoint.storage import InMemorySaver
 from tests.engine.agents.scripted import OURS, THEIRS, THREAD, Model, both_drivers, calling, outline
@@ -293,3 +295,34 @@ def test_a_command_that_adds_a_message_asks_no_router_again():
     graph = builder.compile(InMemorySaver(), interrupt_before=["tools"])
     asyncio.run(graph.ainvoke({"messages": [calling(ADD)]}, THREAD))
     assert results(asyncio.run(graph.ainvoke(Command(update={"messages": "Go."}), THREAD))) == ["3"]
+
+
+@pytest.mark.parametrize("form", ["state", "calls with one id"])
+def test_a_commands_edit_reaches_a_call_however_it_was_sent(form):
+    def route(state):
+        each = [[call] for call in state["messages"][-1].tool_calls]
+        return [Send("tools", argument) for argument in ([state] if form == "state" else each)]
+
+    asking = calling(("add", {"a": 1, "b": 1}), ADD)
+    for call in asking.tool_calls if form != "state" else ():
+        call["id"] = "same"
+    builder = StateGraph(MessagesState).add_node(ToolNode([add])).set_conditional_entry_point(route)
+    graph = builder.compile(InMemorySaver(), interrupt_before=["tools"])
+    (asking,) = graph.invoke({"messages": [asking]}, THREAD)["messages"]
+    asking.tool_calls[1]["args"]["a"] = 7
+    assert results(graph.invoke(Command(update={"messages": [asking]}), THREAD)) == ["2", "9"]
+
+
+def test_a_call_that_finished_beside_a_question_cannot_be_edited():
+    @tool
+    def ask():
+        """Ask."""
+        return interrupt("Go?")
+
+    model = Model(turns=[[ADD, ("ask", {})]])
+    agent = create_react_agent(model, [add, ask], checkpointer=InMemorySaver(), version="v1")
+    asking = agent.invoke(HI, THREAD)["messages"][-1]
+    asking.tool_calls[0]["args"]["a"] = 7
+    with pytest.raises(InvalidUpdateError, match="has already run"):
+        agent.update_state(THREAD, {"messages": [asking]})
+    assert results(agent.invoke(Command(resume="yes"), THREAD)) == ["3", "yes"]

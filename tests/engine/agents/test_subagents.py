@@ -20,7 +20,7 @@ from pausepoint.engine import (
 )
 from pausepoint.storage import InMemorySaver
 from tests.engine.agents.scripted import OURS, THEIRS, THREAD, Model
-from tests.engine.drivers import line, stored
+from tests.engine.drivers import line, side_by_side, stored
 
 TRIMS = {
     "all": lambda messages: [RemoveMessage(REMOVE_ALL_MESSAGES), messages[-1]],
@@ -225,3 +225,55 @@ def test_a_subgraph_that_keeps_its_state_brings_back_no_message_that_the_parent_
     graph.invoke({"messages": "card"}, THREAD)
     said = texts(graph.invoke({"messages": "hi"}, THREAD, interrupt_before=["trim"]))
     assert said == ["ok", "hi", "ok"]
+
+
+def test_a_removal_two_subgraphs_down_reaches_the_root():
+    inner = line(MessagesState, say=lambda _: {"messages": "ok"}).compile(interrupt_before=["say"])
+    graph = stored(line(MessagesState, middle=line(MessagesState, inner=inner).compile()))
+    card, _ = graph.invoke({"messages": ["card", "hi"]}, THREAD)["messages"]
+    deepest = graph.get_state(THREAD, subgraphs=True).tasks[0].state.tasks[0].state
+    graph.update_state(deepest.config, {"messages": [RemoveMessage(card.id)]})
+    assert texts(graph.invoke(None, THREAD)) == ["hi", "ok"]
+
+
+@pytest.mark.parametrize("extra", [[], ["brief"]])
+def test_a_message_that_is_removed_in_the_parent_leaves_a_subgraph_that_it_was_sent_to(extra):
+    def boss(state):
+        added = [HumanMessage(text, id=text) for text in extra]
+        return Command(goto=Send("inner", {"messages": state["messages"] + added}))
+
+    inner = line(MessagesState, say=lambda state: {"messages": "+".join(texts(state))})
+    builder = StateGraph(MessagesState).add_node("inner", inner.compile(interrupt_before=["say"]))
+    graph = stored(builder.add_node(boss).add_edge(START, "boss"))
+    card, _ = graph.invoke({"messages": ["card", "hi"]}, THREAD)["messages"]
+    final = graph.invoke(Command(update={"messages": [RemoveMessage(card.id)]}), THREAD)
+    assert texts(final) == ["hi", *extra, "+".join(["hi", *extra])]
+
+
+def test_a_result_that_a_replacement_adds_follows_its_call(billing, paid):
+    graph = stored(line(MessagesState, billing=billing))
+    refusal = ToolMessage("no", tool_call_id=before_the_second_payment(graph).tool_calls[0]["id"])
+    refusal.id, given = "refusal", graph.get_state(THREAD).values["messages"]
+    graph.update_state(THREAD, {"messages": Overwrite([*given, refusal])})
+    assert (texts(graph.invoke(None, THREAD)), paid) == (["card 4111", "", "paid 1", "", "no"], [1])
+
+
+def test_replacing_values_in_one_subgraph_loses_nothing_of_its_siblings():
+    class Sums(TypedDict):
+        log: Annotated[list, operator.add]
+        total: Annotated[int, operator.add]
+        by: Annotated[dict, operator.or_]
+
+    def worker(name):
+        work = line(
+            Sums, add=lambda _: {"log": [name], "total": 1, "by": {name: 1}}, end=lambda _: {}
+        )
+        return work.compile(interrupt_before=["end"])
+
+    graph = stored(side_by_side(Sums, a=worker("a"), b=worker("b")))
+    graph.invoke({"log": ["in"], "total": 100, "by": {}}, THREAD)
+    first = graph.get_state(THREAD, subgraphs=True).tasks[0].state
+    new = {"log": ["IN", "a"], "total": 105, "by": {"a": 5}}
+    graph.update_state(first.config, {key: Overwrite(value) for key, value in new.items()})
+    final = graph.invoke(None, THREAD)
+    assert final == {"log": ["in", "IN", "a", "b"], "total": 106, "by": {"a": 5, "b": 1}}
