@@ -101,3 +101,5 @@ def _code(plan: Plan, path: Path) -> Iterator[Any]:
         yield from (each.action.source for each in node.graph.plan.nodes.values())
     else:
         yield node.action.source
+    if node.handler:
+        yield node.handler.action.source

@@ -38,6 +38,13 @@ def require_nodes(
                 f"{thread} waits on the join of {', '.join(map(repr, sources))} before "
                 f"{target!r}, which this graph does not have. Nothing was changed."
             )
+    for task in position.tasks:
+        is_handling = task.failure is not None and not task.is_done
+        if is_handling and task.node.handler is None and task.node.name not in skipped:
+            raise GraphMismatchError(
+                f"{thread} waits on the error handler of node {task.node.name!r}, which this graph "
+                "does not have. Nothing was changed."
+            )
     if held := {*checkpoint.get("triggered", ())} - {*position.triggered_nodes(), *skipped}:
         raise GraphMismatchError(
             f"{thread} waits on node {min(held)!r}, in a step that this graph does not have, since "

@@ -146,6 +146,47 @@ def test_a_send_that_now_loads_as_something_else_is_shown_before_it_runs(monkeyp
     assert not got and ("node", "ship", {"item": "lamp", "count": 500}) in actions(app)
 
 
+def test_an_object_in_the_state_that_gained_a_field_is_shown_before_it_is_used(monkeypatch):
+    got = []
+    app = stored(line(ship=lambda state: got.append(state["value"])), interrupt_before=["ship"])
+    app.invoke({"value": Order("lamp")}, T)
+    deployed = dataclasses.make_dataclass("Order", ["item", ("count", int, 500)])
+    deployed.__module__ = __name__
+    monkeypatch.setitem(globals(), "Order", deployed)
+    with pytest.raises(ProposalChangedError, match=r"gained 'value\.count'"):
+        app.invoke(None, T)
+    assert not got
+    app.invoke(None, T)
+    assert got == [deployed("lamp", 500)]
+
+
+def handled(saver, charged, handler):
+    def charge(_):
+        charged.append(40)
+        raise TimeoutError
+
+    builder = StateGraph(State).add_node(charge, error_handler=handler).add_edge(START, "charge")
+    return builder.compile(saver)
+
+
+def test_an_answer_for_an_error_handler_that_is_gone_does_not_run_its_node_again():
+    saver, charged = InMemorySaver(), []
+    handled(saver, charged, lambda _: {"text": interrupt("Wire?")}).invoke({}, T)
+    deployed = handled(saver, charged, None)
+    with pytest.raises(GraphMismatchError, match="error handler of node 'charge'"):
+        deployed.invoke(Command(resume="no"), T)
+    deployed.update_state(T, {"text": "by hand"}, as_node="charge")
+    assert (deployed.invoke(None, T)["text"], charged) == ("by hand", [40])
+
+
+def test_changed_code_of_an_error_handler_is_logged():
+    saver = InMemorySaver()
+    handled(saver, [], lambda _: {"text": interrupt("Wire?")}).invoke({}, T)
+    deployed = handled(saver, [], lambda _: {"text": interrupt("Wire?") * 1000})
+    deployed.invoke(Command(resume="40"), T)
+    assert "fingerprint" in deployed.get_decisions(T)[0].details
+
+
 def test_a_deploy_alone_blocks_nothing_and_is_logged(run):
     saver = InMemorySaver()
     line(pay=lambda state: {"count": 1}).compile(saver, interrupt_before=["pay"]).invoke({}, T)
