@@ -51,7 +51,7 @@ def read_background(backend: Backend, view: ThreadView) -> Background:
 
 
 def cut_short_notices(backend: Backend, thread: Thread) -> Iterator[Notice]:
-    """For a pause whose nodes may act twice: a fork's, or one that an edit made of a broken run."""
+    """For a pause whose nodes may act twice: a copy's, or one that an edit made of a broken run."""
     if thread.status != "paused":
         return
     resumed: set[str] = set()
@@ -72,7 +72,7 @@ def cut_short_notices(backend: Backend, thread: Thread) -> Iterator[Notice]:
                 "No rule approves it.",
             )
             return
-        if entry.action == "fork":
+        if entry.action in ("fork", "import"):
             yield from _fork_notices(backend, thread, entry, resumed)
             return
 
@@ -85,9 +85,10 @@ def _fork_notices(
     copied = [task.node for task in start.tasks] if start else thread.next
     if nodes := [each for each in copied if each in thread.next and each not in resumed]:
         named = ", ".join(map(repr, dict.fromkeys(nodes)))
+        kind = "a fork" if fork.action == "fork" else "an imported copy"
         yield Notice(
             "fork",
-            f"It is a fork, and {named} may already have acted in the original. "
+            f"It is {kind}, and {named} may already have acted in the original. "
             "No rule approves it.",
         )
 

@@ -18,6 +18,7 @@ from pausepoint.console.review.requests import (
 from pausepoint.engine import START, StateGraph
 from pausepoint.engine.errors import RuleError
 from pausepoint.engine.proposals.rules import RulesError
+from pausepoint.storage.transfer import export_thread, import_thread
 from tests.console.office import BATCHED, config, decide
 from tests.console.render.pages import page
 from tests.console.worker.shop import Refund, until, wait_an_hour
@@ -239,6 +240,16 @@ def test_no_rule_retries_a_run_that_was_cut_short_and_edited(shop, office, statu
     decide(shop.reviewer(), "A")
     shop.work()
     assert (office.status("A"), paid, office.log("A")[-1][0]) == ("done", [5, 5], "rule:r2")
+
+
+def test_no_rule_approves_an_imported_copy(shop, office, tmp_path):
+    shop.rules(SMALL)
+    shop.refund("A", 5)
+    export_thread(office.saver, "A", tmp_path / "A.thread")
+    import_thread(office.saver, tmp_path / "A.thread", thread_id="B")
+    shop.work()
+    assert (office.status("A"), office.status("B")) == ("done", "paused")
+    assert "an imported copy" in page(rendering.notices(shop.reviewer().get_thread("B")))
 
 
 @pytest.mark.parametrize("is_edited", [False, True])
