@@ -91,7 +91,10 @@ def run_step(
 
     async def run() -> list[Write]:
         writes: list[Write] = []
-        for each in (given, *(api.Command(resume=answer) for answer in answers)):
+        for number, each in enumerate((given, *answers)):
+            if number:  # Of several open questions, it is for the first.
+                asked = (await alone.aget_state(run_config)).interrupts
+                each = api.Command(resume={asked[0].id: each} if asked[1:] else each)
             async for chunk in alone.astream(
                 each, run_config, context=context, stream_mode="updates"
             ):

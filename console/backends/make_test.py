@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
 from datetime import date, time
 from decimal import Decimal
 from typing import Any, Final
@@ -45,7 +44,7 @@ def make_test(backend: Backend, catalog: Catalog, thread_id: str, at: Place) -> 
     config = dict(settings.configurable) | dict.fromkeys(settings.withheld)
     options = {
         "subgraph": "/".join(node_path(before.ns)),
-        "answers": list(_answers(backend, view, before)),
+        "answers": _answers(backend, view, before),
         "context": dict.fromkeys(settings.context),
     }
     if before.values.get("__previous__") is not None:
@@ -100,12 +99,14 @@ def _recorded_step(
     return before, writes
 
 
-def _answers(backend: Backend, view: ThreadView, before: State) -> Iterator[Any]:
-    """Those that the step's questions were given, in order."""
+def _answers(backend: Backend, view: ThreadView, before: State) -> list[Any]:
+    """The last that each of the step's questions was given, in order."""
+    answers: dict[str, Any] = {}
     entries = in_effect(backend.decisions(view.thread_id, values=True))
     for entry in reversed([each for each in entries if each.checkpoint_id == before.id]):
         if entry.action == "answer" and not awaits_another(entry):
-            yield from entry.after.values()
+            answers |= entry.after
+    return [*answers.values()]
 
 
 def _file(about: str, name: str, body: str) -> str:

@@ -103,6 +103,8 @@ MEMO_REMAINING: Final = "__remaining__"
 """The `RemainingSteps` that the node was first given. A resume has a new recursion limit."""
 MEMO_CALL: Final = "__call__"
 """Followed by a slot: the digest of the input of a graph or `@task` that the node called."""
+REPLACED: Final = "replaced"
+"""Under a call's key followed by `?`: a call with other input was made in its place."""
 MEMO_REFUSED: Final = "__refused__"
 """The node failed because a finished call came with other input, so a retry runs such calls."""
 MEMO_CHANGED: Final = "__changed__"
@@ -180,12 +182,13 @@ class Progress:
 
     @property
     def task_results(self) -> list[tuple[str, Any]]:
-        """The name and the result of each `@task` that has finished, while its node has not."""
+        """The name and the result of each finished `@task` that its node will go on with."""
         slots = (key.removeprefix(MEMO_RESULT) for key in self.memo if key.startswith(MEMO_RESULT))
         return [
             (named[1], self.memo[MEMO_RESULT + slot])
             for slot in slots
             if not self.is_done and (named := re.fullmatch(_TASK_SLOT, slot))
+            if self.memo.get(f"{MEMO_CALL}{slot}?") != REPLACED
         ]
 
     @property

@@ -19,7 +19,13 @@ from threading import Lock
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.comparing import value_digest
-from pausepoint.engine.checkpoint.format import MEMO_CALL, MEMO_REFUSED, MEMO_REMAINING, MEMO_RESULT
+from pausepoint.engine.checkpoint.format import (
+    MEMO_CALL,
+    MEMO_REFUSED,
+    MEMO_REMAINING,
+    MEMO_RESULT,
+    REPLACED,
+)
 from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
 from pausepoint.engine.constants import NS_SEPARATOR
 from pausepoint.engine.errors import CallRefusedError, GraphInterrupt, QuestionChangedError, Refusal
@@ -29,13 +35,13 @@ from pausepoint.engine.topology.plan import Graph
 from pausepoint.engine.tuples import NamedTuple
 
 # What became of a slot when a call came with other input.
-_REPLACED: Final = "replaced"
 _REPLACEMENT: Final = "replacement"
 _ACCEPTED: Final = "accepted"
 
 _REMEDY: Final = (
     "If the input differs each time, as a time or an id does, resume with --accept-changes (in "
-    "Python, accept_changes=True) to go on with the earlier call, or compute it in a @task."
+    "Python, accept_changes=True) to go on with the earlier call and its old input, or compute it "
+    "in a @task."
 )
 _claiming = Lock()
 
@@ -125,7 +131,8 @@ class _Slots:
             if matching.popleft() in self._lent and not any(map(self._free.__contains__, matching)):
                 raise self._take_back()
         if matching:
-            number = matching.popleft()
+            if self._fate(number := matching.popleft()) == REPLACED:
+                self._set_fate(number, None)  # The other call was new work, beside this one.
         elif failed := self._failed.get(call.digest):
             number, tries = failed.pop()
         elif (earlier := self._first_free()) is None:
@@ -140,7 +147,7 @@ class _Slots:
         self._failed.setdefault(digest, []).append((number, tries))
 
     def _first_free(self) -> int | None:
-        return next((number for number in self._free if self._fate(number) != _REPLACED), None)
+        return next((number for number in self._free if self._fate(number) != REPLACED), None)
 
     def _add(self, call: _Call) -> int:
         number, self._count = self._count, self._count + 1
@@ -178,7 +185,7 @@ class _Slots:
                 f"{self._caller()} with other input again, so the decision was not used and the "
                 f"thread waits anew. {_REMEDY}"
             )
-        self._set_fate(earlier, _REPLACED)
+        self._set_fate(earlier, REPLACED)
         self._set_fate(number := self._add(call), _REPLACEMENT)
         return number
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from pausepoint.console.testing import run_step
-from pausepoint.engine import START, StateGraph
+from pausepoint.engine import START, StateGraph, entrypoint, interrupt, task
 from tests.console.office import Asking
 
 ENGINES = {
@@ -112,3 +112,10 @@ def test_a_step_runs_with_its_timeout_its_error_handler_and_a_store():
     builder = StateGraph(Asking).add_node(hang, timeout=0.01, error_handler=give_up)
     graph = builder.add_edge(START, "hang").compile()
     assert run_step(graph, ["hang"], {"question": ""}) == [["answer", "none"]]
+
+
+def test_parallel_questions_take_the_answers_in_order():
+    ask = task(interrupt, name="ask")
+    flow = entrypoint()(lambda given: [each.result() for each in [*map(ask, given)]])
+    written = run_step(flow, ["<lambda>"], {"__input__": [1, 2]}, answers=["a", "b"])
+    assert written == [["__root__", ["a", "b"]]]

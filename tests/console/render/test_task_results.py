@@ -1,9 +1,11 @@
+import pytest
+
 from pausepoint.console.cli import documents
 from pausepoint.console.render import state, thread
 from pausepoint.console.render.document import DEFAULT
 from pausepoint.console.review.background import read_background
 from pausepoint.console.review.deciding import answer
-from pausepoint.engine import START, StateGraph, interrupt, task
+from pausepoint.engine import START, GraphMismatchError, StateGraph, interrupt, task
 from tests.console.office import Asking, config, decide
 from tests.console.render.pages import page
 
@@ -38,6 +40,17 @@ def test_a_reviewer_sees_what_the_tasks_before_a_question_returned(office):
     assert [each["task"] for each in listed] == ["look_up", "mail/draft:2"]
     decide(backend, "t", lambda view: answer(view, "yes"))
     assert page(state.task_results(backend.get_state("t"))) == ""
+
+
+def test_a_result_that_was_replaced_is_not_listed(office):
+    customers = iter(["Ann", "Bo", "Cy"])
+    backend = asking_after(office, lambda: look_up(next(customers)).result())
+    graph = office.graphs["sending"]
+    graph.update_state(config("t"), {"question": "Again?"})
+    with pytest.raises(GraphMismatchError, match="other input"):
+        graph.invoke(None, config("t"))
+    graph.invoke(None, config("t"))
+    assert backend.get_state("t").tasks[0].results == [("look_up", {"name": "Cy"})]
 
 
 def test_of_many_results_the_earlier_ones_are_folded(office):
