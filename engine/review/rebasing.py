@@ -12,20 +12,30 @@ def rebased(old: Any, new: Any, inner: Any) -> Any:
         return _merged(old, new, inner)
     if not (type(new) is type(inner) is list and type(old) is list):
         return new
-    was, now, held = ({getattr(m, "id", None): m for m in each} for each in (old, new, inner))
+    was, now, held = map(_by_id, (old, new, inner))
     has_only_grown = same(inner[: len(old)], old)
     names_its_own = bool(now.keys() & held.keys() - was.keys() - {None})
     if None not in held and None not in was and (names_its_own or not has_only_grown):
-        unnamed = [each for each in new if getattr(each, "id", None) is None]
         now.pop(None, None)
+        unnamed = [each for each in new if now.get(_id_of(each)) is not each]
         return [*_merged(was, now, held).values(), *unnamed]
     if has_only_grown and None not in held:
         # Messages that were added at the end come last, so that a result follows its call.
-        known = [place for place, each in enumerate(new, 1) if getattr(each, "id", None) in was]
+        known = [place for place, each in enumerate(new, 1) if _id_of(each) in was]
         end = max(known, default=len(new))
         return new[:end] + inner[len(old) :] + new[end:]
     # What a Send carried may have become messages, with ids, only inside the subgraph.
     return new + inner[len(old) :] if has_only_grown or None not in held else new
+
+
+def _id_of(item: Any) -> str | None:
+    return identity if type(identity := getattr(item, "id", None)) is str else None
+
+
+def _by_id(items: list[Any]) -> dict[str | None, Any]:
+    """It has the key None if an item lacks an id of its own."""
+    found = {_id_of(item): item for item in items}
+    return found if len(found) == len(items) else found | {None: None}
 
 
 def _merged(old: dict[Any, Any], new: dict[Any, Any], inner: dict[Any, Any]) -> dict[Any, Any]:
