@@ -18,7 +18,6 @@ from pausepoint.console.review.views import Preview, State, ThreadView
 from pausepoint.engine.constants import END, MISSING, ROOT
 from pausepoint.engine.errors import suggest
 from pausepoint.engine.proposals.tools import with_checked_calls
-from pausepoint.engine.review.rebasing import rebased
 from pausepoint.engine.tuples import NamedTuple
 
 
@@ -119,8 +118,10 @@ def _requested(
     values, types = values_of(state), types_of(state)
     require_keys(view.thread_id, (path[0] for path, _ in action.values), types)
     replaced = _replaced(values, action.values, types, tools)
-    # The paths were typed for the stored values. What finished tasks added to those stays.
-    if finished := _only(finished_at(state), [*replaced]) if replaced and not is_branch else {}:
+    if replaced and not is_branch and (finished := _only(finished_at(state), [*replaced])):
+        from pausepoint.engine.review.rebasing import rebased  # A server's console needs no engine.
+
+        # The paths were typed for the stored values. What finished tasks added to those stays.
         replaced |= {k: rebased(values.get(k), replaced[k], now) for k, now in finished.items()}
         values = {**values, **finished}
     output, as_node = _skip(view, action, types) if isinstance(action, Skip) else ({}, None)
