@@ -20,8 +20,14 @@ from pausepoint.console.backends.engines import (
     graph_at,
     with_needed_keys,
 )
-from pausepoint.console.backends.sources import NO_STORE, LoadedGraph, StoreChoice, is_langgraph
-from pausepoint.console.review.errors import NoGraphError, RequestError
+from pausepoint.console.backends.sources import (
+    NO_STORE,
+    LoadedGraph,
+    StoreChoice,
+    checked_store,
+    is_langgraph,
+)
+from pausepoint.console.review.errors import NoGraphError
 from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.checkpoint.threads import Breakpoints, Decision, Shape, Thread
 from pausepoint.engine.constants import INPUT, MISSING, ROOT, Config
@@ -58,12 +64,7 @@ class NativeEngine(Engine):
         from pausepoint.storage.store import store_of
 
         if callable(self._choice):
-            if not isinstance(store := self._choice(), BaseStore):
-                raise RequestError(
-                    f"--store gave a value of type {type(store).__name__}, not a Pausepoint store. "
-                    "Nothing was run."
-                )
-            return store
+            return checked_store(self._choice(), BaseStore, "Pausepoint")
         if self._choice == NO_STORE:
             return None
         return store_of(open_saver(self._choice, create=False) if self._choice else self.records)

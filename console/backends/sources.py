@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Final, Protocol, TypeAlias
 
+from pausepoint.console.review.errors import RequestError
 from pausepoint.engine.constants import Config
 from pausepoint.engine.errors import PausepointError
 from pausepoint.engine.tuples import NamedTuple
@@ -11,6 +12,16 @@ from pausepoint.engine.tuples import NamedTuple
 StoreChoice: TypeAlias = str | Callable[[], Any] | None
 """From `--store`: an existing SQLite file, a URL, `NO_STORE`, or a function that imports one."""
 NO_STORE: Final = "none"
+
+
+def checked_store(store: Any, base: type, engine: str) -> Any:
+    """What `--store file.py:name` gave, if it is a store of that engine."""
+    if isinstance(store, base):
+        return store
+    raise RequestError(
+        f"--store gave a value of type {type(store).__name__}, not a {engine} store. Nothing "
+        "was run."
+    )
 
 
 class BuildGraph(Protocol):

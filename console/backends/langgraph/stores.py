@@ -15,7 +15,7 @@ from langgraph.store.base import BaseStore
 
 from pausepoint.console.backends.langgraph.bound import BoundGraph
 from pausepoint.console.backends.langgraph.checkpointers import connect_file, connect_postgres
-from pausepoint.console.backends.sources import NO_STORE, StoreChoice
+from pausepoint.console.backends.sources import NO_STORE, StoreChoice, checked_store
 from pausepoint.console.review.errors import RequestError
 from pausepoint.engine.errors import StorageError
 
@@ -53,7 +53,7 @@ def app_store(choice: StoreChoice, bound: BoundGraph) -> Any:
     It is None only if the reviewer says so, or if no part of the graph asks for a store.
     """
     if callable(choice):
-        return _checked(choice())
+        return checked_store(choice(), BaseStore, "LangGraph")
     if choice == NO_STORE:
         return None
     if choice is None and bound.graph.store is not None:
@@ -74,15 +74,6 @@ def app_store(choice: StoreChoice, bound: BoundGraph) -> Any:
     raise RequestError(
         f"{bound.parts.store_user!r} uses a store, and neither the graph nor its database has one. "
         f"Nothing was run. {_ADVICE} If the app runs without one, give --store {NO_STORE}."
-    )
-
-
-def _checked(store: Any) -> BaseStore:
-    if isinstance(store, BaseStore):
-        return store
-    raise RequestError(
-        f"--store gave a value of type {type(store).__name__}, not a LangGraph store. Nothing "
-        "was run."
     )
 
 
