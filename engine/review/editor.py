@@ -28,7 +28,7 @@ from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.calls import calls_without_result
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.tools import with_checked_calls
-from pausepoint.engine.review.held_calls import refuse_edits_of_finished_calls, renew_sends
+from pausepoint.engine.review.held_calls import renew_held_calls
 from pausepoint.engine.review.rebasing import rebased
 from pausepoint.engine.review.revising import Edit, Revised, Revision
 from pausepoint.engine.review.values import state_after_edit
@@ -70,9 +70,7 @@ class Editor:
         gate = noted_gate(position.ref.notes, self.context.ns)
         pending = [task.node.name for task in position.tasks if not task.is_done]
         kept = revised.kept if self.is_current else {}
-        if kept:
-            refuse_edits_of_finished_calls(position, state)
-        renew_sends(position, kept, state)
+        renew_held_calls(position, kept, state)
         position.move_on(max(position.ref.step + 1, 0), kept)
         if gate and revised.kept:
             position.stop_at(gate)
@@ -94,8 +92,7 @@ class Editor:
         state, results = state_after_edit(position, writes)
         position.adopt(state)
         kept = {task.key: task for task in position.tasks}
-        refuse_edits_of_finished_calls(position, before)
-        renew_sends(position, kept, before)
+        renew_held_calls(position, kept, before)
         position.add_targets(goto)
         for task in position.tasks if writes else ():
             task.note_edit()

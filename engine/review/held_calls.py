@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import chain
 from typing import Any, TypeAlias
 
 from pausepoint.engine.checkpoint.records import TaskKey
@@ -24,21 +23,23 @@ _Revision: TypeAlias = tuple[ToolCall, ToolCall | None]
 """A call that waited before an edit, and what waits in its place."""
 
 
-def renew_sends(position: Position, tasks: Mapping[TaskKey, Task], before: Values) -> None:
+def renew_held_calls(position: Position, tasks: Mapping[TaskKey, Task], before: Values) -> None:
     """After an edit of `before`. A task whose calls were all answered or removed is skipped."""
     after = position.state.values
     edited = {key: after[key] for key in position.state.changed if key in after}
     calls = [pair for key in edited for pair in _revisions(before.get(key), edited[key])]
-    conversations = [
-        key
-        for key in edited
+    if tasks:
+        _refuse_if_finished(position, calls)
+    conversations = {
+        key: value
+        for key, value in edited.items()
         if key in position.plan.settlers or calls_without_result(before.get(key))
-    ]
+    }
     for index, send in enumerate(position.triggers.sends):
         if (task := tasks.get(index)) and task.is_done:
             continue
         if not sent_calls(send.arg):
-            argument = _with_edits(send.arg, before, {key: edited[key] for key in conversations})
+            argument = _with_edits(send.arg, before, conversations)
         elif not (argument := _with_calls(send.arg, calls)):
             if task:
                 task.skip()
@@ -57,18 +58,15 @@ def results_kept_by_tasks(position: Position) -> Iterator[Any]:
                 yield from entry[1]
 
 
-def refuse_edits_of_finished_calls(position: Position, before: Values) -> None:
-    """Those whose result a task still keeps seem to wait, in the conversation."""
-    after = position.state.values
-    revised = (_revisions(before.get(key), after.get(key)) for key in position.state.changed)
-    changed = {old.id: old for old, new in chain(*revised) if new and not same(old.args, new.args)}
-    for call_id in (
-        changed.keys() & result_ids([*results_kept_by_tasks(position)]) if changed else ()
-    ):
-        raise InvalidUpdateError(
-            f"The call {changed[call_id].name} ({call_id}) has already run, and with other "
-            "arguments it would run again. Nothing was changed."
-        )
+def _refuse_if_finished(position: Position, revisions: list[_Revision]) -> None:
+    """A call whose result a task still keeps seems to wait, in the conversation."""
+    finished = result_ids([*results_kept_by_tasks(position)])
+    for old, new in revisions:
+        if old.id in finished and new and not same(old.args, new.args):
+            raise InvalidUpdateError(
+                f"The call {old.name} ({old.id}) has already run, and with other arguments it "
+                "would run again. Nothing was changed."
+            )
 
 
 def _revisions(before: Any, after: Any) -> Iterator[_Revision]:
