@@ -80,7 +80,9 @@ def claim_slot(scope: TaskScope, prefix: str, input: Any, nodes: list[str] | Non
         if (slots := scope.per_attempt.get(key)) is None:
             slots = scope.per_attempt[key] = _Slots(scope, prefix)
         counted = slots.arguments.shortened(input) if nodes is None else [nodes, input]
-        slot: Slot = slots.claim(_Call(value_digest(counted, scope.task.id), nodes or [], input))
+    call = _Call(value_digest(counted, scope.task.id), nodes or [], input)
+    with _claiming:
+        slot: Slot = slots.claim(call)
     return slot
 
 

@@ -84,7 +84,8 @@ class Handoff:
 
     def for_parent(self, values: dict[str, Any], parent: Position, task: Task) -> list[Write]:
         """The writes that bring the subgraph's work, which left `values`, into its parent."""
-        parents, place = parent.state.values, (task.arg is not MISSING, len(parent.tasks) > 1)
+        parents = parent.state.values
+        is_sent, has_siblings = task.arg is not MISSING, len(parent.tasks) > 1
         by_key: dict[str, list[Any]] = {}
         for key, value in self.writes:
             if key in self.inner.output_keys and key in self.outer.state_keys:
@@ -93,7 +94,7 @@ class Handoff:
         for key in (key for key in by_key if key in values):
             edits = [edit for edit in self._edits if edit.key == key]
             given = self._given.get(key, MISSING)
-            history = KeyHistory(given, by_key[key], edits, values[key], *place)
+            history = KeyHistory(given, by_key[key], edits, values[key], is_sent, has_siblings)
             handed += [(key, each) for each in self._handed(key, history, parents.get(key))]
         return handed
 
@@ -137,10 +138,11 @@ def _replaced(history: KeyHistory, parents: Any, reducer: Any) -> Any:
 
 
 def _without(items: list[Any], others: list[Any]) -> list[Any]:
+    left = items.copy()
     for other in others:
-        place = next((at for at, item in enumerate(items) if same(item, other)), len(items))
-        items = items[:place] + items[place + 1 :]
-    return items
+        place = next((at for at, item in enumerate(left) if same(item, other)), len(left))
+        del left[place : place + 1]
+    return left
 
 
 def settled(plan: Plan, writes: list[Write]) -> list[Write]:
