@@ -180,9 +180,12 @@ def create_react_agent(
         reply, answers = _last_turn(key_of(state, "messages"))
         answered = {answer.tool_call_id for answer in answers}
         calls = [c for c in getattr(reply, "tool_calls", ()) if c["id"] not in answered]
-        if not calls:
-            return first if answers and post_model_hook is not None else finish
-        if version == "v1":
+        if not calls and not answers:
+            return finish
+        if not calls and post_model_hook is not None:
+            return first
+        # If an edit answered every call, `tools` runs none, and leads back to the model.
+        if version == "v1" or not calls:
             return "tools"
         return [Send("tools", tools.argument_for(call, state)) for call in calls]
 

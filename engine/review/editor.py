@@ -28,7 +28,7 @@ from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.calls import calls_without_result
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.tools import with_checked_calls
-from pausepoint.engine.review.held_calls import renew_held_calls
+from pausepoint.engine.review.held_calls import renew_held_calls, without_held_calls
 from pausepoint.engine.review.rebasing import rebased
 from pausepoint.engine.review.revising import Edit, Revised, Revision
 from pausepoint.engine.review.values import state_after_edit
@@ -93,7 +93,7 @@ class Editor:
         position.adopt(state)
         kept = {task.key: task for task in position.tasks}
         renew_held_calls(position, kept, before)
-        position.add_targets(goto)
+        position.add_targets(without_held_calls(position, goto))
         for task in position.tasks if writes else ():
             task.note_edit()
         decision = self._decision("edit", [node_of(target) for target in goto])

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
+from pausepoint.engine.checkpoint.format import Target
 from pausepoint.engine.checkpoint.records import TaskKey
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import InvalidUpdateError
@@ -47,6 +48,22 @@ def renew_held_calls(position: Position, tasks: Mapping[TaskKey, Task], before: 
         elif isinstance(argument, dict) and "state" in argument:
             argument["state"] = _with_edits(argument["state"], before, edited)
         position.replace_send(index, Send(send.node, argument))
+
+
+def without_held_calls(position: Position, goto: list[Target]) -> list[Target]:
+    """A `goto` must not start a second task for a call that a Send holds already."""
+    held = {
+        (send.node, call.id) for send in position.triggers.sends for call in sent_calls(send.arg)
+    }
+    for send in (each for each in goto if isinstance(each, Send)):
+        for call in sent_calls(send.arg):
+            if (send.node, call.id) in held:
+                raise InvalidUpdateError(
+                    f"The call {call.name} ({call.id}) has been sent to {send.node!r}, and would "
+                    "run twice. Nothing was changed. To change it, update its message."
+                )
+    nodes = {node for node, _ in held}
+    return [each for each in goto if isinstance(each, Send) or each not in nodes]
 
 
 def results_kept_by_tasks(position: Position) -> Iterator[Any]:

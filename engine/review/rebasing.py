@@ -1,5 +1,6 @@
 """Carries a replaced value over to a copy of the old one, to which a subgraph or a task added."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from pausepoint.engine.constants import MISSING
@@ -18,7 +19,7 @@ def rebased(old: Any, new: Any, inner: Any) -> Any:
     if None not in held and None not in was and (names_its_own or not has_only_grown):
         now.pop(None, None)
         unnamed = [each for each in new if now.get(_id_of(each)) is not each]
-        return [*_merged(was, now, held).values(), *unnamed]
+        return [*_in_order(was, now, held), *unnamed]
     if has_only_grown and None not in held:
         # Messages that were added at the end come last, so that a result follows its call.
         known = [place for place, each in enumerate(new, 1) if _id_of(each) in was]
@@ -36,6 +37,21 @@ def _by_id(items: list[Any]) -> dict[str | None, Any]:
     """It has the key None if an item lacks an id of its own."""
     found = {_id_of(item): item for item in items}
     return found if len(found) == len(items) else found | {None: None}
+
+
+def _in_order(old: dict[Any, Any], new: dict[Any, Any], inner: dict[Any, Any]) -> Iterator[Any]:
+    """The merged items of lists. An added one stands before the item that follows it in `new`."""
+    merged = _merged(old, new, inner)
+    ahead_of, added = {}, []
+    for name in new:
+        if name in inner:
+            ahead_of[name], added = added, []
+        elif name not in old:
+            added.append(new[name])
+    for name in inner:
+        if name in merged:
+            yield from (*ahead_of.get(name, ()), merged[name])
+    yield from added
 
 
 def _merged(old: dict[Any, Any], new: dict[Any, Any], inner: dict[Any, Any]) -> dict[Any, Any]:

@@ -31,6 +31,7 @@ ROUTES = {
     "two": lambda lib: ["a", "b"],
     "sends": lambda lib: [lib.Send("a", {"messages": ["brief", task]}) for task in "12"],
 }
+ANSWERED_BY_HAND = ["card 4111", "", "paid 1", "", "no", "done"]
 
 
 def texts(state):
@@ -134,7 +135,7 @@ def test_a_result_that_is_given_in_the_parent_follows_its_call(billing, paid):
     graph = stored(line(MessagesState, billing=billing))
     call = before_the_second_payment(graph).tool_calls[0]
     graph.update_state(THREAD, {"messages": [ToolMessage("no", tool_call_id=call["id"])]})
-    assert (texts(graph.invoke(None, THREAD)), paid) == (["card 4111", "", "paid 1", "", "no"], [1])
+    assert (texts(graph.invoke(None, THREAD)), paid) == (ANSWERED_BY_HAND, [1])
 
 
 @pytest.mark.parametrize("is_sent", [False, True])
@@ -255,7 +256,7 @@ def test_a_result_that_a_replacement_adds_follows_its_call(billing, paid):
     refusal = ToolMessage("no", tool_call_id=before_the_second_payment(graph).tool_calls[0]["id"])
     refusal.id, given = "refusal", graph.get_state(THREAD).values["messages"]
     graph.update_state(THREAD, {"messages": Overwrite([*given, refusal])})
-    assert (texts(graph.invoke(None, THREAD)), paid) == (["card 4111", "", "paid 1", "", "no"], [1])
+    assert (texts(graph.invoke(None, THREAD)), paid) == (ANSWERED_BY_HAND, [1])
 
 
 def test_replacing_values_in_one_subgraph_loses_nothing_of_its_siblings():

@@ -17,6 +17,8 @@ def items(text):
         ("a b", "s a b n", "a b c", "s a b c n"),
         ("a b", "a b1", "z b", "z b1"),
         ("a b", "b", "z a b", "z b"),
+        ("a c", "a b c", "c z", "b c z"),
+        ("a b", "a1 b", "z b", "z b"),
         ("a", "a c1", "a b c", "a b c1"),
         ("a", "a b", "a b1 b2", "a b b1 b2"),
     ],

@@ -5,7 +5,7 @@ import json
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 
-from pausepoint.engine import Command, MessagesState, ToolNode, create_react_agent, interrupt
+from pausepoint.engine import Command, MessagesState, Send, ToolNode, create_react_agent, interrupt
 from pausepoint.engine.errors import InvalidAnswerError, InvalidUpdateError
 from pausepoint.storage import InMemorySaver
 from tests.engine.agents.scripted import Model, calling
@@ -74,6 +74,32 @@ def test_a_call_that_the_new_input_answers_or_removes_gets_no_other_result(run):
         by_hand = ToolMessage("By hand.", tool_call_id=asked.tool_calls[0]["id"])
         assert goes_on(app, [RemoveMessage(asked.id) if removes else by_hand])
         assert results(app) == ([] if removes else ["By hand."])
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_the_model_replies_once_an_edit_has_answered_every_call(run, version):
+    app = run(agent(("pay", {"amount": 9}), interrupt_before=["tools"], version=version))
+    app.invoke({"messages": "Pay."}, T)
+    app.update_state(T, {"messages": ToolMessage("By hand.", tool_call_id="call-0-0")})
+    assert app.invoke(None, T)["messages"][-1].content == "done"
+    assert results(app) == ["By hand."]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_goto_to_the_waiting_tools_runs_each_call_once(run, version):
+    app = run(agent(("pay", {"amount": 9}), interrupt_before=["tools"], version=version))
+    asked = app.invoke({"messages": "Pay."}, T)["messages"][-1]
+    asked.tool_calls[0]["args"]["amount"] = 5
+    app.invoke(Command(update={"messages": asked}, goto="tools"), T)
+    assert results(app) == ["Paid 5."]
+
+
+def test_a_call_that_waits_cannot_be_sent_again(run):
+    app = run(agent(("pay", {"amount": 9}), interrupt_before=["tools"]))
+    asked = app.invoke({"messages": "Pay."}, T)["messages"][-1]
+    with pytest.raises(InvalidUpdateError, match="would run twice"):
+        app.invoke(Command(goto=Send("tools", asked.tool_calls)), T)
+    assert app.get_pause(T) and not app.get_decisions(T)
 
 
 def test_calls_are_closed_whichever_node_waits_and_without_a_reducer():
