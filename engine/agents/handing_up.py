@@ -34,12 +34,12 @@ def hand_up(parents: list[Any], key: KeyHistory) -> list[list[Any]]:
     handed, has_new = [], False
     for message in key.final:
         identity = _id_of(message)
-        # An edit gave it to the parent before the subgraph's earlier messages, so it moves.
-        if is_moved := has_new and identity in early:
+        # An edit gave it to the parent early. It moves, to stand among the subgraph's others.
+        if is_moved := identity in early and (has_new or identity in own):
             removals.append(RemoveMessage(str(identity)))
         if is_moved or identity in own or (is_all_new and identity not in held):
             handed.append(message)
-            has_new = has_new or identity not in held
+            has_new = has_new or is_moved or identity not in held
     return [removals, handed] if removals else [handed]
 
 

@@ -21,7 +21,6 @@ from pausepoint.engine.review.travel import Level
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.outputs import read_input
 from pausepoint.engine.superstep.position import Position
-from pausepoint.engine.superstep.task import all_writes
 
 
 def end_pending(
@@ -62,7 +61,7 @@ def _settled_by(input: Any, position: Position, key: str) -> set[str]:
 
 def _closing_writes(recorder: Recorder, reason: str, answered: Collection[str]) -> list[Write]:
     position = recorder.position
-    values = position.state.with_finished(all_writes(position.tasks)).values
+    values = position.values_seen()
     if (key := conversation_key(values)) is None or key in position.plan.untracked:
         return []
     waiting = {call.id for call in calls_without_result(values[key])} - {*answered}

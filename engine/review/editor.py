@@ -7,44 +7,43 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pausepoint.engine.channels.kinds import reducer_of, replacement
-from pausepoint.engine.checkpoint.format import Target, noted_gate, owner_of
-from pausepoint.engine.checkpoint.namespaces import is_within, node_path, subgraph_namespace
+from pausepoint.engine.checkpoint.format import Target, noted_gate
+from pausepoint.engine.checkpoint.namespaces import is_within, node_path
 from pausepoint.engine.checkpoint.records import (
     Source,
     TaskKey,
     TaskResult,
     Write,
-    checkpoint_config,
 )
 from pausepoint.engine.checkpoint.tasks import node_of
 from pausepoint.engine.checkpoint.threads import Decision, DecisionKind, Gate
-from pausepoint.engine.constants import EDIT, END, INPUT, MISSING, NS_SEPARATOR, PARENT
+from pausepoint.engine.constants import EDIT, END, INPUT, PARENT
 from pausepoint.engine.drivers.effects import Driver, Io, Steps
 from pausepoint.engine.errors import InvalidUpdateError
-from pausepoint.engine.persistence.opening import open_recorder
 from pausepoint.engine.persistence.recorder import Recorder
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.calls import calls_without_result
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.tools import with_checked_calls
 from pausepoint.engine.review.held_calls import renew_held_calls, without_held_calls
-from pausepoint.engine.review.rebasing import rebased
+from pausepoint.engine.review.passing_down import Change, Subgraphs
 from pausepoint.engine.review.revising import Edit, Revised, Revision
 from pausepoint.engine.review.values import state_after_edit
 from pausepoint.engine.superstep.checks import pending_nodes
-from pausepoint.engine.superstep.context import Options, RunContext
 from pausepoint.engine.superstep.handoff import settled
-from pausepoint.engine.superstep.state import same
-from pausepoint.engine.superstep.task import Task, all_writes
-from pausepoint.engine.topology.plan import Graph
-from pausepoint.engine.topology.schema import Values, attributes_of
+from pausepoint.engine.superstep.task import Task
 
 
 class Editor:
     """Edits one namespace of a claimed thread. It adds to the transaction, and never commits."""
 
-    def __init__(self, recorder: Recorder, driver: Driver, is_current: bool = True) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        driver: Driver,
+        is_current: bool = True,
+        opened: Subgraphs | None = None,
+    ) -> None:
         self.recorder = recorder
         self.position = recorder.position
         self.context = recorder.context
@@ -53,6 +52,7 @@ class Editor:
         self.skipped: list[WaitingTask] = []
         """The nodes that edits stood in for, with the state as it was, for rules to judge."""
         self._driver = driver
+        self._opened = opened or Subgraphs()
 
     def apply(self, edits: list[Edit], action: DecisionKind | None = None) -> Steps[None]:
         """Make one checkpoint of these edits."""
@@ -82,13 +82,15 @@ class Editor:
             action = action or ("skip" if revised.skipped else "edit")
             decision = self._decision(action, pending if action == "reject" else authors)
         self._record_revision(revised, decision, dict(writes))
-        yield from self._pass_down(kept, writes, state, edits[0].reroutes)
+        yield from self._pass_down(
+            Change(writes, kept, state, revised.seen or state), edits[0].reroutes
+        )
         self.recorder.record_progress()
 
     def amend(self, writes: list[Write], goto: list[Target]) -> Steps[None]:
         """Apply a Command given as input, which changes the open step and adds none."""
         position, before = self.position, self.position.state.values
-        writes = self._with_checked_calls(writes)
+        writes, seen = self._with_checked_calls(writes), position.values_seen()
         state, results = state_after_edit(position, writes)
         position.adopt(state)
         kept = {task.key: task for task in position.tasks}
@@ -99,7 +101,7 @@ class Editor:
         decision = self._decision("edit", [node_of(target) for target in goto])
         results.append((INPUT, INPUT, writes))
         self.recorder.record_amendment("update", results, decision, dict(writes))
-        yield from self._pass_down(kept, writes, before, False)
+        yield from self._pass_down(Change(writes, kept, before, seen), False)
 
     def take_input(self, input: Any) -> None:
         self._note_skip(INPUT, self.position.state.values)
@@ -190,88 +192,10 @@ class Editor:
             position.stop_at(gate)
             root.hold_at(gate)
 
-    def _pass_down(
-        self, kept: Mapping[TaskKey, Task], writes: list[Write], before: Values, reroutes: bool
-    ) -> Steps[None]:
-        """A subgraph that is under way has its own copy of the keys it shares with its parent."""
-        for task in self.position.tasks:
-            if task.key not in kept or task.is_done or not writes:
-                continue
-            if (graph := task.graph) is None:
-                if task.progress and task.arg is MISSING:
-                    yield Io(partial(self._refuse_if_copied, task, writes))
-                continue
-            if graph.checkpointer is False:
-                continue
-            shared = self._shared_writes(graph, task, kept[task.key], writes)
-            if shared and (inner := (yield Io(partial(self._open_inner, task, graph)))):
-                was = before if task.arg is MISSING else attributes_of(kept[task.key].arg)
-                own = [(key, inner._rebased(key, value, was.get(key))) for key, value in shared]
-                yield from inner.apply([Edit(PARENT, own, reroutes=reroutes)])
-
-    def _rebased(self, key: str, write: Any, old: Any) -> Any:
-        """Where its parent replaces `old`, this subgraph keeps what it has added to that."""
-        if (new := replacement(write)) is MISSING or not reducer_of(
-            self.context.plan.channels[key]
-        ):
-            return write
-        position = self.position
-        seen = position.state.with_finished(all_writes(position.tasks))
-        return Overwrite(rebased(old, new, seen.values.get(key)))
-
-    def _refuse_if_copied(self, task: Task, writes: list[Write]) -> None:
-        """A graph that a node calls got its input before it paused, so this edit would miss it."""
-        transaction, progress = self.recorder.transaction, task.track()
-        places = {each.ns.rpartition(NS_SEPARATOR)[0] for each in progress.open}
-        places |= {gate.ns for gate in progress.gates}
-        caller = task.acting_node
-        for ns in places - {self.context.ns}:
-            saved = transaction.saver.inspect(checkpoint_config(transaction.thread_id, ns))
-            held = {*saved.checkpoint["channel_values"]} if saved else set()
-            held.update(caller.subgraph.plan.input_keys if caller.subgraph else ())
-            if key := next((key for key, _ in writes if key in held), None):
-                import shlex
-
-                raise InvalidUpdateError(
-                    f"Node {task.node.name!r} calls a graph that is paused with its own copy of "
-                    f"{key!r}, which this edit would not reach. Nothing was changed. Edit that "
-                    f"graph: pausepoint edit {shlex.quote(transaction.thread_id)} --subgraph "
-                    f"{shlex.quote('/'.join(node_path(ns)))} --set {key}=... In Python, use its "
-                    "config, get_state(config).tasks[0].state."
-                )
-
-    def _shared_writes(
-        self, graph: Graph, task: Task, was: Task, writes: list[Write]
-    ) -> list[Write]:
-        sent, sent_before = attributes_of(task.arg), attributes_of(was.arg)
-        shared: list[Write] = []
-        for key, value in writes:
-            if key not in graph.plan.input_keys:
-                continue
-            if task.arg is not MISSING:
-                if not same(sent.get(key), sent_before.get(key)):
-                    shared.append((key, Overwrite(sent.get(key))))
-            elif reducer_of(self.context.plan.channels[key]) and reducer_of(
-                graph.plan.channels[key]
+    def _pass_down(self, change: Change, reroutes: bool) -> Steps[None]:
+        if change.writes and any(task.graph or task.progress for task in change.kept.values()):
+            for inner, writes in (
+                yield Io(partial(self._opened.writes_for, self.recorder, change))
             ):
-                shared.append((key, value))
-            else:
-                shared.append((key, Overwrite(self.position.state.values.get(key))))
-        return shared
-
-    def _open_inner(self, task: Task, graph: Graph) -> Editor | None:
-        ns, owner = subgraph_namespace(task.ns, "0", graph.checkpointer is True)
-        transaction = self.recorder.transaction
-        writer = transaction.session.writer(ns)
-        if (saved := writer.load()) is None or owner_of(saved) != owner:
-            return None
-        context = inner_context(self.context, task, graph, ns, owner)
-        recorder = open_recorder(context, transaction, writer, saved)
-        transaction.left_at[ns] = recorder.position
-        return Editor(recorder, self._driver)
-
-
-def inner_context(
-    outer: RunContext, task: Task, graph: Graph, ns: str, owner: str | None
-) -> RunContext:
-    return outer.of_subgraph(task, graph, outer.task_config(task), Options.of(graph), ns, owner)
+                editor = Editor(inner, self._driver, opened=self._opened)
+                yield from editor.apply([Edit(PARENT, writes, reroutes=reroutes)])

@@ -1,9 +1,11 @@
 """Carries a replaced value over to a copy of the old one, to which a subgraph or a task added."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pausepoint.engine.channels.kinds import replacement
 from pausepoint.engine.constants import MISSING
+from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.superstep.state import same
 
 
@@ -29,6 +31,22 @@ def rebased(old: Any, new: Any, inner: Any) -> Any:
     return new + inner[len(old) :] if has_only_grown or None not in held else new
 
 
+def names_in(conversations: Iterable[Any]) -> set[str]:
+    """The ids of their messages and tool calls."""
+    messages = [each for listed in conversations if type(listed) is list for each in listed]
+    calls = (call["id"] for each in messages for call in getattr(each, "tool_calls", ()))
+    return {name for name in (*map(_id_of, messages), *calls) if name}
+
+
+def without(write: Any, names: set[str]) -> Any:
+    """A write of messages, less those that have such an id or answer such a call."""
+    if (new := replacement(write)) is not MISSING:
+        return Overwrite(without(new, names))
+    if type(write) is not list:
+        return write
+    return [m for m in write if names.isdisjoint((_id_of(m), getattr(m, "tool_call_id", None)))]
+
+
 def _id_of(item: Any) -> str | None:
     return identity if type(identity := getattr(item, "id", None)) is str else None
 
@@ -42,7 +60,8 @@ def _by_id(items: list[Any]) -> dict[str | None, Any]:
 def _in_order(old: dict[Any, Any], new: dict[Any, Any], inner: dict[Any, Any]) -> Iterator[Any]:
     """The merged items of lists. An added one stands before the item that follows it in `new`."""
     merged = _merged(old, new, inner)
-    ahead_of, added = {}, []
+    ahead_of: dict[Any, list[Any]] = {}
+    added: list[Any] = []
     for name in new:
         if name in inner:
             ahead_of[name], added = added, []

@@ -18,8 +18,9 @@ from pausepoint.engine.persistence.recorder import Recorder, run_metadata
 from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.primitives import StateSnapshot, StateUpdate
 from pausepoint.engine.review import snapshots, travel
-from pausepoint.engine.review.editor import Editor, inner_context
+from pausepoint.engine.review.editor import Editor
 from pausepoint.engine.review.guards import claim
+from pausepoint.engine.review.passing_down import inner_context
 from pausepoint.engine.review.revising import Edit
 from pausepoint.engine.review.rules import refuse_bypass, refuse_skip
 from pausepoint.engine.superstep.context import Options, RunContext

@@ -22,7 +22,7 @@ from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.ids import CheckpointIds, CheckpointRef, StepIds
 from pausepoint.engine.superstep.outputs import read_input
 from pausepoint.engine.superstep.state import State
-from pausepoint.engine.superstep.task import Task
+from pausepoint.engine.superstep.task import Task, all_writes
 from pausepoint.engine.superstep.triggers import EARLIER, Triggers
 from pausepoint.engine.topology.plan import Node, Plan
 from pausepoint.engine.topology.schema import Values
@@ -127,6 +127,10 @@ class Position:
 
     def with_managed(self, state: State, remaining: int) -> Values:
         return state.values | {key: each.read(remaining) for key, each in self.plan.managed.items()}
+
+    def values_seen(self) -> Values:
+        """The state as a reviewer sees it, with the writes of the open step's finished tasks."""
+        return self.state.with_finished(all_writes(self.tasks)).values
 
     def input_of(self, task: Task) -> Any:
         if task.arg is not MISSING:

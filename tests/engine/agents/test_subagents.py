@@ -259,6 +259,76 @@ def test_a_result_that_a_replacement_adds_follows_its_call(billing, paid):
     assert (texts(graph.invoke(None, THREAD)), paid) == (ANSWERED_BY_HAND, [1])
 
 
+def paying_side_by_side(paid):
+    """Two agents that each wait to pay once, with the amount that is their name."""
+
+    def pay(amount: int):
+        """Pay."""
+        paid.append(amount)
+        return f"paid {amount}"
+
+    def agent(amount):
+        model = Model(turns=[[]] * amount + [[("pay", {"amount": amount})]], shown=[0] * amount)
+        return create_react_agent(model, [pay], interrupt_before=["tools"])
+
+    graph = stored(side_by_side(MessagesState, one=agent(1), two=agent(2)))
+    graph.invoke({"messages": "card"}, THREAD)
+    return graph, [task.state for task in graph.get_state(THREAD, subgraphs=True).tasks]
+
+
+def test_an_edit_in_the_parent_reaches_only_the_agent_whose_call_it_is(paid):
+    graph, (_, two) = paying_side_by_side(paid)
+    asking = two.values["messages"][-1]
+    asking.tool_calls[0]["args"]["amount"] = 5
+    graph.update_state(THREAD, {"messages": [asking]})
+    said = texts(graph.invoke(None, THREAD))
+    assert (said, sorted(paid)) == (["card", "", "paid 1", "done", "", "paid 5", "done"], [1, 5])
+
+
+def test_replacing_the_parents_conversation_hands_no_agent_a_finished_siblings_reply(billing, paid):
+    graph = stored(
+        side_by_side(MessagesState, billing=billing, a=lambda _: {"messages": AIMessage("a")})
+    )
+    graph.invoke({"messages": "card"}, THREAD)
+    card, reply = graph.get_state(THREAD).values["messages"]
+    graph.update_state(THREAD, {"messages": Overwrite([HumanMessage("****", id=card.id), reply])})
+    graph.invoke(None, THREAD)
+    assert (texts(graph.invoke(None, THREAD))[:4], paid) == (["****", "a", "", "paid 1"], [1, 100])
+
+
+def test_the_parent_can_remove_a_message_that_a_waiting_subgraph_has_trimmed():
+    def trim(state):
+        return {"messages": TRIMS["by id"](state["messages"])}
+
+    inner = line(MessagesState, trim=trim, say=lambda _: {"messages": "ok"})
+    graph = stored(line(MessagesState, inner=inner.compile(interrupt_before=["say"])))
+    card, _ = graph.invoke({"messages": ["card", "hi"]}, THREAD)["messages"]
+    graph.update_state(THREAD, {"messages": [RemoveMessage(card.id)]})
+    assert texts(graph.invoke(None, THREAD)) == ["hi", "ok"]
+
+
+@pytest.mark.parametrize("is_deeper", [False, True])
+def test_undoing_an_edit_in_the_parent_gives_a_subagent_its_own_call_back(billing, paid, is_deeper):
+    inner = line(MessagesState, deeper=billing).compile() if is_deeper else billing
+    graph = stored(line(MessagesState, billing=inner))
+    given = graph.invoke({"messages": "card"}, THREAD)["messages"]
+    waiting = graph.get_state(THREAD, subgraphs=True).tasks[0].state
+    asking = (waiting.tasks[0].state if is_deeper else waiting).values["messages"][-1]
+    asking.tool_calls[0]["args"]["amount"] = 5
+    graph.update_state(THREAD, {"messages": [asking]})
+    graph.update_state(THREAD, {"messages": Overwrite(given)})
+    graph.invoke(None, THREAD)
+    assert paid == [1]
+
+
+def test_each_superstep_of_a_bulk_update_reaches_a_waiting_subgraph():
+    inner = line(MessagesState, say=lambda state: {"messages": "+".join(texts(state))})
+    graph = stored(line(MessagesState, inner=inner.compile(interrupt_before=["say"])))
+    graph.invoke({"messages": "a"}, THREAD)
+    graph.bulk_update_state(THREAD, [[({"messages": text}, None)] for text in "bc"])
+    assert texts(graph.invoke(None, THREAD)) == ["a", "b", "c", "a+b+c"]
+
+
 def test_replacing_values_in_one_subgraph_loses_nothing_of_its_siblings():
     class Sums(TypedDict):
         log: Annotated[list, operator.add]
