@@ -398,7 +398,7 @@ def read_piece(strand: int, start: int, sealed: object, what: str) -> memoryview
     return unseal(f"{strand}+{start}", sealed, what)
 
 
-EncodedWrites: TypeAlias = list[tuple[str, bytes]]
+EncodedWrites: TypeAlias = list[tuple[str, Ref]]
 
 
 def pack_writes(ns: str, checkpoint_id: str, task_id: str, writes: EncodedWrites) -> bytes:

@@ -187,7 +187,7 @@ def create_react_agent(
         # If an edit answered every call, `tools` runs none, and leads back to the model.
         if version == "v1" or not calls:
             return "tools"
-        return [Send("tools", tools.argument_for(call, state)) for call in calls]
+        return [Send("tools", tools.argument_for(call)) for call in calls]
 
     @never_blocks
     def after_tools(state: Any) -> str:

@@ -63,11 +63,10 @@ class ToolNode(RoutineNode):
         self._wrap = wrap_tool_call
         self._awrap = awrap_tool_call
 
-    def argument_for(self, call: ToolCall, state: Any) -> dict[str, Any]:
-        """What to `Send` to this node to run one call."""
-        sent = {"__type": _SENT, "tool_call": call}
-        # A Send is stored whole, so a copy of the state in each would grow with the square of it.
-        return {**sent, "state": state} if self._needs_state(call) else sent
+    @staticmethod
+    def argument_for(call: ToolCall) -> dict[str, Any]:
+        """What to `Send` to this node to run one call. It reads the state itself, if it must."""
+        return {"__type": _SENT, "tool_call": call}
 
     def _needs_state(self, call: ToolCall) -> bool:
         injection = self._injections.get(call["name"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import Final
@@ -21,7 +22,7 @@ from pausepoint.storage.compact.backend import (
 from pausepoint.storage.compact.copies import logged_refs, used_spans
 from pausepoint.storage.compact.listing import is_plain_text
 from pausepoint.storage.compact.reader import ThreadReader
-from pausepoint.storage.compact.ropes import length, ranges
+from pausepoint.storage.compact.ropes import LONGEST_ROPE, length, ranges
 from pausepoint.storage.compact.strands import pieces_for
 from pausepoint.storage.declared import has_type
 from pausepoint.storage.format import (
@@ -41,9 +42,6 @@ from pausepoint.storage.format import (
     read_writes,
     unpack_summary,
 )
-
-_LONGEST_ROPE: Final = 64
-"""Segments. A saver writes at most half as many, and more could make a small file a huge value."""
 
 _LARGEST_ROW: Final = 8 * MAX_BYTES
 """What the values of one checkpoint may come to, though they share their bytes in the file."""
@@ -123,7 +121,7 @@ def check_archive(archive: Archive) -> Thread:
         _require(has_type(thread, Thread) and thread.status != "unfinished")
         _require_times(thread.created_at, thread.updated_at)
         _require_times(thread.proposal.since if thread.proposal else 0)
-        _check_ropes(archive, [*_row_refs(archive), *_log_refs(archive)])
+        _check_ropes(archive, [*_row_refs(archive), *_write_refs(archive), *_log_refs(archive)])
         _check_places(archive, thread)
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         raise damaged("The archive") from error
@@ -153,6 +151,15 @@ def _row_refs(archive: Archive) -> Iterator[Ref | None]:
         yield from row.refs()
 
 
+def _write_refs(archive: Archive) -> Iterator[Ref]:
+    sizes: Counter[tuple[str, str]] = Counter()
+    for ns, name, _, _, writes in archive.writes:
+        refs = [ref for _, ref in writes]
+        sizes[ns, name] += sum(stop - start for _, start, stop in ranges(refs))
+        _require(sizes[ns, name] <= _LARGEST_ROW)
+        yield from refs
+
+
 def _log_refs(archive: Archive) -> Iterator[Ref]:
     for entry in (ArchivedDecision(*fields) for fields in archive.log):
         _require(has_type(entry, ArchivedDecision))
@@ -174,7 +181,7 @@ def _check_ropes(archive: Archive, refs: list[Ref | None]) -> None:
     for ref in refs:
         _require(ref is None or has_type(ref, Ref))
         if isinstance(ref, list):
-            _require(len(ref) <= _LONGEST_ROPE and sum(map(length, ref)) <= MAX_BYTES)
+            _require(len(ref) <= LONGEST_ROPE and sum(map(length, ref)) <= MAX_BYTES)
     for strand, start, stop in ranges(refs):
         holder, low, high = spans[bisect_right(spans, (strand, start + 1)) - 1]
         _require(holder == strand and low <= start < stop <= high)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.writer import Step
@@ -14,6 +14,7 @@ from pausepoint.storage.compact.claimed import ClaimedThread
 from pausepoint.storage.compact.lists import Growth, KnownList, has_items
 from pausepoint.storage.compact.ropes import (
     INLINE,
+    LONGEST_ROPE,
     NEW_END,
     LargeValue,
     cut,
@@ -88,7 +89,7 @@ class LargeValues:
         self._from_input, self._lists = {}, {}
 
     def store(self, name: str, data: bytes, contains: Iterable[str] = ()) -> Ref:
-        """Store an encoded value. `contains` names other values that may be a part of it."""
+        """Store an encoded value. `contains` names other values that it may share bytes with."""
         if len(data) <= INLINE:
             return data
         self._lists.pop(name, None)
@@ -106,7 +107,7 @@ class LargeValues:
     def store_input(self, data: bytes, given: Any) -> Ref:
         """Store a run's input, which the keys of the state get one step later."""
         if type(given) is not dict:
-            return self.store(START, data)
+            return self.store(START, data, self._alike(data))
         for key, items in given.items():
             known = self._lists.get(key)
             # Such items are likely to be appended as they are: put them where they will be needed.
@@ -118,14 +119,28 @@ class LargeValues:
                     rope: list[Segment] = [data[:at], placed, data[at + len(tail) :]]
                     self.new[START] = store_literals(LargeValue.of(data, rope), self._append)
                     return self.new[START].rope
-        return self.store(START, data, given)
+        return self.store(START, data, [*given, *self._alike(data)])
 
     def store_argument(self, argument: Any) -> Ref:
         """Store what a Send carries, which is often most of the state, or of the Send before."""
         data = encode(argument)
         if len(data) <= _ARGUMENT:
             return data
-        return self.store(_SENT, data, argument if type(argument) is dict else ())
+        keys = argument if type(argument) is dict else ()
+        return self.store(_SENT, data, [*keys, *self._alike(data)])
+
+    def _alike(self, data: bytes) -> list[str]:
+        """The values that `data` may be a copy of, under another name."""
+        known = self._thread.recent | self.new
+        return [name for name, value in known.items() if _is_about_as_long(data, value)]
+
+    def shared(self, data: bytes, channels: Container[str]) -> Ref:
+        """A pending write. It refers only to its checkpoint's values, and so lasts as they do."""
+        rope: list[Segment] = [data]
+        for name, value in self.stored.items():
+            if name in channels and _is_about_as_long(data, value):
+                rope = _sharing(rope, value, NEW_END)
+        return rope if 1 < len(rope) <= LONGEST_ROPE else data
 
     def store_list(self, name: str, value: list[Any], step: Step) -> Ref:
         """Store a list. Of one that the step trusts, only the new end is encoded."""
@@ -193,13 +208,24 @@ class LargeValues:
     ) -> list[Segment]:
         """Look for long literals in the input, in other graphs' `name`, and in `contains`."""
         own, recent = self.stored.get(name), self._thread.recent
-        named = [self.new.get(key) or recent.get(key) for key in contains]
+        named = [self.new.get(key) or recent.get(key) for key in dict.fromkeys(contains)]
         for base in [self.stored.get(START), recent.get(name), *named]:
             if base and base is not own:
-                literal, rope = rope, []
-                for segment in literal:
-                    if isinstance(segment, bytes) and len(segment) >= least:
-                        rope += rope_sharing(segment, base)
-                    else:
-                        rope.append(segment)
+                rope = _sharing(rope, base, least)
         return rope
+
+
+def _sharing(rope: list[Segment], base: LargeValue, least: int) -> list[Segment]:
+    """The rope, with what its literals of at `least` so many bytes share with `base` as ranges."""
+    shared: list[Segment] = []
+    for segment in rope:
+        if isinstance(segment, bytes) and len(segment) >= least:
+            shared += rope_sharing(segment, base)
+        else:
+            shared.append(segment)
+    return shared
+
+
+def _is_about_as_long(data: bytes, value: LargeValue) -> bool:
+    """Searching only such values keeps the time in proportion to `data`."""
+    return len(data) >= NEW_END and len(data) // 4 <= value.size <= 4 * len(data)

@@ -14,6 +14,9 @@ INLINE: Final = 200
 NEW_END: Final = 4096
 """Fewer new bytes than this are not looked for elsewhere. They join the value's own strand."""
 
+LONGEST_ROPE: Final = 64
+"""Segments. In an imported file, more could make a few bytes a huge value."""
+
 _LITERAL: Final = 64
 """Up to this many bytes stay in a rope as they are, since a range would take nearly as many."""
 
@@ -62,14 +65,15 @@ class LargeValue:
 
     @property
     def data(self) -> bytes:
-        if isinstance(self._data, _Grown):
-            oldest: bytes | _Grown = self._data
+        data = self._data  # Another thread may join it meanwhile.
+        if isinstance(data, _Grown):
+            oldest: bytes | _Grown = data
             tails, skip = [], 0
             while isinstance(oldest, _Grown):
                 _, oldest, skip, tail = oldest
                 tails.append(tail)
-            self._data = b"".join([self._data.header, memoryview(oldest)[skip:], *reversed(tails)])
-        return self._data
+            data = self._data = b"".join([data.header, memoryview(oldest)[skip:], *reversed(tails)])
+        return data
 
 
 def length(segment: Segment) -> int:

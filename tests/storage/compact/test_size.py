@@ -1,12 +1,26 @@
 """A database takes space in proportion to what is new in it."""
 
+import itertools
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, ToolMessage
 
-from pausepoint.engine import START, Overwrite, Send, StateGraph, add_messages
+from pausepoint.engine import (
+    START,
+    Command,
+    Overwrite,
+    Send,
+    StateGraph,
+    ToolRuntime,
+    add_messages,
+    create_react_agent,
+    entrypoint,
+    interrupt,
+)
 from pausepoint.storage import SqliteSaver
+from pausepoint.storage.transfer import export_thread, import_thread
 from tests.storage.savers import State, line, loop, text, thread
 
 
@@ -120,3 +134,76 @@ def test_edits_of_a_long_list_copy_it_neither_to_history_nor_to_the_log(size_aft
         assert (logged.before, logged.after) == ({"log": before}, {"log": items})
 
     assert size_after(edit) < 1.3 * 2000 * 500
+
+
+class Replies(GenericFakeChatModel):
+    def bind_tools(self, tools, **options):
+        return self
+
+
+def agent_with(tool):
+    """It calls the tool, which takes no argument, and then replies, for each thing it is told."""
+
+    def replies():
+        for number in itertools.count():
+            yield AIMessage("", tool_calls=[{"name": tool.__name__, "args": {}, "id": f"{number}"}])
+            yield AIMessage("Done.")
+
+    return create_react_agent(Replies(messages=replies()), [tool])
+
+
+def look(runtime: ToolRuntime):
+    """Look."""
+    return len(runtime.state["messages"])
+
+
+def hand_off(runtime: ToolRuntime):
+    """Hand the whole conversation to the parent."""
+    result = ToolMessage("Moved.", tool_call_id=runtime.tool_call_id)
+    return Command(graph=Command.PARENT, update={"messages": [*runtime.state["messages"], result]})
+
+
+def called_from_an_entrypoint(saver):
+    agent = agent_with(look)
+
+    def chat(given, previous):
+        return agent.invoke({"messages": [*(previous or ()), given["messages"]]})["messages"]
+
+    return entrypoint(saver)(chat)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda saver: agent_with(look).copy({"checkpointer": saver}),
+        lambda saver: line(saver, schema=Chat, agent=agent_with(hand_off)),
+        called_from_an_entrypoint,
+    ],
+    ids=["a tool reads it", "a tool hands it off", "it has another name"],
+)
+def test_a_conversation_that_is_passed_around_is_not_stored_again_each_turn(size_after, make):
+    def talk(saver):
+        graph = make(saver)
+        for turn in range(60):
+            graph.invoke({"messages": text(turn, 5000)}, thread())
+
+    assert size_after(talk) < 7 * 60 * 5000
+
+
+def test_a_pending_write_that_shares_bytes_survives_a_fork_an_export_and_a_trim(path):
+    items = [text(number) for number in range(100)]
+    builder = StateGraph(State).add_node("copy", lambda state: {"value": state["log"]})
+    builder.add_node("ask", lambda _: {"log": [interrupt("?")]})
+    builder.add_edge(START, "copy").add_edge(START, "ask")
+    with SqliteSaver(path) as saver:
+        graph = builder.compile(saver)
+        graph.invoke({"log": items}, thread())
+        graph.fork(thread(), "fork")
+        export_thread(saver, "t", path.with_name("t.thread"))
+        assert path.with_name("t.thread").stat().st_size < 1.3 * 100 * 500
+        import_thread(saver, path.with_name("t.thread"), thread_id="import")
+        graph.reject(thread())
+        saver.prune(keep_last=2)
+        assert ("value", items) in [each[1:] for each in [*saver.list(thread())][1].pending_writes]
+        for name in ("fork", "import"):
+            assert graph.invoke(Command(resume="yes"), thread(name))["value"] == items
