@@ -17,6 +17,7 @@ from pausepoint.engine.store import (
     Item,
     PutOp,
 )
+from pausepoint.storage import InMemorySaver
 from pausepoint.storage.store import SqliteStore, store_of
 from tests import servers
 from tests.storage.savers import new_saver
@@ -33,6 +34,18 @@ def store(request, tmp_path):
 
 def found(items):
     return sorted((item.namespace, item.key, repr(item.value)) for item in items)
+
+
+def test_seeds_are_found_and_listed_until_they_are_deleted():
+    seeds = InMemoryStore()
+    seeds.put(("a", "b"), "seed", {"n": 1})
+    store = store_of(InMemorySaver(), seeds)
+    store.put(("c",), "stored", {"n": 2})
+    assert store.get(("a", "b"), "seed").value == {"n": 1}
+    assert [item.key for item in store.search((), filter={"n": 1})] == ["seed"]
+    assert store.list_namespaces() == [("a", "b"), ("c",)]
+    store.delete(("a", "b"), "seed")
+    assert [item.key for item in store.search(())] == ["stored"]
 
 
 def test_random_operations_give_langgraphs_results(store):

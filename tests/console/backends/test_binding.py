@@ -229,6 +229,23 @@ def test_a_graph_without_a_store_of_its_own_is_given_the_databases(office):
     assert office.values("t")["draft"] == "tides"
 
 
+def test_what_a_run_puts_in_a_graphs_store_in_memory_is_kept_in_the_database(office):
+    def remember(state, store):
+        store.put(("topics",), state["topic"], {"by": "run"})
+        found = sorted(f"{item.key} by {item.value['by']}" for item in store.search(("topics",)))
+        return {"draft": ", ".join(found)}
+
+    for topic in ("tides", "moons"):
+        own = InMemoryStore()
+        own.put(("topics",), "tides", {"by": "code"})
+        own.put(("topics",), "stars", {"by": "code"})
+        office.add(
+            "memory", StateGraph(Article).add_node(remember).add_edge(START, "remember"), store=own
+        )
+        office.backend().submit(Request(topic, Start({"topic": topic}, "memory"))).run.wait()
+    assert office.values("moons")["draft"] == "moons by run, stars by code, tides by run"
+
+
 def test_a_subgraph_keeps_its_own_store_where_its_parent_is_given_the_databases(office):
     def remember(state, store):
         store.put(("topics",), "last", {"topic": state["topic"]})
