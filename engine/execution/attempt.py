@@ -30,6 +30,7 @@ from pausepoint.engine.execution.run import CURRENT_SCOPE, Run, Start, TaskScope
 from pausepoint.engine.execution.runtime import injected
 from pausepoint.engine.persistence.untracked import UntrackedFilter
 from pausepoint.engine.primitives import Command
+from pausepoint.engine.proposals.conversations import with_results
 from pausepoint.engine.superstep.handoff import settled
 from pausepoint.engine.superstep.outputs import checked_targets, read_output
 from pausepoint.engine.superstep.position import Position
@@ -134,9 +135,12 @@ def _read_result(run: Run, node: Node, output: Any) -> Done:
 
 
 def parent_command(writes: list[Write]) -> ParentCommand:
-    """The Commands that tasks wrote to `PARENT`, ready to be raised."""
+    """The Commands that tasks wrote to `PARENT`, ready to be raised.
+
+    The step's other writes end with it, but for the results of tool calls made beside a hand-off.
+    """
     written = (value for key, value in writes if key == PARENT)
-    return ParentCommand(*(Command(update=update, goto=goto) for update, goto in written))
+    return ParentCommand(*(Command(update=with_results(u, writes), goto=to) for u, to in written))
 
 
 def _route(

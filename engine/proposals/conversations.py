@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Final
 
+from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.checkpoint.threads import Status
 from pausepoint.engine.proposals.calls import calls_of, calls_without_result, conversation_key
 from pausepoint.engine.proposals.plain import fields_of
@@ -49,6 +50,16 @@ def result_ids(update: Any) -> set[str]:
             if isinstance(call_id := (fields_of(message) or {}).get("tool_call_id"), str):
                 found.add(call_id)
     return found
+
+
+def with_results(update: Any, writes: Sequence[Write]) -> Any:
+    """An update that passes on a conversation, with those results in `writes` that it lacks."""
+    if type(update) is not dict or (key := conversation_key(update)) is None:
+        return update
+    waiting = {call.id for call in calls_without_result(update[key])}
+    lists = (value if type(value) is list else [value] for name, value in writes if name == key)
+    results = [each for listed in lists for each in listed if result_ids([each]) & waiting]
+    return update | {key: update[key] + results}
 
 
 def with_matching_copies(message: Any) -> Any:

@@ -46,7 +46,8 @@ def end_open_calls(
     recorder = open_recorder(context, transaction, level.writer, saved)
     recorder.require_classes()
     settled = _settled_by(input, recorder.position, key)
-    end_pending(recorder, "supersede", "New input came before it was approved.", settled)
+    reason = "New input came before it was approved." if found.status == "paused" else ""
+    end_pending(recorder, "supersede", reason, settled)
     return recorder
 
 

@@ -80,7 +80,9 @@ class Editor:
         if edits[0].author != PARENT:
             authors = [edit.author for edit in edits if edit.author != EDIT]
             action = action or ("skip" if revised.skipped else "edit")
-            decision = self._decision(action, pending if action == "reject" else authors)
+            decision = self._decision(
+                action, pending if action in ("reject", "supersede") else authors
+            )
         self._record_revision(revised, decision, dict(writes))
         yield from self._pass_down(
             Change(writes, kept, state, revised.seen or state), edits[0].reroutes

@@ -15,6 +15,7 @@ from pausepoint.engine import (
     Overwrite,
     Send,
     StateGraph,
+    ToolRuntime,
     create_react_agent,
     interrupt,
 )
@@ -348,3 +349,22 @@ def test_replacing_values_in_one_subgraph_loses_nothing_of_its_siblings():
     graph.update_state(first.config, {key: Overwrite(value) for key, value in new.items()})
     final = graph.invoke(None, THREAD)
     assert final == {"log": ["in", "IN", "a", "b"], "total": 106, "by": {"a": 5, "b": 1}}
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_call_beside_a_hand_off_keeps_its_result(run, version):
+    def book():
+        """Book."""
+        return "booked"
+
+    def leave(runtime: ToolRuntime):
+        """Hand off."""
+        said = [*runtime.state["messages"], ToolMessage("left", tool_call_id=runtime.tool_call_id)]
+        return Command(graph=Command.PARENT, update={"messages": said}, goto="next")
+
+    model = Model(turns=[[("book", {}), ("leave", {})]])
+    first = create_react_agent(model, [book, leave], version=version, interrupt_before=["tools"])
+    builder = line(MessagesState, first=first).add_node("next", create_react_agent(Model(), []))
+    graph = run(stored(builder))
+    graph.invoke({"messages": "hi"}, THREAD)
+    assert texts(graph.invoke(None, THREAD)) == ["hi", "", "left", "booked", "done"]
