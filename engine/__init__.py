@@ -79,7 +79,10 @@ if TYPE_CHECKING:
         HumanInterrupt,
         HumanInterruptConfig,
         HumanResponse,
+        Prompt,
+        StateSchemaType,
         StreamPart,
+        StructuredResponseSchema,
     )
     from pausepoint.engine.channels.base import BaseChannel
     from pausepoint.engine.channels.kinds import (
@@ -187,6 +190,7 @@ __all__ = [
     "Pause",
     "PausepointError",
     "PregelTask",
+    "Prompt",
     "ProposalChangedError",
     "PutOp",
     "QuestionChangedError",
@@ -201,6 +205,7 @@ __all__ = [
     "Send",
     "StaleRevisionError",
     "StateGraph",
+    "StateSchemaType",
     "StateSnapshot",
     "StateT",
     "StateUpdate",
@@ -209,6 +214,7 @@ __all__ = [
     "StreamMode",
     "StreamPart",
     "StreamWriter",
+    "StructuredResponseSchema",
     "Thread",
     "ThreadBusyError",
     "TimeoutPolicy",
@@ -245,7 +251,7 @@ _LAZY = {
     "api.functional": "entrypoint task",
     "api.types": (
         "ActionRequest All Checkpointer HumanInterrupt HumanInterruptConfig HumanResponse "
-        "StreamPart"
+        "Prompt StateSchemaType StreamPart StructuredResponseSchema"
     ),
     "channels.base": "BaseChannel",
     "channels.kinds": (
@@ -281,6 +287,8 @@ _LACKING = {
     "AgentStateWithStructuredResponse": "AgentStateWithStructuredResponse; extend AgentState",
     "ValidationNode": "ValidationNode; a ToolNode reports arguments that do not fit",
     **dict.fromkeys(("AnyUIMessage", "push_ui_message", "ui_message_reducer"), "UI messages"),
+    "RemoteGraph": "RemoteGraph; call the server's own client in a node",
+    "RunnableCallable": "RunnableCallable; use LangChain's RunnableLambda",
     "Pregel": "Pregel; graphs and entrypoints are of the class CompiledStateGraph",
     "NodeCancelledError": "NodeCancelledError; a node that raises CancelledError cancels the run",
 }

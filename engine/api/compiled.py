@@ -235,7 +235,11 @@ class CompiledStateGraph(ThreadCalls, Generic[StateT, ContextT, InputT, OutputT]
                 **(node.spec.metadata or {}),
                 **({"__interrupt": stops} if stops else {}),
             }
-        return draw(self.shape, xray, {name: each for name, each in metadata.items() if each})
+        drawing = draw(self.shape, xray, {name: each for name, each in metadata.items() if each})
+        for name in drawing.nodes.keys() & self.plan.nodes.keys():
+            source = self.plan.nodes[name].action.source
+            drawing.nodes[name] = drawing.nodes[name]._replace(data=source)
+        return drawing
 
     async def aget_graph(self, config: AnyConfig = None, *, xray: int | bool = False) -> Drawing:
         return self.get_graph(config, xray=xray)

@@ -29,7 +29,8 @@ class Node(NamedTuple):
 
     id: str
     name: str
-    data: None = None
+    data: Any = None
+    """What was added as the node, unless that is inside a subgraph."""
     metadata: dict[str, Any] | None = None
 
 

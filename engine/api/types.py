@@ -8,6 +8,9 @@ from pausepoint.engine.primitives import Interrupt, StreamMode
 
 All: TypeAlias = Literal["*"]
 Checkpointer: TypeAlias = Saver | bool | None
+Prompt: TypeAlias = Any
+StateSchemaType: TypeAlias = type[Any]
+StructuredResponseSchema: TypeAlias = dict[str, Any] | type[Any]
 
 
 class StreamPart(TypedDict, Generic[StateT, OutputT]):

@@ -1,7 +1,15 @@
 """Namespaces: where in a thread a subgraph runs."""
 
+import re
+from functools import lru_cache
+from typing import Final
+
 from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.constants import NS_SEPARATOR, Config
+
+_SLOT_IN_PARTS: Final = r"(?:(?:[0-9a-f]{2})+/)+\d+"
+"""The calls that a subgraph was called in, each name in hex, and then its own number."""
+_TOOL_CALL: Final = r"tool:(\d+):"
 
 
 def join_ns(outer: str, inner: str) -> str:
@@ -32,6 +40,22 @@ def node_path(ns: str) -> list[str]:
         *(part for part in rest if not part.rpartition("/")[2].isdigit() or ":" in part),
     ]
     return [part.partition(":")[0] for part in parts if part]
+
+
+@lru_cache(maxsize=256)
+def stream_path(ns: str) -> tuple[str, ...]:
+    """A namespace as a stream shows it: each `@task` as `name:number`, and no tool call."""
+    path = []
+    for segment in ns.split(NS_SEPARATOR) if ns else ():
+        if not re.fullmatch(_SLOT_IN_PARTS, segment):
+            path.append(segment)
+            continue
+        *parts, number = segment.split("/")
+        for name in (bytes.fromhex(part).decode() for part in parts):
+            # A tool call's place tells it from the others of its node.
+            path.append(call[1] if (call := re.match(_TOOL_CALL, name)) else name)
+        path.append(number)
+    return tuple(each for each in path if each != "0")
 
 
 def snapshot_config(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import starmap
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -29,7 +30,7 @@ class MessageEvents(BaseCallbackHandler):
         self.stream, self.ns = stream, ns
         self.calls: dict[UUID, tuple[str, dict[str, Any]]] = {}
         self.seen: set[str] = set()
-        self.read: dict[str, tuple[int, Any]] = {}
+        self.read: dict[str | int, tuple[int, Any]] = {}
 
     # A model streams its tokens only to a handler that has these two methods.
     def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
@@ -74,16 +75,17 @@ class MessageEvents(BaseCallbackHandler):
     ) -> None:
         """For a `@task` of the node, `name` and `given` are its name and its arguments."""
         new = [m for m in _messages_in(value for _, value in writes) if m.id not in self.seen]
-        if any(message.id for message in new):
-            held = [self._unread(*item) for item in position.state.values.items()]
-            self.seen.update(message.id for message in _messages_in([*held, *given]) if message.id)
+        # What a task or a subgraph was given is not new either, when its caller returns that.
+        if name or position.context.ns != self.ns or any(message.id for message in new):
+            held = starmap(self._unread, [*position.state.values.items(), *enumerate(given)])
+            self.seen.update(message.id for message in _messages_in(held) if message.id)
         for message in new:
             if message.id not in self.seen:
                 metadata = position.context.task_metadata(task)
                 metadata["langgraph_node"] = name or task.node.name
                 self._put(message, position.context.ns, metadata)
 
-    def _unread(self, key: str, value: Any) -> Any:
+    def _unread(self, key: str | int, value: Any) -> Any:
         """A long conversation is not read through at every step, only its new end."""
         if type(value) is not list or not value:
             return value

@@ -41,6 +41,8 @@ _ORDER: Final = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$
 class ItemStore(BaseStore, Generic[Row]):
     """A `Row` is an item as the store holds it."""
 
+    index_config = None
+
     @abstractmethod
     def _read(self, namespace: Namespace, key: str) -> Row | None: ...
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
-from pausepoint.engine.constants import INTERRUPT, NS_SEPARATOR
+from pausepoint.engine.checkpoint.namespaces import stream_path
+from pausepoint.engine.constants import INTERRUPT
 from pausepoint.engine.errors import UnsupportedFeatureError, suggest
 from pausepoint.engine.execution.observer import Outbox
 from pausepoint.engine.primitives import Interrupt, StreamMode
@@ -61,7 +62,7 @@ class Stream:
             self.outbox.put(data)
 
     def _labelled(self, ns: str, mode: str, data: Any, interrupts: tuple[Interrupt, ...]) -> Any:
-        path = tuple(ns.split(NS_SEPARATOR)) if ns else ()
+        path = stream_path(ns)
         if self.is_v2:
             extra = {"interrupts": interrupts} if mode == "values" else {}
             return {"type": mode, "ns": path, "data": data, **extra}

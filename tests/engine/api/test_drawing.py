@@ -95,3 +95,8 @@ def test_names_and_labels_stay_text_in_mermaid():
 def test_pictures_are_refused_with_the_alternative():
     with pytest.raises(UnsupportedFeatureError, match="draw_mermaid"):
         join(engine).get_graph().draw_mermaid_png()
+
+
+def test_a_drawn_node_has_what_was_added_as_its_data():
+    tools = engine.ToolNode([])
+    assert line(engine, tools=tools).get_graph().nodes["tools"].data is tools

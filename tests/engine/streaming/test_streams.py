@@ -280,6 +280,41 @@ def test_a_message_handed_up_to_the_parent_is_streamed_once(lib, run):
 
 
 @alike
+def test_what_a_called_graph_or_a_task_was_given_is_not_streamed(lib, run):
+    inner = lib.chain(lib.MessagesState, ("say", lambda _: {"messages": model("a").invoke("x")}))
+    outer = lib.chain(lib.MessagesState, ("ask", lambda _: inner.invoke({"messages": "prompt"})))
+    events = run(outer).stream({"messages": "Hi"}, stream_mode="messages", subgraphs=True)
+    yield [message for _, (message, _) in events]
+
+    @lib.entrypoint(lib.InMemorySaver())
+    def chat(said):
+        asked = [HumanMessage(said, id="asked")]
+        reply = lib.task(lambda given: model("b").invoke(given))(asked).result()
+        return lib.entrypoint.final(value=reply, save=[*asked, reply])
+
+    yield [message for message, _ in run(chat).stream("Hi", THREAD, stream_mode="messages")]
+
+
+@alike
+def test_a_graph_that_a_task_or_a_tool_calls_streams_under_that_name(lib, run):
+    inner = lib.chain(Log, logs("inner"))
+
+    def helper():
+        """Help."""
+        return str(inner.invoke({}))
+
+    @lib.entrypoint()
+    def flow(_):
+        return lib.task(helper)().result()
+
+    asking = AIMessage("", tool_calls=[{"name": "helper", "args": {}, "id": "1"}])
+    tools = lib.chain(Chat, ("tools", lib.ToolNode([helper])))
+    for graph in (flow, tools):
+        events = run(graph).stream({"messages": [asking]}, stream_mode="updates", subgraphs=True)
+        yield [[part.partition(":")[0] for part in ns] for ns, event in events if "inner" in event]
+
+
+@alike
 def test_a_streams_metadata_names_the_checkpoint_that_the_config_does(lib, run):
     graph = run(
         lib.chain(lib.MessagesState, ("say", lambda _: {"messages": AIMessage("a")}), saved=True)
