@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.checkpoint.tasks import digest_of
@@ -21,6 +21,7 @@ _MADE_UP_ID: Final = re.compile(f"lc_|[0-9a-f]{{8}}{_MARK}")
 """The ids that LangChain and `new_message_id` give to messages, which differ on every start."""
 _ADDRESS: Final = re.compile(" at 0x[0-9a-fA-F]+")
 _DEEPEST_DIGESTED: Final = 32
+_LEVELS_IN_OBJECT: Final = 4
 
 
 def new_message_id() -> str:
@@ -165,9 +166,18 @@ def _spelled(value: Any, depth: int) -> str:
         return str(value.to_csv())
     elif hasattr(value, "tolist") and hasattr(value, "shape"):  # and an array.
         return f"{value.shape}{_ADDRESS.sub('', repr(value.tolist()))}"
+    elif (kind := cast(Any, type(value))).__repr__ is object.__repr__:
+        # Such objects often refer to each other, so only a few more levels are read.
+        inner = max(depth + 1, _DEEPEST_DIGESTED - _LEVELS_IN_OBJECT)
+        return f"{kind.__name__}{_spelled(_public_attributes(value), inner)}"
     else:
         # An address, as in the `repr` of a tool's function, says nothing of the value.
-        kind: Any = type(value)
-        is_bare = kind.__repr__ is object.__repr__
-        return str(kind.__name__) if is_bare else _ADDRESS.sub("", repr(value))
+        return _ADDRESS.sub("", repr(value))
     return f"({','.join(sorted(items))})"
+
+
+def _public_attributes(value: Any) -> dict[str, Any]:
+    """The private ones of a client or a connection differ each time."""
+    state: Any = object.__getstate__(value)
+    in_dict, in_slots = state if type(state) is tuple else (state, {})
+    return {name: part for name, part in ((in_dict or {}) | in_slots).items() if name[:1] != "_"}

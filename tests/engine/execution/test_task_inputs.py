@@ -183,3 +183,25 @@ def test_a_changed_call_is_accepted_beside_one_that_still_has_its_old_input():
     with pytest.raises(GraphMismatchError, match="other input"):
         order.invoke(YES, THREAD)
     assert (order.invoke(None, THREAD, accept_changes=True), paid) == (True, [1, 1])
+
+
+class Payment:
+    __slots__ = ("__dict__", "amount")
+
+    def __init__(self, amount):
+        self.amount, self.itself, self._connection = amount, self, random.random()
+
+
+def test_an_argument_with_no_repr_counts_by_its_public_attributes():
+    def pay(state):
+        quote = task(lambda payment: payment.amount, name="quote")
+        price = quote(Payment(state["count"])).result()
+        interrupt("Pay?")
+        return {"value": price}
+
+    app = stored(line(pay=pay))
+    app.invoke({"count": 900}, THREAD)
+    assert app.invoke(YES, THREAD)["value"] == 900
+    app.invoke({"count": 900}, THREAD)
+    with pytest.raises(GraphMismatchError, match="other input"):
+        app.invoke(Command(resume=True, update={"count": 9}), THREAD)
