@@ -195,6 +195,7 @@ PROPOSAL: Final = Layout(
     since=_AS_IS,
     fingerprint=_AS_IS,
     defaults=_AS_IS,
+    filled=_NAMES,
 )
 HEADLINE: Final = Layout(Headline, title=_AS_IS, fields=_AS_IS, actions=_AS_IS, since=_AS_IS)
 

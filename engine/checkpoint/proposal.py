@@ -63,6 +63,8 @@ class Proposal(NamedTuple):
     """Of the pending nodes' code at the pause. It is shown and logged, and blocks nothing."""
     defaults: dict[str, str] = {}  # noqa: RUF012
     """A salted digest of the default that a pending node gets, by each unset key's path."""
+    filled: tuple[str, ...] = ()
+    """Each `Class.field` that a deploy had added by then, and that stored objects lack."""
 
     @property
     def headline(self) -> Headline:

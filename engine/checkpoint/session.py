@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from pausepoint.engine.checkpoint.threads import Decision, Thread
 from pausepoint.engine.checkpoint.writer import NamespaceWriter, Prepared
@@ -17,6 +17,9 @@ class Session(ABC):
 
     rules: str | None = None
     """The text of the rules in force when it was claimed."""
+
+    filled: Set[str] = frozenset()
+    """Each `Class.field` that its writers' loads found missing, and gave its default."""
 
     @abstractmethod
     def writer(self, ns: str) -> NamespaceWriter:

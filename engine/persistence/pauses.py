@@ -63,7 +63,9 @@ def _continuing(transaction: ThreadTransaction, new: Proposal) -> Proposal:
             return new
     is_same_code = {each.path for each in old.actions} == {each.path for each in new.actions}
     fingerprint = (is_same_code and old.fingerprint) or new.fingerprint
-    return new._replace(since=old.since, fingerprint=fingerprint)
+    # An edit does not show the reviewer what a deploy has added since the pause.
+    filled = new.filled if transaction.is_running else old.filled
+    return new._replace(since=old.since, fingerprint=fingerprint, filled=filled)
 
 
 def record_failure(recorder: Recorder, error: BaseException) -> None:

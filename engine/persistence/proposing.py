@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 from pausepoint.engine.checkpoint.format import Progress
 from pausepoint.engine.checkpoint.proposal import Proposal
-from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.checkpoint.tasks import PendingTask, pending_tasks
 from pausepoint.engine.checkpoint.threads import Shape, shape_at
 from pausepoint.engine.persistence.recorder import Recorder
@@ -30,13 +29,14 @@ _fingerprints: WeakKeyDictionary[Plan, dict[frozenset[Path], str]] = WeakKeyDict
 def propose(recorder: Recorder, tasks: Sequence[WaitingTask] | None = None) -> Proposal:
     tasks = waiting_in(recorder) if tasks is None else tasks
     plan = recorder.position.plan
-    return make_proposal(
+    made = make_proposal(
         recorder.transaction.graph_name,
         tasks,
         since=time(),
         fingerprint=code_fingerprint(plan, (task.path for task in tasks)),
         defaults=default_digests(unset_defaults(plan.shown_shape, tasks)),
     )
+    return made._replace(filled=tuple(sorted(recorder.transaction.session.filled)))
 
 
 def waiting_in(recorder: Recorder) -> list[WaitingTask]:
@@ -46,7 +46,7 @@ def waiting_in(recorder: Recorder) -> list[WaitingTask]:
     def read(ns: str) -> PendingStep | None:
         if position := transaction.left_at.get(ns):
             return _step_at(position)
-        saved = transaction.saver.read_state(checkpoint_config(transaction.thread_id, ns))
+        saved = transaction.session.writer(ns).load()
         if saved is None:
             return None
         return PendingStep.of(saved, pending_tasks(saved.checkpoint, saved.pending_writes or ()))

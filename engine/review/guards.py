@@ -19,7 +19,6 @@ from pausepoint.engine.persistence.transaction import ThreadTransaction
 from pausepoint.engine.proposals.defaults import changed_defaults, changed_keys, default_digests
 from pausepoint.engine.proposals.fingerprint import has_changed
 from pausepoint.engine.proposals.making import WaitingTask, live_actions, plain_payloads
-from pausepoint.engine.proposals.plain import short_fields
 from pausepoint.engine.review.rules import refuse_bypass
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.topology.defaults import shortened
@@ -72,7 +71,7 @@ def require_as_proposed(recorder: Recorder) -> None:
     else:
         why = changed_defaults(shown.defaults, unset_defaults(plan.shown_shape, tasks))
         if thread.status == "paused":
-            why = why or _changed_actions(shown, tasks) or _gained_fields(shown, tasks)
+            why = why or _changed_actions(shown, tasks) or _gained_fields(shown, transaction)
         now = code_fingerprint(plan, (task.path for task in tasks))
         if has_changed(shown.fingerprint, now):
             transaction.note_details(fingerprint=now)
@@ -121,9 +120,10 @@ def _changed_actions(shown: Proposal, tasks: Sequence[WaitingTask]) -> str | Non
     return f"What {', '.join(names)} would be given changed after the run paused. Review it again."
 
 
-def _gained_fields(shown: Proposal, tasks: Sequence[WaitingTask]) -> str | None:
-    """The same for an object in the state, of which the proposal holds only the short fields."""
-    objects = {name.rpartition(".")[0] for name in shown.state_fields} - {""}
-    gained = short_fields(tasks[0].state).keys() - shown.state_fields if objects and tasks else ()
-    names = ", ".join(sorted(repr(name) for name in gained if name.rpartition(".")[0] in objects))
-    return names and f"The state gained {names} after the run paused. Review it again."
+def _gained_fields(shown: Proposal, transaction: ThreadTransaction) -> str | None:
+    """The same for an object anywhere in the state, or in a finished task's result."""
+    names = ", ".join(sorted(transaction.session.filled - {*shown.filled}))
+    return names and (
+        f"A class changed after the run paused, so {names} would take a default that nobody was "
+        "shown. Nothing was run. Review it again."
+    )

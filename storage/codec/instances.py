@@ -6,8 +6,9 @@ class has changed since, a new field takes its default and a removed one is left
 
 import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from enum import Enum, Flag
+from functools import lru_cache
 from types import MemberDescriptorType
 from typing import Any, Final, TypeAlias
 
@@ -47,19 +48,37 @@ def load(code: int, cls: type | None, parts: list[Any]) -> Any:
     return build(cls, *parts)
 
 
+def new_fields(code: int, cls: Any, fields: dict[str, Any], *rest: Any) -> Set[str]:
+    """Those that a class has gained since an instance was stored with these parts."""
+    if code not in (MODEL, DATACLASS, NAMED_TUPLE):
+        return frozenset()
+    gained = _declared(cls).difference(fields)
+    return gained.difference(*rest) if code == DATACLASS else gained
+
+
+@lru_cache(maxsize=1024)
+def _declared(cls: Any) -> frozenset[str]:
+    if dataclasses.is_dataclass(cls):
+        return frozenset(field.name for field in dataclasses.fields(cls))
+    return frozenset(cls.__pydantic_fields__ if _is_model(cls) else cls._fields)
+
+
 def _dump_dataclass(cls: type, name: str) -> Dump:
-    attributes_of = classes.attribute_reader(cls)
+    attributes_of, declared = classes.attribute_reader(cls), _declared(cls)
     built_on = [base.__name__ for base in cls.__mro__[:-1] if classes.has_own_storage(base)]
 
     def dump(value: Any) -> list[Any]:
         if built_on:
             raise Refusal(value, f"it is also a {built_on[0]}, whose contents are not fields")
-        return [name, attributes_of(value)]
+        fields = attributes_of(value)
+        if fields.keys() >= declared:
+            return [name, fields]
+        return [name, fields, sorted(declared - fields.keys())]  # So they are not taken for new.
 
     return dump
 
 
-def _build_dataclass(cls: Any, fields: dict[str, Any]) -> Any:
+def _build_dataclass(cls: Any, fields: dict[str, Any], left_to_class: Any = ()) -> Any:
     value = object.__new__(cls)
     for name, item in fields.items():
         if type(getattr(cls, name, None)) is MemberDescriptorType:
@@ -68,8 +87,10 @@ def _build_dataclass(cls: Any, fields: dict[str, Any]) -> Any:
             value.__dict__[name] = item
     if not fields.keys() >= cls.__dataclass_fields__.keys():
         for field in dataclasses.fields(cls):
-            if field.name in fields or hasattr(value, field.name):
+            if field.name in fields or field.name in left_to_class:
                 continue
+            if getattr(value, field.name, field.default) is not field.default:
+                continue  # A property.
             if field.default_factory is not dataclasses.MISSING:
                 _set(value, field.name, field.default_factory())
             elif field.default is not dataclasses.MISSING:

@@ -26,6 +26,7 @@ def decode(
     *,
     build: bool = True,
     unloaded: list[str] | None = None,
+    filled: set[str] | None = None,
     checked: bool = False,
     known: Mapping[bytes, StoredObject] | None = None,
 ) -> Any:
@@ -34,9 +35,10 @@ def decode(
     An instance whose class is not available comes as a `StoredObject`, and the class's name is
     added to `unloaded`. With `build=False` every instance comes so, and no code of the user's or
     of another library is run. `checked` says that a checksum has shown where the bytes end.
+    Each `Class.field` that is not stored, and so takes its default, is added to `filled`.
     `known` has messages that need not be read again, by the payload of their `origin`.
     """
-    reader = _Reader(build, known)
+    reader = _Reader(build, known, filled)
     try:
         if checked:
             value = unpackb(data, ext_hook=reader.extension)
@@ -57,10 +59,13 @@ def decode(
 
 
 class _Reader:
-    __slots__ = ("build", "depth", "error", "found", "known", "missing")
+    __slots__ = ("build", "depth", "error", "filled", "found", "known", "missing")
 
-    def __init__(self, build: bool, known: Mapping[bytes, StoredObject] | None) -> None:
+    def __init__(
+        self, build: bool, known: Mapping[bytes, StoredObject] | None, filled: set[str] | None
+    ) -> None:
         self.build = build
+        self.filled = filled
         self.known = known
         self.depth = 0
         self.error: BaseException | None = None
@@ -123,7 +128,11 @@ class _Reader:
             if name.startswith(messages.MODULE + "."):
                 messages.import_classes()
             try:
-                return instances.load(code, self._find(name), parts[1:])
+                value = instances.load(code, self._find(name), parts[1:])
+                if self.filled is not None:
+                    for field in instances.new_fields(code, type(value), *parts[1:]):
+                        self.filled.add(f"{type(value).__name__}.{field}")
+                return value
             except Exception:
                 pass  # The class is gone or no longer fits. Its fields can still be read.
         wraps = code in (instances.ENUM, instances.REGISTERED) and "value" in fields

@@ -18,13 +18,16 @@ class ClaimedThread:
         self.strands = Strands(backend.extends_pieces)
         self.recent: dict[str, LargeValue] = {}
         """The last committed large value of each name, which any writer may refer to."""
+        self.filled: set[str] = set()
         self.recorded_head = ""
         """The checkpoint that the thread's record named when it was claimed."""
         self.last_proposal: tuple[Proposal, StoredProposal] | None = None
         self._conversations = conversations
 
     def reader(self) -> ThreadReader:
-        return ThreadReader(self.backend, self.claim.head.entry, self._conversations)
+        reader = ThreadReader(self.backend, self.claim.head.entry, self._conversations)
+        reader.filled = self.filled
+        return reader
 
     def encode_proposal(self, proposal: Proposal) -> StoredProposal:
         """A decision logs the very proposal that was read with the claim, so that is kept."""

@@ -74,6 +74,8 @@ class ThreadReader:
         self._conversations = conversations
         self._build = build
         self.unloaded: dict[str, str] = {}
+        self.filled: set[str] | None = None
+        """Where a run collects the fields that took their defaults."""
         self.baselines: dict[str, Baseline] = {}
         self.has_transient = False
         self._without_writes: str | None = None
@@ -221,7 +223,7 @@ class ThreadReader:
         """Decode a value, and note under `owner` if its class is missing."""
         missing: list[str] = []
         data = ref if isinstance(ref, bytes) else self.read_bytes(ref)
-        value = decode(data, build=self._build, unloaded=missing, checked=True)
+        value = decode(data, build=self._build, unloaded=missing, filled=self.filled, checked=True)
         if missing and owner is not None:
             self.unloaded[owner] = missing[0]
         return value

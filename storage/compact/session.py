@@ -31,6 +31,7 @@ class CompactSession(Session):
         self._awaiting: Status | None = None
         self.entry = self._claim.head.entry
         self.rules = self._claim.head.rules
+        self.filled = self._claimed.filled
         self.thread = None
 
     def __enter__(self) -> Self:

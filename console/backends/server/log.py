@@ -95,4 +95,4 @@ def _proposal(stored: Json) -> Proposal:
     actions = (
         ProposedAction(**{**each, "path": tuple(each["path"])}) for each in stored["actions"]
     )
-    return Proposal(**{**stored, "actions": tuple(actions)})
+    return Proposal(**{**stored, "actions": tuple(actions), "filled": (*stored.get("filled", ()),)})

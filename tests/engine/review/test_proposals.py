@@ -1,15 +1,18 @@
 """An approval is bound to what was proposed: the graph, the values, the defaults and the code."""
 
 import dataclasses
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
+from pydantic import create_model
 
-from pausepoint.engine import START, Command, Send, StateGraph, UntrackedValue, interrupt
+from pausepoint.engine import START, Command, Send, StateGraph, UntrackedValue, interrupt, task
 from pausepoint.engine.errors import GraphMismatchError, InvalidUpdateError, ProposalChangedError
 from pausepoint.storage import InMemorySaver, SqliteSaver
 from tests.engine.drivers import State, asks, line, says, side_by_side, stored, thread
+from tests.engine.jobs import as_node
 
 T = thread()
 
@@ -146,18 +149,55 @@ def test_a_send_that_now_loads_as_something_else_is_shown_before_it_runs(monkeyp
     assert not got and ("node", "ship", {"item": "lamp", "count": 500}) in actions(app)
 
 
-def test_an_object_in_the_state_that_gained_a_field_is_shown_before_it_is_used(monkeypatch):
-    got = []
-    app = stored(line(ship=lambda state: got.append(state["value"])), interrupt_before=["ship"])
-    app.invoke({"value": Order("lamp")}, T)
-    deployed = dataclasses.make_dataclass("Order", ["item", ("count", int, 500)])
-    deployed.__module__ = __name__
-    monkeypatch.setitem(globals(), "Order", deployed)
-    with pytest.raises(ProposalChangedError, match=r"gained 'value\.count'"):
-        app.invoke(None, T)
-    assert not got
-    app.invoke(None, T)
-    assert got == [deployed("lamp", 500)]
+CLASSES = {
+    "dataclass": lambda **new: dataclasses.make_dataclass(
+        "Order", ["item", *((name, int, n) for name, n in new.items())]
+    ),
+    "model": lambda **new: create_model("Order", item=str, **{k: (int, n) for k, n in new.items()}),
+    "named tuple": lambda **new: namedtuple("Order", ["item", *new], defaults=new.values()),
+}
+
+
+@pytest.mark.parametrize("kind", CLASSES)
+@pytest.mark.parametrize("held_by", ["list", "task"])
+@pytest.mark.parametrize("place", [lambda graph: graph, as_node], ids=["root", "subgraph"])
+def test_an_object_that_gained_a_field_stops_one_approval(monkeypatch, kind, held_by, place):
+    def deploy(**new):
+        made = CLASSES[kind](**new)
+        made.__module__ = __name__
+        monkeypatch.setitem(globals(), "Order", made)
+
+    def choose(_):
+        return {"value": [Order(item="lamp")]}
+
+    def ship(state):
+        (order,) = (task(choose)(0).result() if held_by == "task" else state)["value"]
+        interrupt("Ship?")
+        interrupt("Sure?")
+        return {"count": order.count}
+
+    deploy()
+    app = stored(place(line(choose=choose if held_by == "list" else says("chosen"), ship=ship)))
+    app.invoke({}, T)
+    deploy(count=500)
+    if held_by == "list":
+        app.update_state(T, {"text": "An edit of another key does not show it."})
+    with pytest.raises(ProposalChangedError, match=r"Order\.count would take a default"):
+        app.invoke(Command(resume=True), T)
+    app.invoke(Command(resume=True), T)
+    assert app.invoke(Command(resume=True), T)["count"] == 500
+
+
+def test_a_field_that_an_object_always_left_to_its_class_is_not_taken_for_new():
+    @dataclasses.dataclass(init=False)
+    class Lenient:
+        count: int = 1
+
+    app = stored(
+        line(ship=lambda state: {"count": state["value"].count}), interrupt_before=["ship"]
+    )
+    app.invoke({"value": Lenient()}, T)
+    assert app.invoke(None, T)["count"] == 1
 
 
 def handled(saver, charged, handler):

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from pausepoint.engine import Command, MessagesState, interrupt
+from pausepoint.engine import Command, MessagesState, ProposalChangedError, interrupt
 from pausepoint.storage import SqliteSaver
 from tests.storage.savers import line, thread
 
@@ -70,6 +70,8 @@ def test_values_that_load_differently_after_a_deploy_were_not_changed_in_place(p
         graph = line(saver, ["check"], **nodes)
         graph.invoke({"value": [*map(deploy(), range(500))]}, thread())
         deploy(("notes", list, dataclasses.field(default_factory=list)))
+        with pytest.raises(ProposalChangedError):
+            graph.invoke(None, thread())
         graph.invoke(None, thread())
         final = graph.invoke(Command(resume="yes"), thread())
     assert (final["log"], final["value"][0].notes) == (["yes"], [])
