@@ -164,7 +164,7 @@ class Runner(ABC):
         """The JSON Schema of a new run's input."""
 
     @abstractmethod
-    def types(self, ns: str) -> Mapping[str, Any]:
+    def types(self, call: Call, ns: str) -> Mapping[str, Any]:
         """The declared type of each key; empty for a subgraph that cannot be found."""
 
     @abstractmethod

@@ -102,7 +102,7 @@ def _launch(backend: Backend, runner: Runner, job: Job) -> Launch:
     action, launch = job.request.action, Launch(control=job.control)
     if isinstance(action, Start):
         added = checked_breakpoints(runner.name, runner.shape, action.before, action.after)
-        given = typed_input(action.input, runner.types(""), runner.shape)
+        given = typed_input(action.input, runner.types(job.call, ""), runner.shape)
         return launch._replace(input=given, added=added)
     job.call.require_withheld()
     if isinstance(action, Replay):

@@ -17,7 +17,6 @@ from pausepoint.console.backends.engines import (
     Outcome,
     Runner,
     Update,
-    graph_at,
     with_needed_keys,
 )
 from pausepoint.console.backends.sources import (
@@ -116,9 +115,12 @@ class NativeRunner(Runner):
             return {}  # It takes more than its annotation says, such as a dict for a message.
         return with_needed_keys(self.graph.get_input_jsonschema(), self.graph, self.shape)
 
-    def types(self, ns: str) -> Mapping[str, Any]:
-        graph = graph_at(self.graph, ns)
-        return {key: channel.typ for key, channel in graph.channels.items()} if graph else {}
+    def types(self, call: Call, ns: str) -> Mapping[str, Any]:
+        from pausepoint.engine.review.snapshots import plan_of
+
+        saved = ns and self.graph.checkpointer.inspect(call.run_config(ns))
+        plan = plan_of(self.graph, saved) if saved else self.graph.plan
+        return {key: channel.typ for key, channel in plan.channels.items()} if plan else {}
 
     def fingerprint(self, thread: Thread) -> str | None:
         found: str | None = self.graph.get_fingerprint(thread)
@@ -129,11 +131,11 @@ class NativeRunner(Runner):
         return tools
 
     def values(self, call: Call, ns: str, checkpoint_id: str) -> Mapping[str, Any]:
-        config = call.run_config(ns, checkpoint_id)
-        if INPUT in self.types(ns):  # An entrypoint's `get_state` has only its result.
+        config, types = call.run_config(ns, checkpoint_id), self.types(call, ns)
+        if INPUT in types:  # An entrypoint's `get_state` has only its result.
             stored = self.graph.checkpointer.read_state(config).checkpoint["channel_values"]
-            return {key: stored[key] for key in self.types(ns) if key in stored}
-        return self._by_key(self.graph.get_state(config).values, ns)
+            return {key: stored[key] for key in types if key in stored}
+        return _by_key(self.graph.get_state(config).values, types)
 
     def finished_values(self, call: Call, ns: str, checkpoint_id: str) -> Mapping[str, Any]:
         from pausepoint.engine.review.snapshots import finished_values
@@ -145,9 +147,9 @@ class NativeRunner(Runner):
         after = self.graph.preview_update(
             config, _writes(update), update.as_node, context=call.context
         )
-        if INPUT in self.types(update.ns):
+        if INPUT in (types := self.types(call, update.ns)):
             return Outcome({**update.replace, **update.output}, after.next)
-        return Outcome(self._by_key(after.values, update.ns), after.next)
+        return Outcome(_by_key(after.values, types), after.next)
 
     def update(self, call: Call, update: Update) -> None:
         config = call.run_config(update.ns, update.checkpoint_id)
@@ -226,8 +228,9 @@ class NativeRunner(Runner):
         """The reviewer may have named the graph by its key in `langgraph.json`."""
         return self.name if call.as_graph else None
 
-    def _by_key(self, values: Any, ns: str) -> Mapping[str, Any]:
-        return {ROOT: values} if ROOT in self.types(ns) else dict(values)
+
+def _by_key(values: Any, types: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {ROOT: values} if ROOT in types else dict(values)
 
 
 def _writes(update: Update) -> Any:

@@ -9,7 +9,7 @@ from pausepoint.console.review.questions import Question
 from pausepoint.console.review.requests import Place
 from pausepoint.console.review.tracebacks import from_user_frame
 from pausepoint.console.review.views import State, Task, ThreadView, subgraph_gates
-from pausepoint.engine.checkpoint.format import MEMO_FAILURE
+from pausepoint.engine.checkpoint.format import MEMO_FAILURE, marks_of
 from pausepoint.engine.checkpoint.namespaces import node_path
 from pausepoint.engine.checkpoint.records import (
     CheckpointTuple,
@@ -20,7 +20,7 @@ from pausepoint.engine.checkpoint.records import (
 from pausepoint.engine.checkpoint.saver import Reader
 from pausepoint.engine.checkpoint.tasks import PendingTask, waiting_gates
 from pausepoint.engine.checkpoint.threads import Shape, Thread, shape_at
-from pausepoint.engine.constants import MISSING, NS_SEPARATOR
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR, START, is_internal
 from pausepoint.engine.errors import UnknownCheckpointError
 from pausepoint.engine.proposals.calls import read_calls
 from pausepoint.engine.proposals.reading import read_proposal
@@ -111,6 +111,8 @@ def _checkpoint(reader: Reader, thread: Thread, at: Place) -> CheckpointTuple:
 
 def _state(ns: str, saved: CheckpointTuple, tasks: list[PendingTask], shape: Shape | None) -> State:
     shape = shape_at(shape, node_path(ns))
+    if shape and marks_of(saved) and not _may_have_stored(shape, saved):
+        shape = None  # A shape has only the first of the graphs that a node calls.
     checkpoint, parent = saved.checkpoint, saved.parent_config
     sends = dict(enumerate(send.arg for send in checkpoint.get("pending_sends", ())))
     return State(
@@ -124,6 +126,12 @@ def _state(ns: str, saved: CheckpointTuple, tasks: list[PendingTask], shape: Sha
         versions=checkpoint["channel_versions"],
         seen=checkpoint["versions_seen"],
     )
+
+
+def _may_have_stored(shape: Shape, saved: CheckpointTuple) -> bool:
+    keys = (key for key in saved.checkpoint["channel_values"] if not is_internal(key))
+    nodes = {*saved.checkpoint.get("triggered", ())} - {START}
+    return all(key in shape["channels"] for key in keys) and nodes <= {*shape["nodes"]}
 
 
 def _task(ns: str, task: PendingTask, sends: dict[Any, Any]) -> Task:

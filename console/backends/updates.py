@@ -60,7 +60,7 @@ def plan_update(
         action,
         values_of=lambda state: runner.values(call, state.ns, state.id),
         finished_at=lambda state: runner.finished_values(call, state.ns, state.id),
-        types_of=lambda state: runner.types(state.ns),
+        types_of=lambda state: runner.types(call, state.ns),
         tools=runner.tools(),
     )
     branch_from = change.state.id if change.is_branch else None

@@ -47,6 +47,8 @@ class Notes(TypedDict, total=False):
     """The `NodeUsage` rows of the step that led here."""
     unsettled: list[str]
     """Keys that were changed in place, perhaps by a node that would change them again."""
+    marks: list[str]
+    """Which graph each node of the namespace called, unless all are themselves graphs."""
 
 
 class Origin(NamedTuple):
@@ -72,6 +74,10 @@ def parent_id_of(saved: CheckpointTuple) -> str | None:
 
 def owner_of(saved: CheckpointTuple) -> str | None:
     return notes_of(saved.checkpoint).get("owner")
+
+
+def marks_of(saved: CheckpointTuple | None) -> list[str]:
+    return notes_of(saved.checkpoint).get("marks", []) if saved else []
 
 
 def gate_row(gate: Gate) -> list[Any]:

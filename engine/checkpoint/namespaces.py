@@ -32,13 +32,20 @@ def is_within(ns: str, outer: str) -> bool:
     return (ns + NS_SEPARATOR).startswith(prefixes)
 
 
+def call_around(place: str, task_ns: str) -> str:
+    """The namespace of that one of a task's calls of graphs which has `place` in it."""
+    slot = place.removeprefix(task_ns + NS_SEPARATOR).partition(NS_SEPARATOR)[0]
+    return join_ns(task_ns, slot) if _is_slot(slot) else task_ns
+
+
+def _is_slot(segment: str) -> bool:
+    return segment.rpartition("/")[2].isdigit() and ":" not in segment
+
+
 def node_path(ns: str) -> list[str]:
     """The nodes that a namespace passes through, without task ids and call numbers."""
     first, *rest = ns.split(NS_SEPARATOR)
-    parts = [
-        first,
-        *(part for part in rest if not part.rpartition("/")[2].isdigit() or ":" in part),
-    ]
+    parts = [first, *(part for part in rest if not _is_slot(part))]
     return [part.partition(":")[0] for part in parts if part]
 
 

@@ -70,7 +70,7 @@ def _step_at(position: Position) -> PendingStep:
         for task in position.listed()
         if not task.is_done
     ]
-    return PendingStep(state, tasks, sends)
+    return PendingStep(state, tasks, sends, position.context.marks)
 
 
 def unset_defaults(shape: Shape | None, tasks: Iterable[WaitingTask]) -> dict[str, str]:

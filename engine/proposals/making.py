@@ -38,6 +38,8 @@ class WaitingTask(NamedTuple):
     """Whether its node is a ToolNode. None if no node of its graph is known to be one."""
     is_edited: bool = False
     """The state was edited after its questions were asked, so their values may be out of date."""
+    marks: Sequence[str] = ()
+    """Those of its graph's checkpoint."""
 
 
 class LiveAction(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from pausepoint.engine.checkpoint.format import Question
+from pausepoint.engine.checkpoint.format import Question, marks_of
 from pausepoint.engine.checkpoint.namespaces import is_within, join_ns, node_path
 from pausepoint.engine.checkpoint.proposal import Proposal
 from pausepoint.engine.checkpoint.records import CheckpointTuple, checkpoint_config
@@ -25,12 +25,13 @@ class PendingStep(NamedTuple):
     state: Mapping[str, Any]
     tasks: Sequence[PendingTask]
     sends: Sequence[Send]
+    marks: Sequence[str] = ()
 
     @classmethod
     def of(cls, saved: CheckpointTuple, tasks: Sequence[PendingTask]) -> PendingStep:
         values = saved.checkpoint["channel_values"]
         state = {key: value for key, value in values.items() if not is_internal(key)}
-        return cls(state, tasks, saved.checkpoint.get("pending_sends", ()))
+        return cls(state, tasks, saved.checkpoint.get("pending_sends", ()), marks_of(saved))
 
 
 def read_proposal(reader: Reader, thread: Thread) -> Proposal | None:
@@ -113,6 +114,7 @@ def _asking(
             state,
             questions=[question.interrupt for question in questions],
             is_edited=any(question.edited for question in questions),
+            marks=step.marks if step else (),
         )
 
 
@@ -150,4 +152,5 @@ def _waiting(step: PendingStep, ns: str, task: PendingTask, shape: Shape | None)
         state=step.state,
         send=step.sends[int(task.key)].arg if is_sent else MISSING,
         runs_tools=task.node in tool_nodes if tool_nodes else None,
+        marks=step.marks,
     )

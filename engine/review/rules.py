@@ -107,11 +107,7 @@ def _as_nodes_read_it(plan: Plan, tasks: list[WaitingTask]) -> list[WaitingTask]
     """A state class fills in defaults and converts values, and rules judge what the node gets."""
     states: dict[int, Mapping[str, Any]] = {}
     for task in {id(task.state): task for task in tasks}.values():
-        inner: Plan | None = plan
-        for name in task.path[:-1]:
-            graph = inner.nodes[name].subgraph if inner and name in inner.nodes else None
-            inner = graph.plan if graph else None
-        read = None
+        inner, read = plan.plan_at(task.path[:-1], task.marks), None
         with suppress(TypeError, ValueError):  # The node will fail on it in the same way.
             read = inner and fields_of(inner.read_state(dict(task.state)))
         states[id(task.state)] = {**task.state, **(read or {})}

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pausepoint.engine.checkpoint.format import Origin, notes_of, origin_of, parent_id_of
+from pausepoint.engine.checkpoint.format import Origin, marks_of, notes_of, origin_of, parent_id_of
 from pausepoint.engine.checkpoint.namespaces import (
+    call_around,
     join_ns,
     node_path,
     shared_namespace,
@@ -81,14 +82,9 @@ def _named(config: Config) -> tuple[str, str, str | None]:
     return thread_id_of(config), named.get("checkpoint_ns") or "", named.get("checkpoint_id")
 
 
-def _plan_at(graph: Graph, ns: str) -> Plan | None:
-    """The plan of the graph that runs in a namespace, where the code shows which that is."""
-    plan = graph.plan
-    for name in node_path(ns):
-        if (node := plan.nodes.get(name)) is None or node.subgraph is None:
-            return None
-        plan = node.subgraph.plan
-    return plan
+def plan_of(graph: Graph, saved: CheckpointTuple) -> Plan | None:
+    """The plan of the graph that stored a checkpoint, where the code shows which that is."""
+    return graph.plan.plan_at(node_path(_named(saved.config)[1]), marks_of(saved))
 
 
 def get_state(graph: Graph, config: Config, subgraphs: bool) -> StateSnapshot:
@@ -101,7 +97,7 @@ def get_state(graph: Graph, config: Config, subgraphs: bool) -> StateSnapshot:
         )
     outcome = saver.read_outcome(saved.config) if checkpoint_id else None
     snapshot = _snapshot(
-        _plan_at(graph, ns), _stored(saver, saved), outcome, is_live=not checkpoint_id
+        plan_of(graph, saved), _stored(saver, saved), outcome, is_live=not checkpoint_id
     )
     if subgraphs:
         tasks = [
@@ -117,8 +113,7 @@ def get_state(graph: Graph, config: Config, subgraphs: bool) -> StateSnapshot:
 def finished_values(graph: Graph, config: Config) -> dict[str, Any]:
     """Each key that tasks wrote without ending a checkpoint's step, with those writes in it."""
     saver = graph.require_saver()
-    plan, saved = _plan_at(graph, _named(config)[1]), saver.read_state(config)
-    if plan is None or saved is None:
+    if (saved := saver.read_state(config)) is None or (plan := plan_of(graph, saved)) is None:
         return {}
     subject = _stored(saver, saved)
     written = {key for task in subject.tasks for key, _ in task.progress.writes or ()}
@@ -130,7 +125,7 @@ def history(
     graph: Graph, config: Config, filter: dict[str, Any] | None, before: Config | None
 ) -> Iterator[StateSnapshot]:
     thread_id, ns, checkpoint_id = _named(config)
-    saver, plan = graph.require_saver(), _plan_at(graph, ns)
+    saver = graph.require_saver()
     outcomes: dict[str, list[TaskResult]] = {}
     amended: set[str] = set()
 
@@ -150,7 +145,7 @@ def history(
         if saved.id not in amended:
             if outcome is None and (filter or before or checkpoint_id):
                 outcome = saver.read_outcome(saved.config)
-            yield _snapshot(plan, _stored(saver, saved), outcome, is_live=False)
+            yield _snapshot(plan_of(graph, saved), _stored(saver, saved), outcome, is_live=False)
 
 
 def _named_id(config: Config) -> str | None:
@@ -208,11 +203,13 @@ def _task(
     writes = progress.writes if result is None else result
     node = plan.nodes.get(task.node) if plan else None
     inner = join_ns(subject.ns, f"{task.node}:{task.id}")
-    places = [each.ns for each in asked] + [g.ns for g in progress.gates if g.ns != subject.ns]
+    places = [each.ns for each in asked if each.ns != inner]
+    places += [gate.ns for gate in progress.gates if gate.ns != subject.ns]
     subgraph = node.subgraph if node else None
-    calls_unseen_graph = any(place != inner for place in places) and not (node and node.graph)
     if subgraph and subgraph.checkpointer is True:
         inner = shared_namespace(inner)
+    elif places:
+        inner = call_around(places[0], inner)
     return PregelTask(
         id=task.id,
         name=task.node,
@@ -220,7 +217,7 @@ def _task(
         error=progress.error,
         interrupts=tuple(question.interrupt for question in asked),
         state=checkpoint_config(subject.thread_id, inner)
-        if subgraph or calls_unseen_graph
+        if subgraph or (places and not (node and node.graph))
         else None,
         result=None if writes is None else as_result(plan, writes) if plan else dict(writes),
     )

@@ -21,7 +21,7 @@ from pausepoint.engine.superstep.ids import CheckpointIds
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.task import Task
 
-_INHERITED_NOTES = ("causes", "wide", "owner")
+_INHERITED_NOTES = ("causes", "wide", "owner", "marks")
 
 Offered: TypeAlias = list[tuple[Question, Task]]
 """Questions that can be answered, each with the root task that keeps its answer."""

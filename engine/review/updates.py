@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from pausepoint.engine.checkpoint.format import owner_of
+from pausepoint.engine.checkpoint.format import marks_of, owner_of
 from pausepoint.engine.checkpoint.namespaces import node_path, snapshot_config
 from pausepoint.engine.checkpoint.records import Write
 from pausepoint.engine.constants import COPY, EDIT, END, INPUT, START, Config, plain_name
@@ -25,6 +25,7 @@ from pausepoint.engine.review.revising import Edit
 from pausepoint.engine.review.rules import refuse_bypass, refuse_skip
 from pausepoint.engine.superstep.context import Options, RunContext
 from pausepoint.engine.superstep.outputs import read_output
+from pausepoint.engine.topology.plan import Graph
 from pausepoint.engine.tuples import NamedTuple
 
 T = TypeVar("T")
@@ -150,7 +151,7 @@ def _open(context: RunContext, transaction: ThreadTransaction, driver: Driver) -
             # What waits inside that task is for the editor of the inner graph to check.
             recorder.require_nodes([t.node.name for t in recorder.tasks if t.key == level.task.key])
             task = next(task for task in recorder.tasks if task.key == level.task.key)
-            graph = task.acting_node.subgraph_to_edit()
+            graph = _graph_to_edit(recorders[0].context, inner.ns, marks_of(inner.saved))
             context = inner_context(context, task, graph, inner.ns, owner_of(inner.require()))
     return Opened(recorders[0], Editor(recorders[-1], driver, is_current))
 
@@ -161,16 +162,25 @@ def _open_memory(
     """Stand at what a subgraph keeps between calls, while none is under way."""
     writer = transaction.session.writer("")
     root = open_recorder(context, transaction, writer, writer.load())
-    graph = context.graph
-    for name in node_path(ns):
-        graph = graph.plan.nodes[name].subgraph_to_edit()
+    writer = transaction.session.writer(ns)
+    saved = writer.load()
+    graph = _graph_to_edit(context, ns, marks := marks_of(saved))
     metadata = context.metadata | {"parents": {"": root.position.ref.id}}
     inner = context._replace(
-        graph=graph, plan=graph.plan, options=Options(), ns=ns, metadata=metadata
+        graph=graph, plan=graph.plan, options=Options(), ns=ns, metadata=metadata, marks=(*marks,)
     )
-    writer = transaction.session.writer(ns)
-    recorder = open_recorder(inner, transaction, writer, writer.load(), with_progress=False)
+    recorder = open_recorder(inner, transaction, writer, saved, with_progress=False)
     return Opened(root, Editor(recorder, driver, is_current=False))
+
+
+def _graph_to_edit(root: RunContext, ns: str, marks: list[str]) -> Graph:
+    if (graph := root.plan.graph_at(node_path(ns), marks)) is None:
+        raise InvalidUpdateError(
+            f"The graph that runs in {'/'.join(node_path(ns))!r} cannot be told from the node's "
+            "code, so it cannot be edited. Nothing was changed. Add it as a node, or have the "
+            "node, its tool or its task refer to it by a global or enclosing name."
+        )
+    return graph
 
 
 def _superstep(editor: Editor, updates: list[StateUpdate]) -> Steps[None]:

@@ -75,6 +75,8 @@ class RunContext(NamedTuple):
     """For a subgraph that keeps its state between calls, the call that is using it."""
     settings: Settings | None = None
     """The thread's, if a reviewer has added or cleared breakpoints on it."""
+    marks: tuple[str, ...] = ()
+    """For each node that a stored subgraph is under, which of that node's graphs leads to it."""
 
     @classmethod
     def of_root(cls, graph: Graph, config: Config, options: Options) -> "RunContext":
@@ -131,6 +133,7 @@ class RunContext(NamedTuple):
             root_task=self.root_task or task,
             owner=owner,
             settings=self.settings,
+            marks=(*self.marks, task.node.mark_of(graph)) if self.is_stored else (),
         )
 
     @property

@@ -181,8 +181,11 @@ class Position:
         notes: Notes = {"causes": triggers.causes}
         if triggers.was_wide:
             notes["wide"] = True
-        if self.context.owner is not None:
-            notes["owner"] = self.context.owner
+        if (context := self.context).ns:
+            if context.owner is not None:
+                notes["owner"] = context.owner
+            if any(context.marks):
+                notes["marks"] = [*context.marks]
         self.ref = CheckpointRef(self.ref.ids, step, notes)
         self.tasks = self._due_tasks()
         if kept:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from collections.abc import Callable
+from functools import lru_cache
 from types import FunctionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 from weakref import WeakSet
 
 from pausepoint.engine.errors import UnsupportedFeatureError
 from pausepoint.engine.primitives import Command
+from pausepoint.engine.topology.references import function_of
 from pausepoint.engine.topology.schema import field_types
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,7 +66,7 @@ class Action:
             )
 
     def _inspect(self, source: Callable[..., Any]) -> None:
-        function = _function_of(source)
+        function = function_of(source)
         if inspect.iscoroutinefunction(function):
             self.coroutine = source
         else:
@@ -99,42 +100,12 @@ class Action:
         literals = [get_args(command)[0] for command in commands]
         return [name for each in literals if get_origin(each) is Literal for name in get_args(each)]
 
-    def references(self) -> Iterator[Any]:
-        """The objects that its code can be seen to reach, so that subgraphs can be found."""
-        source = self.source
-        yield source
-        for step in getattr(source, "steps", (source,)) if hasattr(source, "invoke") else ():
-            inner = getattr(step, "bound", step)
-            yield getattr(inner, "graph", inner)
-        if isinstance(source, partial):
-            yield from (*source.args, *source.keywords.values())
-        function = inspect.unwrap(_function_of(getattr(source, "func", None) or source))
-        if (code := getattr(function, "__code__", None)) is None:
-            return
-        names = _names(code)
-        owners = [getattr(source, "__self__", source), *(function.__defaults__ or ())]
-        owners += [function.__globals__[name] for name in names if name in function.__globals__]
-        for cell in function.__closure__ or ():
-            try:
-                owners.append(cell.cell_contents)
-            except ValueError:  # The variable has no value yet.
-                continue
-        for owner in owners:
-            yield owner
-            yield from (inspect.getattr_static(owner, name, None) for name in names)
-
 
 def name_of(source: Any) -> str:
     if hasattr(source, "get_name"):
         return str(source.get_name())
     name = getattr(source, "__name__", None) or getattr(source, "name", None)
     return name if isinstance(name, str) else type(source).__name__
-
-
-def _function_of(source: Any) -> Any:
-    while isinstance(source, partial):
-        source = source.func
-    return source if inspect.isroutine(source) or not callable(source) else source.__call__
 
 
 @lru_cache(maxsize=256)
@@ -147,11 +118,6 @@ def _is_bare(source: Any) -> bool:
     if type(source) is not FunctionType or source.__annotations__ or source.__dict__:
         return False
     return source.__code__.co_argcount + source.__code__.co_kwonlyargcount == 1
-
-
-def _names(code: Any) -> list[str]:
-    inner = (name for const in code.co_consts if inspect.iscode(const) for name in _names(const))
-    return [*code.co_names, *inner]
 
 
 def is_injected(parameter: inspect.Parameter) -> bool:

@@ -63,7 +63,7 @@ class LangGraphRunner(Runner):
             schema = json_schema(graph.builder.input_schema) if hasattr(graph, "builder") else {}
         return with_needed_keys(schema, graph, self.shape)
 
-    def types(self, ns: str) -> Mapping[str, Any]:
+    def types(self, call: Call, ns: str) -> Mapping[str, Any]:
         return self.bound.types(ns)
 
     def tools(self) -> Mapping[str, Any]:

@@ -282,7 +282,7 @@ def test_a_graph_that_an_error_handler_calls_is_edited(office):
 
 def test_an_edit_of_a_called_graph_that_cannot_be_found_is_refused(office):
     edit = paused_inside(office, lambda state: drafting().invoke(state))
-    with pytest.raises(InvalidUpdateError, match="cannot be found from its code"):
+    with pytest.raises(InvalidUpdateError, match="cannot be told from the node"):
         decide(office.backend(), "t", edit)
 
 
