@@ -18,7 +18,7 @@ from pausepoint.console.review.values import (
     path_text,
 )
 from pausepoint.engine.checkpoint.threads import Shape
-from pausepoint.engine.constants import ROOT, is_internal
+from pausepoint.engine.constants import INPUT, ROOT, is_internal
 from pausepoint.engine.errors import suggest
 
 JSON_TYPES = (str, int, float, bool, type(None), list, dict)
@@ -37,7 +37,7 @@ def require_keys(thread_id: str, keys: Iterable[str], types: Mapping[str, Any]) 
 def typed_input(given: Any, types: Mapping[str, Any], shape: Shape) -> Any:
     """A run's input in the declared types. A key with a reducer takes whatever that takes."""
     if ROOT in types:
-        return typed_as(given, types[ROOT])
+        return typed_as(given, types.get(INPUT, types[ROOT]))
     if not isinstance(given, dict):
         raise RequestError("The input must be a JSON object with keys of the state.")
     _refuse_near_misses(given, types)

@@ -120,7 +120,8 @@ class NativeRunner(Runner):
 
         saved = ns and self.graph.checkpointer.inspect(call.run_config(ns))
         plan = plan_of(self.graph, saved) if saved else self.graph.plan
-        return {key: channel.typ for key, channel in plan.channels.items()} if plan else {}
+        types = {key: channel.typ for key, channel in plan.channels.items()} if plan else {}
+        return types | {INPUT: plan.input_schema} if plan and plan.is_entrypoint else types
 
     def fingerprint(self, thread: Thread) -> str | None:
         found: str | None = self.graph.get_fingerprint(thread)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from datetime import date
 from typing import Annotated, TypedDict
 
 import pytest
@@ -292,6 +293,15 @@ def test_a_thread_of_the_functional_api_is_shown_answered_and_edited(office):
     start(backend, {"count": 4}, "order", "edited").wait()
     decide(backend, "edited", Edit(((("__input__", "count"), 5),)))
     assert office.values("edited")["__input__"] == {"count": 5}
+
+
+def test_an_entrypoint_is_given_its_input_in_the_declared_type(office):
+    @entrypoint()
+    def order(given: date):
+        return given.year
+
+    start(office.backend(graphs={"order": order}), "2027-01-04", "order", "t").wait()
+    assert office.values("t")["__root__"] == 2027
 
 
 def test_a_graph_runs_where_langchain_is_not_installed(tmp_path):
