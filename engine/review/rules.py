@@ -21,6 +21,7 @@ from pausepoint.engine.proposals.entries import ADMITTED, RULE_PREFIX, Admission
 from pausepoint.engine.proposals.making import WaitingTask
 from pausepoint.engine.proposals.plain import fields_of
 from pausepoint.engine.proposals.reading import replayed_tasks, waiting_tasks
+from pausepoint.engine.topology.marks import plan_at
 from pausepoint.engine.topology.plan import Plan
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ def _as_nodes_read_it(plan: Plan, tasks: list[WaitingTask]) -> list[WaitingTask]
     """A state class fills in defaults and converts values, and rules judge what the node gets."""
     states: dict[int, Mapping[str, Any]] = {}
     for task in {id(task.state): task for task in tasks}.values():
-        inner, read = plan.plan_at(task.path[:-1], task.marks), None
+        inner, read = plan_at(plan, task.path[:-1], task.marks), None
         with suppress(TypeError, ValueError):  # The node will fail on it in the same way.
             read = inner and fields_of(inner.read_state(dict(task.state)))
         states[id(task.state)] = {**task.state, **(read or {})}

@@ -26,6 +26,7 @@ from pausepoint.engine.primitives import PregelTask, StateSnapshot
 from pausepoint.engine.superstep.outputs import as_result
 from pausepoint.engine.superstep.state import State
 from pausepoint.engine.superstep.task import task_path
+from pausepoint.engine.topology.marks import plan_at
 from pausepoint.engine.topology.plan import Graph, Plan
 from pausepoint.engine.tuples import NamedTuple
 
@@ -84,7 +85,7 @@ def _named(config: Config) -> tuple[str, str, str | None]:
 
 def plan_of(graph: Graph, saved: CheckpointTuple) -> Plan | None:
     """The plan of the graph that stored a checkpoint, where the code shows which that is."""
-    return graph.plan.plan_at(node_path(_named(saved.config)[1]), marks_of(saved))
+    return plan_at(graph.plan, node_path(_named(saved.config)[1]), marks_of(saved))
 
 
 def get_state(graph: Graph, config: Config, subgraphs: bool) -> StateSnapshot:

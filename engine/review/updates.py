@@ -25,6 +25,7 @@ from pausepoint.engine.review.revising import Edit
 from pausepoint.engine.review.rules import refuse_bypass, refuse_skip
 from pausepoint.engine.superstep.context import Options, RunContext
 from pausepoint.engine.superstep.outputs import read_output
+from pausepoint.engine.topology.marks import graph_at
 from pausepoint.engine.topology.plan import Graph
 from pausepoint.engine.tuples import NamedTuple
 
@@ -174,7 +175,7 @@ def _open_memory(
 
 
 def _graph_to_edit(root: RunContext, ns: str, marks: list[str]) -> Graph:
-    if (graph := root.plan.graph_at(node_path(ns), marks)) is None:
+    if (graph := graph_at(root.plan, node_path(ns), marks)) is None:
         raise InvalidUpdateError(
             f"The graph that runs in {'/'.join(node_path(ns))!r} cannot be told from the node's "
             "code, so it cannot be edited. Nothing was changed. Add it as a node, or have the "

@@ -11,6 +11,7 @@ from pausepoint.engine.constants import Config
 from pausepoint.engine.primitives import Durability
 from pausepoint.engine.proposals.breakpoints import Sides, in_force, in_subgraph, with_added
 from pausepoint.engine.superstep.task import Task, task_path
+from pausepoint.engine.topology.marks import mark_of
 from pausepoint.engine.topology.plan import Graph, Plan
 from pausepoint.engine.topology.schema import attributes_of
 from pausepoint.engine.tuples import NamedTuple
@@ -133,7 +134,7 @@ class RunContext(NamedTuple):
             root_task=self.root_task or task,
             owner=owner,
             settings=self.settings,
-            marks=(*self.marks, task.node.mark_of(graph)) if self.is_stored else (),
+            marks=(*self.marks, mark_of(task.node, graph)) if self.is_stored else (),
         )
 
     @property

@@ -18,7 +18,6 @@ from pausepoint.engine.channels.kinds import (
     reducer_of,
 )
 from pausepoint.engine.checkpoint.saver import Saver
-from pausepoint.engine.checkpoint.tasks import digest_of
 from pausepoint.engine.checkpoint.threads import Breakpoints, Shape
 from pausepoint.engine.constants import (
     EDGE_PREFIX,
@@ -45,9 +44,6 @@ if TYPE_CHECKING:
     from pausepoint.engine.store.base import BaseStore
 
 DEFAULT_NAME = "LangGraph"
-_HANDLERS = "handler"
-_UNSEEN = "unseen"
-"""The marks of a graph that is a node's error handler, and of one that its code does not show."""
 
 
 class Graph(ABC):
@@ -131,6 +127,8 @@ class Node:
         source = spec.action.source
         self.graph: Graph | None = source if _is_graph(source) else None
         """The compiled graph that this node is."""
+        self.graphs_by_mark: dict[str, Graph] | None = None
+        """Worked out on first use, by `marks`."""
 
     @cached_property
     def subgraph(self) -> Graph | None:
@@ -138,37 +136,9 @@ class Node:
         found = filter(_is_graph, references(self.action.source))
         return next((graph for graph in found if graph.checkpointer is not False), None)
 
-    @cached_property
-    def _called(self) -> dict[str, Graph]:
-        """The graphs that it or its error handler may call, by a mark that outlasts a deploy."""
-        sources = [node.action.source for node in (self, self.handler) if node and not node.graph]
-        found = filter(_is_graph, (each for source in sources for each in reachable(source)))
-        called: dict[str, Graph] = {}
-        for plan, graph in {graph.plan: graph for graph in found}.items():
-            names = graph.name, *map(sorted, (plan.nodes, plan.channels, plan.tools))
-            mark = digest_of(ascii(names).encode(), 4).hex()
-            called[f"{mark}{sum(each.startswith(mark) for each in called)}"] = graph
-        return called
-
-    def mark_of(self, graph: Graph) -> str:
-        """What a subgraph's checkpoints note, so that `graph_marked` can tell whose they are."""
-        if self.graph and graph.plan is self.graph.plan:
-            return ""
-        if self.handler and self.handler.graph and graph.plan is self.handler.graph.plan:
-            return _HANDLERS
-        marks = (mark for mark, each in self._called.items() if each.plan is graph.plan)
-        return next(marks, _UNSEEN)
-
-    def graph_marked(self, mark: str) -> Graph | None:
-        """Format 1 has no marks, and a deploy may change one. A node's only graph is then it."""
-        if mark == _HANDLERS:
-            return self.handler.graph if self.handler else None
-        if mark in self._called or mark == _UNSEEN:
-            return self._called.get(mark)
-        if self.graph and not mark:
-            return self.graph
-        stored = [graph for graph in self._called.values() if graph.checkpointer is not False]
-        return stored[0] if len(stored) == 1 else None
+    def called_graphs(self) -> list[Graph]:
+        """All that it may call, as far as its code shows, also in its tools and tasks."""
+        return [] if self.graph else [*filter(_is_graph, reachable(self.action.source))]
 
     @cached_property
     def is_sync(self) -> bool:
@@ -304,16 +274,6 @@ class Plan:
     def shown_shape(self) -> Shape:
         """With the text of defaults, which must not be stored."""
         return self._shape((), text=True)
-
-    def plan_at(self, path: Sequence[str], marks: Sequence[str]) -> Plan | None:
-        """Of the subgraph under these nodes whose checkpoints have these marks, if it is found."""
-        graph = self.graph_at(path, marks)
-        return graph.plan if graph else None if path else self
-
-    def graph_at(self, path: Sequence[str], marks: Sequence[str]) -> Graph | None:
-        node = self.nodes.get(path[0]) if path else None
-        graph = node.graph_marked(marks[0] if marks else "") if node else None
-        return graph.plan.graph_at(path[1:], marks[1:]) if graph and path[1:] else graph
 
     @cached_property
     def tools(self) -> dict[str, Any]:
