@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 import types
 import typing
 from collections.abc import Iterable, Mapping
@@ -72,8 +73,18 @@ def typed_as(value: Any, declared: Any) -> Any:
     with suppress(Exception):  # A user's validator may raise anything.
         converted = adapter_for(declared).validate_python(value)
         if _keeps(value, converted):
-            return converted
+            return _with_own_classes(value, converted)
     return value
+
+
+def _with_own_classes(typed: Any, converted: Any) -> Any:
+    """For `BaseMessage` pydantic makes an instance of just that class, which no model takes."""
+    messages = sys.modules.get("langchain_core.messages")
+    if messages and type(converted) is messages.BaseMessage:
+        return messages.convert_to_messages([typed])[0]
+    if type(typed) is type(converted) is list:
+        return [*map(_with_own_classes, typed, converted)]
+    return converted
 
 
 def _keeps(typed: Any, converted: Any) -> bool:

@@ -8,7 +8,7 @@ from datetime import date
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import BaseModel
 
 from pausepoint.console.review.deciding import answer, approval, rejection
@@ -33,6 +33,7 @@ from pausepoint.engine import (
     MessagesState,
     StateGraph,
     ToolNode,
+    add_messages,
     entrypoint,
     get_config,
     interrupt,
@@ -293,6 +294,18 @@ def test_a_thread_of_the_functional_api_is_shown_answered_and_edited(office):
     start(backend, {"count": 4}, "order", "edited").wait()
     decide(backend, "edited", Edit(((("__input__", "count"), 5),)))
     assert office.values("edited")["__input__"] == {"count": 5}
+
+
+def test_a_typed_message_gets_its_own_class_where_the_base_class_is_declared(office):
+    class Chat(TypedDict):
+        messages: Annotated[list[BaseMessage], add_messages]
+
+    builder = StateGraph(Chat).add_node(
+        "read", lambda s: office.ran.extend(map(type, s["messages"]))
+    )
+    backend = office.backend(graphs={"chat": builder.add_edge(START, "read")})
+    start(backend, {"messages": [{"type": "human", "content": "Hi"}]}, "chat", "t").wait()
+    assert office.ran == [HumanMessage]
 
 
 def test_an_entrypoint_is_given_its_input_in_the_declared_type(office):
