@@ -8,6 +8,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import VerticalGroup
+from textual.events import Paste
 from textual.suggester import Suggester
 from textual.widgets import Input
 
@@ -22,6 +23,9 @@ class SearchInput(Input, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
         each for each in in_order(Input.BINDINGS) if each.key != "enter"
     ]
+
+    def on_paste(self, event: Paste) -> None:
+        event.text = " ".join(event.text.splitlines())  # `Input` would keep only the first line.
 
 
 class Completer(Suggester):

@@ -57,6 +57,14 @@ async def test_a_reason_keeps_every_pasted_line(office):
     assert office.saver.list_decisions()[0].note == "Too thin.\nAnd too late.\nx"
 
 
+async def test_the_filter_keeps_every_pasted_line(office):
+    office.article()
+    async with console(office.backend()) as person:
+        await person.press("slash")
+        person.app.post_message(events.Paste("\r\nstatus:paused\r\narticle"))
+        await person.sees("status:paused article")
+
+
 async def test_a_on_a_run_that_someone_else_finished_says_that_it_has_ended(office):
     office.article()
     async with console(office.backend()) as person:
