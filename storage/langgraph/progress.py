@@ -233,9 +233,10 @@ def _progress(snapshot: Snapshot, task: StoredTask) -> Progress:
         progress.routed = _targets(task.output)
     elif task.void or failed_inside or not (progress.open or progress.gates):
         progress.error = task.error
-    # LangGraph does not store the name of a `@task`.
+    # LangGraph does not store the name of a `@task`. No call has a slot that starts with "/", so
+    # in an imported copy none takes these for its own.
     for number, result in enumerate(_results_of_calls(snapshot, task)):
-        progress.memo[f"{MEMO_RESULT}task:{number}"] = result
+        progress.memo[f"{MEMO_RESULT}/task:{number}"] = result
     return progress
 
 
