@@ -16,7 +16,7 @@ from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.proposals.calls import calls_of, calls_without_result, conversation_key
 from pausepoint.engine.proposals.conversations import closing_results, result_ids
 from pausepoint.engine.proposals.plain import fields_of
-from pausepoint.engine.review.held_calls import results_kept_by_tasks
+from pausepoint.engine.review.held_calls import results_kept_by_tasks, writes_kept_by_tasks
 from pausepoint.engine.review.travel import Level
 from pausepoint.engine.superstep.context import RunContext
 from pausepoint.engine.superstep.outputs import read_input
@@ -30,6 +30,9 @@ def end_pending(
     from pausepoint.engine.review.editor import Editor
     from pausepoint.engine.review.revising import Edit
 
+    position = recorder.position
+    if updates := writes_kept_by_tasks(position):
+        position.adopt(position.state.with_finished(updates))
     writes = _closing_writes(recorder, reason, answered)
     drive(Editor(recorder, SYNC, is_current=False).apply([Edit(END, writes)], action))
 

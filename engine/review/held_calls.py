@@ -7,14 +7,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from pausepoint.engine.checkpoint.format import Target
-from pausepoint.engine.checkpoint.records import TaskKey
+from pausepoint.engine.checkpoint.records import TaskKey, Write
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import InvalidUpdateError
-from pausepoint.engine.primitives import Send
+from pausepoint.engine.primitives import Command, Send
 from pausepoint.engine.proposals.calls import ToolCall, calls_of, calls_without_result, sent_calls
 from pausepoint.engine.proposals.conversations import result_ids
 from pausepoint.engine.proposals.plain import fields_of
 from pausepoint.engine.review.rebasing import rebased
+from pausepoint.engine.superstep.outputs import read_output
 from pausepoint.engine.superstep.position import Position
 from pausepoint.engine.superstep.state import same
 from pausepoint.engine.superstep.task import Task
@@ -75,9 +76,17 @@ def results_kept_by_tasks(position: Position) -> Iterator[Any]:
                 yield from entry[1]
 
 
+def writes_kept_by_tasks(position: Position) -> list[Write]:
+    """The updates of those kept results that are Commands for this graph."""
+    commands = (each for each in results_kept_by_tasks(position) if isinstance(each, Command))
+    own: list[Any] = [Command(update=each.update) for each in commands if each.graph is None]
+    return read_output(position.plan, own, position.plan.channels, "a tool")[0] if own else []
+
+
 def _refuse_if_finished(position: Position, revisions: list[_Revision]) -> None:
     """A call whose result a task still keeps seems to wait, in the conversation."""
     finished = result_ids([*results_kept_by_tasks(position)])
+    finished.update(*(result_ids(dict([write])) for write in writes_kept_by_tasks(position)))
     for old, new in revisions:
         if old.id in finished and new and not same(old.args, new.args):
             raise InvalidUpdateError(

@@ -17,6 +17,8 @@ from pausepoint.engine.constants import END
 from pausepoint.engine.drivers.effects import Driver, Steps
 from pausepoint.engine.errors import GraphInterrupt
 from pausepoint.engine.execution.attempt import ask_routers
+from pausepoint.engine.primitives import Send
+from pausepoint.engine.proposals.calls import sent_calls
 from pausepoint.engine.review.values import match_sends, state_after_edit
 from pausepoint.engine.superstep.position import Choice, Choices, Position
 from pausepoint.engine.superstep.state import State, same
@@ -162,8 +164,17 @@ class Revision:
                 with suppress(Exception, GraphInterrupt):
                     if same(routed, (yield from self._route(task, self._before))):
                         continue
-            choices[name] = Choice(choice.goto, routed)
+            choices[name] = Choice(choice.goto, [*routed, *self._steering(choice.routed, routed)])
         return choices
+
+    def _steering(self, old: Sequence[Target], new: Sequence[Target]) -> list[Target]:
+        """The Sends of finished tool calls that chose where to go. That choice must stand."""
+        sent = [sent_calls(each.arg) for each in new if isinstance(each, Send)]
+        done = [task.arg for task in self._position.tasks if task.is_done and task.done.goto]
+        chosen = (
+            each for each in old if isinstance(each, Send) and any(each.arg is a for a in done)
+        )
+        return [each for each in chosen if (calls := sent_calls(each.arg)) and calls not in sent]
 
     def _redirect(self, choices: Choices, is_as_node: bool) -> dict[TaskKey, Task]:
         """Put new choices in place of the old, and return the tasks that go on."""

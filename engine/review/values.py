@@ -23,18 +23,21 @@ def state_after_edit(
 
     That includes the writes of finished tasks. They are taken from those tasks, for the edited
     keys or with `ends_step` for all, so that they cannot undo the edit later, and are returned.
+    A tool call's go together, since a router no longer sends a call that has its result.
     """
     edited = dict(writes)
     results: list[TaskResult] = []
     for task in position.tasks:
         if not task.writes:
             continue
-        due = [write for write in task.writes if ends_step or write[0] in edited]
+        is_call = sent_calls(task.arg) and not edited.keys().isdisjoint(dict(task.writes))
+        taken = dict(task.writes).keys() - {PARENT} if is_call else edited.keys()
+        due = [write for write in task.writes if ends_step or write[0] in taken]
         if now := [write for write in due if write[0] != PARENT]:
             results.append((task.key, task.node.name, now))
-        task.revise(writes=[w for w in task.writes if not (ends_step or w[0] in edited)])
+        task.revise(writes=[w for w in task.writes if not (ends_step or w[0] in taken)])
     ticked = position.state.after((), tick=ends_step)
-    seen = ticked.with_finished(write for _, _, taken in results for write in taken)
+    seen = ticked.with_finished(write for _, _, own in results for write in own)
     try:
         state = seen.after(writes, isolate=True, tick=False)
     except (TypeError, AttributeError) as error:

@@ -5,7 +5,15 @@ import json
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 
-from pausepoint.engine import Command, MessagesState, Send, ToolNode, create_react_agent, interrupt
+from pausepoint.engine import (
+    Command,
+    MessagesState,
+    Send,
+    ToolNode,
+    ToolRuntime,
+    create_react_agent,
+    interrupt,
+)
 from pausepoint.engine.errors import InvalidAnswerError, InvalidUpdateError
 from pausepoint.storage import InMemorySaver
 from tests.engine.agents.scripted import Model, calling
@@ -185,3 +193,51 @@ def test_an_edit_repeats_no_call_that_was_sent_with_the_state(run, edit):
     app.update_state(T, edit)
     app.invoke(Command(resume="Yes."), T)
     assert (sorted(ran), sorted(results(app))) == (["charge", "look"], ["Charged.", "Yes."])
+
+
+class Totalled(MessagesState):
+    total: int
+
+
+def paid_by_command(run, version, **more):
+    """Its first call has finished with a Command, and its second asks."""
+
+    def charge(amount: int, runtime: ToolRuntime):
+        """Pay, and note the total."""
+        result = ToolMessage("Charged.", tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [result], "total": amount}, **more)
+
+    model = Model(turns=[[("charge", {"amount": 9}), ("confirm", {"amount": 1})]], shown=[])
+    builder = create_react_agent(
+        model, [charge, confirm], state_schema=Totalled, version=version
+    ).builder
+    app = run(stored(builder.add_node("audit", lambda state: {"total": -state["total"]})))
+    return app, app.invoke({"messages": "Pay."}, T)["messages"][1]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("decision", ["reject", "supersede", "edit"])
+def test_all_that_a_finished_tools_command_wrote_is_kept(run, version, decision):
+    app, _ = paid_by_command(run, version)
+    if decision == "reject":
+        app.reject(T)
+    elif decision == "edit":
+        app.update_state(T, {"messages": ToolMessage("By hand.", tool_call_id="call-0-1")})
+        app.invoke(None, T)
+    assert goes_on(app)
+    assert (len(results(app)), app.get_state(T).values["total"]) == (2, 9)
+    assert "Charged." in results(app)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_finished_tools_goto_outlasts_an_edit_of_the_conversation(run, version):
+    app, _ = paid_by_command(run, version, goto="audit")
+    app.update_state(T, {"messages": []})
+    assert app.invoke(Command(resume={"type": "approve"}), T)["total"] == -9
+
+
+def test_a_call_that_finished_with_a_command_cannot_be_edited(run):
+    app, asked = paid_by_command(run, "v1")
+    asked.tool_calls[0]["args"]["amount"] = 5
+    with pytest.raises(InvalidUpdateError, match="has already run"):
+        app.update_state(T, {"messages": asked})
