@@ -7,16 +7,18 @@ questions and paused subgraphs. Here they are kept, or the change is refused wit
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Final
 from uuid import uuid4
+
+from langgraph._internal._typing import MISSING as NO_VALUE
 
 from pausepoint.console.backends.declared import require_keys
 from pausepoint.console.backends.engines import Outcome, Update
 from pausepoint.console.backends.langgraph.bound import BoundGraph
 from pausepoint.console.backends.langgraph.describing import reducer_name, state_channels
-from pausepoint.console.backends.langgraph.kept import kept_messages
+from pausepoint.console.backends.langgraph.kept import kept_results, own_message, updates_in
 from pausepoint.console.backends.langgraph.rewriting import Change, Rewriter, Successor, same_json
 from pausepoint.console.backends.langgraph.staging import Staging, load, writes_by_task
 from pausepoint.console.backends.updates import would_lose
@@ -104,7 +106,7 @@ class Editor:
         with self._explained():
             self._end()
             state = self._place.values(self._staging)
-            kept = kept_messages(self._staging, self._root, unanswered_calls(state))
+            kept = kept_results(self._staging, self._root, unanswered_calls(state))
             results = {
                 key: [_with_id(_kept_or(each, kept)) for each in closing]
                 for key, closing in closing_results(state, status, reason, answered).items()
@@ -112,8 +114,25 @@ class Editor:
             if results:
                 saved: Any = self._staging.get_tuple(self._place.at())
                 closed = Successor(self._staging, saved, state)
-                closed.write({key: [*state[key], *results[key]] for key in results})
-                closed.store(saved.config, {"keys": list(results), "after": []})
+                updates = (each for each in updates_in([*kept.values()]) if each[0] not in results)
+                new = self._updated(state, updates)
+                new |= {key: [*state[key], *results[key]] for key in results}
+                closed.write(new)
+                closed.store(saved.config, {"keys": list(new), "after": []})
+
+    def _updated(
+        self, state: Mapping[str, Any], writes: Iterable[tuple[str, Any]]
+    ) -> dict[str, Any]:
+        """The values that these writes give their keys."""
+        channels = state_channels(self._place.graph)
+        new: dict[str, Any] = {}
+        for key, write in writes:
+            if key in channels:
+                held = new.get(key, state.get(key, NO_VALUE))
+                channel = channels[key].from_checkpoint(held)
+                channel.update([write])
+                new[key] = channel.get()
+        return new
 
     def _start(self, checkpoint_id: str | None) -> Snapshot:
         start, reader = self._head, self._bound.reader
@@ -270,8 +289,8 @@ def stage_closing(
 def _kept_or(closing: Any, kept: Mapping[str, Any]) -> Any:
     """A call that has finished keeps its own result."""
     if not isinstance(closing, dict):
-        return kept.get(closing.tool_call_id, closing)
-    own = kept.get(closing["tool_call_id"])
+        return own_message(kept, closing.tool_call_id) or closing
+    own = own_message(kept, closing["tool_call_id"])
     return closing | {"content": own.content} if own else closing
 
 

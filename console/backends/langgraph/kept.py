@@ -50,16 +50,25 @@ def kept_writes(saver: Proxy, root: Snapshot) -> dict[tuple[str, str], Any]:
     }
 
 
-def kept_messages(saver: Proxy, root: Snapshot, calls: Iterable[ToolCall]) -> dict[str, Any]:
-    """By the id of each of these calls that has finished, the message that it gave."""
+def kept_results(saver: Proxy, root: Snapshot, calls: Iterable[ToolCall]) -> dict[Any, Any]:
+    """By the id of each of these calls, what it returned if it has finished."""
     stored = (each for each in kept_writes(saver, root).values() if isinstance(each, dict))
     results = {each.get("digest"): each["result"] for each in stored}
-    return {
-        message.tool_call_id: message
-        for call in calls
-        for message in _messages_in(results.get(_digest(_text(call))))
-        if message.tool_call_id == call.id
-    }
+    return {call.id: results.get(_digest(_text(call))) for call in calls}
+
+
+def own_message(results: Mapping[Any, Any], call_id: str) -> ToolMessage | None:
+    given = _messages_in(results.get(call_id))
+    return next((each for each in given if each.tool_call_id == call_id), None)
+
+
+def updates_in(result: Any) -> Iterator[tuple[str, Any]]:
+    """What the Commands in a result write to their own graph."""
+    if isinstance(result, Command) and result.graph is None:
+        yield from (fields_of(result.update) or {}).items()
+    elif isinstance(result, list):
+        for each in result:
+            yield from updates_in(each)
 
 
 def _messages_in(result: Any) -> Iterator[ToolMessage]:

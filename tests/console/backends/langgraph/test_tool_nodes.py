@@ -1,10 +1,12 @@
 """Tools that ask in one plain `ToolNode`, whose calls share one list of answers."""
 
 import asyncio
+import operator
 import os
 import subprocess
 import sys
 import time
+from typing import Annotated
 
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
@@ -193,6 +195,21 @@ def test_a_call_that_finished_keeps_its_result_when_the_run_is_ended(app, paying
     start(backend, {"messages": [AIMessage("Hi")]}) if is_new_input else reject(backend, "no")
     assert results(app)[:2] == ["a=", "b="]
     assert results(app)[2].startswith("This call was not made.")
+
+
+def test_rejecting_keeps_the_other_keys_that_a_finished_call_wrote(app):
+    class Totalled(MessagesState):
+        total: Annotated[int, operator.add]
+        last: str
+
+    def pay(to: str):
+        """Pay."""
+        result = ToolMessage(interrupt("Pay?") if to == "c" else to, tool_call_id=to)
+        return Command(update={"messages": [result], "total": 2, "last": to})
+
+    graph = build("tools", state=Totalled, tools=ToolNode([pay])).compile()
+    reject(begin_here(app, graph), "no")
+    assert (app.state().values["total"], app.state().values["last"]) == (4, "b")
 
 
 def test_rejecting_does_not_say_that_the_calls_which_the_app_began_were_not_made(app, paying):
