@@ -144,7 +144,8 @@ def _row_refs(archive: Archive) -> Iterator[Ref | None]:
         row = CheckpointRow(*fields)
         _require(has_type(row, CheckpointRow) and has_type(row.entry(ns, name), HistoryEntry))
         _require((ns, name) not in depths and (row.parent is None or (ns, row.parent) in depths))
-        _require(depths.get((ns, row.parent)) == row.depth - 1 if row.depth else row.metadata)
+        # Trimming makes a keyframe of a row, and leaves the depths after it as they were.
+        _require(depths[ns, row.parent] < row.depth if row.depth else row.metadata)
         _require_times(row.ts)
         _require(sum(stop - start for _, start, stop in ranges(row.refs())) <= _LARGEST_ROW)
         depths[ns, name] = row.depth

@@ -27,6 +27,8 @@ from pausepoint.storage.format import Ref, Segment
 _ARGUMENT: Final = 1024
 """A Send's argument of up to this many bytes stays in the row: a step may have thousands."""
 
+_SEARCHED: Final = 2
+
 _SENT: Final = "\0sent"
 
 _STRUCTURE: Final = frozenset([*range(0x80, 0x90), 0xC7, 0xC8, 0xC9, 0xDE, 0xDF])
@@ -131,15 +133,17 @@ class LargeValues:
 
     def _alike(self, data: bytes) -> list[str]:
         """The values that `data` may be a copy of, under another name."""
-        known = self._thread.recent | self.new
-        return [name for name, value in known.items() if _is_about_as_long(data, value)]
+        return _nearest(data, self._thread.recent | self.new) if len(data) >= NEW_END else []
 
-    def shared(self, data: bytes, channels: Container[str]) -> Ref:
+    def shared(self, name: str, data: bytes, channels: Container[str]) -> Ref:
         """A pending write. It refers only to its checkpoint's values, and so lasts as they do."""
+        if len(data) < NEW_END:
+            return data
         rope: list[Segment] = [data]
-        for name, value in self.stored.items():
-            if name in channels and _is_about_as_long(data, value):
-                rope = _sharing(rope, value, NEW_END)
+        names = [name] if name in self.stored else [*self.stored]
+        values = {each: self.stored[each] for each in names if each in channels}
+        for each in _nearest(data, values):
+            rope = _sharing(rope, values[each], NEW_END)
         return rope if 1 < len(rope) <= LONGEST_ROPE else data
 
     def store_list(self, name: str, value: list[Any], step: Step) -> Ref:
@@ -226,6 +230,8 @@ def _sharing(rope: list[Segment], base: LargeValue, least: int) -> list[Segment]
     return shared
 
 
-def _is_about_as_long(data: bytes, value: LargeValue) -> bool:
-    """Searching only such values keeps the time in proportion to `data`."""
-    return len(data) >= NEW_END and len(data) // 4 <= value.size <= 4 * len(data)
+def _nearest(data: bytes, values: dict[str, LargeValue]) -> list[str]:
+    """A few of about its size. Searching only those keeps the time in proportion to `data`."""
+    size = len(data)
+    fitting = [name for name, value in values.items() if size // 4 <= value.size <= 4 * size]
+    return sorted(fitting, key=lambda name: abs(values[name].size - size))[:_SEARCHED]

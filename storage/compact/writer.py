@@ -282,7 +282,9 @@ class CompactWriter(NamespaceWriter):
             encoded = []
             for channel, value in writes:
                 try:
-                    encoded.append((channel, self._large.shared(encode(value), self._channels)))
+                    encoded.append(
+                        (channel, self._large.shared(channel, encode(value), self._channels))
+                    )
                 except UnstorableValueError as error:
                     raise unstorable_key(channel, error) from None
             data = pack_writes(ns, checkpoint_id, task, encoded)

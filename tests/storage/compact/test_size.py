@@ -190,6 +190,17 @@ def test_a_conversation_that_is_passed_around_is_not_stored_again_each_turn(size
     assert size_after(talk) < 7 * 60 * 5000
 
 
+def test_a_trimmed_thread_can_be_exported_and_imported(path):
+    with SqliteSaver(path) as saver:
+        graph = loop(saver, 6, lambda state, n: {"log": [n]})
+        graph.invoke({"log": []}, thread())
+        saver.prune(keep_last=3)
+        export_thread(saver, "t", path.with_name("t.thread"))
+        import_thread(saver, path.with_name("t.thread"), thread_id="copy")
+        history = graph.get_state_history(thread("copy"))
+        assert [len(each.values["log"]) for each in history] == [6, 5, 4]
+
+
 def test_a_pending_write_that_shares_bytes_survives_a_fork_an_export_and_a_trim(path):
     items = [text(number) for number in range(100)]
     builder = StateGraph(State).add_node("copy", lambda state: {"value": state["log"]})
