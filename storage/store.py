@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import re
-import sys
 import time
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from importlib import import_module
-from itertools import islice
 from typing import Any, ClassVar, Final, Self
 
 from pausepoint.engine.errors import DamagedDataError, MissingClassError, missing_extra
-from pausepoint.engine.store.base import BaseStore
 from pausepoint.engine.store.items import Changes, ItemStore, refuse_extras
 from pausepoint.engine.store.operations import Item, Namespace
 from pausepoint.storage.codec import decode, encode
@@ -72,19 +69,14 @@ class DatabaseStore(ItemStore[ItemRow]):
     def _write(self, changes: Changes) -> None:
         rows, deleted = [], []
         for (namespace, key), value in changes.items():
+            text, now = namespace_text(namespace, key), time.time()
             if value is None:
-                namespace_text(namespace, key)  # A bad name refuses the whole batch.
                 deleted.append((namespace, key))
             else:
-                rows.append(_row(namespace, key, value))
+                rows.append(ItemRow(text, key, seal(key, encode(value)), now, now))
         self._saver.items.put(rows)
         for namespace, key in deleted:
             self._saver.items.delete(namespace, key)
-
-
-def _row(namespace: Namespace, key: str, value: dict[str, Any]) -> ItemRow:
-    now = time.time()
-    return ItemRow(namespace_text(namespace, key), key, seal(key, encode(value)), now, now)
 
 
 def _possibly_holding(rows: Iterable[ItemRow], key: str, number: float) -> Iterable[ItemRow]:
@@ -100,42 +92,9 @@ def _named(row: ItemRow) -> str:
     return f"The item {row.key!r} in {namespace_from(row.namespace)!r}"
 
 
-class _SeededStore(DatabaseStore):
-    """Also has the items that a program put in memory as it started, unless they were replaced."""
-
-    def __init__(self, saver: CompactSaver, seeds: BaseStore) -> None:
-        super().__init__(saver)
-        self._seeds = {
-            (item.namespace, item.key): _row(item.namespace, item.key, item.value)
-            for item in seeds.search((), limit=sys.maxsize)
-        }
-
-    def _read(self, namespace: Namespace, key: str) -> ItemRow | None:
-        return super()._read(namespace, key) or self._seeds.get((namespace, key))
-
-    def _under(self, prefix: Namespace, text: str, limit: int) -> list[ItemRow]:
-        stored, get = super()._under(prefix, text, limit), self._saver.items.get
-        seeds = (row for place, row in self._seeded(prefix) if get(*place) is None)
-        return [*stored, *islice(seeds, limit - len(stored))]
-
-    def _namespaces(self, prefix: Namespace, limit: int) -> list[Namespace]:
-        seeded = {namespace for (namespace, _), _ in self._seeded(prefix)}
-        return sorted(seeded.union(super()._namespaces(prefix, limit)))[:limit]
-
-    def _seeded(self, prefix: Namespace) -> Iterable[tuple[tuple[Namespace, str], ItemRow]]:
-        return (each for each in self._seeds.copy().items() if each[0][0][: len(prefix)] == prefix)
-
-    def _write(self, changes: Changes) -> None:
-        super()._write(changes)
-        for place in changes:
-            self._seeds.pop(place, None)
-
-
-def store_of(saver: object, seeds: BaseStore | None = None) -> DatabaseStore | None:
+def store_of(saver: object) -> DatabaseStore | None:
     """The store in a built-in saver's database."""
-    if not isinstance(saver, CompactSaver):
-        return None
-    return DatabaseStore(saver) if seeds is None else _SeededStore(saver, seeds)
+    return DatabaseStore(saver) if isinstance(saver, CompactSaver) else None
 
 
 class _OpenedStore(DatabaseStore):

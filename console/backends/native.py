@@ -50,16 +50,17 @@ class NativeEngine(Engine):
         graph = loaded.graph if hasattr(loaded.graph, "invoke") else loaded.graph.compile()
         settings = {"checkpointer": self.records, "name": loaded.name, "is_named": loaded.named}
         settings["default_store" if self._choice is None else "store"] = self._store
-        if self._choice is None and graph.store is not None:
-            settings["store"] = self._lasting(graph.store)
+        if self._choice is None and self._store is not None:
+            self._keep_memories(graph)
         return NativeRunner(loaded.name, graph.copy(settings))
 
-    def _lasting(self, store: Any) -> Any:
+    def _keep_memories(self, graph: Any) -> None:
         """What a run put in a store in memory would be lost with this process."""
         from pausepoint.engine.store.memory import InMemoryStore
-        from pausepoint.storage.store import store_of
 
-        return (type(store) is InMemoryStore and store_of(self.records, seeds=store)) or store
+        for each in (graph, *dict(graph.get_subgraphs(recurse=True)).values()):
+            if type(each.store) is InMemoryStore:
+                each.store.keep_in(self._store)
 
     def factory_arguments(self, outline: Runner, call: Call) -> tuple[Any, Any]:
         return call.context, self._store

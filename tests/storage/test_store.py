@@ -36,12 +36,13 @@ def found(items):
     return sorted((item.namespace, item.key, repr(item.value)) for item in items)
 
 
-def test_seeds_are_found_and_listed_until_they_are_deleted():
-    seeds = InMemoryStore()
-    seeds.put(("a", "b"), "seed", {"n": 1})
-    store = store_of(InMemorySaver(), seeds)
-    store.put(("c",), "stored", {"n": 2})
-    assert store.get(("a", "b"), "seed").value == {"n": 1}
+def test_a_store_in_memory_that_is_kept_in_another_has_its_own_items_until_they_are_deleted():
+    store, lasting = InMemoryStore(), store_of(InMemorySaver())
+    store.put(("a", "b"), "seed", {"n": 1, "cannot be stored": print})
+    store.keep_in(lasting)
+    asyncio.run(store.aput(("c",), "stored", {"n": 2}))
+    assert [item.key for item in lasting.search(())] == ["stored"]
+    assert store.get(("a", "b"), "seed").value["n"] == 1
     assert [item.key for item in store.search((), filter={"n": 1})] == ["seed"]
     assert store.list_namespaces() == [("a", "b"), ("c",)]
     store.delete(("a", "b"), "seed")

@@ -232,7 +232,7 @@ def test_a_graph_without_a_store_of_its_own_is_given_the_databases(office):
 def test_what_a_run_puts_in_a_graphs_store_in_memory_is_kept_in_the_database(office):
     def remember(state, store):
         store.put(("topics",), state["topic"], {"by": "run"})
-        found = sorted(f"{item.key} by {item.value['by']}" for item in store.search(("topics",)))
+        found = sorted(f"{item.key} by {item.value['by']}" for item in own.search(("topics",)))
         return {"draft": ", ".join(found)}
 
     for topic in ("tides", "moons"):
