@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any, Final, cast
+from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import StoredObject
 from pausepoint.engine.checkpoint.tasks import digest_of
@@ -21,7 +21,7 @@ _MADE_UP_ID: Final = re.compile(f"lc_|[0-9a-f]{{8}}{_MARK}")
 """The ids that LangChain and `new_message_id` give to messages, which differ on every start."""
 _ADDRESS: Final = re.compile(" at 0x[0-9a-fA-F]+")
 _DEEPEST_DIGESTED: Final = 32
-_LEVELS_IN_OBJECT: Final = 4
+_LEVELS_OF_OBJECTS: Final = 2
 
 
 def new_message_id() -> str:
@@ -143,37 +143,23 @@ def _model_fields(kind: Any) -> tuple[str, ...] | None:
     return tuple(kind.model_fields) if is_model else None
 
 
-def value_digest(value: Any, salt: str) -> str:
-    """A short text that equal values share, in any process."""
-    return digest_of((salt + _spelled(value, 0)).encode(errors="backslashreplace"), 8).hex()
+def value_digest(value: Any, salt: str, bare: list[Any] | None = None) -> str:
+    """A short text that equal values share, in any process.
+
+    An object with no `repr` counts only by its class, and is added to `bare`.
+    """
+    text = salt + _spelled(value, 0, [] if bare is None else bare)
+    return digest_of(text.encode(errors="backslashreplace"), 8).hex()
 
 
-def _spelled(value: Any, depth: int) -> str:
-    if type(value) in ATOMS:
-        return repr(value)
-    if depth > _DEEPEST_DIGESTED:
-        return ""
-    if type(value) in (dict, list) and not value:
-        return "()"  # As below, but sooner. Each message has several.
-    if isinstance(value, (set, frozenset)):
-        items = [_spelled(item, depth + 1) for item in value]
-    elif (parts := parts_of(value)) is not None:
-        items = [
-            f"{key!r}:{repr(item) if type(item) in ATOMS else _spelled(item, depth + 1)}"
-            for key, item in parts.items()
-        ]
-    elif hasattr(value, "equals") and hasattr(value, "to_csv"):  # `repr` shortens a pandas value,
-        return str(value.to_csv())
-    elif hasattr(value, "tolist") and hasattr(value, "shape"):  # and an array.
-        return f"{value.shape}{_ADDRESS.sub('', repr(value.tolist()))}"
-    elif (kind := cast(Any, type(value))).__repr__ is object.__repr__:
-        # Such objects often refer to each other, so only a few more levels are read.
-        inner = max(depth + 1, _DEEPEST_DIGESTED - _LEVELS_IN_OBJECT)
-        return f"{kind.__name__}{_spelled(_public_attributes(value), inner)}"
-    else:
-        # An address, as in the `repr` of a tool's function, says nothing of the value.
-        return _ADDRESS.sub("", repr(value))
-    return f"({','.join(sorted(items))})"
+def attributes_digest(objects: list[Any], salt: str) -> str:
+    """Of the public attributes of objects with no `repr`, and of a few levels of such in them."""
+    digest = ""
+    for _ in range(_LEVELS_OF_OBJECTS):
+        if objects:
+            held, objects = [*map(_public_attributes, objects)], []
+            digest = value_digest(held, salt + digest, objects)
+    return digest
 
 
 def _public_attributes(value: Any) -> dict[str, Any]:
@@ -181,3 +167,31 @@ def _public_attributes(value: Any) -> dict[str, Any]:
     state: Any = object.__getstate__(value)
     in_dict, in_slots = state if type(state) is tuple else (state, {})
     return {name: part for name, part in ((in_dict or {}) | in_slots).items() if name[:1] != "_"}
+
+
+def _spelled(value: Any, depth: int, bare: list[Any]) -> str:
+    if type(value) in ATOMS:
+        return repr(value)
+    if depth > _DEEPEST_DIGESTED:
+        return ""
+    if type(value) in (dict, list) and not value:
+        return "()"  # As below, but sooner. Each message has several.
+    if isinstance(value, (set, frozenset)):
+        items = [_spelled(item, depth + 1, bare) for item in value]
+    elif (parts := parts_of(value)) is not None:
+        items = [
+            f"{key!r}:{repr(item) if type(item) in ATOMS else _spelled(item, depth + 1, bare)}"
+            for key, item in parts.items()
+        ]
+    elif hasattr(value, "equals") and hasattr(value, "to_csv"):  # `repr` shortens a pandas value,
+        return str(value.to_csv())
+    elif hasattr(value, "tolist") and hasattr(value, "shape"):  # and an array.
+        return f"{value.shape}{_ADDRESS.sub('', repr(value.tolist()))}"
+    else:
+        kind: Any = type(value)
+        if kind.__repr__ is object.__repr__:
+            bare.append(value)
+            return str(kind.__name__)
+        # An address, as in the `repr` of a tool's function, says nothing of the value.
+        return _ADDRESS.sub("", repr(value))
+    return f"({','.join(sorted(items))})"

@@ -8,6 +8,9 @@ old work with a time or an id in its input, and only a person can tell:
 - Beside a finished call it fails once, since running it may repeat a side effect. A retry runs it.
 - Beside a graph that had the same input and other nodes, as after a deploy, it fails once too.
 - After any of these, `accept_changes` lets it continue the earlier call.
+
+An argument with no `repr` may be a client that its calls change, so it counts only by its class.
+Once the state has been edited, its attributes count too.
 """
 
 from __future__ import annotations
@@ -18,9 +21,10 @@ from functools import partial
 from threading import Lock
 from typing import Any, Final
 
-from pausepoint.engine.checkpoint.comparing import value_digest
+from pausepoint.engine.checkpoint.comparing import attributes_digest, value_digest
 from pausepoint.engine.checkpoint.format import (
     MEMO_CALL,
+    MEMO_EDITED,
     MEMO_REFUSED,
     MEMO_REMAINING,
     MEMO_RESULT,
@@ -50,6 +54,8 @@ class _Call(NamedTuple):
     digest: str
     nodes: list[str]
     input: Any
+    attributes: str
+    """A digest of those of its arguments that have no `repr`."""
 
     @property
     def stored(self) -> str:
@@ -80,7 +86,9 @@ def claim_slot(scope: TaskScope, prefix: str, input: Any, nodes: list[str] | Non
         if (slots := scope.per_attempt.get(key)) is None:
             slots = scope.per_attempt[key] = _Slots(scope, prefix)
         counted = slots.arguments.shortened(input) if nodes is None else [nodes, input]
-    call = _Call(value_digest(counted, scope.task.id), nodes or [], input)
+    bare: list[Any] = []
+    digest = value_digest(counted, scope.task.id, bare)
+    call = _Call(digest, nodes or [], input, attributes_digest(bare, scope.task.id))
     with _claiming:
         slot: Slot = slots.claim(call)
     return slot
@@ -111,7 +119,9 @@ class _Slots:
         """By digest, the slots that are open again, each with its `tries`."""
         self._count = 0
         while (stored := self._memo.get(self._key(self._count))) is not None:
-            self._by_digest[stored.partition(NS_SEPARATOR)[0]].append(self._count)
+            attributes = self._memo.get(self._key(self._count, "="), "")
+            digest = self._compared(stored.partition(NS_SEPARATOR)[0], attributes)
+            self._by_digest[digest].append(self._count)
             self._count += 1
         self._free = dict.fromkeys(range(self._count))
         """The slots of earlier starts that no call of this one has taken, in order."""
@@ -121,6 +131,14 @@ class _Slots:
     def _key(self, number: int, suffix: str = "") -> str:
         return f"{MEMO_CALL}{self._prefix}{number}{suffix}"
 
+    def _compared(self, digest: str, attributes: str) -> str:
+        return digest + attributes if MEMO_EDITED in self._memo else digest
+
+    def _note(self, number: int, call: _Call) -> None:
+        if call.attributes or self._key(number, "=") in self._memo:
+            keep(self._scope, self._key(number, "="), call.attributes)
+        keep(self._scope, self._key(number), call.stored)
+
     def _fate(self, number: int) -> str | None:
         return self._memo.get(self._key(number, "?"))
 
@@ -128,7 +146,7 @@ class _Slots:
         keep(self._scope, self._key(number, "?"), fate)
 
     def claim(self, call: _Call) -> Slot:
-        matching, tries = self._by_digest[call.digest], 0
+        matching, tries = self._by_digest[self._compared(call.digest, call.attributes)], 0
         while matching and matching[0] not in self._free:
             if matching.popleft() in self._lent and not any(map(self._free.__contains__, matching)):
                 raise self._take_back()
@@ -153,7 +171,7 @@ class _Slots:
 
     def _add(self, call: _Call) -> int:
         number, self._count = self._count, self._count + 1
-        keep(self._scope, self._key(number), call.stored)
+        self._note(number, call)
         return number
 
     def _beside(self, earlier: int, call: _Call) -> int:
@@ -164,7 +182,7 @@ class _Slots:
         was_refused = MEMO_REFUSED in self._memo and scope.task.ns not in scope.run.root.refused
         if self._task_name and not is_finished:
             # It runs on the new input, and its own questions and calls are compared one by one.
-            keep(scope, self._key(earlier), call.stored)
+            self._note(earlier, call)
             return earlier
         was_shown = was_refused or fate == _REPLACEMENT
         if fate == _ACCEPTED or (was_shown and scope.run.root.context.options.accept_changes):

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Final, TypeAlias
 
 from pausepoint.engine.checkpoint.format import (
+    MEMO_CALL,
     MEMO_CHANGED,
+    MEMO_EDITED,
     MEMO_FAILURE,
     MEMO_RAISED,
     MEMO_REFUSED,
@@ -268,6 +270,8 @@ class Task:
         """The state was edited under it, so its questions may come out differently."""
         if self.progress is not None and not self.is_done:
             self.progress.error = None
+            if any(key.startswith(MEMO_CALL) for key in self.progress.memo):
+                self.progress.memo[MEMO_EDITED] = True
             for question in self.progress.questions.values():
                 question.edited = True
 

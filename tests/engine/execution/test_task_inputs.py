@@ -192,7 +192,7 @@ class Payment:
         self.amount, self.itself, self._connection = amount, self, random.random()
 
 
-def test_an_argument_with_no_repr_counts_by_its_public_attributes():
+def test_an_argument_with_no_repr_counts_by_its_public_attributes_after_an_edit():
     def pay(state):
         quote = task(lambda payment: payment.amount, name="quote")
         price = quote(Payment(state["count"])).result()
@@ -201,7 +201,20 @@ def test_an_argument_with_no_repr_counts_by_its_public_attributes():
 
     app = stored(line(pay=pay))
     app.invoke({"count": 900}, THREAD)
-    assert app.invoke(YES, THREAD)["value"] == 900
+    assert app.invoke(Command(resume=True, update={"text": "Seen."}), THREAD)["value"] == 900
     app.invoke({"count": 900}, THREAD)
     with pytest.raises(GraphMismatchError, match="other input"):
         app.invoke(Command(resume=True, update={"count": 9}), THREAD)
+    assert app.invoke(None, THREAD)["value"] == 9
+
+
+def test_a_task_that_changes_its_client_is_not_refused():
+    client = Payment(0)
+
+    @task
+    def charge(given):
+        given.amount += 5
+
+    app = stored(line(pay=lambda _: {"value": [charge(client).result(), interrupt("Ship?")]}))
+    app.invoke({}, THREAD)
+    assert (app.invoke(YES, THREAD)["value"], client.amount) == ([None, True], 5)
