@@ -58,11 +58,12 @@ def stream_path(ns: str) -> tuple[str, ...]:
             path.append(segment)
             continue
         *parts, number = segment.split("/")
-        for name in (bytes.fromhex(part).decode() for part in parts):
-            # A tool call's place tells it from the others of its node.
-            path.append(call[1] if (call := re.match(_TOOL_CALL, name)) else name)
-        path.append(number)
-    return tuple(each for each in path if each != "0")
+        names = [*(bytes.fromhex(part).decode() for part in parts), number]
+        # A tool call's place tells it from the others of its node.
+        path += [call[1] if (call := re.match(_TOOL_CALL, name)) else name for name in names]
+        while path[-1] == "0":
+            path.pop()
+    return tuple(path)
 
 
 def snapshot_config(

@@ -59,7 +59,11 @@ def with_results(update: Any, writes: Sequence[Write]) -> Any:
     waiting = {call.id for call in calls_without_result(update[key])}
     lists = (value if type(value) is list else [value] for name, value in writes if name == key)
     results = [each for listed in lists for each in listed if result_ids([each]) & waiting]
-    return update | {key: update[key] + results}
+    messages = update[key]
+    end = next(
+        at for at in range(len(messages), 0, -1) if calls_of(fields_of(messages[at - 1]) or {})
+    )
+    return update | {key: [*messages[:end], *results, *messages[end:]]}
 
 
 def with_matching_copies(message: Any) -> Any:

@@ -11,7 +11,13 @@ from pausepoint.engine.checkpoint.records import TaskKey, Write
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.primitives import Command, Send
-from pausepoint.engine.proposals.calls import ToolCall, calls_of, calls_without_result, sent_calls
+from pausepoint.engine.proposals.calls import (
+    ToolCall,
+    calls_of,
+    calls_without_result,
+    sent_calls,
+    unanswered_calls,
+)
 from pausepoint.engine.proposals.conversations import result_ids
 from pausepoint.engine.proposals.plain import fields_of
 from pausepoint.engine.review.rebasing import rebased
@@ -63,8 +69,19 @@ def without_held_calls(position: Position, goto: list[Target]) -> list[Target]:
                     f"The call {call.name} ({call.id}) has been sent to {send.node!r}, and would "
                     "run twice. Nothing was changed. To change it, update its message."
                 )
-    nodes = {node for node, _ in held}
-    return [each for each in goto if isinstance(each, Send) or each not in nodes]
+    waiting = [call for call in unanswered_calls(position.values_seen()) if not call.error]
+    tool_nodes = {node for node, _ in held if position.plan.nodes[node].runs_tools}
+    targets: list[Target] = []
+    for node in goto:
+        if isinstance(node, Send) or node not in tool_nodes:
+            targets.append(node)
+        else:
+            targets += [Send(node, [_as_sent(c)]) for c in waiting if (node, c.id) not in held]
+    return targets
+
+
+def _as_sent(call: ToolCall) -> dict[str, Any]:
+    return {"name": call.name, "args": call.args, "id": call.id, "type": "tool_call"}
 
 
 def results_kept_by_tasks(position: Position) -> Iterator[Any]:

@@ -8,8 +8,8 @@ from typing import Any
 from pausepoint.engine.channels.kinds import reducer_of, replacement
 from pausepoint.engine.checkpoint.format import owner_of
 from pausepoint.engine.checkpoint.namespaces import node_path, subgraph_namespace
-from pausepoint.engine.checkpoint.records import TaskKey, Write, checkpoint_config
-from pausepoint.engine.constants import MISSING, NS_SEPARATOR
+from pausepoint.engine.checkpoint.records import CheckpointTuple, TaskKey, Write, checkpoint_config
+from pausepoint.engine.constants import MISSING, NS_SEPARATOR, PARENT, Config
 from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.persistence.opening import open_recorder
 from pausepoint.engine.persistence.recorder import Recorder
@@ -51,7 +51,7 @@ class Subgraphs:
         keys = [key for key in dict(change.writes) if key in outer.context.plan.settlers]
         held = {inner: self._names(inner, keys) for _, inner in inners}
         known = names_in(change.seen.get(key) for key in keys).union(*held.values())
-        restored = _restored(outer, change) if inners else set()
+        restored = _restored(outer, change, keys) if inners else set()
         reached = []
         for task, inner in inners:
             was = change.kept[task.key]
@@ -124,30 +124,37 @@ def _rebased(inner: Position, key: str, write: Any, old: Any) -> Any:
     return Overwrite(rebased(old, new, inner.values_seen().get(key)))
 
 
-# An undo is an edit that gives keys their earlier values. The subgraphs get theirs back too.
+# An undo is an edit that gives keys their earlier values. The subgraphs get their own messages
+# back too. Any other key gets what was typed, which may only happen to be its earlier value.
 
 
-def _restored(outer: Recorder, change: Change) -> set[str]:
-    replaced = {
-        key: new for key, each in change.writes if (new := replacement(each)) is not MISSING
-    }
-    earlier = _before_last_edit(outer) if replaced else {}
-    return {key for key, new in replaced.items() if same(new, earlier.get(key, MISSING))}
+def _restored(outer: Recorder, change: Change, conversations: list[str]) -> set[str]:
+    new = {key: replacement(write) for key, write in change.writes if key in conversations}
+    earlier = _before_head(outer) if any(each is not MISSING for each in new.values()) else {}
+    return {key for key in new.keys() & earlier.keys() if same(new[key], earlier[key])}
 
 
 def _before_edit_by(outer: Recorder, inner: Recorder) -> Values:
-    """Empty unless the subgraph's last change came with its parent's last edit."""
-    assert outer.loaded and inner.loaded
-    is_same_edit = inner.loaded.metadata["parents"][outer.context.ns] == outer.loaded.id
-    return _before_last_edit(inner) if is_same_edit else {}
+    """The keys that the subgraph's last change replaced, if that was its parent's last edit."""
+    head = inner.loaded
+    assert head and outer.loaded
+    is_same_edit = head.metadata["parents"][outer.context.ns] == outer.loaded.id
+    whole = is_same_edit and head.id == inner.position.ref.id and _read(inner, head.config)
+    results = whole.checkpoint.get("results", ()) if whole else ()
+    keys = {key for _, author, writes in results if author == PARENT for key, _ in writes}
+    return {key: each for key, each in _before_head(inner).items() if key in keys} if keys else {}
 
 
-def _before_last_edit(recorder: Recorder) -> Values:
-    loaded = recorder.loaded
-    if loaded is None or loaded.metadata["source"] != "update" or not loaded.parent_config:
+def _before_head(recorder: Recorder) -> Values:
+    """Empty unless an edit made the checkpoint that it was opened at."""
+    head = recorder.loaded
+    if head is None or head.metadata["source"] != "update" or not head.parent_config:
         return {}
-    parent = recorder.transaction.saver.read_state(loaded.parent_config)
-    return Position(recorder.context, parent).values_seen() if parent else {}
+    return Position(recorder.context, _read(recorder, head.parent_config)).values_seen()
+
+
+def _read(recorder: Recorder, config: Config) -> CheckpointTuple | None:
+    return recorder.transaction.saver.read(config)
 
 
 def _refuse_if_copied(outer: Recorder, task: Task, writes: list[Write]) -> None:

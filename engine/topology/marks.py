@@ -19,7 +19,14 @@ _UNSEEN: Final = "unseen"
 
 
 def mark_of(node: Node, graph: Graph) -> str:
-    marks = (mark for mark, each in _by_mark(node).items() if each.plan is graph.plan)
+    if (mark := _known_mark(node, graph)) == _UNSEEN:
+        node.graphs_by_mark = None  # A name in its code may have been given another graph.
+        return _known_mark(node, graph)
+    return mark
+
+
+def _known_mark(node: Node, graph: Graph) -> str:
+    marks = (mark for mark, each in _by_mark(node).items() if each.builder is graph.builder)
     return next(marks, _UNSEEN)
 
 
@@ -54,7 +61,8 @@ def _by_mark(node: Node) -> dict[str, Graph]:
         own = {"": node.graph, _HANDLER: handler.graph if handler else None}
         known = {mark: graph for mark, graph in own.items() if graph}
         called = [*node.called_graphs(), *(handler.called_graphs() if handler else ())]
-        for plan, graph in {graph.plan: graph for graph in called}.items():
+        for graph in {id(graph.builder): graph for graph in called}.values():
+            plan = graph.plan
             names = graph.name, *map(sorted, (plan.nodes, plan.channels, plan.tools))
             digest = digest_of(ascii(names).encode(), 4).hex()
             known[f"{digest}{sum(mark.startswith(digest) for mark in known)}"] = graph

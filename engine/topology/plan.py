@@ -49,6 +49,7 @@ DEFAULT_NAME = "LangGraph"
 class Graph(ABC):
     """A plan with its settings: all that the layers below the API know of a compiled graph."""
 
+    builder: GraphSpec
     plan: Plan
     name: str
     is_named: bool = True
@@ -358,4 +359,4 @@ def _pass_on(value: Any) -> Any:
 
 def _is_graph(value: Any) -> bool:
     # `isinstance` would ask a lazy proxy for its class, and so run the user's code.
-    return issubclass(type(value), Graph)
+    return any(kind is Graph for kind in type(value).__mro__)

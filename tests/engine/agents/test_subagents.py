@@ -322,6 +322,29 @@ def test_undoing_an_edit_in_the_parent_gives_a_subagent_its_own_call_back(billin
     assert paid == [1]
 
 
+def test_restoring_the_parents_conversation_keeps_a_later_edit_of_the_subagent(billing, paid):
+    graph = stored(line(MessagesState, billing=billing))
+    given = graph.invoke({"messages": "card"}, THREAD)["messages"]
+    graph.update_state(THREAD, {"messages": "note"})
+    refusal = ToolMessage("no", tool_call_id="call-0-0")
+    graph.update_state(graph.get_state(THREAD).tasks[0].state, {"messages": refusal})
+    graph.update_state(THREAD, {"messages": Overwrite(given)})
+    graph.invoke(None, THREAD)
+    assert (texts(graph.invoke(None, THREAD))[:3], paid) == (["card", "", "no"], [100])
+
+
+def test_a_value_that_is_typed_reaches_the_subgraph_though_the_parent_had_it_before():
+    class Order(TypedDict):
+        amount: int
+
+    inner = line(Order, price=lambda _: {"amount": 5000}, pay=lambda state: state)
+    graph = stored(line(Order, inner=inner.compile(interrupt_before=["pay"])))
+    graph.invoke({"amount": 100}, THREAD)
+    for amount in (7, 100):
+        graph.update_state(THREAD, {"amount": Overwrite(amount)})
+    assert graph.invoke(None, THREAD) == {"amount": 100}
+
+
 def test_each_superstep_of_a_bulk_update_reaches_a_waiting_subgraph():
     inner = line(MessagesState, say=lambda state: {"messages": "+".join(texts(state))})
     graph = stored(line(MessagesState, inner=inner.compile(interrupt_before=["say"])))
@@ -367,4 +390,4 @@ def test_a_call_beside_a_hand_off_keeps_its_result(run, version):
     builder = line(MessagesState, first=first).add_node("next", create_react_agent(Model(), []))
     graph = run(stored(builder))
     graph.invoke({"messages": "hi"}, THREAD)
-    assert texts(graph.invoke(None, THREAD)) == ["hi", "", "left", "booked", "done"]
+    assert texts(graph.invoke(None, THREAD)) == ["hi", "", "booked", "left", "done"]

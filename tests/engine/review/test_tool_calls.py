@@ -98,8 +98,9 @@ def test_a_goto_to_the_waiting_tools_runs_each_call_once(run, version):
     app = run(agent(("pay", {"amount": 9}), interrupt_before=["tools"], version=version))
     asked = app.invoke({"messages": "Pay."}, T)["messages"][-1]
     asked.tool_calls[0]["args"]["amount"] = 5
+    asked.tool_calls.append({"name": "pay", "args": {"amount": 1}, "id": "added"})
     app.invoke(Command(update={"messages": asked}, goto="tools"), T)
-    assert results(app) == ["Paid 5."]
+    assert results(app) == ["Paid 5.", "Paid 1."]
 
 
 def test_a_call_that_waits_cannot_be_sent_again(run):
