@@ -179,11 +179,12 @@ def create_react_agent(
     def after_model(state: Any) -> Any:
         reply, answers = _last_turn(key_of(state, "messages"))
         answered = {answer.tool_call_id for answer in answers}
-        calls = [c for c in getattr(reply, "tool_calls", ()) if c["id"] not in answered]
-        if not calls and not answers:
-            return finish
-        if not calls and post_model_hook is not None:
+        asked = getattr(reply, "tool_calls", ())
+        calls = [call for call in asked if call["id"] not in answered]
+        if answers and not calls and post_model_hook is not None:
             return first
+        if not asked:
+            return finish
         # If an edit answered every call, `tools` runs none, and leads back to the model.
         if version == "v1" or not calls:
             return "tools"
