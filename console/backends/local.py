@@ -142,8 +142,8 @@ class LocalBackend:
             return view._replace(refusals=self._refusals(view))
         return self._with_permissions(view, served=True)
 
-    def get_state(self, thread_id: str, at: Place = HEAD) -> State:
-        thread = read_thread(self._reader, thread_id)
+    def get_state(self, thread_id: str, at: Place = HEAD, thread: Thread | None = None) -> State:
+        thread = thread or read_thread(self._reader, thread_id)
         return read_state(self._reader, thread._replace(shape=self._shape_of(thread)), at)
 
     def get_writes(self, thread_id: str, entry: HistoryEntry) -> list[Write]:

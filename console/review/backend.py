@@ -21,7 +21,14 @@ from pausepoint.console.review.views import (
 )
 from pausepoint.engine.checkpoint.records import HistoryEntry, Write
 from pausepoint.engine.checkpoint.team import Worker
-from pausepoint.engine.checkpoint.threads import Decision, Pruned, Status, ThreadQuery, ThreadRow
+from pausepoint.engine.checkpoint.threads import (
+    Decision,
+    Pruned,
+    Status,
+    Thread,
+    ThreadQuery,
+    ThreadRow,
+)
 from pausepoint.engine.tuples import NamedTuple
 
 
@@ -103,7 +110,8 @@ class Backend(Protocol):
     def get_thread(self, thread_id: str) -> ThreadView:
         """This imports no graph. Once graphs are loaded, it also tells what they show."""
 
-    def get_state(self, thread_id: str, at: Place = HEAD) -> State: ...
+    def get_state(self, thread_id: str, at: Place = HEAD, thread: Thread | None = None) -> State:
+        """A caller that reads many states passes the `thread`, whose proposal may be large."""
 
     def get_writes(self, thread_id: str, entry: HistoryEntry) -> list[Write]:
         """What the step that led to a checkpoint wrote to the state."""

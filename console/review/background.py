@@ -104,14 +104,16 @@ def counted_answers(backend: Backend, thread: Thread) -> dict[Approval, Decision
     return found
 
 
-def stored_state(backend: Backend, thread_id: str, at: Place) -> State | None:
+def stored_state(
+    backend: Backend, thread_id: str, at: Place, thread: Thread | None = None
+) -> State | None:
     """None if it was pruned, or belongs to a subgraph that stores no checkpoints."""
     with suppress(UnknownCheckpointError):
-        return backend.get_state(thread_id, at)
+        return backend.get_state(thread_id, at, thread)
     return None
 
 
 def waiting_states(backend: Backend, view: ThreadView) -> list[State]:
     """The heads of the subgraphs in which something waits."""
-    found = (stored_state(backend, view.thread_id, Place(ns)) for ns in view.subgraphs)
+    found = (stored_state(backend, view.thread_id, Place(ns), view.thread) for ns in view.subgraphs)
     return [state for state in found if state]

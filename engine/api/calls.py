@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, Literal, TypedDict, get_args
 
 from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
-from pausepoint.engine.checkpoint.records import checkpoint_config
 from pausepoint.engine.checkpoint.threads import Breakpoints
 from pausepoint.engine.config import TASK_KEY, merge_configs
 from pausepoint.engine.constants import INTERRUPT, Config, plain_name
@@ -318,9 +317,7 @@ def run_as_node(graph: Graph, scope: TaskScope, driver: Driver) -> Steps[Any]:
         return run.output
     if (recorder := run.recorder) and run.is_resumed and recorder.loaded:
         # Read only now, so that a resume that pauses again costs nothing for its history.
-        where = checkpoint_config(recorder.transaction.thread_id, context.ns)
-        history = partial(recorder.transaction.saver.read_history, where)
-        yield Io(partial(handoff.recall, history, recorder.loaded))
+        yield Io(partial(handoff.recall, recorder.transaction.saver, recorder.loaded))
     values = run.result_state.values if run.result_state else {}
     task.subgraph_output = [(key, values[key]) for key in graph.plan.output_keys if key in values]
     return Command(update=handoff.for_parent(values, outer.position, task))

@@ -219,6 +219,11 @@ class Saver(Reader):
     ) -> Iterator[CheckpointTuple]:
         """`list` as the engine stored it. It holds no lock or cursor between items."""
 
+    def read_steps(self, config: Config) -> Iterator[CheckpointTuple]:
+        """All of a namespace, for the results. The values and pending writes may be left out."""
+        named = config["configurable"]
+        return self.read_history(checkpoint_config(named["thread_id"], named["checkpoint_ns"]))
+
     @abstractmethod
     def read_outcome(self, config: Config) -> builtins.list[TaskResult] | None:
         """The results of the `"loop"` step that followed a checkpoint, if one did."""

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
 from typing import Any
 
 from pausepoint.engine.channels.base import BaseChannel
 from pausepoint.engine.channels.kinds import reducer_of, replacement
 from pausepoint.engine.checkpoint.format import owner_of, parent_id_of
-from pausepoint.engine.checkpoint.records import CheckpointTuple, TaskResult, Write
+from pausepoint.engine.checkpoint.records import (
+    CheckpointTuple,
+    TaskResult,
+    Write,
+)
+from pausepoint.engine.checkpoint.saver import Saver
 from pausepoint.engine.constants import MISSING, PARENT, START
 from pausepoint.engine.primitives import Overwrite
 from pausepoint.engine.superstep.position import Position
@@ -49,21 +53,20 @@ class Handoff:
         self._given: dict[str, Any] = {}
         self._edits: list[PastEdit] = []
 
-    def recall(
-        self, history: Callable[[], Iterable[CheckpointTuple]], resumed: CheckpointTuple
-    ) -> None:
+    def recall(self, saver: Saver, resumed: CheckpointTuple) -> None:
         """Add what the subgraph wrote up to the checkpoint that it was resumed from."""
         steps: list[tuple[list[TaskResult], bool, dict[str, Any]]] = []
         wanted: str | None = resumed.id
-        for past in history():
+        for past in saver.read_steps(resumed.config):
             if past.id != wanted:
                 continue
             if past.metadata["source"] == "input" or owner_of(past) != owner_of(resumed):
                 break
             is_edit = past.metadata["source"] == "update"
-            # Only the values around an edit are kept: those of every step would fill the memory.
+            # Only the values around an edit are read. Those of every step would take long.
             is_near_edit = is_edit or (steps and steps[-1][1])
-            values = past.checkpoint["channel_values"] if is_near_edit else {}
+            whole = saver.read_state(past.config) if is_near_edit else None
+            values = whole.checkpoint["channel_values"] if whole else {}
             steps.append((past.checkpoint.get("results", []), is_edit, values))
             if (wanted := parent_id_of(past)) is None:
                 break

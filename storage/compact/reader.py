@@ -306,11 +306,15 @@ class ThreadReader:
         )
 
     def history(
-        self, ns: str | None, before: str | None, wanted: dict[str, Any] | None
+        self,
+        ns: str | None,
+        before: str | None,
+        wanted: dict[str, Any] | None,
+        with_values: bool = True,
     ) -> Iterator[CheckpointTuple]:
         unseen_parents: set[str] = set()
         for page in self.pages(ns, ("<", before) if before else None):
-            writes = self.writes_of(page)
+            writes = self.writes_of(page) if with_values else {}
             for row_ns, checkpoint_id, sealed in page:
                 row = CheckpointRow.read(row_ns, checkpoint_id, sealed)
                 unseen_parents.discard(checkpoint_id)
@@ -321,6 +325,7 @@ class ThreadReader:
                 if not wanted or has_metadata(self.metadata(row, folded), wanted):
                     # Only the pieces that the last checkpoint used stay in memory.
                     self._earlier_strands, self._strands = self._strands, {}
+                    folded = folded if with_values else folded._replace(channels={})
                     yield self.checkpoint(found, folded, writes.get((row_ns, checkpoint_id), ()))
         if unseen_parents:  # A keyframe reads without its parent, so nothing else would miss it.
             raise damaged(f"Checkpoint {max(unseen_parents)}")

@@ -195,6 +195,11 @@ class CompactSaver(BaseCheckpointSaver):
     ) -> Iterator[CheckpointTuple]:
         return self.list(config, filter=filter, before=before, limit=limit)
 
+    def read_steps(self, config: Config) -> Iterator[CheckpointTuple]:
+        thread_id, ns, _ = address(config)
+        reader = self._reader(thread_id)
+        return reader.history(ns, None, None, with_values=False) if reader else iter(())
+
     def list_history(
         self,
         thread_id: str,

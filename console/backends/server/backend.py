@@ -62,6 +62,7 @@ from pausepoint.engine.checkpoint.team import Worker
 from pausepoint.engine.checkpoint.threads import (
     Decision,
     Status,
+    Thread,
     ThreadQuery,
     ThreadRow,
     login_name,
@@ -128,7 +129,7 @@ class ServerBackend:
         view = view_of(self._threads.read(thread_id), read_only=self.source.read_only)
         return view._replace(warnings=(*view.warnings, *cut_short_notices(self, view.thread)))
 
-    def get_state(self, thread_id: str, at: Place = HEAD) -> State:
+    def get_state(self, thread_id: str, at: Place = HEAD, thread: Thread | None = None) -> State:
         metadata = self._threads.require_row(thread_id).get("metadata") or {}
         graph = self._graphs.of(metadata.get("assistant_id"))
         state = self._threads.require_state(thread_id, at, subgraphs=True)
