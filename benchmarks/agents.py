@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,9 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 
 from benchmarks.peers import Bare, Pausepoint, Peer
+
+Nest = Callable[[Any, Any, Any], Any]
+"""Puts an agent inside another graph, given the library, the agent and the saver."""
 
 
 def words(seed: int, size: int) -> str:
@@ -77,7 +80,7 @@ class BareAgent:
 
 
 @contextmanager
-def agent(lib: Peer, calls: int, with_approval: bool) -> Iterator[Any]:
+def agent(lib: Peer, calls: int, with_approval: bool, nest: Nest | None) -> Iterator[Any]:
     model = ScriptedModel(calls=calls)
     if isinstance(lib, Bare):
         yield BareAgent(model)
@@ -88,12 +91,17 @@ def agent(lib: Peer, calls: int, with_approval: bool) -> Iterator[Any]:
         from langchain.agents import create_agent as create
     with lib.saver("sqlite") as saver:
         before = ["tools"] if with_approval else None
-        yield create(model, [lookup], checkpointer=saver, interrupt_before=before)
+        if nest:
+            yield nest(lib, create(model, [lookup]), saver)
+        else:
+            yield create(model, [lookup], checkpointer=saver, interrupt_before=before)
 
 
-def converse(lib: Peer, watch: Any, turns: int, calls: int, with_approval: bool) -> Any:
+def converse(
+    lib: Peer, watch: Any, turns: int, calls: int, with_approval: bool, nest: Nest | None = None
+) -> Any:
     thread = {"configurable": {"thread_id": "chat"}, "recursion_limit": 10**6}
-    with agent(lib, calls, with_approval) as graph, watch():
+    with agent(lib, calls, with_approval, nest) as graph, watch():
         for turn in range(turns):
             result = graph.invoke({"messages": [HumanMessage(_text(turn, 120))]}, thread)
             if with_approval:

@@ -186,3 +186,16 @@ def editorial(lib: Peer) -> Any:
             ("publish", lambda state: {"published": state["draft"]}),
         ]
     )
+
+
+def as_subgraph(lib: Any, agent: Any, saver: Any) -> Any:
+    builder = lib.StateGraph(lib.MessagesState).add_node("agent", agent)
+    return builder.set_entry_point("agent").compile(saver)
+
+
+def in_entrypoint(lib: Any, agent: Any, saver: Any) -> Any:
+    def turn(given: Any, *, previous: Any = None) -> Any:
+        state = agent.invoke({"messages": [*(previous or []), *given["messages"]]})
+        return lib.entrypoint.final(value=state, save=state["messages"])
+
+    return lib.entrypoint(checkpointer=saver)(turn)

@@ -116,10 +116,12 @@ def chat_turns(lib: Any, turns: int, watch: Watch) -> Any:
     return [message.content for message in result["messages"]]
 
 
-def agent_turns(lib: Any, turns: int, watch: Watch, with_approval: bool = False) -> Any:
+def agent_turns(
+    lib: Any, turns: int, watch: Watch, with_approval: bool = False, nest: Any = None
+) -> Any:
     from benchmarks.agents import converse  # The other workloads run without langchain in memory.
 
-    return converse(lib, watch, turns, 1, with_approval)
+    return converse(lib, watch, turns, 1, with_approval, nest)
 
 
 def agent_calls(lib: Any, calls: int, watch: Watch) -> Any:

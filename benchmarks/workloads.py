@@ -84,6 +84,10 @@ AGENTS = {
     "agent, a long chat": _agent(agent_turns, 200, "turn", 8),
     "agent, an approval a turn": _agent(partial(agent_turns, with_approval=True), 50, "turn", 4),
     "agent, one invoke": _agent(agent_calls, 50, "tool call", 4),
+    "agent, as a subgraph": _agent(partial(agent_turns, nest=graphs.as_subgraph), 100, "turn", 1),
+    "agent, in an entrypoint": _agent(
+        partial(agent_turns, nest=graphs.in_entrypoint), 100, "turn", 1
+    ),
 }
 
 ENGINE = {
