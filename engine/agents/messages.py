@@ -39,11 +39,11 @@ class _Conversation:
             self.messages = [_with_id(message) for message in self.messages]
             self.places = _places_of(self.messages)
         self.objects = set(map(id, self.messages))
-        self.last_id = self.messages[-1].id if items else None
+        self.middle_id: str | None = None
+        """As it was first remembered. A later copy of the conversation is likely to have it."""
 
     def append(self, message: BaseMessage) -> None:
-        self.last_id = message.id
-        self.places[self.last_id] = len(self.messages)
+        self.places[message.id] = len(self.messages)
         self.objects.add(id(message))
         self.messages.append(message)
 
@@ -118,9 +118,7 @@ def add_messages(
     conversation = _recall(left if isinstance(left, list) else [left], written).merge(written)
     merged = conversation.messages.copy()
     if len(merged) >= _WORTH_REMEMBERING:
-        _recent[id(merged[0])] = conversation
-        for oldest in [*_recent][:-_REMEMBERED]:
-            _recent.pop(oldest, None)
+        _remember(conversation)
     return _formatted(merged, format)
 
 
@@ -145,12 +143,20 @@ def _recall(items: list[Any], written: list[BaseMessage]) -> _Conversation:
     known = _recent.pop(id(items[0]), None) if items else None
     if known is not None and known.rewind_to(items) and all(map(known.is_new, written)):
         return known
-    fresh = _Conversation(items)
-    # Each run loads its thread anew, which would leave a copy here for every turn of a chat.
-    for key, other in _recent.copy().items():
-        if other.last_id in fresh.places:
-            _recent.pop(key, None)
-    return fresh
+    return _Conversation(items)
+
+
+def _remember(conversation: _Conversation) -> None:
+    messages = conversation.messages
+    if conversation.middle_id is None:
+        conversation.middle_id = messages[len(messages) // 2].id
+        # Each run loads its thread anew, which would leave a copy here for every turn of a chat.
+        for key, other in _recent.copy().items():
+            if other.middle_id in conversation.places:
+                _recent.pop(key, None)
+    _recent[id(messages[0])] = conversation
+    for oldest in [*_recent][:-_REMEMBERED]:
+        _recent.pop(oldest, None)
 
 
 def _places_of(messages: list[BaseMessage]) -> dict[str | None, int]:

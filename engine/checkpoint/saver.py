@@ -220,7 +220,7 @@ class Saver(Reader):
         """`list` as the engine stored it. It holds no lock or cursor between items."""
 
     def read_steps(self, config: Config) -> Iterator[CheckpointTuple]:
-        """All of a namespace, for the results. The values and pending writes may be left out."""
+        """A namespace's results. Values, pending writes and input may be left out."""
         named = config["configurable"]
         return self.read_history(checkpoint_config(named["thread_id"], named["checkpoint_ns"]))
 

@@ -61,6 +61,20 @@ class TaskWrites(NamedTuple):
     """May be dropped when the writer stores a `"loop"` step with results, which repeat these."""
 
 
+class LoadedList:
+    """A conversation as a run was given it. While it is unchanged, nothing need read it again."""
+
+    items: list[Any]
+    baseline: Baseline
+    """Only a copy may be moved on."""
+    digest: tuple[int, str] = (0, "")
+    """Kept for the calls that are given it: how many of its items were digested, and the result."""
+
+    def is_start_of(self, items: list[Any]) -> bool:
+        own = self.items
+        return items[0] is own[0] and self.baseline.holds(items[: len(own)], exactly=True)
+
+
 class NamespaceWriter(ABC):
     """A position in one namespace of a claimed thread. One thread of control uses it at a time."""
 
@@ -73,6 +87,16 @@ class NamespaceWriter(ABC):
     @abstractmethod
     def fingerprint(self, value: Any) -> bytes:
         """What differs whenever the value's stored form does, or raise `UnstorableValueError`."""
+
+    def baseline_of(self, value: Any) -> Baseline:
+        if loaded := self.loaded_start(value):
+            (baseline := loaded.baseline.copy()).follow(value)
+            return baseline
+        return Baseline(value, self.fingerprint)
+
+    def loaded_start(self, value: Any) -> LoadedList | None:
+        """The conversation that a list starts with, if any writer of the session loaded that."""
+        return None
 
     @abstractmethod
     def load(self, checkpoint_id: str | None = None) -> CheckpointTuple | None:

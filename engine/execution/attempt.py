@@ -109,8 +109,9 @@ def wait_for_calls(scope: TaskScope, driver: Driver) -> Steps[None]:
 
 def _as_one_pause(scope: TaskScope, stopped: BaseException) -> BaseException:
     """All the pauses of an attempt, of which a node that works in parallel lets out only one."""
-    pauses = [pause for _, pause in sorted(scope.pauses, key=itemgetter(0))]
-    scope.pauses = []  # Their tracebacks lead back to the scope.
+    # Their tracebacks lead back to them and to the scope, and would keep the run's state alive.
+    pauses = [pause.with_traceback(None) for _, pause in sorted(scope.pauses, key=itemgetter(0))]
+    scope.pauses = []
     if refusals := [pause.error for pause in pauses if isinstance(pause, Refusal)]:
         return refusals[0]
     if isinstance(stopped, GraphInterrupt):

@@ -20,6 +20,7 @@ from collections.abc import Callable
 from functools import partial
 from threading import Lock
 from typing import Any, Final
+from weakref import proxy
 
 from pausepoint.engine.checkpoint.comparing import attributes_digest, value_digest
 from pausepoint.engine.checkpoint.format import (
@@ -85,9 +86,9 @@ def claim_slot(scope: TaskScope, prefix: str, input: Any, nodes: list[str] | Non
     with _claiming:
         if (slots := scope.per_attempt.get(key)) is None:
             slots = scope.per_attempt[key] = _Slots(scope, prefix)
-        counted = slots.arguments.shortened(input) if nodes is None else [nodes, input]
+        input = slots.arguments.shortened(input)
     bare: list[Any] = []
-    digest = value_digest(counted, scope.task.id, bare)
+    digest = value_digest(input if nodes is None else [nodes, input], scope.task.id, bare)
     call = _Call(digest, nodes or [], input, attributes_digest(bare, scope.task.id))
     with _claiming:
         slot: Slot = slots.claim(call)
@@ -108,8 +109,11 @@ def note_graph_finished(scope: TaskScope, call_ns: str) -> None:
 
 class _Slots:
     def __init__(self, scope: TaskScope, prefix: str) -> None:
-        self._scope, self._prefix = scope, scope.part + prefix
-        self.arguments = Arguments()
+        # The scope holds this. A cycle would keep the run's messages from its thread's next run.
+        self._scope: TaskScope = proxy(scope)
+        self._prefix = scope.part + prefix
+        recorder = scope.run.recorder
+        self.arguments = Arguments(recorder.loaded_start if recorder else None)
         self._task_name = prefix.removesuffix(":")
         self._memo = scope.task.track().memo
         if scope.run.context.plan.managed and MEMO_REMAINING not in self._memo:

@@ -68,7 +68,7 @@ class InPlaceChanges:
         state = self._position.state
         for key, baseline in self._baselines.items():
             if baseline is None and (value := state.checkpoint(key)) is not MISSING:
-                self._baselines[key] = Baseline(value, self._writer.fingerprint)
+                self._baselines[key] = self._writer.baseline_of(value)
 
     def changed_so_far(self) -> list[str]:
         """While a step's nodes still run: the keys that they have changed, and not returned."""
@@ -122,7 +122,7 @@ class InPlaceChanges:
         changed = writer.mutated_in_place(doubtful)
         for key, value in doubtful.items():
             is_needed = not is_last and key not in changed
-            self._baselines[key] = Baseline(value, writer.fingerprint) if is_needed else None
+            self._baselines[key] = writer.baseline_of(value) if is_needed else None
         return filled + changed
 
     def _empty_value(self, key: str) -> Any:

@@ -23,7 +23,7 @@ from pausepoint.engine.checkpoint.records import (
 )
 from pausepoint.engine.checkpoint.secrets import looks_secret, redacted
 from pausepoint.engine.checkpoint.threads import Decision
-from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step
+from pausepoint.engine.checkpoint.writer import LoadedList, NamespaceWriter, Step
 from pausepoint.engine.constants import ATOMS, MISSING, START
 from pausepoint.engine.errors import InPlaceChangeError, UnstorableValueError
 from pausepoint.engine.persistence.in_place import (
@@ -79,6 +79,9 @@ class Recorder:
     def new_step_start(self) -> StepStart:
         """For a task that cannot share `step_start`."""
         return StepStart(self._writer.fingerprint)
+
+    def loaded_start(self, value: Any) -> LoadedList | None:
+        return self._writer.loaded_start(value)
 
     @property
     def origin(self) -> Origin:

@@ -99,6 +99,7 @@ class ThreadTransaction:
 
     def release(self) -> None:
         self.session.release()
+        self.left_at.clear()  # They lead back here, and would keep the run's messages alive.
 
     def _check_revision(self) -> None:
         expect = self.signature.expect

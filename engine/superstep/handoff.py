@@ -36,7 +36,7 @@ class KeyHistory(NamedTuple):
     """What became of one key in a subgraph."""
 
     given: Any
-    """Known only after a resume, which is when there can be edits."""
+    """Sure to be known only if there were edits."""
     written: list[Any]
     edits: list[PastEdit]
     final: Any
@@ -57,17 +57,21 @@ class Handoff:
         """Add what the subgraph wrote up to the checkpoint that it was resumed from."""
         steps: list[tuple[list[TaskResult], bool, dict[str, Any]]] = []
         wanted: str | None = resumed.id
+        has_edits = False
         for past in saver.read_steps(resumed.config):
             if past.id != wanted:
                 continue
             if past.metadata["source"] == "input" or owner_of(past) != owner_of(resumed):
                 break
             is_edit = past.metadata["source"] == "update"
-            # Only the values around an edit are read. Those of every step would take long.
-            is_near_edit = is_edit or (steps and steps[-1][1])
-            whole = saver.read_state(past.config) if is_near_edit else None
-            values = whole.checkpoint["channel_values"] if whole else {}
-            steps.append((past.checkpoint.get("results", []), is_edit, values))
+            has_edits = has_edits or is_edit
+            # Only an edit needs the values around it, and the input. Reading all would take long.
+            has_input = any(author == START for _, author, _ in past.checkpoint.get("results", ()))
+            is_needed = is_edit or (steps and steps[-1][1]) or (has_edits and has_input)
+            stored = ((is_needed and saver.read(past.config)) or past).checkpoint
+            steps.append(
+                (stored.get("results", []), is_edit, stored["channel_values"] if is_needed else {})
+            )
             if (wanted := parent_id_of(past)) is None:
                 break
         earlier: list[Write] = []

@@ -14,6 +14,7 @@ from typing import Any, Final, TypeAlias
 
 from pausepoint.engine.checkpoint.baseline import Baseline
 from pausepoint.engine.checkpoint.records import StoredObject
+from pausepoint.engine.checkpoint.writer import LoadedList
 from pausepoint.storage.codec import reader
 from pausepoint.storage.codec.fingerprints import fingerprint
 from pausepoint.storage.codec.writer import has_short_form, list_header
@@ -31,12 +32,12 @@ _LIST_HEADERS: Final = {b"\xdc": 3, b"\xdd": 5}
 """By its first byte, the size of the header of a list that has at least `SHORTEST` items."""
 
 
-class _Decoded:
+class Decoded(LoadedList):
     """The messages of a stored list, as a run was given them."""
 
     def __init__(self) -> None:
-        self.messages: list[Any] = []
-        self.baseline = Baseline(self.messages, fingerprint)
+        self.items = []
+        self.baseline = Baseline(self.items, fingerprint)
         self.body = memoryview(b"")
         self.references = 0
         """The baseline's count while nothing else refers to the messages."""
@@ -46,11 +47,11 @@ class _Decoded:
 
     def extend(self, data: bytes, header: int, decode: Decode) -> None:
         """Decode the rest of a list whose first items these are."""
-        missing = int.from_bytes(data[1:header]) - len(self.messages)
+        missing = int.from_bytes(data[1:header]) - len(self.items)
         rest = memoryview(data)[header + len(self.body) :]
-        self.messages += decode(list_header(missing) + rest)
+        self.items += decode(list_header(missing) + rest)
         self.body = memoryview(data)[header:]
-        self.baseline.follow(self.messages)
+        self.baseline.follow(self.items)
         self.references = self.baseline.count_references()
 
     def can_be_kept(self) -> bool:
@@ -59,21 +60,21 @@ class _Decoded:
         return bool(kinds) and all(map(has_short_form, kinds))
 
 
-def _size_of(copies: list[_Decoded]) -> int:
-    return sum(2 * len(each.body) + _BYTES_PER_MESSAGE * len(each.messages) for each in copies)
+def _size_of(copies: list[Decoded]) -> int:
+    return sum(2 * len(each.body) + _BYTES_PER_MESSAGE * len(each.items) for each in copies)
 
 
 class Conversations:
     """The conversations that a saver has loaded lately. Any thread may use it."""
 
     def __init__(self) -> None:
-        self._kept: dict[Hashable, list[_Decoded]] = {}
+        self._kept: dict[Hashable, list[Decoded]] = {}
         self._inspected: dict[bytes, StoredObject] = {}
         self._size = 0
         self._lock = allocate_lock()
 
-    def load(self, key: Hashable, data: bytes, decode: Decode) -> tuple[Any, Baseline | None]:
-        """`decode(data)`, and for a long list its baseline.
+    def load(self, key: Hashable, data: bytes, decode: Decode) -> tuple[Any, Decoded | None]:
+        """`decode(data)`, and for a long list what is known of it while the caller holds that.
 
         `key` says which conversation it is likely to continue. A wrong guess costs only time.
         """
@@ -82,15 +83,15 @@ class Conversations:
         kept = [each for each in self._swap(key, []) if data.startswith(each.body, header)]
         own = next((each for each in reversed(kept) if each.is_free()), None)
         others = [each for each in kept if each is not own]
-        if own is None or not own.baseline.holds(own.messages, exactly=True):
-            own = _Decoded()
+        if own is None or not own.baseline.holds(own.items, exactly=True):
+            own = Decoded()
         own.extend(data, header, decode)
-        loaded = own.messages.copy(), own.baseline.copy()
+        loaded = own.items.copy(), own
         if own.can_be_kept():
             self._swap(key, [own, *others][:_COPIES])
         return loaded
 
-    def _swap(self, key: Hashable, copies: list[_Decoded]) -> list[_Decoded]:
+    def _swap(self, key: Hashable, copies: list[Decoded]) -> list[Decoded]:
         """Keep these, and hand over those that were kept, so that threads never share one."""
         # This may be a finalizer that interrupted the holder, so it never waits.
         if not self._lock.acquire(blocking=False):

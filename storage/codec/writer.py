@@ -16,12 +16,14 @@ from pausepoint.storage.codec.limits import MAX_BYTES, MAX_DEPTH, PLAIN, SCALARS
 
 T = TypeVar("T")
 Write: TypeAlias = Callable[["_Writer", Any, int], bytes]
+StoredStart: TypeAlias = Callable[[list[Any]], tuple[int, memoryview] | None]
+"""For a list, how many of its first items are known to encode to which bytes."""
 
 _PACK_ERROR: Final = ormsgpack.MsgpackEncodeError
 _WORTH_REMEMBERING: Final = 2**16
 
 
-def encode(value: Any) -> bytes:
+def encode(value: Any, stored_start: StoredStart | None = None) -> bytes:
     """The bytes for a value, or an `UnstorableValueError` that says where in it the trouble is."""
     cls = type(value)
     if cls in SCALARS or (cls in PLAIN and is_plain(value, MAX_DEPTH)):
@@ -32,7 +34,7 @@ def encode(value: Any) -> bytes:
         except _PACK_ERROR:
             pass  # A big int, a lone surrogate, or a key that is not text.
     try:
-        data = _Writer().write(value, MAX_DEPTH)
+        data = _Writer(stored_start).write(value, MAX_DEPTH)
         if len(data) > MAX_BYTES:
             raise _too_large(value)
     except Refusal as refusal:
@@ -71,9 +73,10 @@ def has_short_form(cls: type) -> bool:
 class _Writer:
     """One walk through a value. `room` is how many more levels of nesting are allowed."""
 
-    __slots__ = ("large", "open")
+    __slots__ = ("large", "open", "stored_start")
 
-    def __init__(self) -> None:
+    def __init__(self, stored_start: StoredStart | None = None) -> None:
+        self.stored_start = stored_start
         self.open: set[int] = set()
         self.large: dict[int, tuple[Any, int, bytes]] = {}
 
@@ -94,7 +97,7 @@ class _Writer:
             return self.large[identity][2]
         self.open.add(identity)
         if cls is list:
-            data = self.array(value, room)
+            data = (self.stored_start and self.continued(value, room)) or self.array(value, room)
         elif cls is dict:
             data = self.mapping(value, room)
         else:
@@ -106,6 +109,15 @@ class _Writer:
 
     def array(self, items: list[Any], room: int) -> bytes:
         return _packed(items, room) or _joined(0x90, self.each(items, enumerate(items), room))
+
+    def continued(self, items: list[Any], room: int) -> bytes | None:
+        # Its items fitted at the top of a value, and a reader allows a few levels more.
+        known = self.stored_start(items) if self.stored_start and room > MAX_DEPTH - 3 else None
+        if known is None:
+            return None
+        count, body = known
+        rest = self.each(items, enumerate(items[count:], count), room)
+        return b"".join([list_header(len(items)), body, *rest])
 
     def mapping(self, value: dict[Any, Any], room: int) -> bytes:
         if data := _packed(value, room):

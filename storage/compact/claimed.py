@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 from pausepoint.engine.checkpoint.proposal import Proposal
-from pausepoint.storage.codec.conversations import Conversations
+from pausepoint.storage.codec.conversations import Conversations, Decoded
+from pausepoint.storage.codec.writer import encode
 from pausepoint.storage.compact.backend import Backend, Claim
 from pausepoint.storage.compact.reader import ThreadReader
 from pausepoint.storage.compact.ropes import LargeValue
@@ -23,11 +27,28 @@ class ClaimedThread:
         """The checkpoint that the thread's record named when it was claimed."""
         self.last_proposal: tuple[Proposal, StoredProposal] | None = None
         self._conversations = conversations
+        self._loaded: dict[int, Decoded] = {}
+        """By the identity of its first message."""
 
     def reader(self) -> ThreadReader:
         reader = ThreadReader(self.backend, self.claim.head.entry, self._conversations)
         reader.filled = self.filled
         return reader
+
+    def note_loaded(self, lists: Iterable[Decoded]) -> None:
+        self._loaded |= {id(each.items[0]): each for each in lists if each.can_be_kept()}
+
+    def encode(self, value: Any) -> bytes:
+        """A conversation is often passed on whole. What was loaded of it is not encoded again."""
+        return encode(value, self._stored_start if self._loaded else None)
+
+    def loaded_start(self, value: Any) -> Decoded | None:
+        loaded = self._loaded.get(id(value[0])) if type(value) is list and value else None
+        return loaded if loaded and loaded.is_start_of(value) else None
+
+    def _stored_start(self, items: list[Any]) -> tuple[int, memoryview] | None:
+        loaded = self.loaded_start(items)
+        return (len(loaded.items), loaded.body) if loaded else None
 
     def encode_proposal(self, proposal: Proposal) -> StoredProposal:
         """A decision logs the very proposal that was read with the claim, so that is kept."""

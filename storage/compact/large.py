@@ -8,7 +8,7 @@ from typing import Any, Final
 from pausepoint.engine.checkpoint.writer import Step
 from pausepoint.engine.constants import START
 from pausepoint.engine.tuples import NamedTuple
-from pausepoint.storage.codec import encode, list_body, list_header
+from pausepoint.storage.codec import list_body, list_header
 from pausepoint.storage.compact.backend import Change
 from pausepoint.storage.compact.claimed import ClaimedThread
 from pausepoint.storage.compact.lists import Growth, KnownList, has_items
@@ -125,7 +125,7 @@ class LargeValues:
 
     def store_argument(self, argument: Any) -> Ref:
         """Store what a Send carries, which is often most of the state, or of the Send before."""
-        data = encode(argument)
+        data = self._thread.encode(argument)
         if len(data) <= _ARGUMENT:
             return data
         keys = argument if type(argument) is dict else ()
@@ -152,7 +152,7 @@ class LargeValues:
         known = self._lists.get(name) if is_trusted and step.source == "loop" else None
         if known and (growth := known.advance(self.stored[name], name, value, step.results)):
             return self._store_growth(name, growth)
-        data = encode(value)
+        data = self._thread.encode(value)
         ref = self.store(name, data)
         if is_trusted and name in self.new:
             self._lists[name] = KnownList(value, len(data))
@@ -181,7 +181,7 @@ class LargeValues:
         if gained and gained.items and has_items(value, gained.items):
             header, body = list_header(len(value)), gained.value
             return [header, *body.rope] if body.size > INLINE else header + body.data
-        if len(data := encode(value)) <= INLINE:
+        if len(data := self._thread.encode(value)) <= INLINE:
             return data
         if gained is None:
             return store_literals(LargeValue.of(data, [data]), self._append).rope

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Final, cast
 
-from pausepoint.engine.checkpoint.baseline import Baseline
+from pausepoint.engine.checkpoint.namespaces import shared_namespace
 from pausepoint.engine.checkpoint.records import (
     CHECKPOINT_VERSION,
     CheckpointMetadata,
@@ -16,10 +16,11 @@ from pausepoint.engine.checkpoint.records import (
     checkpoint_config,
     iso_time,
 )
+from pausepoint.engine.constants import START
 from pausepoint.engine.primitives import Send
 from pausepoint.engine.tuples import NamedTuple
 from pausepoint.storage.codec import decode
-from pausepoint.storage.codec.conversations import Conversations
+from pausepoint.storage.codec.conversations import Conversations, Decoded
 from pausepoint.storage.compact.backend import (
     Backend,
     Bound,
@@ -76,7 +77,7 @@ class ThreadReader:
         self.unloaded: dict[str, str] = {}
         self.filled: set[str] | None = None
         """Where a run collects the fields that took their defaults."""
-        self.baselines: dict[str, Baseline] = {}
+        self.decoded: dict[str, Decoded] = {}
         self.has_transient = False
         self._without_writes: str | None = None
         self._rows: dict[tuple[str, str], bytes] = {}
@@ -228,16 +229,18 @@ class ThreadReader:
             self.unloaded[owner] = missing[0]
         return value
 
-    def _channel_value(self, channel: str, ref: Ref, for_run: bool) -> Any:
+    def _channel_value(self, ns: str, channel: str, ref: Ref, for_run: bool) -> Any:
         known = self._conversations
         if known is not None and not self._build:
             return known.inspect(self.read_bytes(ref))
         if known is None or not for_run:
             return self.value(ref, channel)
         read = partial(self.value, owner=channel)
-        value, baseline = known.load((self.key, channel), self.read_bytes(ref), read)
-        if baseline is not None:
-            self.baselines[channel] = baseline
+        # Each run of a subgraph has a namespace of its own, and continues the last one's list.
+        key = self.key, ns and shared_namespace(ns), channel
+        value, decoded = known.load(key, self.read_bytes(ref), read)
+        if decoded is not None:
+            self.decoded[channel] = decoded
         return value
 
     def results(self, row: CheckpointRow) -> list[TaskResult]:
@@ -287,7 +290,7 @@ class ThreadReader:
                 "id": checkpoint_id,
                 "ts": iso_time(row.ts),
                 "channel_values": {
-                    name: self._channel_value(name, ref, for_run)
+                    name: self._channel_value(ns, name, ref, for_run)
                     for name, (ref, _) in channels
                     if ref
                 },
@@ -325,7 +328,12 @@ class ThreadReader:
                 if not wanted or has_metadata(self.metadata(row, folded), wanted):
                     # Only the pieces that the last checkpoint used stay in memory.
                     self._earlier_strands, self._strands = self._strands, {}
-                    folded = folded if with_values else folded._replace(channels={})
+                    if not with_values:
+                        folded = folded._replace(channels={})
+                        steps = [
+                            (k, node, [] if node == START else w) for k, node, w in row.results
+                        ]
+                        found = found._replace(row=row._replace(results=steps))
                     yield self.checkpoint(found, folded, writes.get((row_ns, checkpoint_id), ()))
         if unseen_parents:  # A keyframe reads without its parent, so nothing else would miss it.
             raise damaged(f"Checkpoint {max(unseen_parents)}")

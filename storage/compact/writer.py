@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import CheckpointTuple, TaskResult
 from pausepoint.engine.checkpoint.threads import Decision, Status
-from pausepoint.engine.checkpoint.writer import NamespaceWriter, Step, TaskWrites
+from pausepoint.engine.checkpoint.writer import LoadedList, NamespaceWriter, Step, TaskWrites
 from pausepoint.engine.constants import MISSING, START
 from pausepoint.engine.errors import UnstorableValueError
 from pausepoint.engine.primitives import Send
@@ -80,6 +80,9 @@ class CompactWriter(NamespaceWriter):
     def fingerprint(self, value: Any) -> bytes:
         return fingerprint(value)
 
+    def loaded_start(self, value: Any) -> LoadedList | None:
+        return self._thread.loaded_start(value)
+
     # Loading
 
     def load(self, checkpoint_id: str | None = None) -> CheckpointTuple | None:
@@ -91,7 +94,9 @@ class CompactWriter(NamespaceWriter):
         whole = reader.with_bytes(folded)
         saved = reader.checkpoint(found, whole, with_results=False, for_run=True)
         self._start(found.id, found.row.depth, folded.channels)
-        self.unloaded, self.baselines = reader.unloaded, reader.baselines
+        self.unloaded = reader.unloaded
+        self.baselines = {name: each.baseline.copy() for name, each in reader.decoded.items()}
+        self._thread.note_loaded(reader.decoded.values())
         self._metadata_ref = folded.metadata
         self._has_transient = reader.has_transient
         for channel, (ref, _) in folded.channels.items():
@@ -129,7 +134,7 @@ class CompactWriter(NamespaceWriter):
         large = self._large.stored.get(channel)
         stored = large.data if large else self._channels.get(channel, _ABSENT)[0]
         try:
-            data = encode(value)
+            data = self._thread.encode(value)
             if data == stored:
                 return True
             # A value whose class has gained a field, say, loads as something with other bytes.
@@ -222,7 +227,7 @@ class CompactWriter(NamespaceWriter):
                     ref = None
                 elif type(value) is list:
                     ref = large.store_list(channel, value, step)
-                elif len(ref := encode(value)) > INLINE:
+                elif len(ref := self._thread.encode(value)) > INLINE:
                     is_input = channel == START
                     ref = large.store_input(ref, value) if is_input else large.store(channel, ref)
             except UnstorableValueError as error:
@@ -283,7 +288,10 @@ class CompactWriter(NamespaceWriter):
             for channel, value in writes:
                 try:
                     encoded.append(
-                        (channel, self._large.shared(channel, encode(value), self._channels))
+                        (
+                            channel,
+                            self._large.shared(channel, self._thread.encode(value), self._channels),
+                        )
                     )
                 except UnstorableValueError as error:
                     raise unstorable_key(channel, error) from None

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from typing_extensions import TypedDict
 
 from pausepoint.engine import END, START
-from pausepoint.storage.compact import large
+from pausepoint.storage.compact import claimed
 from tests.engine.peers import OURS, THREAD, Log, alike, logs, refused
 
 
@@ -163,8 +163,13 @@ def test_a_delta_channel_encodes_only_new_items_until_its_reducer_changes_an_old
     class State(TypedDict):
         log: Annotated[list, OURS.DeltaChannel(numbered)]
 
-    lengths, encode = [], large.encode
-    monkeypatch.setattr(large, "encode", lambda value: lengths.append(len(value)) or encode(value))
+    lengths, encode = [], claimed.encode
+
+    def counted(value, *rest):
+        lengths.append(len(value))
+        return encode(value, *rest)
+
+    monkeypatch.setattr(claimed, "encode", counted)
     builder = OURS.StateGraph(State).add_node(*logs("a")).add_edge(START, "a")
     builder.add_conditional_edges("a", lambda state: "a" if len(state["log"]) < 20 else END)
     graph = run(builder.compile(OURS.InMemorySaver()))
