@@ -59,7 +59,7 @@ class ToolNode(RoutineNode):
         self.tools_by_name = {tool.name: tool for tool in made}
         self._injections = {tool.name: Injection(tool) for tool in made}
         self._caught, self._describe = tool_errors.handler(handle_tool_errors)
-        self._messages_key = messages_key
+        self.messages_key = messages_key
         self._wrap = wrap_tool_call
         self._awrap = awrap_tool_call
 
@@ -82,7 +82,7 @@ class ToolNode(RoutineNode):
         results = yield from self._run_all(calls, state, config)
 
         def update(messages: list[Any]) -> Any:
-            return messages if as_list else {self._messages_key: messages}
+            return messages if as_list else {self.messages_key: messages}
 
         if any(isinstance(result, Command) for result in results):
             return [each if isinstance(each, Command) else update([each]) for each in results]
@@ -96,7 +96,7 @@ class ToolNode(RoutineNode):
         if isinstance(value, list) and value and key_of(value[-1], "type") == "tool_call":
             return dict(enumerate(value)), None, False
         answered = set()
-        for message in reversed(_messages(value, self._messages_key)):
+        for message in reversed(_messages(value, self.messages_key)):
             if isinstance(message, AIMessage):
                 listed = enumerate(message.tool_calls)
                 calls = {place: call for place, call in listed if call["id"] not in answered}
@@ -211,7 +211,7 @@ class ToolNode(RoutineNode):
             else:
                 update = result.update
                 added = (
-                    update if isinstance(update, list) else key_of(update, self._messages_key, [])
+                    update if isinstance(update, list) else key_of(update, self.messages_key, [])
                 )
                 written += convert_to_messages(added if isinstance(added, list) else [added])
         answers = [each for each in written if key_of(each, "tool_call_id") == call["id"]]
@@ -220,7 +220,7 @@ class ToolNode(RoutineNode):
         if not answers and all(each.id != REMOVE_ALL_MESSAGES for each in written):
             raise ValueError(
                 f"The tool {call['name']!r} left its call unanswered. Return Command(update="
-                f"{{{self._messages_key!r}: [ToolMessage('Done', tool_call_id=...)]}})."
+                f"{{{self.messages_key!r}: [ToolMessage('Done', tool_call_id=...)]}})."
             )
 
 

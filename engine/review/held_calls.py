@@ -11,13 +11,7 @@ from pausepoint.engine.checkpoint.records import TaskKey, Write
 from pausepoint.engine.constants import MISSING
 from pausepoint.engine.errors import InvalidUpdateError
 from pausepoint.engine.primitives import Command, Send
-from pausepoint.engine.proposals.calls import (
-    ToolCall,
-    calls_of,
-    calls_without_result,
-    sent_calls,
-    unanswered_calls,
-)
+from pausepoint.engine.proposals.calls import ToolCall, calls_of, calls_without_result, sent_calls
 from pausepoint.engine.proposals.conversations import result_ids
 from pausepoint.engine.proposals.plain import fields_of
 from pausepoint.engine.review.rebasing import rebased
@@ -62,6 +56,7 @@ def without_held_calls(position: Position, goto: list[Target]) -> list[Target]:
     held = {
         (send.node, call.id) for send in position.triggers.sends for call in sent_calls(send.arg)
     }
+    tool_nodes = {node for node, _ in held if position.plan.nodes[node].runs_tools}
     for send in (each for each in goto if isinstance(each, Send)):
         for call in sent_calls(send.arg):
             if (send.node, call.id) in held:
@@ -69,14 +64,18 @@ def without_held_calls(position: Position, goto: list[Target]) -> list[Target]:
                     f"The call {call.name} ({call.id}) has been sent to {send.node!r}, and would "
                     "run twice. Nothing was changed. To change it, update its message."
                 )
-    waiting = [call for call in unanswered_calls(position.values_seen()) if not call.error]
-    tool_nodes = {node for node, _ in held if position.plan.nodes[node].runs_tools}
+        held |= {(send.node, call.id) for call in sent_calls(send.arg)}
+    sent = {call_id for _, call_id in held}
     targets: list[Target] = []
     for node in goto:
         if isinstance(node, Send) or node not in tool_nodes:
             targets.append(node)
-        else:
-            targets += [Send(node, [_as_sent(c)]) for c in waiting if (node, c.id) not in held]
+            continue
+        key = getattr(position.plan.nodes[node].action.source, "messages_key", "messages")
+        for call in calls_without_result(position.values_seen().get(key)):
+            if not call.error and call.id not in sent:
+                sent.add(call.id)
+                targets.append(Send(node, [_as_sent(call)]))
     return targets
 
 

@@ -9,6 +9,7 @@ from pausepoint.engine import (
     Command,
     MessagesState,
     Send,
+    StateGraph,
     ToolNode,
     ToolRuntime,
     create_react_agent,
@@ -99,8 +100,28 @@ def test_a_goto_to_the_waiting_tools_runs_each_call_once(run, version):
     asked = app.invoke({"messages": "Pay."}, T)["messages"][-1]
     asked.tool_calls[0]["args"]["amount"] = 5
     asked.tool_calls.append({"name": "pay", "args": {"amount": 1}, "id": "added"})
-    app.invoke(Command(update={"messages": asked}, goto="tools"), T)
+    app.invoke(Command(update={"messages": asked}, goto=["tools", "tools"]), T)
     assert results(app) == ["Paid 5.", "Paid 1."]
+
+
+def test_a_goto_runs_no_call_of_another_node_or_conversation():
+    class State(MessagesState):
+        draft: list
+
+    def route(state):
+        small, large = state["messages"][-1].tool_calls
+        return [Send("tools", [small]), Send("large", [large])]
+
+    builder = (
+        StateGraph(State).add_node("tools", ToolNode([pay])).add_node("large", ToolNode([pay]))
+    )
+    builder.set_conditional_entry_point(route)
+    app = builder.compile(InMemorySaver(), interrupt_before=["tools"])
+    draft = AIMessage("", tool_calls=[{"name": "pay", "args": {"amount": 999}, "id": "draft"}])
+    asked = calling(("pay", {"amount": 1}), ("pay", {"amount": 500}))
+    app.invoke({"messages": [asked], "draft": [draft]}, T)
+    app.invoke(Command(goto="tools"), T)
+    assert results(app) == ["Paid 1.", "Paid 500."]
 
 
 def test_a_call_that_waits_cannot_be_sent_again(run):
