@@ -29,13 +29,19 @@ _MODULES_OF_CONSTANTS: Final = frozenset(
 _copy: Final = methodcaller("copy")
 
 
+def is_constant(kind: type) -> bool:
+    return (
+        issubclass(kind, _CONSTANTS) or kind.__module__.partition(".")[0] in _MODULES_OF_CONSTANTS
+    )
+
+
 @lru_cache(maxsize=1024)
 def _sort_of(kind: Any) -> Literal["constant", "model", "object", "opaque"]:
     """An object holds nothing but references, while an array or a table is opaque.
 
     A model is a pydantic object whose assignments all go into the dicts that it already has.
     """
-    if issubclass(kind, _CONSTANTS) or kind.__module__.partition(".")[0] in _MODULES_OF_CONSTANTS:
+    if is_constant(kind):
         return "constant"
     if hasattr(kind, "__pydantic_fields_set__"):
         return "object" if kind.model_config.get("validate_assignment") else "model"

@@ -21,7 +21,6 @@ _MADE_UP_ID: Final = re.compile(f"lc_|[0-9a-f]{{8}}{_MARK}")
 """The ids that LangChain and `new_message_id` give to messages, which differ on every start."""
 _ADDRESS: Final = re.compile(" at 0x[0-9a-fA-F]+")
 _DEEPEST_DIGESTED: Final = 32
-_LEVELS_OF_OBJECTS: Final = 2
 
 
 def new_message_id() -> str:
@@ -150,23 +149,6 @@ def value_digest(value: Any, salt: str, bare: list[Any] | None = None) -> str:
     """
     text = salt + _spelled(value, 0, [] if bare is None else bare)
     return digest_of(text.encode(errors="backslashreplace"), 8).hex()
-
-
-def attributes_digest(objects: list[Any], salt: str) -> str:
-    """Of the public attributes of objects with no `repr`, and of a few levels of such in them."""
-    digest = ""
-    for _ in range(_LEVELS_OF_OBJECTS):
-        if objects:
-            held, objects = [*map(_public_attributes, objects)], []
-            digest = value_digest(held, salt + digest, objects)
-    return digest
-
-
-def _public_attributes(value: Any) -> dict[str, Any]:
-    """The private ones of a client or a connection differ each time."""
-    state: Any = object.__getstate__(value)
-    in_dict, in_slots = state if type(state) is tuple else (state, {})
-    return {name: part for name, part in ((in_dict or {}) | in_slots).items() if name[:1] != "_"}
 
 
 def _spelled(value: Any, depth: int, bare: list[Any]) -> str:

@@ -10,7 +10,7 @@ old work with a time or an id in its input, and only a person can tell:
 - After any of these, `accept_changes` lets it continue the earlier call.
 
 An argument with no `repr` may be a client that its calls change, so it counts only by its class.
-Once the state has been edited, its attributes count too.
+Once the state has been edited, its first hundred attributes and items count too.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from threading import Lock
 from typing import Any, Final
 from weakref import proxy
 
-from pausepoint.engine.checkpoint.comparing import attributes_digest, value_digest
+from pausepoint.engine.checkpoint.comparing import value_digest
 from pausepoint.engine.checkpoint.format import (
     MEMO_CALL,
     MEMO_EDITED,
@@ -34,7 +34,7 @@ from pausepoint.engine.checkpoint.format import (
 from pausepoint.engine.checkpoint.namespaces import subgraph_namespace
 from pausepoint.engine.constants import NS_SEPARATOR
 from pausepoint.engine.errors import CallRefusedError, GraphInterrupt, QuestionChangedError, Refusal
-from pausepoint.engine.execution.arguments import Arguments
+from pausepoint.engine.execution.arguments import Arguments, attributes_digest
 from pausepoint.engine.execution.run import TaskScope
 from pausepoint.engine.topology.plan import Graph
 from pausepoint.engine.tuples import NamedTuple
@@ -83,11 +83,11 @@ def claim_graph_slot(scope: TaskScope, graph: Graph, input: Any) -> str:
 def claim_slot(scope: TaskScope, prefix: str, input: Any, nodes: list[str] | None = None) -> Slot:
     """A `@task` has its name as `prefix`, and a graph is told from others by its `nodes`."""
     key = scope.part, MEMO_CALL + prefix
+    bare: list[Any] = []
     with _claiming:
         if (slots := scope.per_attempt.get(key)) is None:
             slots = scope.per_attempt[key] = _Slots(scope, prefix)
-        input = slots.arguments.shortened(input)
-    bare: list[Any] = []
+        input = slots.arguments.shortened(input, bare)
     digest = value_digest(input if nodes is None else [nodes, input], scope.task.id, bare)
     call = _Call(digest, nodes or [], input, attributes_digest(bare, scope.task.id))
     with _claiming:

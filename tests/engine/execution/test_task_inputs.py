@@ -122,8 +122,8 @@ def test_a_list_that_was_read_before_has_the_digest_of_one_that_is_read_afresh()
     for _ in range(200):
         numbers.choice(changes)()
         given = [({"messages": items[: numbers.choice([18, None, None, None])]},), {}]
-        shortened = known.shortened(given)
-        assert shortened == Arguments().shortened(given)
+        shortened = known.shortened(given, [])
+        assert shortened == Arguments().shortened(given, [])
         digests.add(repr(shortened))
     assert len(digests) > 100
 
@@ -218,3 +218,29 @@ def test_a_task_that_changes_its_client_is_not_refused():
     app = stored(line(pay=lambda _: {"value": [charge(client).result(), interrupt("Ship?")]}))
     app.invoke({}, THREAD)
     assert (app.invoke(YES, THREAD)["value"], client.amount) == ([None, True], 5)
+
+
+def test_the_attributes_of_the_objects_in_a_long_list_count_too():
+    total = task(lambda payments: sum(each.amount for each in payments), name="total")
+
+    def pay(state):
+        payments = [Payment(1) for _ in range(200)] + [Payment(state["count"])]
+        return {"value": [total(payments).result(), interrupt("Pay?")]}
+
+    app = stored(line(pay=pay))
+    app.invoke({"count": 900}, THREAD)
+    with pytest.raises(GraphMismatchError, match="other input"):
+        app.invoke(Command(resume=True, update={"count": 9}), THREAD)
+
+
+def test_a_client_may_hold_cycles_and_objects_that_answer_to_any_name():
+    class Proxy:
+        def __getattr__(self, name):
+            return self
+
+    ring = []
+    ring += [ring] * 10
+    client = Payment([ring, Proxy(), dict.fromkeys(range(10**5))])
+    size = task(lambda given: len(given.amount), name="size")
+    app = stored(line(pay=lambda _: {"value": size(client).result()}))
+    assert app.invoke({}, THREAD)["value"] == 3
