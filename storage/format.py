@@ -51,7 +51,7 @@ def seal(name: str, data: bytes) -> bytes:
 
 
 def unseal(name: str, sealed: object, what: str) -> memoryview:
-    if type(sealed) is bytes and len(sealed) > SEAL_SIZE:
+    if type(sealed) is bytes and len(sealed) > SEAL_SIZE and isinstance(name, str):
         data = memoryview(sealed)[:-SEAL_SIZE]
         if sealed.endswith(crc32(data, crc32(name.encode())).to_bytes(SEAL_SIZE)):
             return data

@@ -61,6 +61,12 @@ def test_a_damaged_thread_is_marked_and_can_be_deleted_and_the_rest_work(path, s
         assert [row.thread_id for row in saver.list_threads()] == ["good"]
 
 
+def test_a_thread_whose_id_is_no_longer_text_is_listed_as_damaged(path):
+    damage(path, "UPDATE pausepoint_threads SET thread_id = x'ff00' WHERE key = 1")
+    with SqliteSaver(path) as saver:
+        assert sorted(row.damaged for row in saver.list_threads()) == [False, True]
+
+
 @pytest.mark.parametrize("place", range(3))
 def test_a_missing_earlier_checkpoint_is_noticed_by_the_history(path, place):
     older = f"FROM pausepoint_checkpoints WHERE thread = 1 ORDER BY id LIMIT 1 OFFSET {place}"
