@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Final
 
@@ -100,6 +100,9 @@ class CheckpointerSource(Source):
                 for task, channel, value in saved.pending_writes or ()
             ],
         )
+
+    def in_step_order(self, writes: Sequence[StoredWrite]) -> Sequence[StoredWrite]:
+        return writes  # `get_tuple` gives them so, and without their task paths.
 
     def history(
         self, thread_id: str, ns: str | None, before: str | None, limit: int | None

@@ -39,8 +39,7 @@ def read_deltas(source: Source, stored: StoredCheckpoint) -> dict[str, Delta]:
         met.add(parent_id)
         if not (parent := source.load(stored.thread_id, stored.ns, parent_id, outline=True)):
             break
-        in_step_order = sorted(parent.writes, key=lambda write: (write.task_path, write.task_id))
-        for write in reversed(in_step_order):
+        for write in reversed(source.in_step_order(parent.writes)):
             if write.channel not in wanted:
                 continue
             if isinstance(write.value, Overwrite):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Final
 
 from pausepoint.engine.checkpoint.records import Unreadable
 from pausepoint.engine.errors import DamagedDataError, StorageError
-from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint
+from pausepoint.storage.langgraph.checkpoint import StoredCheckpoint, StoredWrite
 from pausepoint.storage.langgraph.values import Decrypt, decode
 
 _WORTH_KEEPING: Final = 10_000
@@ -47,6 +47,10 @@ class Source(ABC):
 
     @abstractmethod
     def first_id(self, thread_id: str) -> str | None: ...
+
+    def in_step_order(self, writes: Sequence[StoredWrite]) -> Sequence[StoredWrite]:
+        """A checkpoint's writes, as LangGraph applies them."""
+        return sorted(writes, key=lambda write: (write.task_path, write.task_id))
 
     def recent_threads(self) -> list[str]:
         """Some of the threads that changed last, at a cost that does not grow with the data."""

@@ -11,7 +11,7 @@ from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.errors import NodeInterrupt
-from langgraph.graph import MessagesState
+from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command, Overwrite, interrupt
 
 from pausepoint.engine.checkpoint.records import checkpoint_config
@@ -145,6 +145,16 @@ def test_a_conversation_in_a_delta_channel_is_read_as_its_writes_with_its_calls(
         ["AIMessage"],
     )
     assert reader.get_thread("t").proposal.tools == ("refund",)
+
+
+def test_a_checkpointers_parallel_writes_to_a_delta_channel_keep_the_order_of_their_step():
+    builder, saver = StateGraph(Chat), InMemorySaver()
+    for name in "abcdefgh":
+        builder.add_node(name, lambda _, name=name: {"messages": [name]}).set_entry_point(name)
+    builder.compile(saver).invoke({}, checkpoint_config("t"))
+    with open_checkpointer(saver) as reader:
+        shown = reader.inspect(checkpoint_config("t")).checkpoint["channel_values"]["messages"]
+    assert shown.fields["writes"] == [*"abcdefgh"]
 
 
 def test_steps_have_their_time_and_tokens_but_a_wait_is_not_counted(app):
