@@ -126,8 +126,9 @@ def test_values_pending_nodes_and_open_questions_agree(kept_in, spec, actions):
             except (InvalidUpdateError, GraphRecursionError):
                 return
             after_joins = set()
-            if kept_in == "file without task paths":
+            if kept_in in ("file without task paths", "memory"):  # `get_tuple` gives no paths.
                 after_joins = {target for each in spec.walk() for _, target in each.joins}
+            if kept_in == "file without task paths":
                 with connection:
                     connection.execute("UPDATE writes SET task_path = ''")
             asked = compare(reader, graph, snapshot, after_joins)
