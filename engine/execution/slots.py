@@ -87,8 +87,12 @@ def claim_slot(scope: TaskScope, prefix: str, input: Any, nodes: list[str] | Non
     with _claiming:
         if (slots := scope.per_attempt.get(key)) is None:
             slots = scope.per_attempt[key] = _Slots(scope, prefix)
-        input = slots.arguments.shortened(input, bare)
+        whole, input = input, slots.arguments.shortened(input, bare)
     digest = value_digest(input if nodes is None else [nodes, input], scope.task.id, bare)
+    if nodes is not None and slots.has_free and not slots.has(digest):
+        # A stored slot may have the digest of a graph's input with its long lists in full.
+        in_full = value_digest([nodes, whole], scope.task.id)
+        digest = in_full if slots.has(in_full) else digest
     call = _Call(digest, nodes or [], input, attributes_digest(bare, scope.task.id))
     with _claiming:
         slot: Slot = slots.claim(call)
@@ -148,6 +152,13 @@ class _Slots:
 
     def _set_fate(self, number: int, fate: str | None) -> None:
         keep(self._scope, self._key(number, "?"), fate)
+
+    @property
+    def has_free(self) -> bool:
+        return bool(self._free)
+
+    def has(self, digest: str) -> bool:
+        return bool(self._by_digest.get(digest))
 
     def claim(self, call: _Call) -> Slot:
         matching, tries = self._by_digest[self._compared(call.digest, call.attributes)], 0

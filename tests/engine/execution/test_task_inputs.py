@@ -244,3 +244,15 @@ def test_a_client_may_hold_cycles_and_objects_that_answer_to_any_name():
     size = task(lambda given: len(given.amount), name="size")
     app = stored(line(pay=lambda _: {"value": size(client).result()}))
     assert app.invoke({}, THREAD)["value"] == 3
+
+
+def test_a_called_graph_goes_on_from_a_slot_whose_digest_has_its_list_in_full(monkeypatch):
+    paid = []
+    inner = line(
+        pay=lambda _: paid.append(1), ask=lambda _: {"value": interrupt("Ship?")}
+    ).compile()
+    app = stored(line(call=lambda _: {"value": inner.invoke({"value": [*range(20)]})["value"]}))
+    with monkeypatch.context() as patched:
+        patched.setattr(Arguments, "shortened", lambda self, value, bare: value)
+        app.invoke({}, THREAD)
+    assert (app.invoke(YES, THREAD)["value"], paid) == (True, [1])
