@@ -120,7 +120,7 @@ def test_a_task_runs_again_for_a_loaded_message_that_changed_and_not_for_the_sam
 def test_a_conversation_nested_as_deep_as_may_be_can_be_read_after_it_is_passed_on(saver):
     graph = in_entrypoint(OURS.chain(MessagesState, reply), saver)
     deep = {}
-    for _ in range(MAX_DEPTH - 8):
+    for _ in range(MAX_DEPTH - 4):
         deep = {"below": deep}
     graph.invoke({"messages": chat(20, additional_kwargs=deep)}, THREAD)
     graph.invoke({"messages": chat(1)}, THREAD)
