@@ -81,9 +81,8 @@ def _first_values(holder: Any) -> list[str]:
         kind = type(part)
         if kind in ATOMS or is_constant(kind):
             values.append(repr(part))
-        elif (
-            kind in (set, frozenset) and len(part) < _PARTS_OF_OBJECT
-        ):  # Each process has another order.
+        elif kind in (set, frozenset) and len(part) < _PARTS_OF_OBJECT:
+            # Each process has another order.
             values += sorted(repr(each) for each in part.copy() if type(each) in ATOMS)
         elif len(parts) < _PARTS_OF_OBJECT:
             parts += _inner_parts(part)

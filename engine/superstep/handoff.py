@@ -68,10 +68,9 @@ class Handoff:
             # Only an edit needs the values around it, and the input. Reading all would take long.
             has_input = any(author == START for _, author, _ in past.checkpoint.get("results", ()))
             is_needed = is_edit or (steps and steps[-1][1]) or (has_edits and has_input)
-            stored = ((is_needed and saver.read(past.config)) or past).checkpoint
-            steps.append(
-                (stored.get("results", []), is_edit, stored["channel_values"] if is_needed else {})
-            )
+            whole = saver.read(past.config) if is_needed else None
+            values = whole.checkpoint["channel_values"] if whole else {}
+            steps.append(((whole or past).checkpoint.get("results", []), is_edit, values))
             if (wanted := parent_id_of(past)) is None:
                 break
         earlier: list[Write] = []

@@ -230,9 +230,7 @@ class PostgresSource(SqlSource):
             and row.parent_id
             and (parent := self._row(row.thread_id, ns, row.parent_id, True))
         ):
-            writes = sorted(
-                self._writes(parent), key=lambda write: (write.task_path, write.task_id)
-            )
+            writes = self.in_step_order(self._writes(parent))
             values[SENDS] = [write.value for write in writes if write.channel == SENDS]
         return {**checkpoint, "channel_values": values}
 
